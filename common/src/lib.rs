@@ -1,0 +1,14 @@
+//! The vocabulary that Remuda's controller and node agent share.
+//!
+//! This crate serves the `remuda` binary and is versioned with it. Programs should use the
+//! gRPC API in `remuda-proto`.
+
+#![forbid(unsafe_code)]
+
+pub mod binding;
+pub mod duration;
+pub mod failure;
+pub mod limits;
+pub mod money;
+pub mod signal;
+pub mod usage;

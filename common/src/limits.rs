@@ -1,0 +1,60 @@
+//! Bounds that both sides enforce. `docs/limits.md` lists them for users.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// A plan's Markdown.
+pub const PLAN_BYTES: usize = 8 * MIB;
+/// Steps in one plan.
+pub const PLAN_STEPS: usize = 10_000;
+/// Assistant output of one turn, and any transcript kept.
+pub const OUTPUT_BYTES: usize = 16 * MIB;
+/// The end of a failed check's output that is kept and shown to the next attempt.
+pub const CHECK_OUTPUT_BYTES: usize = 12 * KIB;
+/// One check or set-up command.
+pub const COMMAND_BYTES: usize = 16 * KIB;
+/// Checks on one step, and separately on a project.
+pub const CHECKS: usize = 64;
+/// One blob, which in practice is a git bundle.
+pub const BLOB_BYTES: u64 = 512 * MIB as u64;
+/// Content up to this size travels inside its message, which saves a round trip and a flush.
+pub const INLINE_BYTES: usize = 16 * KIB;
+/// One piece of a blob on the wire.
+pub const CHUNK_BYTES: usize = 256 * KIB;
+/// One message to or from a node, and one reply to a client.
+pub const MESSAGE_BYTES: usize = 4 * MIB;
+/// One client request: the largest plan and its settings.
+pub const REQUEST_BYTES: usize = PLAN_BYTES + MIB;
+/// Steps that one turn may take on under native fan-out.
+pub const FANOUT_STEPS: usize = 8;
+/// Slots on one node.
+pub const NODE_SLOTS: u32 = 1024;
+/// A model or session id.
+pub const ID_BYTES: usize = 128;
+
+pub const DEFAULT_TURN_TIMEOUT: Duration = Duration::from_mins(30);
+pub const MAX_TURN_TIMEOUT: Duration = Duration::from_hours(24);
+pub const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_mins(3);
+pub const MAX_STALL_TIMEOUT: Duration = Duration::from_hours(1);
+pub const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_mins(15);
+pub const DEFAULT_CHECK_TIMEOUT: Duration = Duration::from_mins(30);
+
+/// Whether `text` may be kept as a model or session id: the only provider text that is.
+/// A leading dash is refused so that an id can never be read as a flag.
+pub fn is_identifier(text: &str) -> bool {
+    (1..=ID_BYTES).contains(&text.len())
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._:/@+-[]".contains(c))
+}
+
+/// Whether `text` may name a project, node, binding, account or token.
+pub fn is_name(text: &str) -> bool {
+    (1..=ID_BYTES).contains(&text.len())
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+/// How [`is_name`] reads in an error.
+pub const NAME_RULE: &str = "use up to 128 letters, digits, `.`, `_` and `-`, starting with a letter or digit";

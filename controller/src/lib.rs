@@ -1,0 +1,1 @@
+//! Remuda's controller: plans, scheduling, budgets and the API.

@@ -1,0 +1,1 @@
+//! Remuda's node agent: workspaces and supervised provider turns.

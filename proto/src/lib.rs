@@ -1,0 +1,1 @@
+//! Remuda's gRPC API.
