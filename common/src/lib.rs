@@ -11,4 +11,5 @@ pub mod failure;
 pub mod limits;
 pub mod money;
 pub mod signal;
+pub mod text;
 pub mod usage;

@@ -1,1 +1,3 @@
 //! Remuda's controller: plans, scheduling, budgets and the API.
+
+mod plan;

@@ -1,0 +1,45 @@
+//! Text files as editors save them.
+
+use encoding_rs::UTF_8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line} is not UTF-8 text; save the file as UTF-8")]
+pub struct NotText {
+    /// Counted from 1.
+    pub line: u32,
+}
+
+/// Reads UTF-8, or UTF-16 with a byte order mark. Every line of the result ends in a bare `\n`.
+pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
+    let (text, _, malformed) = UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // A NUL is valid UTF-8, but means a binary file, or UTF-16 without its mark.
+    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => {
+            let line = text[..at].matches('\n').count() + 1;
+            Err(NotText { line: u32::try_from(line).unwrap_or(u32::MAX) })
+        }
+        None => Ok(text),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_and_line_endings_change_nothing() {
+        let saved = "\u{feff}é\r\nb\r\n";
+        let little: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [saved.as_bytes(), &little, &big, "é\rb\r".as_bytes()] {
+            assert_eq!(decode(bytes).unwrap(), "é\nb\n");
+        }
+    }
+
+    #[test]
+    fn other_encodings_are_refused_with_their_line() {
+        assert_eq!(decode(b"a\r\nb\r\ncaf\xe9"), Err(NotText { line: 3 }));
+        assert_eq!(decode(b"a\0b\0"), Err(NotText { line: 1 }));
+    }
+}

@@ -1,0 +1,244 @@
+//! Reads a Markdown plan into a graph of steps. `docs/plans.md` gives the rules.
+
+mod acceptance;
+mod blocks;
+mod fingerprint;
+mod graph;
+mod lines;
+mod metadata;
+mod outline;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod validation;
+mod warnings;
+
+use std::collections::BTreeMap;
+
+use remuda_common::money::Usd;
+use remuda_common::{limits, text};
+use serde::{Deserialize, Serialize};
+
+use self::blocks::Document;
+use self::lines::Source;
+use self::warnings::Warnings;
+
+const TITLE_CHARS: usize = 120;
+/// Checks that a section shares are copied to each of its steps, so their sum needs a bound.
+const TOTAL_CHECK_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Options {
+    /// Gives the title of a plan that has none.
+    pub(crate) file_name: String,
+    /// Whether `## Validation Commands` become checks.
+    pub(crate) validation_commands: bool,
+}
+
+/// Why a plan is refused: the cause and the fix, on one line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct PlanError {
+    pub(crate) line: Option<u32>,
+    pub(crate) message: String,
+}
+
+impl PlanError {
+    fn at(line: u32, message: impl Into<String>) -> Self {
+        Self { line: Some(line), message: message.into() }
+    }
+
+    fn whole(message: impl Into<String>) -> Self {
+        Self { line: None, message: message.into() }
+    }
+
+    fn too_many_steps(line: u32) -> Self {
+        Self::at(line, format!("a plan holds at most {} steps; split it", limits::PLAN_STEPS))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Format {
+    Outline,
+    Tasks,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub(crate) format: Format,
+    pub(crate) title: String,
+    /// Overview, front matter and prose, for every step's prompt.
+    pub(crate) context: String,
+    pub(crate) groups: Vec<Group>,
+    pub(crate) steps: Vec<PlanStep>,
+    pub(crate) warnings: Vec<Warning>,
+}
+
+/// A section of an outline that holds steps. The tasks format has one, which is empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub(crate) heading: String,
+    pub(crate) detail: String,
+    pub(crate) parallel: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PlanStep {
+    pub(crate) id: String,
+    pub(crate) title: String,
+    pub(crate) line: u32,
+    /// The step's own Markdown, nested bullets and code included.
+    pub(crate) text: String,
+    pub(crate) group: usize,
+    /// Positions in [`Plan::steps`], as in `different_from`.
+    pub(crate) after: Vec<usize>,
+    pub(crate) checks: Vec<Check>,
+    /// Its fenced shell blocks, for the `shell` binding.
+    pub(crate) script: Option<String>,
+    pub(crate) done: bool,
+    pub(crate) approval: bool,
+    pub(crate) providers: Vec<String>,
+    pub(crate) provider_type: Option<String>,
+    pub(crate) requires: Vec<String>,
+    pub(crate) different_from: Vec<usize>,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) outputs: Vec<String>,
+    /// Labels that the step's node must have.
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) budget: Option<Usd>,
+    pub(crate) tick: Option<Tick>,
+    /// A hash of what the step asks, unique in its plan, which survives edits elsewhere.
+    pub(crate) fingerprint: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Check {
+    Command(String),
+    File(String),
+}
+
+impl Check {
+    fn text(&self) -> &str {
+        match self {
+            Self::Command(text) | Self::File(text) => text,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub(crate) path: String,
+    pub(crate) sha256: Option<String>,
+}
+
+/// The boxes to tick when a task is done, found by text since agents edit the plan too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tick {
+    /// The task's header line, trimmed.
+    pub(crate) anchor: String,
+    /// Counted from 0, among the lines with that trimmed text.
+    pub(crate) occurrence: u32,
+    /// Its unticked checkbox lines, trimmed, in order.
+    pub(crate) lines: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Warning {
+    pub(crate) line: u32,
+    pub(crate) message: String,
+}
+
+pub(crate) fn parse(source: &[u8], options: &Options) -> Result<Plan, PlanError> {
+    if source.len() > limits::PLAN_BYTES {
+        let limit = limits::PLAN_BYTES >> 20;
+        return Err(PlanError::whole(format!("a plan is at most {limit} MiB; split it")));
+    }
+    let text = text::decode(source)
+        .map_err(|error| PlanError::at(error.line, "this is not UTF-8 text; save the file as UTF-8"))?;
+    let text = lines::trim_line_ends(&text)?;
+    if text.trim().is_empty() {
+        return Err(PlanError::whole("the plan is empty; write a heading with a list of steps under it"));
+    }
+    let source = Source::scan(&text);
+    let mut warnings = Warnings::default();
+    let mut plan = read(&source, options, &mut warnings)?;
+    if plan.title.is_empty() {
+        plan.title = title_from_file_name(&options.file_name);
+    }
+    fingerprint::assign(&mut plan);
+    warnings.note_delivery_commands(&source);
+    plan.warnings = warnings.finish();
+    Ok(plan)
+}
+
+/// Picks the format: exact task headers, a strict outline, looser task headings, a loose outline.
+fn read(source: &Source<'_>, options: &Options, warnings: &mut Warnings) -> Result<Plan, PlanError> {
+    let exact = tasks::exact_headers(source);
+    if !exact.is_empty() {
+        return tasks::read(source, &exact, options, warnings);
+    }
+    let document = Document::parse(source)?;
+    let guess = tasks::guess_headers(source);
+    let strict = document.is_strict();
+    let is_tasks = match guess.first() {
+        None => false,
+        // Numbered checklists also pass as an outline, which would run their boxes all at once.
+        Some(_) if strict => guess.are_numbered && document.is_plain_checklist(),
+        Some(_) => (guess.are_numbered && guess.hold_boxes) || !document.has_outline_markers(),
+    };
+    match guess.first() {
+        Some(first) if is_tasks => {
+            let message = "no heading has the form `### Task 1: Title`, so this heading and those like it \
+                           are read as tasks, which run in order";
+            warnings.add(source.lines[first].number, message);
+            tasks::read(source, &guess.headers, options, warnings)
+        }
+        _ => outline::read(source, &document, strict, options, warnings),
+    }
+}
+
+fn title_from_file_name(file_name: &str) -> String {
+    let name = file_name.rsplit(['/', '\\']).next().unwrap_or(file_name);
+    let title = one_line(name.rsplit_once('.').map_or(name, |(stem, _)| stem));
+    if title.is_empty() { "plan".to_owned() } else { title }
+}
+
+/// `text` as a title, or as a quotation in a message: short, and safe to print.
+fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let mut line: Vec<char> = words
+        .flat_map(|word| std::iter::once(' ').chain(word.chars()))
+        .skip(1)
+        .take(TITLE_CHARS + 1)
+        .collect();
+    if line.len() > TITLE_CHARS {
+        line.truncate(TITLE_CHARS - 1);
+        line.push('…');
+    }
+    line.into_iter().collect()
+}
+
+/// Holds each step's checks, and the sum of them all, within their limits.
+#[derive(Default)]
+struct CheckLimits {
+    total_bytes: usize,
+}
+
+impl CheckLimits {
+    fn admit(&mut self, step: &PlanStep) -> Result<(), PlanError> {
+        let sizes = || step.checks.iter().map(|check| check.text().len());
+        self.total_bytes += sizes().sum::<usize>();
+        let excess = if step.checks.len() > limits::CHECKS {
+            format!("a step has at most {} checks", limits::CHECKS)
+        } else if sizes().any(|size| size > limits::COMMAND_BYTES) {
+            format!("a check is at most {} KiB", limits::COMMAND_BYTES >> 10)
+        } else if self.total_bytes > TOTAL_CHECK_BYTES {
+            format!("the checks of all steps together are at most {} MiB", TOTAL_CHECK_BYTES >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(PlanError::at(step.line, format!("{excess}; move the commands into a script and call that")))
+    }
+}

@@ -1,0 +1,142 @@
+use super::*;
+
+#[test]
+fn ticked_tasks_are_done_and_the_rest_run_in_order() {
+    let plan = plan(TASKS);
+    assert_eq!((plan.format, plan.title.as_str()), (Format::Tasks, "CSV import"));
+    assert!(plan.context.starts_with("Read the café's files."));
+    let summary = each(&plan, |step| (step.id.as_str(), step.title.as_str(), step.done, step.after.clone()));
+    assert_eq!(summary, [("1", "Reader", true, vec![]), ("2", "Errors", false, vec![0])]);
+    assert_eq!(commands(&plan.steps[1]), ["cargo test"]);
+    let lines = vec!["- [ ] report line numbers".to_owned()];
+    assert_eq!(
+        plan.steps[1].tick,
+        Some(Tick { anchor: "### Task 2a: Errors".to_owned(), occurrence: 0, lines })
+    );
+    assert_eq!(plan.warnings, []);
+}
+
+#[test]
+fn validation_commands_can_be_turned_off() {
+    let options = Options { file_name: String::new(), validation_commands: false };
+    assert_eq!(parse(TASKS.as_bytes(), &options).unwrap().steps[1].checks, []);
+}
+
+#[test]
+fn a_validation_block_gives_one_check_for_each_command() {
+    let checks = |block: &str| {
+        let plan = plan(&format!("## Validation Commands\n```bash\n{block}\n```\n### Task 1: A\n- [ ] a\n"));
+        commands(&plan.steps[0]).join(" | ")
+    };
+    assert_eq!(checks("# build\nmake \\\n  all\n\nmake test"), "make   all | make test");
+    assert_eq!(checks("cd web\nnpm test\nnpm run lint"), "cd web && npm test | cd web && npm run lint");
+    assert_eq!(checks("cd /home/me/app && make\ncd ~/app\nmake test"), "make | make test");
+    assert_eq!(checks("$ make\nok"), "make");
+    assert_eq!(checks("for d in a b; do\n  make $d\ndone"), "set -e\nfor d in a b; do\n  make $d\ndone");
+}
+
+#[test]
+fn ticking_and_renumbering_keep_a_fingerprint() {
+    let edited = TASKS.replace("[ ]", "[x]").replace("### Task 1:", "### Task 0: New\n- [ ] n\n### Task 7:");
+    let prints = |text: &str| each(&plan(text), |step| step.fingerprint.clone());
+    assert_eq!(prints(TASKS), prints(&edited)[1..]);
+}
+
+#[test]
+fn code_and_comments_hold_no_tasks_or_boxes() {
+    let plan = plan(
+        "````md\n### Task 1: A\n```\n````\n<!--\n### Task 9: Off\n-->\n\
+         ### Task 1: A\n- [ ] a\n    ```\n    - [ ] sample\n    ```\n#12 is related\n- [ ] b\n",
+    );
+    let tick = plan.steps[0].tick.as_ref().unwrap();
+    assert_eq!((plan.steps.len(), tick.occurrence), (1, 1));
+    assert_eq!(tick.lines, ["- [ ] a", "- [ ] b"]);
+    assert_warns(&plan, 6, "comment");
+}
+
+#[test]
+fn an_unclosed_fence_that_hides_a_task_is_refused() {
+    assert_refused("### Task 1: A\n```\ncode\n### Task 2: B\n", 2, "line 4");
+}
+
+#[test]
+fn no_work_is_lost_in_silence() {
+    let plan = plan(
+        "# T\n### Task 1: Prose\nDo it.\n### Task 2: Slices\n- [x] a\n- [ ] return []string\n### Task 3 - Typo\n\
+         ### Task 4: Docs\n- [x] a\n- [ ] explain [x] marks\n## Task 5: Shallow\n- [ ] by hand\n",
+    );
+    assert_eq!(each(&plan, |step| step.done), [false, false, true]);
+    for (line, words) in [
+        (2, "no checkbox"),
+        (7, "task on line 4"),
+        (10, "prose"),
+        (11, "not run as a task"),
+        (12, "in no task"),
+    ] {
+        assert_warns(&plan, line, words);
+    }
+}
+
+#[test]
+fn near_miss_headings_are_tasks_when_none_is_exact() {
+    for (first, second) in [
+        ("## Task 1: Reader", "## Task 2: Errors"),
+        ("### task 1: Reader", "### TASK 2 — Errors"),
+        ("### 1. Reader", "### 2. Errors"),
+        ("#### Step 1.1 Reader", "#### Step 1.2 Errors"),
+    ] {
+        for intro in ["", "## Overview\nWords.\n"] {
+            let plan = plan(&format!("# T\n{intro}{first}\n* [X] a\n{second}\n1. [ ] b\n2. [ ] c\n"));
+            assert_eq!(
+                each(&plan, |step| (step.title.as_str(), step.done)),
+                [("Reader", true), ("Errors", false)]
+            );
+            assert_warns(&plan, plan.steps[0].line, "read as tasks");
+        }
+    }
+}
+
+#[test]
+fn checkboxes_alone_do_not_turn_an_outline_into_tasks() {
+    assert_eq!(plan("# T\n## Reader\n- [ ] a\n- [ ] b\n").format, Format::Outline);
+    assert_eq!(plan("# T\n## Task 1\n- [ ] a `accept: true`\n").format, Format::Outline);
+    assert_eq!(plan("# T\n## Why\nWords.\n## Reader\n- [ ] a\n- [ ] b\n").format, Format::Tasks);
+}
+
+#[test]
+#[ignore = "needs the sample plans"]
+fn sample_plans_give_their_expected_steps() {
+    let folder =
+        std::path::PathBuf::from(std::env::var_os("REMUDA_TEST_PLANS").expect("set REMUDA_TEST_PLANS"));
+    let expected: BTreeMap<String, serde_json::Value> =
+        serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    assert!(!expected.is_empty());
+    for (name, expected) in expected {
+        let text = std::fs::read_to_string(folder.join(&name)).unwrap();
+        let plan = try_bytes(text.as_bytes()).unwrap_or_else(|error| panic!("{name}: {error:?}"));
+        robustness::assert_saving_changes_nothing(&text);
+        let format = match expected["format"].as_str().unwrap() {
+            "ralphex" => Format::Tasks,
+            "radioactive-ralph" => Format::Outline,
+            _ => {
+                assert!(!plan.warnings.is_empty(), "{name} is a guess, and must say so");
+                continue;
+            }
+        };
+        let done = plan.steps.iter().filter(|step| step.done).count();
+        assert_eq!(plan.format, format, "{name}");
+        assert_eq!(expected["title"], plan.title, "{name}");
+        assert_eq!(expected["steps"], plan.steps.len(), "{name}");
+        assert_eq!(expected["ticked"], done, "{name}");
+        if format == Format::Tasks {
+            let open: Vec<_> = (1..).zip(&plan.steps).filter(|(_, step)| step.tick.is_some()).collect();
+            assert_eq!(expected["open"], open.len(), "{name}");
+            assert_eq!(
+                expected["first_open"].as_u64(),
+                open.first().map(|&(position, _)| position),
+                "{name}"
+            );
+            assert_eq!(expected["has_validation_commands"], !plan.steps[0].checks.is_empty(), "{name}");
+        }
+    }
+}
