@@ -29,9 +29,14 @@ pub fn show(duration: Duration) -> String {
     format!("{rounded:#}")
 }
 
-/// For `#[serde(deserialize_with)]` on an optional duration in a configuration file.
+/// For `#[serde(deserialize_with)]` on a duration in a configuration file.
+pub fn required<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    parse(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+/// As [`required`], for an optional one.
 pub fn optional<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    parse(&String::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
+    required(deserializer).map(Some)
 }
 
 #[cfg(test)]

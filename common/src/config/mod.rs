@@ -1,0 +1,228 @@
+//! The operator's `config.toml`, and a repository's `.remuda.toml`.
+
+mod load;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::load::{ConfigError, Trust, nearest};
+use crate::binding::{BindingConfig, BindingSettings};
+use crate::duration;
+use crate::money::Dollars;
+use crate::usage::{Cap, Price};
+
+/// One configuration file. `docs/configuration.md` describes every key.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub provider: Option<String>,
+    pub providers: Option<Vec<String>>,
+    pub checks: Option<Vec<String>>,
+    pub final_check: Option<String>,
+    #[serde(deserialize_with = "duration::optional")]
+    pub check_timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration::optional")]
+    pub turn_timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration::optional")]
+    pub stall_timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration::optional")]
+    pub tool_timeout: Option<Duration>,
+    pub attempts: Option<u32>,
+    pub jobs: Option<u32>,
+    pub native_fanout: Option<bool>,
+    pub pass_claude_md: Option<bool>,
+    pub plans_dir: Option<String>,
+    pub plan_model: Option<String>,
+    pub workspace: WorkspaceConfig,
+    pub review: ReviewConfig,
+    pub bindings: BTreeMap<String, BindingConfig>,
+
+    // The operator's file only.
+    pub budgets: Vec<BudgetConfig>,
+    pub prices: BTreeMap<String, PriceConfig>,
+    pub webhooks: Vec<WebhookConfig>,
+    pub controller: ControllerConfig,
+    pub node: NodeConfig,
+}
+
+impl Config {
+    /// The binding or pool that this file selects.
+    pub fn pool(&self) -> Option<Vec<String>> {
+        self.provider.clone().map(|provider| vec![provider]).or_else(|| self.providers.clone())
+    }
+
+    /// The top-level settings, which any binding's own table beats.
+    pub fn defaults(&self) -> BindingSettings {
+        BindingSettings {
+            turn_timeout: self.turn_timeout,
+            stall_timeout: self.stall_timeout,
+            tool_timeout: self.tool_timeout,
+            native_fanout: self.native_fanout,
+            ..BindingSettings::default()
+        }
+    }
+
+    pub fn prices(&self) -> BTreeMap<String, Price> {
+        self.prices.iter().map(|(model, price)| (model.clone(), price.price())).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkspaceConfig {
+    pub setup: Vec<String>,
+    pub cache: Vec<String>,
+    pub copy: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReviewConfig {
+    /// A binding, or `none`.
+    pub external_provider: Option<String>,
+    pub finalize: Option<bool>,
+    pub max_iterations: Option<u32>,
+    pub max_external_iterations: Option<u32>,
+    pub patience: Option<u32>,
+    pub model: Option<String>,
+    pub external_model: Option<String>,
+    pub finalize_model: Option<String>,
+    pub default_branch: Option<String>,
+}
+
+/// How often a budget starts again, in UTC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Period {
+    Day,
+    Week,
+    Month,
+    #[default]
+    Total,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BudgetConfig {
+    pub project: Option<String>,
+    pub provider: Option<String>,
+    pub usd: Option<Dollars>,
+    pub tokens: Option<u64>,
+    pub period: Period,
+}
+
+impl BudgetConfig {
+    pub fn cap(&self) -> Cap {
+        Cap { usd: self.usd.map(|dollars| dollars.0), tokens: self.tokens }
+    }
+}
+
+/// Dollars per million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PriceConfig {
+    pub input: Dollars,
+    pub output: Dollars,
+    pub cache_read: Option<Dollars>,
+    pub cache_write: Option<Dollars>,
+}
+
+impl PriceConfig {
+    /// Cached tokens with no price of their own cost what other input does: unknown is not zero.
+    fn price(self) -> Price {
+        Price {
+            input: self.input.0,
+            output: self.output.0,
+            cache_read: self.cache_read.unwrap_or(self.input).0,
+            cache_write: self.cache_write.unwrap_or(self.input).0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookConfig {
+    pub url: String,
+    pub secret: Option<String>,
+    /// Event types; a trailing `*` matches any rest.
+    pub events: Option<Vec<String>>,
+    #[serde(default)]
+    pub format: WebhookFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebhookFormat {
+    #[default]
+    CloudEvents,
+    Slack,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ControllerConfig {
+    /// `{project}` is replaced.
+    pub agent_id: String,
+    /// How long ended runs, their events and their blobs are kept.
+    #[serde(deserialize_with = "duration::required")]
+    pub retention: Duration,
+    /// Calls a second for each client token, with a burst of twice that.
+    pub requests_per_second: u32,
+    /// Open calls and streams for each client token.
+    pub max_streams: u32,
+    /// Steps of unfinished runs, for each project.
+    pub max_queued_steps: u32,
+}
+
+impl Default for ControllerConfig {
+    fn default() -> Self {
+        Self {
+            agent_id: "{project}-ralph-worker".to_owned(),
+            retention: Duration::from_hours(30 * 24),
+            requests_per_second: 1000,
+            max_streams: 1000,
+            max_queued_steps: 200_000,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeConfig {
+    pub transcripts: bool,
+    /// URLs that the node may fetch and push; a trailing `*` matches any rest.
+    pub repositories: Vec<String>,
+    /// The projects that it works for; empty for all that its token allows.
+    pub projects: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub slots: Option<u32>,
+    /// How long unused mirrors, caches and transcripts are kept.
+    #[serde(deserialize_with = "duration::required")]
+    pub retention: Duration,
+}
+
+impl Default for NodeConfig {
+    fn default() -> Self {
+        Self {
+            transcripts: false,
+            repositories: Vec::new(),
+            projects: Vec::new(),
+            labels: BTreeMap::new(),
+            slots: None,
+            retention: Duration::from_hours(7 * 24),
+        }
+    }
+}
+
+/// Whether `text` is `pattern`, or begins as a pattern that ends in `*` does.
+pub fn matches_pattern(pattern: &str, text: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == text, |prefix| text.starts_with(prefix))
+}
+
+/// Whether a node's `repositories` list lets it use `url`. Dot segments could climb out of a prefix.
+pub fn allows_repository(patterns: &[String], url: &str) -> bool {
+    let climbs = url.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").split(['/', ':']).any(|s| s == "..");
+    patterns.iter().any(|pattern| pattern == url || pattern == "*" || (!climbs && matches_pattern(pattern, url)))
+}

@@ -1,0 +1,165 @@
+//! Dialling the controller, for clients and nodes alike.
+
+pub mod tls;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Channel;
+
+use self::tls::{ClientFiles, TlsError};
+use crate::telemetry;
+
+/// Where a controller listens unless told otherwise.
+pub const DEFAULT_PORT: u16 = 7420;
+/// Both ends ping, because a half-open link otherwise looks healthy for ever.
+pub const PING_INTERVAL: Duration = Duration::from_secs(10);
+pub const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a generated client is built on. Clones share one connection.
+pub type Connection = InterceptedService<Channel, Credentials>;
+
+/// A controller's address, and how to prove each side to the other.
+#[derive(Clone)]
+pub struct Endpoint {
+    route: Route,
+    credentials: Credentials,
+}
+
+#[derive(Clone)]
+enum Route {
+    Unix(PathBuf),
+    Tcp { host: String, port: u16, tls: Option<(Arc<rustls::ClientConfig>, ServerName<'static>)> },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EndpointError {
+    #[error("`{0}` is not a controller's URL; write it like https://host:7420")]
+    Url(String),
+    #[error("`{0}` is plain HTTP, which is for loopback addresses only; use https://")]
+    Plain(String),
+    #[error("the token holds characters that no token has; copy it again")]
+    Token,
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
+impl Endpoint {
+    /// The private socket of a local run.
+    pub fn unix(path: &Path) -> Self {
+        Self { route: Route::Unix(path.to_owned()), credentials: Credentials(None) }
+    }
+
+    /// With no scheme, `url` means TLS unless it is on loopback and there is no token.
+    pub fn new(url: &str, token: Option<&str>, files: &ClientFiles) -> Result<Self, EndpointError> {
+        let token = token.map(str::trim).filter(|token| !token.is_empty());
+        let invalid = || EndpointError::Url(url.to_owned());
+        let uri: http::Uri = url.trim().parse().map_err(|_| invalid())?;
+        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(invalid)?.trim_matches(['[', ']']);
+        let loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        let secure = match uri.scheme_str() {
+            Some("https") => true,
+            Some("http") if loopback => false,
+            Some("http") => return Err(EndpointError::Plain(url.to_owned())),
+            Some(_) => return Err(invalid()),
+            None => token.is_some() || !loopback,
+        };
+        let tls = if secure {
+            let name = ServerName::try_from(host.to_owned()).map_err(|_| invalid())?;
+            Some((Arc::new(tls::client(token.and_then(tls::pin_of), files)?), name))
+        } else {
+            None
+        };
+        let header = token.map(|token| format!("Bearer {token}").parse()).transpose();
+        let mut header: Option<AsciiMetadataValue> = header.map_err(|_| EndpointError::Token)?;
+        header.iter_mut().for_each(|header| header.set_sensitive(true));
+        let route = Route::Tcp { host: host.to_owned(), port: uri.port_u16().unwrap_or(DEFAULT_PORT), tls };
+        Ok(Self { route, credentials: Credentials(header) })
+    }
+
+    /// A connection of its own, dialled on first use and again after it breaks.
+    pub fn connect(&self) -> Connection {
+        let route = self.route.clone();
+        let dial = tower::service_fn(move |_| {
+            let route = route.clone();
+            async move { tokio::time::timeout(CONNECT_TIMEOUT, route.dial()).await?.map(TokioIo::new) }
+        });
+        // The connector ignores this URI; `origin` is what requests carry.
+        let mut endpoint = tonic::transport::Endpoint::from_static("http://localhost")
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT);
+        if let (Route::Tcp { .. }, Ok(origin)) = (&self.route, self.to_string().parse()) {
+            endpoint = endpoint.origin(origin);
+        }
+        InterceptedService::new(endpoint.connect_with_connector_lazy(dial), self.credentials.clone())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.route {
+            Route::Unix(path) => write!(f, "unix:{}", path.display()),
+            Route::Tcp { host, port, tls } => {
+                let scheme = if tls.is_some() { "https" } else { "http" };
+                if host.contains(':') {
+                    write!(f, "{scheme}://[{host}]:{port}")
+                } else {
+                    write!(f, "{scheme}://{host}:{port}")
+                }
+            }
+        }
+    }
+}
+
+/// A connection of any kind.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+impl Route {
+    async fn dial(self) -> io::Result<Box<dyn Socket>> {
+        match self {
+            Self::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+            Self::Tcp { host, port, tls } => {
+                let stream = TcpStream::connect((host, port)).await?;
+                stream.set_nodelay(true)?;
+                match tls {
+                    Some((config, name)) => Ok(Box::new(TlsConnector::from(config).connect(name, stream).await?)),
+                    None => Ok(Box::new(stream)),
+                }
+            }
+        }
+    }
+}
+
+/// Adds the token and the current trace to each call.
+#[derive(Clone)]
+pub struct Credentials(Option<AsciiMetadataValue>);
+
+impl Interceptor for Credentials {
+    fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        if let Some(parent) = telemetry::traceparent(&tracing::Span::current()).and_then(|text| text.parse().ok()) {
+            request.metadata_mut().insert("traceparent", parent);
+        }
+        Ok(request)
+    }
+}
+
+/// What a status says, or for a broken connection, the cause at the bottom of it.
+pub fn describe(status: &tonic::Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}
