@@ -175,9 +175,14 @@ impl BindingSettings {
             let shown: String = value.chars().take(40).collect();
             return invalid(key, format!("cannot be {shown:?}: use letters, digits and `._:/@+-[]`"));
         }
-        let odd = |tool: &String| tool.is_empty() || tool.len() > 256 || tool.starts_with('-') || tool.contains('\0');
+        let odd = |tool: &String| {
+            tool.is_empty() || tool.len() > 256 || tool.starts_with('-') || tool.contains('\0')
+        };
         if self.allowed_tools.len() > 256 || self.allowed_tools.iter().any(odd) {
-            return invalid("allowed_tools", "takes up to 256 tool names, none empty or starting with `-`".into());
+            return invalid(
+                "allowed_tools",
+                "takes up to 256 tool names, none empty or starting with `-`".into(),
+            );
         }
         Ok(())
     }

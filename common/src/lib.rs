@@ -6,10 +6,15 @@
 #![forbid(unsafe_code)]
 
 pub mod binding;
+pub mod config;
+pub mod content;
 pub mod duration;
 pub mod failure;
 pub mod limits;
 pub mod money;
 pub mod signal;
+pub mod telemetry;
 pub mod text;
+pub mod transport;
 pub mod usage;
+pub mod wire;

@@ -57,4 +57,5 @@ pub fn is_name(text: &str) -> bool {
 }
 
 /// How [`is_name`] reads in an error.
-pub const NAME_RULE: &str = "use up to 128 letters, digits, `.`, `_` and `-`, starting with a letter or digit";
+pub const NAME_RULE: &str =
+    "use up to 128 letters, digits, `.`, `_` and `-`, starting with a letter or digit";

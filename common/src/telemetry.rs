@@ -48,17 +48,24 @@ pub fn init(service: &'static str, level: &str, format: LogFormat) -> Telemetry 
     let logs = logs.with_filter(filter.and(filter_fn(|metadata| metadata.is_event())));
     // A second call keeps the first subscriber, which is what a caller would want.
     let _ = tracing_subscriber::registry().with(logs).with(traces).try_init();
-    Telemetry(provider.and_then(|provider| provider.inspect_err(|error| tracing::warn!("traces are off: {error}")).ok()))
+    Telemetry(
+        provider.and_then(|provider| {
+            provider.inspect_err(|error| tracing::warn!("traces are off: {error}")).ok()
+        }),
+    )
 }
 
 fn wants_traces() -> bool {
     let value = |name| env::var(name).unwrap_or_default().to_lowercase();
-    let has_endpoint = !(value("OTEL_EXPORTER_OTLP_ENDPOINT") + &value("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")).is_empty();
+    let has_endpoint =
+        !(value("OTEL_EXPORTER_OTLP_ENDPOINT") + &value("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")).is_empty();
     let exporter = value("OTEL_TRACES_EXPORTER");
     (has_endpoint || exporter == "otlp") && exporter != "none" && value("OTEL_SDK_DISABLED") != "true"
 }
 
-fn tracer_provider(service: &'static str) -> Result<SdkTracerProvider, opentelemetry_otlp::ExporterBuildError> {
+fn tracer_provider(
+    service: &'static str,
+) -> Result<SdkTracerProvider, opentelemetry_otlp::ExporterBuildError> {
     let anchors = crate::transport::tls::roots(None).map(|roots| roots.roots).unwrap_or_default();
     let tls = tonic::transport::ClientTlsConfig::new().trust_anchors(anchors);
     let exporter = opentelemetry_otlp::SpanExporter::builder().with_tonic().with_tls_config(tls).build()?;

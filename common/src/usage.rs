@@ -96,7 +96,8 @@ impl Cap {
     }
 
     pub fn covers(self, amount: Amount) -> bool {
-        self.usd.is_none_or(|usd| amount.usd <= usd) && self.tokens.is_none_or(|tokens| amount.tokens <= tokens)
+        self.usd.is_none_or(|usd| amount.usd <= usd)
+            && self.tokens.is_none_or(|tokens| amount.tokens <= tokens)
     }
 
     /// `amount`, in only the units that this cap limits.

@@ -67,7 +67,8 @@ fn fault<T>(key: &[&str], problem: impl Into<String>) -> Result<T, Fault> {
 impl Config {
     pub fn load(path: &Path, trust: Trust) -> Result<Self, ConfigError> {
         let error = |problem: String| ConfigError { path: path.to_owned(), line: None, problem };
-        let bytes = fs::read(path).map_err(|cause| error(format!("cannot read the configuration: {cause}")))?;
+        let bytes =
+            fs::read(path).map_err(|cause| error(format!("cannot read the configuration: {cause}")))?;
         let text = text::decode(&bytes).map_err(|cause| error(cause.to_string()))?;
         Self::parse(&text, path, trust)
     }
@@ -75,10 +76,12 @@ impl Config {
     /// `path` is only for messages.
     pub fn parse(text: &str, path: &Path, trust: Trust) -> Result<Self, ConfigError> {
         let error = |offset: Option<usize>, problem| {
-            let line = offset.map(|offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
+            let line =
+                offset.map(|offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
             ConfigError { path: path.to_owned(), line, problem }
         };
-        let unreadable = |cause: toml::de::Error| error(cause.span().map(|span| span.start), explain(cause.message()));
+        let unreadable =
+            |cause: toml::de::Error| error(cause.span().map(|span| span.start), explain(cause.message()));
         let config: Self = toml::from_str(text).map_err(unreadable)?;
         let table = DeTable::parse(text).map_err(unreadable)?.into_inner();
         let allowed = if trust == Trust::Shared { config.check_shared(&table) } else { Ok(()) };
@@ -102,7 +105,9 @@ impl Config {
         }
         self.defaults().validate().or_else(|invalid| fault(&[invalid.key], invalid.to_string()))?;
         for (name, binding) in &self.bindings {
-            let at = |key: &str, problem: String| fault(&["bindings", name, key], format!("binding `{name}`: {problem}"));
+            let at = |key: &str, problem: String| {
+                fault(&["bindings", name, key], format!("binding `{name}`: {problem}"))
+            };
             if !is_name(name) || !binding.account.as_deref().is_none_or(is_name) {
                 return at("account", format!("its name or account is not valid: {NAME_RULE}"));
             }
@@ -119,7 +124,10 @@ impl Config {
         for (index, webhook) in self.webhooks.iter().enumerate() {
             let url = webhook.url.parse::<http::Uri>().ok().filter(|url| url.host().is_some());
             if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
-                return fault(&["webhooks", &index.to_string(), "url"], "`url` must be an http:// or https:// URL");
+                return fault(
+                    &["webhooks", &index.to_string(), "url"],
+                    "`url` must be an http:// or https:// URL",
+                );
             }
         }
         if self.node.slots.is_some_and(|slots| !(1..=NODE_SLOTS).contains(&slots)) {
@@ -129,7 +137,8 @@ impl Config {
     }
 
     fn check_shared(&self, table: &DeTable<'_>) -> Result<(), Fault> {
-        let refusal = |key: &str| format!("`{key}` may be set only in the operator's own config.toml; move it there");
+        let refusal =
+            |key: &str| format!("`{key}` may be set only in the operator's own config.toml; move it there");
         if let Some(key) = OPERATOR_TABLES.into_iter().find(|key| child(table, key).is_some()) {
             return fault(&[key], refusal(key));
         }
@@ -142,7 +151,8 @@ impl Config {
             }
             let keys = bindings.and_then(|bindings| child(bindings, name)?.1.as_table());
             for key in keys.into_iter().flat_map(|keys| keys.keys()).map(|key| key.get_ref().as_ref()) {
-                let names_shipped_binary = key == "binary" && shipped && binding.binary.as_deref() == Some(kind);
+                let names_shipped_binary =
+                    key == "binary" && shipped && binding.binary.as_deref() == Some(kind);
                 if !SHARED_BINDING_KEYS.contains(&key) && !names_shipped_binary {
                     return fault(&["bindings", name, key], refusal(key));
                 }
@@ -153,7 +163,10 @@ impl Config {
 }
 
 fn child<'a, 'i>(table: &'a DeTable<'i>, name: &str) -> Option<(usize, &'a DeValue<'i>)> {
-    table.iter().find(|(key, _)| key.get_ref() == name).map(|(key, value)| (key.span().start, value.get_ref()))
+    table
+        .iter()
+        .find(|(key, _)| key.get_ref() == name)
+        .map(|(key, value)| (key.span().start, value.get_ref()))
 }
 
 /// Where the longest part of `key` that exists is written.
@@ -163,9 +176,11 @@ fn offset_of(table: &DeTable<'_>, key: &[String]) -> Option<usize> {
     for part in rest {
         let next = match found.1 {
             DeValue::Table(table) => child(table, part),
-            DeValue::Array(items) => {
-                part.parse().ok().and_then(|i: usize| items.get(i)).map(|item| (item.span().start, item.get_ref()))
-            }
+            DeValue::Array(items) => part
+                .parse()
+                .ok()
+                .and_then(|i: usize| items.get(i))
+                .map(|item| (item.span().start, item.get_ref())),
             _ => None,
         };
         let Some(next) = next else { break };
@@ -189,7 +204,9 @@ fn explain(message: &str) -> String {
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
-    candidates.into_iter().max_by(|a, b| strsim::jaro_winkler(&word, a).total_cmp(&strsim::jaro_winkler(&word, b)))
+    candidates
+        .into_iter()
+        .max_by(|a, b| strsim::jaro_winkler(&word, a).total_cmp(&strsim::jaro_winkler(&word, b)))
 }
 
 #[cfg(test)]
@@ -211,10 +228,14 @@ mod tests {
     #[test]
     fn rule_2_3_clocks_out_of_range_are_refused_at_their_line() {
         for value in ["0s", "-1m", "1h1s"] {
-            let message = refusal(&format!("[bindings.claude]\nstall_timeout = \"{value}\""), Trust::Operator);
+            let message =
+                refusal(&format!("[bindings.claude]\nstall_timeout = \"{value}\""), Trust::Operator);
             assert!(message.starts_with("c.toml:2: "), "{message}");
         }
-        assert!(Config::parse("stall_timeout = \"1h\"\nturn_timeout = \"24h\"", Path::new(""), Trust::Shared).is_ok());
+        assert!(
+            Config::parse("stall_timeout = \"1h\"\nturn_timeout = \"24h\"", Path::new(""), Trust::Shared)
+                .is_ok()
+        );
     }
 
     #[test]

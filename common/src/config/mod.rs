@@ -223,6 +223,9 @@ pub fn matches_pattern(pattern: &str, text: &str) -> bool {
 
 /// Whether a node's `repositories` list lets it use `url`. Dot segments could climb out of a prefix.
 pub fn allows_repository(patterns: &[String], url: &str) -> bool {
-    let climbs = url.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").split(['/', ':']).any(|s| s == "..");
-    patterns.iter().any(|pattern| pattern == url || pattern == "*" || (!climbs && matches_pattern(pattern, url)))
+    let climbs =
+        url.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").split(['/', ':']).any(|s| s == "..");
+    patterns
+        .iter()
+        .any(|pattern| pattern == url || pattern == "*" || (!climbs && matches_pattern(pattern, url)))
 }

@@ -134,7 +134,9 @@ impl Route {
                 let stream = TcpStream::connect((host, port)).await?;
                 stream.set_nodelay(true)?;
                 match tls {
-                    Some((config, name)) => Ok(Box::new(TlsConnector::from(config).connect(name, stream).await?)),
+                    Some((config, name)) => {
+                        Ok(Box::new(TlsConnector::from(config).connect(name, stream).await?))
+                    }
                     None => Ok(Box::new(stream)),
                 }
             }
@@ -151,7 +153,9 @@ impl Interceptor for Credentials {
         if let Some(header) = &self.0 {
             request.metadata_mut().insert("authorization", header.clone());
         }
-        if let Some(parent) = telemetry::traceparent(&tracing::Span::current()).and_then(|text| text.parse().ok()) {
+        if let Some(parent) =
+            telemetry::traceparent(&tracing::Span::current()).and_then(|text| text.parse().ok())
+        {
             request.metadata_mut().insert("traceparent", parent);
         }
         Ok(request)

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::WebPkiSupportedAlgorithms;
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme, WantsVerifier,
+};
 
 /// Parts a token's secret from the fingerprint of its controller's CA.
 pub const PIN_SEPARATOR: char = '.';
@@ -36,6 +38,18 @@ impl TlsError {
     }
 }
 
+/// The one cryptography provider, which builds without CMake or a system library.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, which docs/security.md says")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default TLS versions")
+}
+
 /// How a token names a CA.
 pub fn fingerprint(certificate: &[u8]) -> String {
     URL_SAFE_NO_PAD.encode(ring::digest::digest(&ring::digest::SHA256, certificate))
@@ -50,7 +64,9 @@ pub fn pin_of(token: &str) -> Option<&str> {
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     match read {
-        Ok(certificates) if certificates.is_empty() => Err(TlsError::new(path, "it holds no PEM certificate")),
+        Ok(certificates) if certificates.is_empty() => {
+            Err(TlsError::new(path, "it holds no PEM certificate"))
+        }
         read => read.map_err(|cause| TlsError::new(path, cause)),
     }
 }
@@ -71,11 +87,13 @@ pub fn roots(file: Option<&Path>) -> Result<RootCertStore, TlsError> {
 
 pub(super) fn client(pin: Option<&str>, files: &ClientFiles) -> Result<ClientConfig, TlsError> {
     let builder = match (pin, &files.ca) {
-        (Some(pin), None) => ClientConfig::builder().dangerous().with_custom_certificate_verifier(Arc::new(PinnedCa {
-            fingerprint: pin.to_owned(),
-            algorithms: rustls::crypto::ring::default_provider().signature_verification_algorithms,
-        })),
-        (_, ca) => ClientConfig::builder().with_root_certificates(roots(ca.as_deref())?),
+        (Some(pin), None) => {
+            client_builder().dangerous().with_custom_certificate_verifier(Arc::new(PinnedCa {
+                fingerprint: pin.to_owned(),
+                algorithms: provider().signature_verification_algorithms,
+            }))
+        }
+        (_, ca) => client_builder().with_root_certificates(roots(ca.as_deref())?),
     };
     let mut config = match &files.identity {
         Some((certificate, key)) => builder
@@ -105,11 +123,18 @@ impl ServerCertVerifier for PinnedCa {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let ca = chain.iter().find(|certificate| fingerprint(certificate) == self.fingerprint);
-        let ca = ca.ok_or_else(|| rustls::Error::General("the token was made by another controller".into()))?;
+        let ca =
+            ca.ok_or_else(|| rustls::Error::General("the token was made by another controller".into()))?;
         let mut roots = RootCertStore::empty();
         roots.add(ca.clone())?;
         let leaf = ParsedCertificate::try_from(leaf)?;
-        rustls::client::verify_server_cert_signed_by_trust_anchor(&leaf, &roots, &[], now, self.algorithms.all)?;
+        rustls::client::verify_server_cert_signed_by_trust_anchor(
+            &leaf,
+            &roots,
+            &[],
+            now,
+            self.algorithms.all,
+        )?;
         Ok(ServerCertVerified::assertion())
     }
 

@@ -29,7 +29,11 @@ impl From<&pb::Failure> for Failure {
         let category = numbered(Category::ALL, failure.category).unwrap_or(Category::ProviderRuntime);
         Self {
             category,
-            causes: failure.causes.iter().map(|&n| numbered(Cause::ALL, n).unwrap_or(Cause::Generic)).collect(),
+            causes: failure
+                .causes
+                .iter()
+                .map(|&n| numbered(Cause::ALL, n).unwrap_or(Cause::Generic))
+                .collect(),
             resets_at: failure.reset_time.and_then(super::time),
             cleanup_failed: failure.cleanup_failed || category == Category::ProcessCleanup,
         }
@@ -72,8 +76,10 @@ mod tests {
                 let failure = Failure::because(category, cause);
                 let wire = pb::Failure::from(failure);
                 let names = [wire.category().as_str_name(), wire.causes().next().unwrap().as_str_name()];
-                let expected =
-                    [format!("failure_category_{}", category.name()), format!("failure_cause_{}", cause.name())];
+                let expected = [
+                    format!("failure_category_{}", category.name()),
+                    format!("failure_cause_{}", cause.name()),
+                ];
                 assert_eq!(names.map(str::to_lowercase), expected);
                 assert_eq!(Failure::from(&wire), failure);
             }

@@ -43,7 +43,10 @@ pub fn duration(duration: Duration) -> prost_types::Duration {
 }
 
 /// Reads an optional duration that must be at least a millisecond when it is there.
-pub fn positive_duration(field: &str, value: Option<prost_types::Duration>) -> Result<Option<Duration>, Malformed> {
+pub fn positive_duration(
+    field: &str,
+    value: Option<prost_types::Duration>,
+) -> Result<Option<Duration>, Malformed> {
     let read = |value| Duration::try_from(value).ok().filter(|duration| duration.as_millis() > 0);
     value.map(|value| read(value).ok_or_else(|| Malformed::new(field, "must be more than zero"))).transpose()
 }
