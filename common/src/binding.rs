@@ -65,6 +65,26 @@ pub struct BindingConfig {
     pub confine: Option<bool>,
     pub write_paths: Vec<PathBuf>,
     pub memory_limit: Option<String>,
+    pub supports_resume: Option<bool>,
+    pub pass_claude_md: Option<bool>,
+    pub usage: Option<UsageFields>,
+}
+
+/// Where a declarative binding's JSON lines hold their usage. Each place is a JSON pointer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UsageFields {
+    pub input_tokens: Option<String>,
+    pub output_tokens: Option<String>,
+    pub cache_read_tokens: Option<String>,
+    pub cache_write_tokens: Option<String>,
+    pub cost_usd: Option<String>,
+    pub model: Option<String>,
+    /// Lines with the same value here describe the same request.
+    pub request_id: Option<String>,
+    /// Each line holds the turn's totals so far.
+    pub cumulative: bool,
+    pub input_includes_cached: bool,
 }
 
 impl BindingConfig {

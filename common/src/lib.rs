@@ -12,6 +12,7 @@ pub mod duration;
 pub mod failure;
 pub mod limits;
 pub mod money;
+pub mod prices;
 pub mod signal;
 pub mod telemetry;
 pub mod text;

@@ -1,0 +1,296 @@
+//! How each provider is called and understood. A dialect does no I/O: it builds a command from a
+//! request, and folds lines into usage and a verdict. A new provider is one file and one row of [`KINDS`].
+
+mod cause;
+mod claude;
+mod declarative;
+mod facts;
+mod frame;
+mod reset;
+mod shell;
+mod template;
+mod usage_fields;
+mod wrapper;
+
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use remuda_common::binding::{BindingConfig, Metering};
+use remuda_common::failure::{Category, Cause, Causes, Failure};
+use remuda_common::limits::OUTPUT_BYTES;
+
+pub(crate) use self::facts::Facts;
+pub(crate) use self::frame::Frame;
+pub(crate) use self::template::uses_token;
+pub(crate) use self::usage_fields::UsageReader;
+use crate::platform::Status;
+use crate::provider::{Binding, Environment};
+use crate::shim::protocol::Order;
+use crate::turn::TurnRequest;
+
+const MIB: usize = 1024 * 1024;
+pub(crate) const MAX_LINE_BYTES: usize = 8 * MIB;
+const DEFAULT_LINE_BYTES: usize = MIB;
+const DEFAULT_CEILING_BYTES: u64 = 16 * MIB as u64;
+/// For CLIs that print a frame per token.
+const STREAMING_CEILING_BYTES: u64 = 256 * MIB as u64;
+/// Linux refuses an argument of 128 KiB.
+const ARGUMENT_BYTES: usize = 120 * 1024;
+
+pub(crate) const WRAPPER: &str = "claude-wrapper";
+/// The keys of CLIs that can talk to any vendor.
+pub(crate) const COMMON_KEYS: &[&str] =
+    &["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"];
+
+pub(crate) const KINDS: [&Kind; 6] = [
+    &claude::KIND,
+    &shell::KIND,
+    &declarative::STREAM_JSON,
+    &declarative::PLAIN_STDOUT,
+    &declarative::LAST_MESSAGE_FILE,
+    &wrapper::KIND,
+];
+
+/// A binding's `type`.
+pub(crate) struct Kind {
+    pub(crate) name: &'static str,
+    pub(crate) launch: fn(&Call<'_>) -> Result<Launch, Failure>,
+    pub(crate) framing: Framing,
+    /// `args` hold tokens to expand.
+    pub(crate) has_template: bool,
+    pub(crate) line_bytes: usize,
+    pub(crate) ceiling_bytes: u64,
+    /// Variables that it gets without `pass_env`, between blanks.
+    pub(crate) variables: &'static str,
+    pub(crate) shipped: Option<Shipped>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Framing {
+    /// Frames and stderr share the terminal.
+    Terminal,
+    /// Frames and text come through a pipe.
+    Pipe,
+    /// What comes through a pipe is the answer.
+    Raw,
+}
+
+/// What is known about a CLI that needs no configuration.
+pub(crate) struct Shipped {
+    pub(crate) verified_version: [u32; 3],
+    pub(crate) metering: Metering,
+    pub(crate) fans_out: bool,
+    pub(crate) has_subagents: bool,
+    pub(crate) limits_tools: bool,
+    pub(crate) appends_system_prompt: bool,
+    /// The variables that may hold its API key.
+    pub(crate) keys: &'static [&'static str],
+    pub(crate) login: Login,
+    pub(crate) how_to_sign_in: &'static str,
+    /// Where it writes, apart from its working directory.
+    pub(crate) state: fn(&Environment) -> Vec<PathBuf>,
+}
+
+/// How to tell, for free, that a CLI is signed in.
+#[derive(Clone, Copy)]
+pub(crate) enum Login {
+    /// It exits 0 when given these arguments.
+    Command(&'static [&'static str]),
+    /// This file in its state holds this text.
+    File(&'static str, &'static str),
+}
+
+/// Everything that a command is built from.
+pub(crate) struct Call<'a> {
+    pub(crate) request: &'a TurnRequest,
+    pub(crate) binding: &'a Binding,
+    pub(crate) resume: Option<&'a str>,
+    pub(crate) capped: bool,
+    /// Where the launch's files go.
+    pub(crate) scratch: &'a Path,
+    pub(crate) now: Timestamp,
+    pub(crate) entropy: u128,
+}
+
+impl Call<'_> {
+    fn model(&self) -> Option<&str> {
+        self.binding.model(self.request)
+    }
+
+    fn effort(&self) -> Option<&str> {
+        self.request.effort.as_deref()
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.binding.environment.get(name)
+    }
+
+    fn system_prompt(&self) -> Option<&str> {
+        Some(self.request.system_prompt.as_str()).filter(|text| !text.is_empty())
+    }
+
+    fn tools(&self) -> Option<String> {
+        Some(self.request.allowed_tools.join(",")).filter(|tools| !tools.is_empty())
+    }
+
+    /// The user's prompt, led by whichever of the system prompt and the schema the CLI has no flag for.
+    fn prompt(&self, with_system: bool, with_schema: bool) -> String {
+        let system = self.system_prompt().filter(|_| with_system);
+        let schema = self.request.schema.as_ref().filter(|_| with_schema).map(|schema| {
+            format!("End your answer with one JSON value that is valid against this JSON Schema:\n{schema}")
+        });
+        let parts = [system, schema.as_deref(), Some(self.request.prompt.as_str())];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    }
+
+    fn file(&self, name: &str) -> String {
+        self.scratch.join(name).to_string_lossy().into_owned()
+    }
+}
+
+/// A command, and the dialect that reads its output.
+pub(crate) struct Launch {
+    pub(crate) args: Vec<String>,
+    pub(crate) env: Vec<(&'static str, String)>,
+    /// To be written before it starts.
+    pub(crate) files: Vec<(PathBuf, String)>,
+    pub(crate) stdin: Option<String>,
+    pub(crate) answer_file: Option<PathBuf>,
+    pub(crate) dialect: Box<dyn Dialect>,
+}
+
+impl Launch {
+    fn new(dialect: impl Dialect + 'static, words: &str) -> Self {
+        let args = words.split_whitespace().map(str::to_owned).collect();
+        Self {
+            args,
+            env: Vec::new(),
+            files: Vec::new(),
+            stdin: None,
+            answer_file: None,
+            dialect: Box::new(dialect),
+        }
+    }
+
+    fn arg(&mut self, arg: impl Into<String>) {
+        self.args.push(arg.into());
+    }
+
+    /// Adds `flag` and its value, if there is one.
+    fn option(&mut self, flag: &str, value: Option<impl Into<String>>) {
+        if let Some(value) = value {
+            self.args.extend([flag.to_owned(), value.into()]);
+        }
+    }
+
+    /// Sets a variable, unless the operator has.
+    fn default_variable(&mut self, call: &Call<'_>, name: &'static str, value: impl ToString) {
+        if call.variable(name).is_none() {
+            self.env.push((name, value.to_string()));
+        }
+    }
+
+    /// Adds a file, and gives its path.
+    fn file(&mut self, call: &Call<'_>, name: &str, content: impl Into<String>) -> String {
+        self.files.push((call.scratch.join(name), content.into()));
+        call.file(name)
+    }
+}
+
+/// Files in which a CLI records its usage.
+pub(crate) struct Trail {
+    pub(crate) root: PathBuf,
+    /// Path segments beneath `root`, each with at most one `*`.
+    pub(crate) pattern: Vec<String>,
+    /// Text with which a file shows, near its start, that it belongs to this turn.
+    pub(crate) head: Option<String>,
+    /// More files may appear, so the search goes on after the first.
+    pub(crate) many: bool,
+}
+
+impl Trail {
+    fn new(root: &Path, pattern: &str, many: bool) -> Self {
+        Self {
+            root: root.to_owned(),
+            pattern: pattern.split('/').map(str::to_owned).collect(),
+            head: None,
+            many,
+        }
+    }
+}
+
+/// Where a successful turn's output is.
+pub(crate) enum Answer {
+    Text(String),
+    Stdout,
+    File { may_be_empty: bool },
+}
+
+/// Reads one run of a CLI. An error from any method ends the turn at once.
+pub(crate) trait Dialect: Send + Sync {
+    fn frame(&mut self, _frame: &Frame<'_>, _facts: &mut Facts) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// A line of a piped stdout that is not a frame.
+    fn text(&mut self, _line: &str, _facts: &mut Facts) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The start of a line that is over the limit.
+    fn too_long(&mut self, _prefix: &[u8]) -> Result<(), Failure> {
+        Err(Category::OutputLimit.into())
+    }
+
+    /// A line of one of the [`Trail`]s that it named.
+    fn record(&mut self, _record: &Frame<'_>, _facts: &mut Facts) {}
+
+    /// Judges a run that exited by itself.
+    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure>;
+
+    /// A failure, with whatever the CLI's records have since added to it.
+    fn explain(&self, failure: Failure) -> Failure {
+        failure
+    }
+
+    /// How many requests may have been billed and not reported, were the CLI killed now.
+    fn unreported_requests(&self, facts: &Facts) -> u64 {
+        facts.subagents + u64::from(!facts.in_tool() && !facts.finished && !facts.said_last_word)
+    }
+
+    /// What makes the CLI report a request that it is holding back.
+    fn flush(&self, _facts: &Facts) -> Option<Order> {
+        None
+    }
+}
+
+/// Checks the keys that only some types take.
+pub(crate) fn validate(kind: &Kind, config: &BindingConfig) -> Result<(), String> {
+    config.usage.iter().try_for_each(usage_fields::validate)?;
+    if kind.has_template {
+        declarative::validate(kind, config)
+    } else if config.output_file.is_some() || config.supports_resume == Some(true) && kind.shipped.is_none() {
+        Err(format!("`output_file` and `supports_resume` do not apply to a `{}` binding", kind.name))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) fn rejected(cause: Cause) -> Failure {
+    Failure::because(Category::ProviderRejected, cause)
+}
+
+/// The binding cannot honour the request, and never will.
+pub(crate) fn unsupported() -> Failure {
+    let causes = Causes::from_iter([Cause::Unsupported, Cause::InvalidRequest]);
+    Failure { causes, ..Category::ProviderRejected.into() }
+}
+
+/// Adds to an answer, within the limit on output.
+fn append(answer: &mut String, text: &str) -> Result<(), Failure> {
+    if answer.len() + text.len() > OUTPUT_BYTES {
+        return Err(Category::OutputLimit.into());
+    }
+    answer.push_str(text);
+    Ok(())
+}

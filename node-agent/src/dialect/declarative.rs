@@ -1,0 +1,182 @@
+//! CLIs that need only configuration.
+
+use remuda_common::binding::BindingConfig;
+use remuda_common::failure::{Category, Cause, Failure};
+
+use super::cause::Complaint;
+use super::template::{self, TOKENS, uses_token};
+use super::{
+    Answer, Call, DEFAULT_CEILING_BYTES, DEFAULT_LINE_BYTES, Dialect, Facts, Frame, Framing, Kind, Launch,
+    claude,
+};
+use crate::platform::Status;
+use crate::turn::meter::Reading;
+
+pub(super) const STREAM_JSON: Kind = Kind {
+    name: "stream-json",
+    launch: |call| {
+        let reads_totals = call.binding.config.usage.is_none();
+        Ok(launch(call, StreamJson { reads_totals, answer: None, result: None }))
+    },
+    framing: Framing::Terminal,
+    has_template: true,
+    line_bytes: DEFAULT_LINE_BYTES,
+    ceiling_bytes: DEFAULT_CEILING_BYTES,
+    variables: "",
+    shipped: None,
+};
+
+pub(super) const PLAIN_STDOUT: Kind = Kind {
+    name: "plain-stdout",
+    launch: |call| Ok(launch(call, PlainStdout)),
+    framing: Framing::Raw,
+    ..STREAM_JSON
+};
+
+pub(super) const LAST_MESSAGE_FILE: Kind =
+    Kind { name: "last-message-file", launch: |call| Ok(launch(call, LastMessageFile)), ..STREAM_JSON };
+
+pub(super) fn validate(kind: &Kind, config: &BindingConfig) -> Result<(), String> {
+    let args = config.args.as_deref().unwrap_or_default();
+    let mut tokens = args.iter().chain(&config.output_file).flat_map(|text| template::tokens(text));
+    if let Some(unknown) = tokens.find(|token| !TOKENS.contains(token)) {
+        return Err(format!("`{{{unknown}}}` is not a token; use one of {}", TOKENS.join(", ")));
+    }
+    // The file is removed before each turn, so a submitter must have no say in its name.
+    if config.output_file.iter().flat_map(|text| template::tokens(text)).any(|token| token != "working_dir") {
+        return Err("`output_file` takes no token but `{working_dir}`".into());
+    }
+    if kind.name == LAST_MESSAGE_FILE.name && config.output_file.is_none() && !uses_token(args, "output_file")
+    {
+        return Err("it needs `output_file`, or `{output_file}` in `args`".into());
+    }
+    if config.supports_resume == Some(true) && !uses_token(args, "session_id") {
+        return Err("`supports_resume` needs `{session_id}` in `args`".into());
+    }
+    Ok(())
+}
+
+fn launch(call: &Call<'_>, dialect: impl Dialect + 'static) -> Launch {
+    let (request, binding) = (call.request, call.binding);
+    let mut launch = Launch::new(dialect, "");
+    let directory = || Some(request.directory.to_string_lossy().into_owned());
+    let output_file = match &binding.config.output_file {
+        Some(name) => request.directory.join(template::expand(name, &|_| directory())),
+        None => call.scratch.join("last-message"),
+    };
+    let with_schema = !binding.uses("schema_file");
+    let whole_prompt = || call.prompt(!binding.uses("system_prompt"), with_schema);
+    let value = |token: &str| match token {
+        "model" => call.model().map(str::to_owned),
+        "effort" => call.effort().map(str::to_owned),
+        "prompt_file" => Some(call.file("prompt")),
+        "schema_file" => request.schema.as_ref().map(|_| call.file("schema.json")),
+        "working_dir" => directory(),
+        "allowed_tools" => call.tools(),
+        "output_file" => Some(output_file.to_string_lossy().into_owned()),
+        "session_id" => call.resume.map(str::to_owned),
+        "prompt" => Some(call.prompt(true, with_schema)),
+        "system_prompt" => call.system_prompt().map(str::to_owned),
+        "user_prompt" => Some(call.prompt(false, with_schema)),
+        _ => None,
+    };
+    launch.args = template::expand_arguments(binding.args(), &value);
+    if binding.uses("prompt_file") {
+        launch.file(call, "prompt", whole_prompt());
+    } else if !binding.uses("prompt") && !binding.uses("user_prompt") {
+        launch.stdin = Some(whole_prompt());
+    }
+    if let Some(schema) = request.schema.as_ref().filter(|_| !with_schema) {
+        launch.file(call, "schema.json", schema);
+    }
+    if binding.kind.name == LAST_MESSAGE_FILE.name || binding.uses("output_file") {
+        launch.answer_file = Some(output_file);
+    }
+    launch
+}
+
+/// Passes a clean exit. Otherwise stderr may name a cause; it is the only error field there is.
+fn require_success(status: Status, facts: &mut Facts) -> Result<(), Failure> {
+    if status == Status::SUCCESS {
+        return Ok(());
+    }
+    let failure = facts.unexplained(status);
+    Err(if failure.cause() == Some(Cause::Generic) { Category::ProviderRuntime.into() } else { failure })
+}
+
+/// Counts the totals of a Claude-like `result` frame. They come too late for a cap, but they were spent.
+pub(super) fn settle_totals(result: &Frame<'_>, facts: &mut Facts) {
+    let (tokens, cost) = (claude::tokens(&result.object("usage")), result.dollars("total_cost_usd"));
+    let model = facts.model.clone();
+    facts.meter.settle(Reading { id: None, model: model.as_deref(), tokens, cost });
+}
+
+struct PlainStdout;
+
+impl Dialect for PlainStdout {
+    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+        require_success(status, facts).map(|()| Answer::Stdout)
+    }
+}
+
+struct LastMessageFile;
+
+impl Dialect for LastMessageFile {
+    /// Its lines are not its result.
+    fn too_long(&mut self, _: &[u8]) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+        require_success(status, facts).map(|()| Answer::File { may_be_empty: true })
+    }
+}
+
+struct StreamJson {
+    reads_totals: bool,
+    answer: Option<String>,
+    /// The text of a `result` frame, for a CLI that gives no other.
+    result: Option<String>,
+}
+
+impl Dialect for StreamJson {
+    fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
+        facts.set_session(frame.text("session_id").as_deref().filter(|_| facts.session.is_none()));
+        facts.set_model(frame.text("model").as_deref());
+        let (kind, message) = (frame.word("type"), frame.object("message"));
+        message.each("content", |block| match &*block.word("type") {
+            "tool_use" => facts.start_tool(&block.word("id")),
+            "tool_result" => facts.end_tool(&block.word("tool_use_id")),
+            _ => {}
+        });
+        if kind == "result" {
+            if self.reads_totals {
+                settle_totals(frame, facts);
+            }
+            if frame.flag("is_error") == Some(true) || frame.word("subtype").starts_with("error") {
+                let text = frame.raw("error").map(Into::into).or(frame.text("result")).unwrap_or_default();
+                return Err(facts.reject(Complaint {
+                    status: frame.number("api_error_status"),
+                    ..Complaint::text(&text)
+                }));
+            }
+            facts.finished = true;
+            facts.end_all_tools();
+            self.result = frame.text("result").filter(|text| !text.is_empty()).map(Into::into);
+        } else if [kind, frame.word("role"), message.word("role")].iter().any(|word| word == "assistant") {
+            let texts =
+                [message.content(), frame.content(), frame.word("text").into(), frame.word("message").into()];
+            if let Some(text) = texts.into_iter().find(|text| !text.is_empty()) {
+                facts.hear(&text);
+                facts.finished = false;
+                self.answer = Some(text);
+            }
+        }
+        Ok(())
+    }
+
+    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+        require_success(status, facts)?;
+        self.answer.take().or(self.result.take()).map(Answer::Text).ok_or(Category::ProviderRuntime.into())
+    }
+}

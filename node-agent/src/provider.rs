@@ -1,0 +1,87 @@
+//! The bindings that this node can run. They come from its operator's file and nowhere else.
+
+mod binding;
+mod diagnose;
+mod environment;
+mod version;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use remuda_common::binding::{BindingConfig, Offer, SHIPPED};
+
+pub(crate) use self::binding::Binding;
+pub use self::diagnose::{BindingDiagnosis, Diagnosis, Finding, Health, diagnose};
+pub(crate) use self::environment::Environment;
+
+/// A binding that cannot work as it is written.
+#[derive(Debug, thiserror::Error)]
+#[error("binding `{binding}`: {problem}")]
+pub struct BindingError {
+    pub binding: String,
+    pub problem: String,
+}
+
+pub struct Providers {
+    bindings: BTreeMap<String, Binding>,
+    /// Bindings on a shipped CLI that is not installed, with that CLI's name.
+    missing: BTreeMap<String, &'static str>,
+    /// The node's own environment.
+    environment: Environment,
+}
+
+impl Providers {
+    /// Checks every binding and finds its program, without running any.
+    /// `environment` is the node's own, as `std::env::vars_os()` gives it.
+    pub fn new(
+        configs: &BTreeMap<String, BindingConfig>,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, BindingError> {
+        let environment = Environment::of_node(environment);
+        let default = BindingConfig::default();
+        let shipped = SHIPPED
+            .into_iter()
+            .filter(|name| {
+                !configs.contains_key(*name) && crate::dialect::KINDS.iter().any(|kind| kind.name == *name)
+            })
+            .map(|name| (name, &default));
+        let (mut bindings, mut missing) = (BTreeMap::new(), BTreeMap::new());
+        for (name, config) in shipped.chain(configs.iter().map(|(name, config)| (name.as_str(), config))) {
+            let error = |problem| BindingError { binding: name.to_owned(), problem };
+            let kind = binding::kind_of(name, config).map_err(error)?;
+            match Binding::new(name, kind, config, &environment).map_err(error)? {
+                Some(binding) => drop(bindings.insert(name.to_owned(), binding)),
+                None => drop(missing.insert(name.to_owned(), kind.name)),
+            }
+        }
+        Ok(Self { bindings, missing, environment })
+    }
+
+    /// What to advertise. A version is given once something has had reason to ask for it.
+    pub fn offers(&self) -> Vec<Offer> {
+        self.bindings.values().map(Binding::offer).collect()
+    }
+
+    pub(crate) fn binding(&self, name: &str) -> Option<&Binding> {
+        self.bindings.get(name)
+    }
+
+    /// For a check that belongs to no binding: it must not be a way round the operator's limits.
+    pub(crate) fn strictest(&self) -> Option<&Binding> {
+        self.bindings.values().max_by_key(|binding| {
+            let confine = binding.config.confine.map_or(1, |confine| 2 * u8::from(confine));
+            (confine, binding.memory_limit.is_some())
+        })
+    }
+
+    pub(crate) fn node_environment(&self) -> &Environment {
+        &self.environment
+    }
+
+    pub(crate) fn check_environment(&self, binding: Option<&Binding>) -> Environment {
+        match binding {
+            Some(binding) => binding.environment.without_credentials(),
+            None => self.environment.allowed([]),
+        }
+    }
+}

@@ -1,0 +1,410 @@
+//! The agent's side of a shim: its descriptors, its lifeline and its end.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use remuda_common::failure::{Category, Cause, Failure};
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use super::Leash;
+use crate::platform::{self, Cgroup, CgroupPlan, Sandbox, Source, uptime};
+use crate::provider::Environment;
+use crate::shim::protocol::{self, Ending, Lifeline, Order, Outcome, Terms};
+
+pub(super) const READ_BUFFER_BYTES: usize = 64 * 1024;
+/// Reads in a row before the clocks and the caller get a look in.
+const READ_BURST: u32 = 16;
+/// More than a terminal and two pipes can hold, so only a surviving writer reaches it.
+const DRAIN_BYTES: usize = 4 * 1024 * 1024;
+const OUTCOME_BYTES: u64 = 256;
+/// Longer than the shim's own limit on reclaiming.
+const SHIM_PATIENCE: Duration = Duration::from_secs(20);
+const CGROUP_POLLS: u32 = 500;
+const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How often the lifeline is renewed, and how much silence the shim bears.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Pace {
+    renew: Duration,
+    freeze: Duration,
+    end: Duration,
+}
+
+impl Pace {
+    pub(super) const FREE: Self =
+        Self { renew: Duration::from_secs(2), freeze: Duration::MAX, end: Duration::from_secs(10) };
+    /// Nothing meters a turn while its agent is away, so it is frozen early; a thaw costs nothing.
+    pub(super) const CAPPED: Self = Self {
+        renew: Duration::from_millis(100),
+        freeze: Duration::from_millis(400),
+        end: Duration::from_secs(5),
+    };
+    /// Frozen now, until another pace is set.
+    pub(super) const HELD: Self = Self { freeze: Duration::ZERO, ..Self::CAPPED };
+
+    fn lifeline(self, lease_end: Duration) -> Lifeline {
+        let now = uptime();
+        Lifeline { freeze_at: now.saturating_add(self.freeze), end_at: lease_end.min(now + self.end) }
+    }
+}
+
+/// Where a process's stdout and stderr go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wiring {
+    Terminal,
+    /// Stdout to a pipe, the rest to a terminal.
+    PipeAndTerminal,
+    OnePipe,
+    TwoPipes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stream {
+    /// Stderr, and stdout unless that has a pipe of its own.
+    Shared,
+    Stdout,
+}
+
+#[derive(Default)]
+pub(super) struct Fence {
+    pub(super) cgroup: Option<CgroupPlan>,
+    pub(super) sampled_memory_limit: Option<u64>,
+    pub(super) sandbox: Sandbox,
+}
+
+pub(super) struct Spawn<'a> {
+    pub(super) shim: &'a Path,
+    pub(super) argv: Vec<OsString>,
+    pub(super) directory: &'a Path,
+    pub(super) environment: &'a Environment,
+    pub(super) stdin: Option<Bytes>,
+    pub(super) wiring: Wiring,
+    pub(super) deadline: Duration,
+    pub(super) pace: Pace,
+    pub(super) fence: Fence,
+}
+
+pub(super) enum Event {
+    /// That many bytes are in the caller's buffer.
+    Read(Stream, usize),
+    /// The shim has spoken or died.
+    Over,
+    /// The process must be ended, for this reason.
+    Interrupted(Category),
+}
+
+/// Dropping this cuts the lifeline, upon which the shim kills everything.
+pub(super) struct Process {
+    shim: Child,
+    socket: UnixStream,
+    sources: [Source; 2],
+    /// Which sources may hold more.
+    unread: [bool; 2],
+    burst: u32,
+    drained: usize,
+    stdin: Option<(pipe::Sender, Bytes)>,
+    leash: Leash,
+    pace: Pace,
+    renewal: Pin<Box<Sleep>>,
+    deadline: Duration,
+    cgroup: Option<CgroupPlan>,
+}
+
+impl Process {
+    pub(super) fn start(spawn: Spawn<'_>, leash: &Leash) -> Result<Self, Failure> {
+        if let Some(category) = interruption(leash, spawn.deadline) {
+            return Err(category.into());
+        }
+        let directory = spawn.directory;
+        Self::try_start(spawn, leash).map_err(|error| match error.kind() {
+            _ if !directory.is_dir() => Category::Workspace.into(),
+            // An argument that is too long, or holds a NUL.
+            io::ErrorKind::ArgumentListTooLong | io::ErrorKind::InvalidInput => {
+                Failure::because(Category::ProviderRejected, Cause::InvalidRequest)
+            }
+            _ => {
+                tracing::warn!(%error, "cannot start a shim");
+                Failure::because(Category::ProviderRuntime, Cause::NotRunnable)
+            }
+        })
+    }
+
+    fn try_start(spawn: Spawn<'_>, leash: &Leash) -> io::Result<Self> {
+        let has_terminal = matches!(spawn.wiring, Wiring::Terminal | Wiring::PipeAndTerminal);
+        let (shared, stderr) = if has_terminal { platform::open_terminal()? } else { open_pipe()? };
+        let (own, stdout) = match spawn.wiring {
+            Wiring::Terminal | Wiring::OnePipe => (Source::CLOSED, stderr.try_clone()?),
+            Wiring::PipeAndTerminal | Wiring::TwoPipes => {
+                let (reader, writer) = open_pipe()?;
+                (Source::new(reader)?, writer)
+            }
+        };
+        let sources = [Source::new(shared)?, own];
+
+        let (socket, shim_socket) = std::os::unix::net::UnixStream::pair()?;
+        let stdin = spawn.stdin.map(|bytes| open_stdin(&socket, bytes)).transpose()?;
+        socket.set_nonblocking(true)?;
+        let socket = UnixStream::from_std(socket)?;
+
+        let mut leash = leash.clone();
+        let lease_end = *leash.lease.borrow_and_update();
+        let terms = Terms {
+            has_stdin: stdin.is_some(),
+            has_terminal,
+            deadline: spawn.deadline,
+            lifeline: spawn.pace.lifeline(lease_end),
+            cgroup: spawn.fence.cgroup,
+            sampled_memory_limit: spawn.fence.sampled_memory_limit,
+            sandbox: spawn.fence.sandbox,
+        };
+        // No `pre_exec` here: it would force a fork, whose cost grows with the agent's memory.
+        let shim = Command::new(spawn.shim)
+            .arg0(protocol::NAME)
+            .arg(serde_json::to_string(&terms)?)
+            .args(spawn.argv)
+            .env_clear()
+            .envs(spawn.environment.iter())
+            .current_dir(spawn.directory)
+            .stdin(OwnedFd::from(shim_socket))
+            .stdout(stdout)
+            .stderr(stderr)
+            .spawn()?;
+        let first_renewal = until_renewal(spawn.pace, lease_end.min(spawn.deadline));
+        Ok(Self {
+            shim,
+            socket,
+            sources,
+            unread: [false; 2],
+            burst: 0,
+            drained: 0,
+            stdin,
+            leash,
+            pace: spawn.pace,
+            renewal: Box::pin(sleep(first_renewal)),
+            deadline: spawn.deadline,
+            cgroup: terms.cgroup,
+        })
+    }
+
+    /// Feeds stdin and renews the lifeline until something happens. Cancel safe.
+    pub(super) async fn next(&mut self, buffer: &mut [u8]) -> Event {
+        loop {
+            if self.burst < READ_BURST {
+                match self.read(buffer) {
+                    Ok(Some((stream, count))) => return Event::Read(stream, count),
+                    Ok(None) => {}
+                    Err(_) => return Event::Interrupted(Category::ProviderRuntime),
+                }
+            }
+            let has_more = self.unread.contains(&true);
+            let [shared, own] = &mut self.sources;
+            let Leash { cancel, lease } = &mut self.leash;
+            let (source, ready) = tokio::select! {
+                biased;
+                () = cancel.cancelled() => return Event::Interrupted(Category::Canceled),
+                () = due(&mut self.renewal, lease) => match self.renew() {
+                    Some(category) => return Event::Interrupted(category),
+                    None => continue,
+                },
+                () = has_spoken(&self.socket) => return Event::Over,
+                () = feed(&mut self.stdin) => continue,
+                ready = shared.ready(), if !self.unread[0] => (0, ready),
+                ready = own.ready(), if !self.unread[1] => (1, ready),
+                () = tokio::task::consume_budget(), if has_more => {
+                    self.burst = 0;
+                    continue;
+                }
+            };
+            if ready.is_err() {
+                return Event::Interrupted(Category::ProviderRuntime);
+            }
+            self.unread[source] = true;
+        }
+    }
+
+    /// Takes the sources in turn, so that a flood on one cannot starve the other.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<(Stream, usize)>> {
+        let first = self.burst as usize % 2;
+        for index in [first, 1 - first] {
+            if self.unread[index] {
+                let count = self.sources[index].read(buffer)?;
+                if count > 0 {
+                    self.burst = self.burst.saturating_add(1);
+                    return Ok(Some(([Stream::Shared, Stream::Stdout][index], count)));
+                }
+                self.unread[index] = false;
+            }
+        }
+        self.burst = 0;
+        Ok(None)
+    }
+
+    /// Reads what the kernel holds now, without waiting.
+    pub(super) fn read_now(&mut self, buffer: &mut [u8]) -> Option<(Stream, usize)> {
+        self.unread = [true; 2];
+        self.read(buffer).ok().flatten()
+    }
+
+    /// After [`Process::finish`], gives what is left in the kernel and then stops.
+    pub(super) fn drain(&mut self, buffer: &mut [u8]) -> Option<(Stream, usize)> {
+        let (stream, count) = self.read_now(buffer).filter(|_| self.drained < DRAIN_BYTES)?;
+        self.drained += count;
+        Some((stream, count))
+    }
+
+    fn renew(&mut self) -> Option<Category> {
+        let lease_end = *self.leash.lease.borrow_and_update();
+        self.renewal.as_mut().reset(Instant::now() + until_renewal(self.pace, lease_end.min(self.deadline)));
+        let interrupted = interruption(&self.leash, self.deadline);
+        if interrupted.is_none() {
+            self.order(Order::Renew(self.pace.lifeline(lease_end)));
+        }
+        interrupted
+    }
+
+    pub(super) fn set_pace(&mut self, pace: Pace) {
+        if std::mem::replace(&mut self.pace, pace) != pace {
+            // Anything that is due is found again by `next`.
+            self.renew();
+        }
+    }
+
+    /// Gives `order` to a process that is about to be ended, unless the lease ends within `patience`.
+    /// From then on a cancel no longer interrupts [`Process::next`].
+    pub(super) fn prod(&mut self, order: Order, patience: Duration) -> bool {
+        let has_time = uptime() + patience < *self.leash.lease.borrow();
+        if has_time {
+            self.leash.cancel = Default::default();
+            self.order(order);
+        }
+        has_time
+    }
+
+    fn order(&self, order: Order) {
+        // A shim that cannot take an order is dead or stuck, and `finish` finds that out.
+        let flags = rustix::net::SendFlags::NOSIGNAL;
+        let _ = rustix::net::send(&self.socket, &order.encode(), flags);
+    }
+
+    /// Ends the process if it still runs, and waits until everything is reclaimed.
+    pub(super) async fn finish(&mut self) -> Outcome {
+        self.order(Order::End);
+        let mut message = Vec::new();
+        let spoken = async {
+            // Orders that it left unread turn its hang-up into an error, after the message.
+            let _ = (&mut self.socket).take(OUTCOME_BYTES).read_to_end(&mut message).await;
+            self.shim.wait().await
+        };
+        if timeout(SHIM_PATIENCE, spoken).await.is_err() {
+            let _ = timeout(SHIM_PATIENCE, self.shim.kill()).await;
+        }
+        self.stdin = None;
+        let mut outcome =
+            serde_json::from_slice(&message).unwrap_or(Outcome { ending: Ending::Lost, clean: false });
+        if !outcome.clean
+            && let Some(plan) = self.cgroup.take()
+        {
+            outcome.clean = empty(Cgroup::adopt(plan)).await;
+        }
+        outcome
+    }
+}
+
+impl Ending {
+    /// The failure that this ending is, given why the agent asked for it.
+    pub(super) fn failure(self, asked: Option<Failure>) -> Failure {
+        let runtime = |cause| Failure::because(Category::ProviderRuntime, cause);
+        match self {
+            Self::OutOfMemory => runtime(Cause::OutOfMemory),
+            Self::NotRunnable => runtime(Cause::NotRunnable),
+            Self::NotConfined => runtime(Cause::Confinement),
+            Self::Deadline => asked.unwrap_or(Category::TurnDeadline.into()),
+            Self::Lifeline | Self::Lost => asked.unwrap_or(Category::NodeLost.into()),
+            Self::Ordered | Self::Natural(_) => asked.unwrap_or(Category::ProviderRuntime.into()),
+        }
+    }
+}
+
+impl Outcome {
+    /// A success counts only once everything is reclaimed; a failure keeps its own category.
+    pub(super) fn qualify<T>(self, result: Result<T, Failure>) -> Result<T, Failure> {
+        match result {
+            _ if self.clean => result,
+            Err(failure) if failure.category != Category::NodeLost || self.ending != Ending::Lost => {
+                Err(Failure { cleanup_failed: true, ..failure })
+            }
+            _ => Err(Category::ProcessCleanup.into()),
+        }
+    }
+}
+
+fn interruption(leash: &Leash, deadline: Duration) -> Option<Category> {
+    let now = uptime();
+    if leash.cancel.is_cancelled() {
+        Some(Category::Canceled)
+    } else if now >= *leash.lease.borrow() {
+        Some(Category::NodeLost)
+    } else {
+        (now >= deadline).then_some(Category::TurnDeadline)
+    }
+}
+
+fn until_renewal(pace: Pace, end: Duration) -> Duration {
+    pace.renew.min(end.saturating_sub(uptime()))
+}
+
+async fn due(renewal: &mut Pin<Box<Sleep>>, lease: &mut watch::Receiver<Duration>) {
+    tokio::select! {
+        biased;
+        () = renewal => {}
+        Ok(()) = lease.changed() => {}
+    }
+}
+
+/// Readiness alone may be spurious, and taking it for an exit would kill a healthy turn.
+async fn has_spoken(socket: &UnixStream) {
+    let peek = || Ok(rustix::net::recv(socket, &mut [0; 1], rustix::net::RecvFlags::PEEK)?);
+    let _ = socket.async_io(tokio::io::Interest::READABLE, peek).await;
+}
+
+fn open_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
+}
+
+fn open_stdin(socket: impl AsFd, bytes: Bytes) -> io::Result<(pipe::Sender, Bytes)> {
+    let (reader, writer) = open_pipe()?;
+    platform::send_descriptor(socket, reader.as_fd())?;
+    rustix::io::ioctl_fionbio(&writer, true)?;
+    Ok((pipe::Sender::from_owned_fd_unchecked(writer)?, bytes))
+}
+
+/// Writes some of stdin, and closes it at its end or when nobody reads it any more.
+async fn feed(stdin: &mut Option<(pipe::Sender, Bytes)>) {
+    let Some((pipe, rest)) = stdin else { return std::future::pending().await };
+    match pipe.writable().await.and_then(|()| pipe.try_write(rest)) {
+        Ok(count) if count < rest.len() => rest.advance(count),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+        _ => *stdin = None,
+    }
+}
+
+async fn empty(cgroup: Cgroup) -> bool {
+    cgroup.kill();
+    for _ in 0..CGROUP_POLLS {
+        if cgroup.is_empty() {
+            return true;
+        }
+        sleep(CGROUP_POLL_INTERVAL).await;
+    }
+    false
+}

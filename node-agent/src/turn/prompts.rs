@@ -1,0 +1,103 @@
+//! Recognising a terminal line that waits for a person.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+/// Nobody is asked a question in a longer line.
+const LONGEST_PROMPT: usize = 1024;
+/// Every pattern needs one of these, so most lines never reach the regex.
+const HINTS: [&[u8]; 7] = [b"?", b"/n", b"press ", b"permission", b"approve th", b"do you ", b"waiting for "];
+
+static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r"(?x-u)
+          \b(needs?|asking\ for|requesting|grant)\ (your\ )?permission\b
+        | \bpermission\ to\ .*\?
+        | \bapprove\b.*\?
+        | ^\W*(please\ )?approve\ (this|that|the)\b
+        | \bdo\ you\ approve\b
+        | \ballow\ (this|that)\b.*\?
+        | [(\[]y(es)?/no?(/\S*)?[)\]]
+        | \b(continue|proceed)\?
+        | \bpress\ (enter|return|any\ key)\b
+        | ^\W*do\ you\ want\ to\b(.*[^.!])?$
+        | ^\W*(should|shall|do)\ (i|we)\b.*\?
+        | ^\W*(which|what|where|who|how)\b.*\b((should|shall|do)\ (i|we)|would\ i)\b.*\?
+        | \bwaiting\ for\ (your\ |the\ )?(user|input|approval|confirmation|permission|answer)\b",
+    )
+    .expect("the pattern is valid")
+});
+
+pub(super) fn is_prompt(line: &[u8]) -> bool {
+    // Without a blank or a question mark a line is data, unless it is a bare `[y/n]`.
+    if line.len() > LONGEST_PROMPT || memchr::memchr3(b' ', b'?', b'/', line).is_none() {
+        return false;
+    }
+    let mut text = without_escapes(line);
+    text.make_ascii_lowercase();
+    let text = text.trim_ascii();
+    // A frame that was cut or mangled is still not terminal text.
+    !text.starts_with(b"{")
+        && HINTS.iter().any(|hint| memchr::memmem::find(text, hint).is_some())
+        && PROMPT.is_match(text)
+}
+
+/// `line` without its colour and cursor sequences.
+pub(super) fn without_escapes(mut line: &[u8]) -> Vec<u8> {
+    let mut text = Vec::with_capacity(line.len());
+    while let Some(start) = memchr::memchr(0x1b, line) {
+        text.extend_from_slice(&line[..start]);
+        line = &line[start + 1..];
+        if let Some(sequence) = line.strip_prefix(b"[") {
+            let end = sequence.iter().position(|byte| (0x40..=0x7e).contains(byte));
+            line = &sequence[end.map_or(sequence.len(), |end| end + 1)..];
+        }
+    }
+    text.extend_from_slice(line);
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rule_5_questions_to_a_person_are_prompts() {
+        for line in [
+            "Claude needs permission to use Bash",
+            "Permission to run this command?",
+            "Approve the edit",
+            "Do you approve",
+            "Allow this tool?",
+            "Overwrite [Y/n] ",
+            "\x1b[1mContinue\x1b[0m?",
+            "Press Enter to go on",
+            "Do you want to trust this folder",
+            "Should I delete it?",
+            "Which database should we use?",
+            "Waiting for user input",
+        ] {
+            assert!(is_prompt(line.as_bytes()), "{line}");
+        }
+    }
+
+    #[test]
+    fn rule_5_lines_that_only_look_like_questions_are_not() {
+        for line in [
+            "permission denied",
+            "you do not have permission to write that file",
+            "approved by the linter",
+            "reviewers approve the change",
+            "What's new?",
+            "What went wrong?",
+            "Do you want to know more, read the manual.",
+            "    Blocking waiting for file lock on build directory",
+            "Reconnecting... waiting for network",
+            "! permission requested: external_directory (/etc/*); auto-rejecting",
+            r#"{"text":"Continue? (y/n)"#,
+        ] {
+            assert!(!is_prompt(line.as_bytes()), "{line}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! A private directory for one turn's files, made only if the turn needs one.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use remuda_common::failure::{Category, Cause, Failure};
+
+/// Removed when dropped.
+pub(super) struct Scratch {
+    id: u64,
+    path: PathBuf,
+    exists: bool,
+}
+
+impl Scratch {
+    pub(super) fn under(root: &Path) -> Self {
+        let id = fastrand::u64(..);
+        Self { id, path: root.join(format!("{id:016x}")), exists: false }
+    }
+
+    pub(super) fn name(&self) -> String {
+        format!("{:016x}", self.id)
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn create(&mut self) -> Result<&Path, Failure> {
+        if !self.exists {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.path).map_err(disk_failure)?;
+            self.exists = true;
+        }
+        Ok(&self.path)
+    }
+
+    /// Writes `file`, which lies in this directory.
+    pub(super) fn write(&mut self, file: &Path, content: &str) -> Result<(), Failure> {
+        self.create()?;
+        fs::write(file, content).map_err(disk_failure)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if self.exists {
+            // Whatever resists is removed when the node next starts.
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}
+
+fn disk_failure(error: io::Error) -> Failure {
+    tracing::warn!(%error, "cannot write a turn's files");
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            Failure::because(Category::Workspace, Cause::DiskFull)
+        }
+        _ => Category::Workspace.into(),
+    }
+}
