@@ -3,9 +3,14 @@
 
 mod cause;
 mod claude;
+mod codex;
+mod copilot;
 mod declarative;
 mod facts;
 mod frame;
+mod gemini;
+mod opencode;
+mod pi;
 mod reset;
 mod shell;
 mod template;
@@ -42,8 +47,13 @@ pub(crate) const WRAPPER: &str = "claude-wrapper";
 pub(crate) const COMMON_KEYS: &[&str] =
     &["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"];
 
-pub(crate) const KINDS: [&Kind; 6] = [
+pub(crate) const KINDS: [&Kind; 11] = [
     &claude::KIND,
+    &codex::KIND,
+    &opencode::KIND,
+    &gemini::KIND,
+    &copilot::KIND,
+    &pi::KIND,
     &shell::KIND,
     &declarative::STREAM_JSON,
     &declarative::PLAIN_STDOUT,

@@ -39,12 +39,8 @@ impl Providers {
     ) -> Result<Self, BindingError> {
         let environment = Environment::of_node(environment);
         let default = BindingConfig::default();
-        let shipped = SHIPPED
-            .into_iter()
-            .filter(|name| {
-                !configs.contains_key(*name) && crate::dialect::KINDS.iter().any(|kind| kind.name == *name)
-            })
-            .map(|name| (name, &default));
+        let shipped =
+            SHIPPED.into_iter().filter(|name| !configs.contains_key(*name)).map(|name| (name, &default));
         let (mut bindings, mut missing) = (BTreeMap::new(), BTreeMap::new());
         for (name, config) in shipped.chain(configs.iter().map(|(name, config)| (name.as_str(), config))) {
             let error = |problem| BindingError { binding: name.to_owned(), problem };

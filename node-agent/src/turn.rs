@@ -14,6 +14,8 @@ mod schema;
 mod scratch;
 #[cfg(test)]
 pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod trail;
 mod transcripts;
 mod watch;

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::is_identifier;
 use remuda_common::signal::Signal;
-use remuda_common::usage::Amount;
+use remuda_common::usage::{Amount, Tokens, Usage};
 
 use super::cause::{self, Complaint};
 use super::{Trail, rejected, reset};
@@ -48,9 +48,13 @@ pub(crate) struct Facts {
     pub(crate) said_last_word: bool,
     /// The part of a request in flight that is already metered.
     pub(crate) open_request: Amount,
+    /// It was made to give up its usage, and was killed as soon as it had.
+    pub(crate) was_flushed: bool,
     pub(crate) subagents: u64,
     pub(crate) tool_calls: u64,
     pub(crate) tool_calls_since_usage: u64,
+    /// The CLI's totals by model, which wait until its records have been read.
+    totals: Vec<(Option<String>, Tokens)>,
     open_tools: Vec<u64>,
     recent_speech: Tail,
 }
@@ -74,7 +78,9 @@ impl Facts {
             allowance_due: false,
             said_last_word: false,
             open_request: Amount::ZERO,
+            was_flushed: false,
             subagents: 0,
+            totals: Vec::new(),
             tool_calls: 0,
             tool_calls_since_usage: 0,
             open_tools: Vec::new(),
@@ -100,6 +106,23 @@ impl Facts {
         if self.meter.record(reading) != Amount::ZERO {
             self.allowance_due = true;
             self.tool_calls_since_usage = 0;
+        }
+    }
+
+    /// Keeps a total from the stream. Were it counted now, a record read later would count again.
+    pub(super) fn settle_later(&mut self, model: Option<&str>, tokens: Tokens) {
+        if self.totals.len() < Usage::MAX_MODELS {
+            self.totals.push((model.filter(|model| is_identifier(model)).map(str::to_owned), tokens));
+        }
+    }
+
+    /// Adds whatever the totals hold beyond the records. One that names no model only stands in for them.
+    pub(crate) fn settle(&mut self) {
+        let has_records = self.meter.requests() > 0;
+        for (model, tokens) in std::mem::take(&mut self.totals) {
+            if model.is_some() || !has_records {
+                self.meter.settle(Reading { id: None, model: model.as_deref(), tokens, cost: None });
+            }
         }
     }
 

@@ -98,9 +98,14 @@ impl<'a> Frame<'a> {
         self.raw(key).and_then(Self::parse).unwrap_or_default()
     }
 
+    /// Each key and its value as it was written, in order.
+    pub(super) fn members(&self) -> impl Iterator<Item = (&str, &'a str)> {
+        self.fields.iter().map(|(key, value)| (key.as_ref(), value.get()))
+    }
+
     /// The members that are objects, with their keys.
     pub(super) fn objects(&self) -> impl Iterator<Item = (&str, Self)> {
-        self.fields.iter().filter_map(|(key, value)| Some((key.as_ref(), Self::parse(value.get())?)))
+        self.members().filter_map(|(key, value)| Some((key, Self::parse(value)?)))
     }
 
     pub(super) fn first_key(&self) -> Option<&str> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::tz::TimeZone;
 use regex::bytes::Regex;
 use remuda_common::binding::{BindingConfig, Metering, Offer, SHELL};
-use remuda_common::limits::{NAME_RULE, is_name};
+use remuda_common::limits::{NAME_RULE, is_identifier, is_name};
 use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
 use tokio::sync::OnceCell;
@@ -130,9 +130,16 @@ impl Binding {
     }
 
     /// The model to ask for. A tier's name means something only to Claude.
-    pub(crate) fn model<'a>(&self, request: &'a TurnRequest) -> Option<&'a str> {
+    pub(crate) fn model<'a>(&'a self, request: &'a TurnRequest) -> Option<&'a str> {
         let knows_tiers = ["claude", WRAPPER].contains(&self.kind.name);
-        request.model.as_deref().filter(|model| knows_tiers || !TIERS.contains(model))
+        let asked = request.model.as_deref().filter(|model| knows_tiers || !TIERS.contains(model));
+        // Such as `PI_MODEL`, which users of that CLI's wrapper script already set.
+        let variable = self
+            .kind
+            .variables
+            .split(' ')
+            .find(|name| self.kind.shipped.is_some() && name.ends_with("_MODEL"));
+        asked.or_else(|| self.environment.get(variable?).filter(|model| is_identifier(model)))
     }
 
     pub(crate) fn flat(&self) -> Option<Usd> {
@@ -142,7 +149,10 @@ impl Binding {
     /// A key in the environment turns a subscription into a metered bill.
     pub(crate) fn is_subscription(&self) -> bool {
         let keys = self.kind.shipped.as_ref().map_or(dialect::COMMON_KEYS, |cli| cli.keys);
-        self.config.subscription == Some(true) && keys.iter().all(|key| self.environment.get(key).is_none())
+        // A GitHub token is how a Copilot subscription signs in.
+        let is_billed =
+            |key: &&str| !key.contains("GITHUB") && *key != "GH_TOKEN" && self.environment.get(key).is_some();
+        self.config.subscription == Some(true) && !keys.iter().any(is_billed)
     }
 
     pub(crate) fn metering(&self) -> Metering {

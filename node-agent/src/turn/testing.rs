@@ -1,7 +1,135 @@
 //! What the turn layer's tests share.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use proptest::test_runner::{Config, RngSeed};
+use remuda_common::binding::BindingConfig;
+use remuda_common::failure::{Category, Cause};
+use tempfile::TempDir;
+
+use super::{Control, Supervisor, SupervisorSettings, TurnReport, TurnRequest};
+use crate::provider::{BindingError, Providers};
+
+/// Only a failing test waits this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(crate) fn seeded() -> Config {
     Config { cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}
+
+pub(crate) fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+/// Bindings from the tables of an operator's file, on a node with only these variables and a `PATH`.
+pub(crate) fn providers(tables: &str, variables: &[(&str, &str)]) -> Result<Providers, BindingError> {
+    let configs: BTreeMap<String, BindingConfig> = toml::from_str(tables).unwrap();
+    let variables = [("PATH", "/usr/bin:/bin")].iter().chain(variables);
+    Providers::new(&configs, variables.map(|&(name, value)| (OsString::from(name), OsString::from(value))))
+}
+
+/// A supervisor with a scratch home, state directory and workspace.
+pub(crate) struct Rig {
+    pub(crate) supervisor: Supervisor,
+    root: TempDir,
+}
+
+impl Rig {
+    /// The binding `it`, of that type, whose program is a shell script. `more` adds keys to its table.
+    pub(crate) fn script(kind: &str, script: &str, more: &str) -> Self {
+        Self::with(kind, script, more, &[], |_| {})
+    }
+
+    pub(crate) fn with(
+        kind: &str,
+        script: &str,
+        more: &str,
+        variables: &[(&str, &str)],
+        adjust: impl FnOnce(&mut SupervisorSettings),
+    ) -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let [home, work, program] = ["home", "work", "program"].map(|name| root.path().join(name));
+        [&home, &work].into_iter().for_each(|directory| fs::create_dir(directory).unwrap());
+        // Written by a child: a file that this process had open for writing could be busy at exec.
+        let install = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod 755 "$0""#;
+        let mut installer = std::process::Command::new("/bin/sh");
+        assert!(installer.args(["-c", install]).arg(&program).arg(script).status().unwrap().success());
+
+        let tables = format!("[shell]\n[it]\ntype = {kind:?}\nbinary = {program:?}\n{more}");
+        let variables = [&[("HOME", home.to_str().unwrap())], variables].concat();
+        let providers = Arc::new(providers(&tables, &variables).unwrap());
+        let mut settings = SupervisorSettings::new(providers, root.path().join("state"));
+        adjust(&mut settings);
+        Self { supervisor: Supervisor::new(settings).unwrap(), root }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    /// A file in the workspace.
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path("work").join(name)).unwrap_or_default()
+    }
+
+    pub(crate) fn write(&self, name: &str, content: &str) {
+        fs::write(self.path("work").join(name), content).unwrap();
+    }
+
+    /// Waits until a script has written a line to that file in the workspace.
+    pub(crate) async fn line_in(&self, name: &str) -> String {
+        until(|| self.read(name).ends_with('\n')).await;
+        self.read(name).trim().to_owned()
+    }
+
+    pub(crate) fn request(&self) -> TurnRequest {
+        let mut request =
+            TurnRequest { binding: "it".into(), directory: self.path("work"), ..TurnRequest::default() };
+        (request.attempt_id, request.prompt) = ("attempt".into(), "Do it.".into());
+        (request.clocks.turn, request.clocks.stall, request.clocks.tool) = (PATIENCE, PATIENCE, PATIENCE);
+        request
+    }
+
+    pub(crate) async fn run(&self, adjust: impl FnOnce(&mut TurnRequest)) -> TurnReport {
+        self.steer(Control::default(), adjust).await
+    }
+
+    pub(crate) async fn steer(&self, control: Control, adjust: impl FnOnce(&mut TurnRequest)) -> TurnReport {
+        let mut request = self.request();
+        adjust(&mut request);
+        self.supervisor.run_turn(request, control).await
+    }
+}
+
+impl TurnReport {
+    #[track_caller]
+    pub(crate) fn failed(&self) -> (Category, Option<Cause>) {
+        let failure = self.result.as_ref().map(String::len).unwrap_err();
+        (failure.category, failure.cause())
+    }
+
+    #[track_caller]
+    pub(crate) fn output(&self) -> &str {
+        self.result.as_deref().unwrap()
+    }
+}
+
+/// Polls for what only the file system can show.
+pub(crate) async fn until(mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "the condition never held");
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}
+
+/// The state letter of a process, or `None` once it is gone.
+pub(crate) fn state_of(pid: &str) -> Option<char> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
 }

@@ -92,6 +92,7 @@ impl<'a> Watch<'a> {
             found = found.or(taken.err());
         }
         self.poll_trails(true);
+        self.reader.parser.facts.settle();
         if flushed {
             // Whatever it said or did after being interrupted is our doing, not its result.
             outcome.ending = Ending::Ordered;
@@ -243,6 +244,7 @@ impl<'a> Watch<'a> {
             }
             self.poll_trails(false);
         }
+        self.reader.parser.facts.was_flushed = self.reader.parser.facts.meter.requests() > requests;
         true
     }
 

@@ -1,0 +1,384 @@
+//! Codex.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use remuda_common::binding::Metering;
+use remuda_common::failure::{Category, Cause, Causes, Failure};
+use remuda_common::usage::Tokens;
+
+use super::cause::{self, Complaint};
+use super::usage_fields::without_cached_input;
+use super::{
+    ARGUMENT_BYTES, Answer, Call, DEFAULT_CEILING_BYTES, Dialect, Facts, Frame, Framing, Kind, Launch, Login,
+    MIB, Shipped, Trail, rejected,
+};
+use crate::platform::Status;
+use crate::provider::Environment;
+use crate::turn::meter::{Reading, fingerprint};
+
+pub(super) const KIND: Kind = Kind {
+    name: "codex",
+    launch,
+    framing: Framing::Terminal,
+    has_template: false,
+    line_bytes: 4 * MIB,
+    ceiling_bytes: DEFAULT_CEILING_BYTES,
+    variables: "",
+    shipped: Some(Shipped {
+        verified_version: [0, 177, 3],
+        metering: Metering::Tokens,
+        fans_out: false,
+        has_subagents: true,
+        limits_tools: false,
+        appends_system_prompt: true,
+        keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
+        login: Login::Command(&["login", "status"]),
+        how_to_sign_in: "run `codex login`",
+        state: |environment| vec![home(environment)],
+    }),
+};
+
+const DIAGNOSTIC_FRAMES: usize = 64;
+const DIAGNOSTIC_BYTES: usize = 256 * 1024;
+const DIAGNOSTIC_FRAME_BYTES: usize = 64 * 1024;
+const PROMPT_CHARS: usize = 1 << 20;
+/// Enough for the five reviewers, and a bound on the streams that a cap must allow for.
+const CAPPED_SUBAGENTS: u32 = 6;
+const MAX_SUBAGENTS: usize = 256;
+const REVIEWER: &str = "Reviews a change as its task describes, edits nothing, and reports what it finds.";
+
+fn home(environment: &Environment) -> PathBuf {
+    environment.directory("CODEX_HOME", ".codex")
+}
+
+fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
+    let request = call.request;
+    let dialect = Codex {
+        sessions: home(&call.binding.environment).join("sessions"),
+        resumed: call.resume.map(|id| (id.to_owned(), call.now)),
+        ..Codex::default()
+    };
+    let mut launch = Launch::new(dialect, "exec --json --color never --skip-git-repo-check");
+    // Its own sandbox cannot start inside ours.
+    if request.read_only && call.binding.config.confine != Some(true) {
+        launch.option("--sandbox", Some("read-only"));
+    } else {
+        launch.arg("--dangerously-bypass-approvals-and-sandbox");
+    }
+    launch.option("--output-last-message", Some(call.file("last-message")));
+    launch.answer_file = Some(call.scratch.join("last-message"));
+    launch.option("--model", call.model());
+
+    // Overrides add to the user's configuration, whose folder is never written to.
+    let mut overrides = vec![
+        "features.unbounded_connection_retries=false".to_owned(),
+        "check_for_update_on_startup=false".into(),
+    ];
+    overrides.extend(call.effort().map(|effort| format!("model_reasoning_effort={}", quote(effort))));
+    // A resumed thread keeps its first instructions, so new ones go in the prompt.
+    let instructions =
+        call.system_prompt().map(quote).filter(|text| call.resume.is_none() && text.len() <= ARGUMENT_BYTES);
+    overrides.extend(instructions.as_ref().map(|text| format!("developer_instructions={text}")));
+    if request.subagents {
+        overrides.extend(["agents.enabled=true".into(), "features.multi_agent=true".into()]);
+        overrides.push(format!("agents.reviewer.description={}", quote(REVIEWER)));
+        if call.capped {
+            overrides.extend([format!("agents.max_threads={CAPPED_SUBAGENTS}"), "agents.max_depth=1".into()]);
+        }
+    } else if call.capped {
+        overrides.extend(["agents.enabled=false".into(), "features.multi_agent=false".into()]);
+    }
+    if request.pass_claude_md || call.binding.config.pass_claude_md == Some(true) {
+        overrides.push(r#"project_doc_fallback_filenames=["CLAUDE.md"]"#.into());
+    }
+    overrides.into_iter().for_each(|setting| launch.option("-c", Some(setting)));
+
+    // The vendor refuses a schema that is not strict, so any other is only described.
+    let strict = request
+        .schema
+        .as_deref()
+        .filter(|schema| serde_json::from_str(schema).is_ok_and(|schema| is_strict(&schema)));
+    let schema_file = strict.map(|schema| launch.file(call, "schema.json", schema));
+    launch.option("--output-schema", schema_file);
+    launch.args.extend_from_slice(call.binding.args());
+    launch.option("resume", call.resume);
+    launch.arg("-");
+    let prompt = call.prompt(instructions.is_none(), strict.is_none());
+    if prompt.chars().count() > PROMPT_CHARS {
+        return Err(rejected(Cause::InvalidRequest));
+    }
+    launch.stdin = Some(prompt);
+    Ok(launch)
+}
+
+/// A TOML string.
+fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
+}
+
+/// An object at the top, and every object closed, with all of its properties required.
+fn is_strict(schema: &serde_json::Value) -> bool {
+    fn is_closed(value: &serde_json::Value) -> bool {
+        let count = |key| value[key].as_object().map(|map| map.len()).or(value[key].as_array().map(Vec::len));
+        match value {
+            serde_json::Value::Object(map) => {
+                (value["type"] != "object"
+                    || value["additionalProperties"] == false && count("required") == count("properties"))
+                    && map.values().all(is_closed)
+            }
+            serde_json::Value::Array(items) => items.iter().all(is_closed),
+            _ => true,
+        }
+    }
+    schema["type"] == "object" && is_closed(schema)
+}
+
+/// The causes in `error` and `turn.failed` frames, within a budget.
+#[derive(Default)]
+struct Diagnostics {
+    frames: usize,
+    bytes: usize,
+    is_spent: bool,
+    seen: Causes,
+    latest: Option<Failure>,
+}
+
+impl Diagnostics {
+    fn has_seen_all(&self) -> bool {
+        Cause::ALL
+            .iter()
+            .take_while(|&&cause| cause <= Cause::Generic)
+            .all(|&cause| self.seen.contains(cause))
+    }
+
+    /// `holder` is the object with the `message`.
+    fn inspect(&mut self, frame: &Frame<'_>, holder: &Frame<'_>, facts: &Facts) {
+        (self.frames, self.bytes) = (self.frames + 1, self.bytes + frame.byte_length());
+        self.is_spent |= self.frames > DIAGNOSTIC_FRAMES
+            || self.bytes > DIAGNOSTIC_BYTES
+            || frame.byte_length() > DIAGNOSTIC_FRAME_BYTES;
+        if !self.is_spent {
+            self.note(holder, facts);
+        }
+    }
+
+    fn note(&mut self, holder: &Frame<'_>, facts: &Facts) {
+        if let Some(message) = holder.text("message") {
+            let failure = facts.reject(Complaint::text(&message));
+            failure.causes.iter().for_each(|cause| self.seen.insert(cause));
+            self.latest = Some(failure);
+        }
+    }
+
+    /// The latest message's cause comes first.
+    fn failure(&self) -> Failure {
+        match self.latest.filter(|_| !self.is_spent) {
+            Some(latest) => {
+                Failure { causes: latest.causes.iter().chain(self.seen.iter()).collect(), ..latest }
+            }
+            None => rejected(Cause::Generic),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Codex {
+    sessions: PathBuf,
+    /// The thread that was asked for, and when: its file holds earlier runs too.
+    resumed: Option<(String, Timestamp)>,
+    is_following: bool,
+    follows_subagents: bool,
+    /// Turns of subagents that have started and not ended.
+    subagent_turns: BTreeSet<u64>,
+    diagnostics: Diagnostics,
+    /// The typed code in its own record.
+    recorded_cause: Option<Cause>,
+}
+
+impl Dialect for Codex {
+    fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
+        if frame.is_repeated("type") {
+            return Err(Category::ProviderRuntime.into());
+        }
+        match &*frame.word("type") {
+            "thread.started" => return self.start(frame, facts),
+            "item.started" => self.item(&frame.object("item"), true, facts),
+            "item.completed" => self.item(&frame.object("item"), false, facts),
+            "turn.completed" => {
+                facts.finished = true;
+                facts.end_all_tools();
+                // A resumed thread's total holds its earlier runs too.
+                if self.resumed.is_none() {
+                    facts.settle_later(None, tokens(&frame.object("usage")));
+                }
+            }
+            "error" if !self.diagnostics.has_seen_all() => self.diagnostics.inspect(frame, frame, facts),
+            "turn.failed" => {
+                facts.finished = false;
+                if self.diagnostics.has_seen_all() {
+                    self.diagnostics.note(&frame.object("error"), facts);
+                } else {
+                    self.diagnostics.inspect(frame, &frame.object("error"), facts);
+                }
+                return Err(self.diagnostics.failure());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn too_long(&mut self, prefix: &[u8]) -> Result<(), Failure> {
+        let opening: [&[u8]; 4] = [b"{", br#""type""#, b":", br#""turn.failed""#];
+        if opening
+            .iter()
+            .try_fold(prefix, |rest, token| rest.trim_ascii_start().strip_prefix(*token))
+            .is_some()
+        {
+            return Err(rejected(Cause::Generic));
+        }
+        match prefix.trim_ascii_start().first() {
+            // The unseen part could hide a failure.
+            None | Some(b'{') => Err(Category::OutputLimit.into()),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn record(&mut self, record: &Frame<'_>, facts: &mut Facts) {
+        let kind = record.word("type");
+        if !matches!(&*kind, "token_usage_record" | "event_msg")
+            || !record.is_since(self.resumed.as_ref().map(|resumed| resumed.1))
+        {
+            return;
+        }
+        let payload = record.object("payload");
+        if kind == "token_usage_record" {
+            let (id, model) = (payload.text("response_id"), payload.text("model"));
+            let tokens = tokens(&payload.object("usage"));
+            return facts.bill(Reading { id: id.as_deref(), model: model.as_deref(), tokens, cost: None });
+        }
+        let turn = payload.word("turn_id");
+        let is_subagent = payload.text("root_turn_id").is_some_and(|root| root != turn);
+        match &*payload.word("type") {
+            "task_started" if is_subagent && self.subagent_turns.len() < MAX_SUBAGENTS => {
+                self.subagent_turns.insert(fingerprint(&turn));
+            }
+            "task_complete" | "turn_aborted" if is_subagent => {
+                drop(self.subagent_turns.remove(&fingerprint(&turn)))
+            }
+            "task_complete" => self.recorded_cause = typed(&payload.object("error")),
+            _ => {}
+        }
+        facts.set_subagents(self.subagent_turns.len());
+    }
+
+    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+        match status {
+            Status::SUCCESS => Ok(Answer::File { may_be_empty: facts.finished }),
+            Status::Exited(_) if self.diagnostics.frames > 0 && !facts.finished => {
+                Err(self.diagnostics.failure())
+            }
+            _ => Err(facts.unexplained(status)),
+        }
+    }
+
+    fn explain(&self, failure: Failure) -> Failure {
+        match self.recorded_cause.filter(|_| failure.cause() == Some(Cause::Generic)) {
+            Some(cause) => {
+                let others = failure.causes.iter().filter(|&other| other != Cause::Generic);
+                Failure { causes: std::iter::once(cause).chain(others).collect(), ..failure }
+            }
+            None => failure,
+        }
+    }
+}
+
+impl Codex {
+    fn start(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
+        let thread = frame.word("thread_id");
+        // An id that is not a UUID starts a new thread without a word.
+        if self.resumed.as_ref().is_some_and(|(asked, _)| !asked.eq_ignore_ascii_case(&thread)) {
+            return Err(facts.reject_session());
+        }
+        facts.set_session(Some(&thread));
+        if let Some(thread) =
+            facts.session_in_path().filter(|_| !std::mem::replace(&mut self.is_following, true))
+        {
+            let days = if self.resumed.is_some() { vec!["*/*/*".into()] } else { days_around(facts.now) };
+            let trail = |day| Trail::new(&self.sessions, &format!("{day}/rollout-*-{thread}.jsonl"), false);
+            facts.new_trails = days.into_iter().map(trail).collect();
+        }
+        Ok(())
+    }
+
+    fn item(&mut self, item: &Frame<'_>, has_started: bool, facts: &mut Facts) {
+        match &*item.word("type") {
+            "agent_message" => {
+                // A command that it has stopped waiting for may never complete.
+                facts.end_all_tools();
+                facts.hear(&item.word("text"));
+            }
+            "reasoning" | "todo_list" | "error" => {}
+            kind => {
+                if has_started {
+                    facts.start_tool(&item.word("id"));
+                } else {
+                    facts.end_tool(&item.word("id"));
+                }
+                if kind == "collab_tool_call" {
+                    self.follow_subagents(facts);
+                }
+            }
+        }
+    }
+
+    /// A subagent has a file of its own, which names the root thread as its session.
+    fn follow_subagents(&mut self, facts: &mut Facts) {
+        if let Some(thread) =
+            facts.session.as_ref().filter(|_| !std::mem::replace(&mut self.follows_subagents, true))
+        {
+            let head = Some(format!(r#""session_id":"{thread}""#));
+            let trail = |day| Trail {
+                head: head.clone(),
+                ..Trail::new(&self.sessions, &format!("{day}/rollout-*.jsonl"), true)
+            };
+            facts.new_trails.extend(days_around(facts.now).into_iter().map(trail));
+        }
+    }
+}
+
+/// The folders that a file made during this turn can be in, whatever the time zone.
+fn days_around(now: Timestamp) -> Vec<String> {
+    let times = (-1..=2).filter_map(|days| now.checked_add(SignedDuration::from_hours(24 * days)).ok());
+    times.map(|time| TimeZone::UTC.to_datetime(time).date().to_string().replace('-', "/")).collect()
+}
+
+fn tokens(usage: &Frame<'_>) -> Tokens {
+    without_cached_input(Tokens {
+        input: usage.count("input_tokens"),
+        cache_read: usage.count("cached_input_tokens"),
+        cache_write: usage.count("cache_write_input_tokens"),
+        output: usage.count("output_tokens"),
+    })
+}
+
+/// The code is a string, or an object whose one key is the code.
+fn typed(error: &Frame<'_>) -> Option<Cause> {
+    let detailed = error.object("codex_error_info");
+    let status =
+        detailed.objects().find_map(|(_, details)| cause::of_status(details.number("http_status_code")?));
+    status.or(match detailed.first_key().unwrap_or(&error.word("codex_error_info")) {
+        "unauthorized" => Some(Cause::Authentication),
+        "usage_limit_exceeded" => Some(Cause::Quota),
+        "context_window_exceeded" => Some(Cause::ContextWindow),
+        "internal_server_error" | "server_overloaded" => Some(Cause::ProviderService),
+        "model_not_found" => Some(Cause::ModelAccess),
+        "http_connection_failed" | "response_stream_connection_failed" | "response_stream_disconnected" => {
+            Some(Cause::Network)
+        }
+        "bad_request" => Some(Cause::InvalidRequest),
+        _ => None,
+    })
+}

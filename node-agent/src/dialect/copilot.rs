@@ -1,0 +1,172 @@
+//! GitHub Copilot CLI.
+
+use remuda_common::binding::Metering;
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::usage::Tokens;
+
+use super::cause::Complaint;
+use super::usage_fields::without_cached_input;
+use super::{
+    Answer, Call, Dialect, Facts, Frame, Framing, Kind, Launch, Login, MAX_LINE_BYTES,
+    STREAMING_CEILING_BYTES, Shipped, Trail,
+};
+use crate::platform::Status;
+use crate::shim::protocol::Order;
+use crate::turn::meter::Reading;
+
+pub(super) const KIND: Kind = Kind {
+    name: "copilot",
+    launch,
+    framing: Framing::Terminal,
+    has_template: false,
+    line_bytes: MAX_LINE_BYTES,
+    ceiling_bytes: STREAMING_CEILING_BYTES,
+    // `GH_TOKEN` and `GITHUB_TOKEN` can also push, so they need `pass_env`.
+    variables: "COPILOT_MODEL COPILOT_GITHUB_TOKEN GH_HOST",
+    shipped: Some(Shipped {
+        verified_version: [1, 0, 102],
+        metering: Metering::Tokens,
+        fans_out: false,
+        has_subagents: false,
+        limits_tools: true,
+        appends_system_prompt: false,
+        keys: &["COPILOT_PROVIDER_API_KEY", "COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"],
+        login: Login::File("config.json", "\"login\""),
+        how_to_sign_in: "run `copilot login`",
+        state: |environment| {
+            let cache = environment.directory("XDG_CACHE_HOME", ".cache").join("copilot");
+            vec![environment.directory("COPILOT_HOME", ".copilot"), cache]
+        },
+    }),
+};
+
+const TELEMETRY_FILE: &str = "telemetry.jsonl";
+
+fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
+    // It names its session only at the end, which a killed turn never reaches.
+    let session = call.resume.map_or_else(|| uuid(call.entropy), str::to_owned);
+    let trail = Some(Trail::new(call.scratch, TELEMETRY_FILE, false));
+    let dialect = Copilot { session: session.clone(), trail, ..Copilot::default() };
+    let mut launch =
+        Launch::new(dialect, "--output-format json --no-color --allow-all --no-ask-user --no-auto-update");
+    launch.option("--model", call.model());
+    launch.option("--reasoning-effort", call.effort());
+    launch.option("--available-tools", call.tools());
+    launch.option("--excluded-tools", call.capped.then_some("task"));
+    launch.option("--deny-tool", call.request.read_only.then_some("write"));
+    match call.resume {
+        Some(_) => launch.arg(format!("--resume={session}")),
+        None => launch.option("--session-id", Some(session)),
+    }
+    launch.args.extend_from_slice(call.binding.args());
+    launch.stdin = Some(call.prompt(true, true));
+    let telemetry = launch.file(call, TELEMETRY_FILE, "");
+    launch.env.push(("COPILOT_OTEL_FILE_EXPORTER_PATH", telemetry));
+    Ok(launch)
+}
+
+/// A version 4 UUID.
+fn uuid(entropy: u128) -> String {
+    let hex = format!("{entropy:032x}");
+    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
+}
+
+#[derive(Default)]
+struct Copilot {
+    session: String,
+    trail: Option<Trail>,
+    answer: Option<String>,
+    /// Replies seen on the terminal. Each is metered only once its tools have ended.
+    replies: u64,
+    is_calling: bool,
+    failure: Option<Failure>,
+}
+
+impl Dialect for Copilot {
+    fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
+        facts.new_trails.extend(self.trail.take());
+        let data = frame.object("data");
+        match &*frame.word("type") {
+            "user.message" => facts.set_session(Some(&self.session)),
+            "model.call_start" => {
+                facts.allowance_due |= facts.said_last_word;
+                (self.is_calling, facts.said_last_word) = (true, false);
+            }
+            "model.call_finished" | "model.call_failure" => self.is_calling = false,
+            "assistant.message" => {
+                self.replies += 1;
+                if data.raw("parentToolCallId").is_none() && frame.raw("agentId").is_none() {
+                    facts.set_model(data.text("model").as_deref());
+                    facts.said_last_word = data.raw("toolRequests").is_none_or(|requests| requests == "[]");
+                    let text = data.word("content");
+                    facts.hear(&text);
+                    (self.answer, self.failure) = (Some(text.into_owned()), None);
+                }
+            }
+            "tool.execution_start" => facts.start_tool(&data.word("toolCallId")),
+            "tool.execution_complete" => {
+                facts.end_tool(&data.word("toolCallId"));
+                if data.object("error").word("code") == "denied" {
+                    facts.count_denial();
+                }
+            }
+            "session.error" => {
+                let typed = match &*data.word("errorType") {
+                    "authentication" => Some(Cause::Authentication),
+                    "quota" => Some(Cause::Quota),
+                    "rate_limit" => Some(Cause::RateLimit),
+                    "context_limit" => Some(Cause::ContextWindow),
+                    _ => None,
+                };
+                let complaint =
+                    Complaint { text: &data.word("message"), typed, status: data.number("statusCode") };
+                self.failure = Some(facts.reject(complaint));
+            }
+            "result" => {
+                facts.set_session(frame.text("sessionId").as_deref());
+                facts.finished = frame.number("exitCode") == Some(0) && self.failure.is_none();
+                if !facts.finished {
+                    return Err(self.failure.unwrap_or(Category::ProviderRuntime.into()));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, record: &Frame<'_>, facts: &mut Facts) {
+        let span = record.object("attributes");
+        if record.word("type") == "span" && span.word("gen_ai.operation.name") == "chat" {
+            let tokens = without_cached_input(Tokens {
+                input: span.count("gen_ai.usage.input_tokens"),
+                cache_read: span.count("gen_ai.usage.cache_read.input_tokens"),
+                cache_write: span
+                    .count("gen_ai.usage.cache_write.input_tokens")
+                    .max(span.count("gen_ai.usage.cache_creation.input_tokens")),
+                output: span.count("gen_ai.usage.output_tokens"),
+            });
+            let (id, model) = (
+                record.text("spanId"),
+                span.text("gen_ai.response.model").or(span.text("gen_ai.request.model")),
+            );
+            facts.bill(Reading { id: id.as_deref(), model: model.as_deref(), tokens, cost: None });
+        }
+    }
+
+    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+        match self.answer.take() {
+            Some(answer) if status == Status::SUCCESS && facts.finished => Ok(Answer::Text(answer)),
+            _ => Err(self.failure.unwrap_or_else(|| facts.unexplained(status))),
+        }
+    }
+
+    fn unreported_requests(&self, facts: &Facts) -> u64 {
+        let is_idle = facts.in_tool() || facts.finished || facts.said_last_word || facts.was_flushed;
+        self.replies.saturating_sub(facts.meter.requests()) + u64::from(self.is_calling || !is_idle)
+    }
+
+    /// It writes out what it holds when it is asked to stop.
+    fn flush(&self, facts: &Facts) -> Option<Order> {
+        (self.replies > facts.meter.requests()).then_some(Order::Terminate)
+    }
+}

@@ -1,0 +1,181 @@
+//! Gemini CLI.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use remuda_common::binding::Metering;
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::usage::Tokens;
+use serde_json::json;
+
+use super::cause::Complaint;
+use super::usage_fields::without_cached_input;
+use super::{
+    Answer, Call, Dialect, Facts, Frame, Framing, Kind, Launch, Login, MAX_LINE_BYTES,
+    STREAMING_CEILING_BYTES, Shipped, Trail, append, rejected,
+};
+use crate::platform::Status;
+use crate::provider::Environment;
+use crate::turn::meter::Reading;
+
+pub(super) const KIND: Kind = Kind {
+    name: "gemini",
+    launch,
+    framing: Framing::Terminal,
+    has_template: false,
+    line_bytes: MAX_LINE_BYTES,
+    ceiling_bytes: STREAMING_CEILING_BYTES,
+    variables: "GEMINI_MODEL",
+    shipped: Some(Shipped {
+        verified_version: [0, 72, 0],
+        metering: Metering::Tokens,
+        fans_out: false,
+        has_subagents: false,
+        limits_tools: false,
+        appends_system_prompt: false,
+        keys: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+        login: Login::File("oauth_creds.json", "token"),
+        how_to_sign_in: "run `gemini` and sign in",
+        state: |environment| vec![home(environment)],
+    }),
+};
+
+const EXIT_NO_KEY: Status = Status::Exited(41);
+
+fn home(environment: &Environment) -> PathBuf {
+    environment.directory("GEMINI_CLI_HOME", "").join(".gemini")
+}
+
+fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
+    let dialect = Gemini {
+        projects: Some(home(&call.binding.environment).join("tmp")),
+        resumed: call.resume.map(|id| (id.to_owned(), call.now)),
+        ..Gemini::default()
+    };
+    let mut launch = Launch::new(dialect, "--output-format stream-json --approval-mode yolo --skip-trust");
+    launch.option("--model", call.model());
+    launch.option("--resume", call.resume);
+    launch.args.extend_from_slice(call.binding.args());
+    // Its own flag would replace the whole system prompt, tool instructions included.
+    launch.stdin = Some(call.prompt(true, true));
+
+    // The weakest layer of its settings, so the user's own still apply.
+    let mut defaults = json!({
+        "general": { "enableAutoUpdate": false },
+        "tools": { "shell": { "inactivityTimeout": call.request.clocks.tool.as_secs().max(1) } },
+    });
+    if call.capped {
+        defaults["experimental"] = json!({ "enableAgents": false });
+    }
+    let defaults = launch.file(call, "settings.json", defaults.to_string());
+    launch.default_variable(call, "GEMINI_CLI_SYSTEM_DEFAULTS_PATH", defaults);
+    launch.default_variable(call, "GEMINI_CLI_NO_RELAUNCH", true);
+    Ok(launch)
+}
+
+#[derive(Default)]
+struct Gemini {
+    /// Taken once its chat file is being followed.
+    projects: Option<PathBuf>,
+    /// The session that was asked for, and when: its file holds earlier runs too.
+    resumed: Option<(String, Timestamp)>,
+    /// What it has said since the last tool result.
+    text: String,
+    /// It gave up on a loop, which it reports as success.
+    has_looped: bool,
+}
+
+impl Dialect for Gemini {
+    fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
+        match &*frame.word("type") {
+            "init" => return self.start(frame, facts),
+            "message" if frame.word("role") == "assistant" => {
+                let text = frame.word("content");
+                facts.hear(&text);
+                append(&mut self.text, &text)?;
+            }
+            "tool_use" => facts.start_tool(&frame.word("tool_id")),
+            "tool_result" => {
+                facts.end_tool(&frame.word("tool_id"));
+                self.text.clear();
+                if matches!(&*frame.object("error").word("type"), "tool_not_registered" | "policy_violation")
+                {
+                    facts.count_denial();
+                }
+            }
+            "error" => self.has_looped |= frame.word("message").starts_with("Loop detected"),
+            "result" => {
+                facts.end_all_tools();
+                for (model, used) in frame.object("stats").object("models").objects() {
+                    let (input, cache_read) = (used.count("input_tokens"), used.count("cached"));
+                    // Thoughts are billed as output, and appear only in the total.
+                    let output =
+                        used.count("output_tokens").max(used.count("total_tokens").saturating_sub(input));
+                    let tokens = without_cached_input(Tokens { input, cache_read, cache_write: 0, output });
+                    facts.settle_later(Some(model), tokens);
+                }
+                facts.finished = frame.word("status") == "success" && !self.has_looped;
+                if !facts.finished {
+                    let error = frame.object("error");
+                    if error.word("type") == "FatalTurnLimitedError" {
+                        return Err(rejected(Cause::MaxTurns));
+                    }
+                    let message = error.word("message");
+                    let status = printed_status(&facts.terminal_text());
+                    return Err(facts.reject(Complaint { text: &message, typed: None, status }));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, record: &Frame<'_>, facts: &mut Facts) {
+        if record.word("type") == "gemini" && record.is_since(self.resumed.as_ref().map(|resumed| resumed.1))
+        {
+            let used = record.object("tokens");
+            let tokens = without_cached_input(Tokens {
+                input: used.count("input").saturating_add(used.count("tool")),
+                cache_read: used.count("cached"),
+                cache_write: 0,
+                output: used.count("output").saturating_add(used.count("thoughts")),
+            });
+            let (id, model) = (record.text("id"), record.text("model"));
+            facts.bill(Reading { id: id.as_deref(), model: model.as_deref(), tokens, cost: None });
+        }
+    }
+
+    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+        match status {
+            Status::SUCCESS if facts.finished => Ok(Answer::Text(std::mem::take(&mut self.text))),
+            EXIT_NO_KEY => Err(rejected(Cause::Authentication)),
+            _ if facts.finished => Err(Category::ProviderRuntime.into()),
+            _ => Err(facts.unexplained(status)),
+        }
+    }
+}
+
+impl Gemini {
+    fn start(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
+        let session = frame.word("session_id");
+        // It also takes `latest` or a number, and would resume somebody else's session.
+        if self.resumed.as_ref().is_some_and(|(asked, _)| *asked != session) {
+            return Err(facts.reject_session());
+        }
+        facts.set_session(Some(&session));
+        facts.set_model(frame.text("model").as_deref());
+        if let Some((session, projects)) = facts.session_in_path().zip(self.projects.take()) {
+            let short = session.get(..8).unwrap_or(session);
+            facts.new_trails = vec![
+                Trail::new(&projects, &format!("*/chats/session-*-{short}.jsonl"), true),
+                Trail::new(&projects, &format!("*/chats/{session}/*.jsonl"), true),
+            ];
+        }
+        Ok(())
+    }
+}
+
+/// The HTTP status of its last error, which only the dump before the `result` frame has.
+fn printed_status(terminal_text: &str) -> Option<u64> {
+    terminal_text.lines().rev().take(3).find_map(|line| line.strip_prefix("  status: ")?.parse().ok())
+}

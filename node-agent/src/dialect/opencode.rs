@@ -1,0 +1,216 @@
+//! OpenCode.
+
+use remuda_common::binding::Metering;
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::usage::Tokens;
+use serde_json::{Value, json};
+
+use super::cause::Complaint;
+use super::{
+    Answer, COMMON_KEYS, Call, DEFAULT_CEILING_BYTES, Dialect, Facts, Frame, Framing, Kind, Launch, Login,
+    MAX_LINE_BYTES, Shipped, append, rejected,
+};
+use crate::platform::Status;
+use crate::shim::protocol::Order;
+use crate::turn::meter::Reading;
+
+pub(super) const KIND: Kind = Kind {
+    name: "opencode",
+    launch,
+    framing: Framing::Terminal,
+    has_template: false,
+    line_bytes: MAX_LINE_BYTES,
+    ceiling_bytes: DEFAULT_CEILING_BYTES,
+    variables: "OPENCODE_MODEL OPENCODE_VARIANT OPENCODE_EFFORT OPENCODE_REASONING OPENCODE_CONFIG_CONTENT",
+    shipped: Some(Shipped {
+        verified_version: [1, 19, 5],
+        metering: Metering::TokensAndCost,
+        fans_out: true,
+        has_subagents: true,
+        limits_tools: true,
+        appends_system_prompt: true,
+        keys: COMMON_KEYS,
+        login: Login::File("auth.json", "\"type\""),
+        how_to_sign_in: "run `opencode auth login`",
+        state: |environment| {
+            let homes = [
+                ("DATA", ".local/share"),
+                ("STATE", ".local/state"),
+                ("CONFIG", ".config"),
+                ("CACHE", ".cache"),
+            ];
+            homes
+                .map(|(name, default)| {
+                    environment.directory(&format!("XDG_{name}_HOME"), default).join("opencode")
+                })
+                .into()
+        },
+    }),
+};
+
+/// Nothing is printed when a tool starts, so a whole step counts as one.
+const STEP: &str = "step";
+
+fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
+    // Without a title it makes one more request, and does not report it.
+    let mut launch = Launch::new(OpenCode::default(), "run --format json --pure --auto --title remuda");
+    launch.option("--model", call.model());
+    let variants = ["OPENCODE_VARIANT", "OPENCODE_EFFORT", "OPENCODE_REASONING"];
+    launch.option(
+        "--variant",
+        call.effort().or_else(|| variants.into_iter().find_map(|name| call.variable(name))),
+    );
+    launch.option("--session", call.resume);
+    launch.args.extend_from_slice(call.binding.args());
+    launch.stdin = Some(call.prompt(false, true));
+
+    let instructions = call.system_prompt().map(|text| launch.file(call, "system-prompt.md", text));
+    let config = configuration(call, instructions).ok_or(rejected(Cause::InvalidRequest))?;
+    launch.env.push(("OPENCODE_CONFIG_CONTENT", config));
+    launch.default_variable(call, "OPENCODE_DISABLE_AUTOUPDATE", 1);
+    launch.default_variable(
+        call,
+        "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS",
+        call.request.clocks.tool.as_millis(),
+    );
+    Ok(launch)
+}
+
+/// The user's inline configuration with ours merged in. `None` if theirs is not a JSON object.
+/// The last permission rule that matches wins, so the order of their rules is kept, and ours follow.
+fn configuration(call: &Call<'_>, instructions: Option<String>) -> Option<String> {
+    let theirs = Frame::parse(call.variable("OPENCODE_CONFIG_CONTENT").unwrap_or("{}"))?;
+    let mut files: Vec<Value> = serde_json::from_str(theirs.raw("instructions").unwrap_or("[]")).ok()?;
+    files.extend(instructions.map(Value::from));
+
+    let allowed = &call.request.allowed_tools;
+    let mut ours = Vec::new();
+    if !allowed.is_empty() {
+        ours.push(("*".to_owned(), "deny"));
+        ours.extend(allowed.iter().map(|tool| (tool.to_lowercase(), "allow")));
+    }
+    // Its subagents' usage is reported nowhere.
+    let denied = [(call.capped, "task"), (call.request.read_only, "edit")];
+    for (_, tool) in denied.into_iter().filter(|(applies, _)| *applies) {
+        ours.retain(|(name, _)| name != tool);
+        ours.push((tool.to_owned(), "deny"));
+    }
+    let their_rules = theirs.object("permission");
+    let for_all = theirs.raw("permission").filter(|rule| rule.starts_with('"')).map(|rule| ("*", rule));
+    let kept = for_all
+        .into_iter()
+        .chain(their_rules.members())
+        .filter(|(tool, _)| ours.iter().all(|rule| rule.0 != *tool));
+    let rules = kept
+        .map(|(tool, rule)| member(tool, rule))
+        .chain(ours.iter().map(|(tool, rule)| member(tool, json!(rule))));
+    let permission = format!("{{{}}}", rules.collect::<Vec<_>>().join(","));
+
+    let others = theirs.members().filter(|(key, _)| !["permission", "instructions"].contains(key));
+    let mut members: Vec<_> = others.map(|(key, value)| member(key, value)).collect();
+    members.extend([member("instructions", json!(files)), member("permission", permission)]);
+    Some(format!("{{{}}}", members.join(",")))
+}
+
+fn member(key: &str, value: impl std::fmt::Display) -> String {
+    format!("{}:{value}", json!(key))
+}
+
+#[derive(Default)]
+struct OpenCode {
+    text: String,
+    /// The next text begins a line, since it belongs to a new step.
+    is_new_step: bool,
+}
+
+impl Dialect for OpenCode {
+    fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
+        facts.set_session(frame.text("sessionID").as_deref());
+        let part = frame.object("part");
+        match &*frame.word("type") {
+            "step_start" => {
+                facts.hold_open(STEP);
+                facts.allowance_due |= facts.said_last_word;
+                (facts.finished, facts.said_last_word, self.is_new_step) = (false, false, true);
+            }
+            "text" => {
+                if std::mem::take(&mut self.is_new_step)
+                    && !self.text.is_empty()
+                    && !self.text.ends_with('\n')
+                {
+                    append(&mut self.text, "\n")?;
+                }
+                let text = part.word("text");
+                facts.hear(&text);
+                append(&mut self.text, &text)?;
+            }
+            "tool_use" => {
+                facts.count_tool_call();
+                if part.object("state").word("error").contains("prevents you from using") {
+                    facts.count_denial();
+                }
+            }
+            "step_finish" => {
+                facts.end_tool(STEP);
+                facts.finished = matches!(&*part.word("reason"), "stop" | "length");
+                facts.said_last_word = facts.finished;
+                return bill(&part, facts);
+            }
+            "error" => return Err(complaint(&frame.object("error"), facts)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+        if status == Status::SUCCESS && facts.finished {
+            return Ok(Answer::Text(std::mem::take(&mut self.text)));
+        }
+        // Runs that start together on a new HOME race to create its database.
+        let text = facts.terminal_text();
+        facts.false_start = facts.session.is_none()
+            && ["Failed query", "database is locked"].iter().any(|sign| text.contains(sign));
+        Err(if facts.false_start { Category::ProviderRuntime.into() } else { facts.unexplained(status) })
+    }
+
+    fn unreported_requests(&self, facts: &Facts) -> u64 {
+        u64::from(facts.in_tool() || !facts.finished && !facts.was_flushed)
+    }
+
+    /// A step's usage is printed when its tools end.
+    fn flush(&self, facts: &Facts) -> Option<Order> {
+        facts.in_tool().then_some(Order::KillTools)
+    }
+}
+
+fn bill(part: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
+    let (used, cost) = (part.object("tokens"), part.dollars("cost"));
+    let cache = used.object("cache");
+    let mut is_valid = cost.is_some() || part.raw("cost").is_none();
+    let mut count = |holder: &Frame<'_>, key| {
+        is_valid &= holder.number(key).is_some() || holder.raw(key).is_none();
+        holder.count(key)
+    };
+    let tokens = Tokens {
+        input: count(&used, "input"),
+        cache_read: count(&cache, "read"),
+        cache_write: count(&cache, "write"),
+        output: count(&used, "output").saturating_add(count(&used, "reasoning")),
+    };
+    facts.bill(Reading { id: None, model: None, tokens, cost });
+    if is_valid { Ok(()) } else { Err(Category::ProviderRuntime.into()) }
+}
+
+fn complaint(error: &Frame<'_>, facts: &Facts) -> Failure {
+    let data = error.object("data");
+    let typed = match &*error.word("name") {
+        "ProviderAuthError" => Some(Cause::Authentication),
+        "ContextOverflowError" => Some(Cause::ContextWindow),
+        "ProviderModelNotFoundError" => Some(Cause::ModelAccess),
+        "APIError" if data.raw("statusCode").is_none() && data.flag("isRetryable") == Some(true) => {
+            Some(Cause::Network)
+        }
+        _ => None,
+    };
+    facts.reject(Complaint { text: &data.word("message"), typed, status: data.number("statusCode") })
+}
