@@ -61,6 +61,19 @@ impl Transcripts {
         }
     }
 
+    /// Up to `limit` bytes from `offset`. `None` if transcripts are off or the attempt has none.
+    pub(crate) fn read_piece(&self, attempt: &str, offset: u64, limit: usize) -> io::Result<Option<Vec<u8>>> {
+        let file = match self.path(attempt).map(File::open) {
+            None => return Ok(None),
+            Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Some(file) => file?,
+        };
+        let mut piece = vec![0; limit];
+        let count = std::os::unix::fs::FileExt::read_at(&file, &mut piece, offset)?;
+        piece.truncate(count);
+        Ok(Some(piece))
+    }
+
     /// Removes transcripts older than `max_age`, then the oldest until `max_bytes` are left. It blocks.
     pub(crate) fn sweep(&self, max_age: Duration, max_bytes: u64) {
         let entries = self.directory.iter().flat_map(fs::read_dir).flatten().flatten();

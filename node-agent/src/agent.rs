@@ -1,0 +1,237 @@
+//! A running node agent.
+
+mod backoff;
+mod driver;
+mod stream;
+mod transfer;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::config::Config;
+use remuda_common::limits::{NAME_RULE, NODE_SLOTS, is_name};
+use remuda_common::transport::Endpoint;
+use remuda_common::wire;
+use remuda_proto::v1 as pb;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::backoff::Backoff;
+use self::driver::Driver;
+pub(crate) use self::transfer::{Downloads, Transfer, UploadError};
+use crate::attempt::{Abandoned, Services};
+use crate::link::Link;
+use crate::provider::Providers;
+use crate::spool::{self, Left, Spool};
+use crate::turn::{Supervisor, SupervisorSettings};
+use crate::workspace::{Policy, Workspaces};
+
+const EVENTS: usize = 1024;
+const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
+/// All transcripts together.
+const TRANSCRIPT_BYTES: u64 = 2 << 30;
+
+pub struct NodeOptions {
+    pub name: String,
+    pub endpoint: Endpoint,
+    pub slots: u32,
+    /// On top of those in `config`.
+    pub labels: BTreeMap<String, String>,
+    /// The node's alone; it is locked while the node runs.
+    pub state_dir: PathBuf,
+    /// The operator's.
+    pub config: Config,
+    /// The node of a local run: it may use the submitter's paths and, unless `config` lists some, any URL.
+    pub local: bool,
+    /// What a confined turn may not read besides the spool, such as the token's file.
+    pub hidden: Vec<PathBuf>,
+    /// The node's own environment.
+    pub environment: Vec<(OsString, OsString)>,
+}
+
+impl NodeOptions {
+    /// A fleet node with this process's environment.
+    pub fn new(name: String, endpoint: Endpoint, slots: u32, state_dir: PathBuf, config: Config) -> Self {
+        let (labels, hidden, environment) = (BTreeMap::new(), Vec::new(), std::env::vars_os().collect());
+        Self { name, endpoint, slots, labels, state_dir, config, local: false, hidden, environment }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NodeError {
+    /// The options, the configuration, the host or the state directory will not do.
+    #[error("{0}")]
+    Unusable(String),
+    #[error("another node agent is using {}; stop it, or give this one its own --state-dir", .0.display())]
+    Locked(PathBuf),
+    #[error("the controller at {controller} refused this node: {reason}")]
+    Refused { controller: String, reason: String },
+    #[error("the node agent failed; start it again, and it reports what it was running")]
+    Crashed,
+}
+
+fn unusable(error: impl ToString) -> NodeError {
+    NodeError::Unusable(error.to_string())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Mode {
+    Run,
+    Drain,
+    Stop,
+}
+
+/// Dropping it stops the node, without waiting.
+pub struct Node {
+    mode: watch::Sender<Mode>,
+    connected: watch::Receiver<bool>,
+    outcome: watch::Receiver<Option<Result<(), NodeError>>>,
+}
+
+impl Node {
+    /// Locks the state directory, recovers the spool and starts dialling. Call it inside a Tokio
+    /// runtime, in a program that has called [`crate::shim::enter`].
+    pub fn start(options: NodeOptions) -> Result<Self, NodeError> {
+        if !is_name(&options.name) {
+            return Err(unusable(format!("{:?} cannot name a node; {NAME_RULE}", options.name)));
+        } else if !(1..=NODE_SLOTS).contains(&options.slots) {
+            return Err(unusable(format!("a node has from 1 to {NODE_SLOTS} slots, not {}", options.slots)));
+        }
+        let config = &options.config;
+        let providers =
+            Arc::new(Providers::new(&config.bindings, options.environment.clone()).map_err(unusable)?);
+        let cannot_use =
+            |error: io::Error| unusable(format!("cannot use {}: {error}", options.state_dir.display()));
+        let (state_dir, lock) = open_state_dir(&options.state_dir).map_err(cannot_use)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => NodeError::Locked(state_dir.clone()),
+            TryLockError::Error(error) => cannot_use(error),
+        })?;
+        let (spool, left) = Spool::open(&state_dir.join("spool")).map_err(unusable)?;
+
+        let mut settings = SupervisorSettings::new(providers.clone(), state_dir.clone());
+        settings.hidden = options.hidden.iter().cloned().chain([state_dir.join("spool")]).collect();
+        settings.transcripts = config.node.transcripts;
+        let supervisor = Arc::new(Supervisor::new(settings).map_err(unusable)?);
+        let mut policy =
+            Policy { repositories: config.node.repositories.clone(), local_paths: options.local };
+        if options.local && policy.repositories.is_empty() {
+            policy.repositories.push("*".to_owned());
+        }
+        let hello = pb::Hello {
+            secret: spool.secret().to_owned(),
+            incarnation: spool::random_token().map_err(unusable)?,
+            offers: providers.offers().into_iter().map(Into::into).collect(),
+            containment: supervisor.containment().names().into_iter().map(str::to_owned).collect(),
+            ..introduction(&options, &policy)
+        };
+        let (events, inbox) = mpsc::channel(EVENTS);
+        let services = Arc::new(Services {
+            workspaces: Workspaces::new(&state_dir, supervisor.clone(), policy).map_err(cannot_use)?,
+            transfer: Transfer::new(options.endpoint.connect(), spool.secret().to_owned()),
+            prices: config.prices(),
+            closing: CancellationToken::new(),
+            supervisor,
+            spool,
+            events,
+        });
+
+        // Before the first sweep or assignment can take their slots.
+        let abandoned: HashMap<_, _> =
+            left.iter().filter_map(|left| reclaim(&services.workspaces, left)).collect();
+        let (link, first) = Link::new(hello, left.into_iter().map(|left| left.recovered).collect());
+        let (mode, connected, outcome) =
+            (watch::Sender::new(Mode::Run), watch::Sender::new(false), watch::Sender::new(None));
+        let (modes, retention) = (mode.subscribe(), config.node.retention);
+        let node = Self { mode, connected: connected.subscribe(), outcome: outcome.subscribe() };
+        let sweeper = AbortOnDropHandle::new(tokio::spawn(sweep(services.clone(), retention)));
+        let driver = Driver::new(link, options.endpoint, services, inbox, abandoned, connected);
+        tokio::spawn(async move {
+            let result = driver.run(first, modes).await;
+            drop(sweeper);
+            // A child between fork and exec shares the lock, so closing the file may not release it.
+            let _ = lock.unlock();
+            outcome.send_replace(Some(result));
+        });
+        Ok(node)
+    }
+
+    /// Whether the controller has welcomed the node on its current connection.
+    pub fn connected(&self) -> watch::Receiver<bool> {
+        self.connected.clone()
+    }
+
+    /// Takes no more work, and ends once what is running has been reported. Cancel safe.
+    pub async fn drain(&self) -> Result<(), NodeError> {
+        self.end(Mode::Drain).await
+    }
+
+    /// Ends every turn now, saves its work, and reports it if the link is up. Cancel safe.
+    pub async fn stop(&self) -> Result<(), NodeError> {
+        self.end(Mode::Stop).await
+    }
+
+    /// Waits for the node to end, as it does by itself when the controller refuses it. Cancel safe.
+    pub async fn ended(&self) -> Result<(), NodeError> {
+        let mut outcome = self.outcome.clone();
+        let ended = outcome.wait_for(Option::is_some).await;
+        ended.ok().and_then(|outcome| outcome.clone()).unwrap_or(Err(NodeError::Crashed))
+    }
+
+    async fn end(&self, how: Mode) -> Result<(), NodeError> {
+        self.mode.send_modify(|mode| *mode = how.max(*mode));
+        self.ended().await
+    }
+}
+
+/// The directory's canonical path, and its lock file.
+fn open_state_dir(path: &Path) -> io::Result<(PathBuf, File)> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    Ok((path.canonicalize()?, File::options().append(true).create(true).open(path.join("node.lock"))?))
+}
+
+fn introduction(options: &NodeOptions, policy: &Policy) -> pb::Hello {
+    let capabilities =
+        [(wire::REMOTE_REPOSITORY, !policy.repositories.is_empty()), (wire::LOCAL_PATHS, policy.local_paths)];
+    pb::Hello {
+        name: options.name.clone(),
+        min_protocol: *wire::PROTOCOLS.start(),
+        max_protocol: *wire::PROTOCOLS.end(),
+        capabilities: capabilities
+            .into_iter()
+            .filter(|&(_, given)| given)
+            .map(|(name, _)| name.to_owned())
+            .collect(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        slots: options.slots,
+        labels: options.config.node.labels.clone().into_iter().chain(options.labels.clone()).collect(),
+        projects: options.config.node.projects.clone(),
+        repositories: policy.repositories.clone(),
+        ..Default::default()
+    }
+}
+
+fn reclaim(workspaces: &Workspaces, left: &Left) -> Option<(String, Abandoned)> {
+    let (attempt_id, assignment) = (&left.recovered.attempt_id, left.assignment.as_ref()?);
+    let Some(pb::assignment::Work::Turn(turn)) = assignment.work.clone() else { return None };
+    Some((attempt_id.clone(), Abandoned { workspace: workspaces.reclaim(attempt_id, assignment)?, turn }))
+}
+
+async fn sweep(services: Arc<Services>, retention: Duration) {
+    loop {
+        let services = services.clone();
+        let sweep = tokio::task::spawn_blocking(move || {
+            services.workspaces.sweep(retention);
+            services.supervisor.transcripts().sweep(retention, TRANSCRIPT_BYTES);
+        });
+        let _ = sweep.await;
+        tokio::time::sleep(SWEEP_INTERVAL.min(retention.max(Duration::from_secs(1)))).await;
+    }
+}

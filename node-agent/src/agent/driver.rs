@@ -1,0 +1,305 @@
+//! Carries out what the link's state machine decides.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::failure::Category;
+use remuda_common::transport::{self, Endpoint};
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::link_request::Message as ToController;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+use tonic::{Code, Status};
+
+use super::backoff::Backoff;
+use super::stream::Stream;
+use super::{Mode, NodeError};
+use crate::attempt::{self, Abandoned, Event, Handle, Prices, Services};
+use crate::link::{Action, Input, Link};
+use crate::platform::uptime;
+
+const TICK: Duration = Duration::from_millis(100);
+const DISK_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a stopping node waits for its reports to be acknowledged. They stay in the spool.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a draining node with only reports left waits for a controller that has gone.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
+/// A stream that ends sooner than this does not reset the back-off.
+const STEADY: Duration = Duration::from_secs(2);
+const TRANSCRIPT_PIECE_BYTES: usize = 64 * 1024;
+
+pub(super) struct Driver {
+    link: Link,
+    endpoint: Endpoint,
+    services: Arc<Services>,
+    events: mpsc::Receiver<Event>,
+    stream: Option<Stream>,
+    dialled: Instant,
+    redial: Instant,
+    backoff: Backoff,
+    last_complaint: String,
+    connected: watch::Sender<bool>,
+    lease: watch::Sender<Duration>,
+    prices: Prices,
+    handles: HashMap<String, Handle>,
+    abandoned: HashMap<String, Abandoned>,
+    /// Attempts whose report is not yet in the spool.
+    unspooled: usize,
+    tasks: JoinSet<()>,
+    mode: Mode,
+    /// Since when a node that is ending has had only acknowledgements to wait for.
+    idle_since: Option<Instant>,
+    refusal: Option<NodeError>,
+}
+
+impl Driver {
+    pub(super) fn new(
+        link: Link,
+        endpoint: Endpoint,
+        services: Arc<Services>,
+        events: mpsc::Receiver<Event>,
+        abandoned: HashMap<String, Abandoned>,
+        connected: watch::Sender<bool>,
+    ) -> Self {
+        Self {
+            link,
+            endpoint,
+            services,
+            events,
+            stream: None,
+            dialled: Instant::now(),
+            redial: Instant::now(),
+            backoff: Backoff::default(),
+            last_complaint: String::new(),
+            connected,
+            lease: watch::Sender::default(),
+            prices: Prices::default(),
+            handles: HashMap::new(),
+            abandoned,
+            unspooled: 0,
+            tasks: JoinSet::new(),
+            mode: Mode::Run,
+            idle_since: None,
+            refusal: None,
+        }
+    }
+
+    pub(super) async fn run(
+        mut self,
+        first: Vec<Action>,
+        mut mode: watch::Receiver<Mode>,
+    ) -> Result<(), NodeError> {
+        self.perform_all(first);
+        self.feed(Input::DiskFull(!self.services.workspaces.has_room()));
+        self.tasks.spawn(watch_disk(self.services.clone()));
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        while !self.is_finished() {
+            let dials = self.stream.is_none() && self.refusal.is_none();
+            tokio::select! {
+                Some(received) = async { Some(self.stream.as_mut()?.next().await) } => match received {
+                    Ok(message) => self.feed(Input::Message(Box::new(message))),
+                    Err(status) => self.stream_ended(&status),
+                },
+                Some(event) = self.events.recv() => match event {
+                    Event::Link(input) => self.feed(input),
+                    Event::Spooled => self.unspooled -= 1,
+                    Event::Transcript(piece) => self.perform_all(vec![Action::Send(ToController::Transcript(piece).into())]),
+                },
+                () = async { sleep_until(self.redial).await }, if dials => {
+                    (self.stream, self.dialled) = (Some(Stream::open(&self.endpoint)), Instant::now());
+                    self.feed(Input::Connected);
+                }
+                _ = ticks.tick() => self.tick(),
+                changed = mode.changed(), if self.mode != Mode::Stop => {
+                    let asked = *mode.borrow();
+                    self.enter(if changed.is_ok() { asked } else { Mode::Stop });
+                }
+                Some(ended) = self.tasks.join_next() => {
+                    // The spool lets the next agent report the attempt, which this one no longer can.
+                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+            }
+        }
+        self.stream = None;
+        self.connected.send_replace(false);
+        self.services.closing.cancel();
+        self.events.close();
+        while self.tasks.join_next().await.is_some() {}
+        self.services.spool.close().await;
+        self.refusal.map_or(Ok(()), Err)
+    }
+
+    fn is_finished(&mut self) -> bool {
+        let connected = self.link.is_connected();
+        let patience = match self.mode {
+            Mode::Run => return false,
+            _ if self.link.is_drained() => return true,
+            _ if self.unspooled > 0 => None,
+            Mode::Drain => (!connected).then_some(DRAIN_PATIENCE),
+            Mode::Stop => Some(if connected { STOP_PATIENCE } else { Duration::ZERO }),
+        };
+        self.idle_since = patience.map(|_| self.idle_since.unwrap_or_else(Instant::now));
+        self.idle_since.zip(patience).is_some_and(|(since, patience)| since.elapsed() >= patience)
+    }
+
+    fn enter(&mut self, mode: Mode) {
+        self.mode = mode;
+        match mode {
+            Mode::Run => {}
+            Mode::Drain => self.feed(Input::Drain),
+            Mode::Stop => self.feed(Input::Stop),
+        }
+    }
+
+    fn tick(&mut self) {
+        self.feed(Input::Tick);
+        let progress: Vec<_> =
+            self.handles.iter().map(|(attempt_id, handle)| handle.progress(attempt_id)).collect();
+        progress.into_iter().for_each(|progress| self.feed(Input::Progress(progress)));
+    }
+
+    fn stream_ended(&mut self, status: &Status) {
+        let cause = transport::describe(status);
+        // With a source, the code is only the transport's guess at a local error.
+        let is_answer = std::error::Error::source(status).is_none();
+        let is_final = matches!(
+            status.code(),
+            Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument | Code::FailedPrecondition
+        );
+        self.hang_up(&cause);
+        self.feed(Input::Disconnected);
+        if is_answer && is_final {
+            self.refusal = Some(NodeError::Refused { controller: self.endpoint.to_string(), reason: cause });
+            self.enter(Mode::Stop);
+        }
+    }
+
+    fn hang_up(&mut self, cause: &str) {
+        if self.last_complaint != cause {
+            tracing::warn!(controller = %self.endpoint, cause, "no link to the controller");
+            cause.clone_into(&mut self.last_complaint);
+        }
+        if *self.connected.borrow() && self.dialled.elapsed() >= STEADY {
+            self.backoff = Backoff::default();
+        }
+        self.stream = None;
+        self.redial = Instant::now() + self.backoff.next_delay();
+    }
+
+    fn feed(&mut self, input: Input) {
+        let actions = self.link.handle(uptime(), input);
+        self.perform_all(actions);
+        let connected = self.link.is_connected();
+        if self.connected.send_if_modified(|shown| std::mem::replace(shown, connected) != connected)
+            && connected
+        {
+            tracing::info!(controller = %self.endpoint, "connected");
+            self.last_complaint.clear();
+        }
+    }
+
+    fn perform_all(&mut self, actions: Vec<Action>) {
+        let mut actions = VecDeque::from(actions);
+        while let Some(action) = actions.pop_front() {
+            if let Some(input) = self.perform(action) {
+                actions.extend(self.link.handle(uptime(), input));
+            }
+        }
+    }
+
+    fn perform(&mut self, action: Action) -> Option<Input> {
+        let services = self.services.clone();
+        match action {
+            Action::Send(message) => {
+                if !self.stream.as_ref()?.send(*message) {
+                    self.hang_up("the controller is not reading");
+                    return Some(Input::Disconnected);
+                }
+            }
+            Action::Reconnect => self.hang_up("the controller went silent"),
+            Action::Journal(assignment) => {
+                self.tasks.spawn(async move {
+                    let answer = match services.spool.begin(&assignment).await {
+                        true => Input::Journalled(assignment.attempt_id),
+                        false => Input::JournalFailed(assignment.attempt_id),
+                    };
+                    services.tell(answer).await;
+                });
+            }
+            Action::Start(assignment) => {
+                let (handle, controls) =
+                    Handle::new(&assignment, self.lease.subscribe(), self.prices.clone());
+                self.handles.insert(assignment.attempt_id.clone(), handle);
+                self.unspooled += 1;
+                self.tasks.spawn(attempt::run(services, *assignment, controls));
+            }
+            Action::Conclude(report) => {
+                let abandoned = self.abandoned.remove(&report.attempt_id);
+                self.unspooled += 1;
+                self.tasks.spawn(attempt::conclude(services, *report, abandoned));
+            }
+            Action::Cancel { attempt_id, category } => {
+                if category == Category::NodeLost && self.mode != Mode::Stop {
+                    tracing::warn!(attempt_id, "the lease ran out, so the attempt is ended");
+                }
+                self.handles.get(&attempt_id)?.cancel(category);
+            }
+            Action::SetAllowance { attempt_id, allowance } => self.handles.get(&attempt_id)?.allow(allowance),
+            Action::SetLease(end) => drop(self.lease.send_replace(end)),
+            Action::SetPrices(prices) => {
+                self.prices = Arc::new(services.prices.clone().into_iter().chain(prices).collect());
+            }
+            Action::Forget(attempt_id) => {
+                self.handles.remove(&attempt_id);
+                self.tasks.spawn(async move { services.spool.forget(&attempt_id).await });
+            }
+            Action::ReadTranscript(request) => {
+                self.tasks.spawn_blocking(move || {
+                    let _ = services
+                        .events
+                        .blocking_send(Event::Transcript(read_transcript(&services, &request)));
+                });
+            }
+        }
+        None
+    }
+}
+
+fn read_transcript(services: &Services, request: &pb::TranscriptRequest) -> pb::Transcript {
+    let piece = services.supervisor.transcripts().read_piece(
+        &request.attempt_id,
+        request.offset,
+        TRANSCRIPT_PIECE_BYTES,
+    );
+    let piece = piece.inspect_err(|error| tracing::warn!(%error, "cannot read a transcript")).ok().flatten();
+    pb::Transcript {
+        request_id: request.request_id,
+        found: piece.is_some(),
+        data: piece.unwrap_or_default().into(),
+    }
+}
+
+/// Says when the disk fills, and when it has room again.
+async fn watch_disk(services: Arc<Services>) {
+    let watch = async {
+        let mut was_full = false;
+        loop {
+            let full = !services.workspaces.has_room() || !services.spool.is_writable().await;
+            match (std::mem::replace(&mut was_full, full), full) {
+                (false, true) => {
+                    tracing::error!("the state directory's disk is full; taking no work until it has room")
+                }
+                (true, false) => tracing::info!("the disk has room again"),
+                _ => {}
+            }
+            services.tell(Input::DiskFull(full)).await;
+            tokio::time::sleep(DISK_INTERVAL).await;
+        }
+    };
+    services.closing.run_until_cancelled(watch).await;
+}

@@ -1,0 +1,87 @@
+//! The two ends of what steers a running attempt.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use remuda_common::failure::{Category, Failure};
+use remuda_common::usage::Cap;
+use remuda_proto::v1 as pb;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::Prices;
+use crate::turn::{Control, Leash, Progress};
+
+/// The driver's end.
+pub(crate) struct Handle {
+    cancel: CancellationToken,
+    reason: Arc<OnceLock<Category>>,
+    allowance: watch::Sender<Cap>,
+    phase: watch::Receiver<pb::Phase>,
+    progress: watch::Receiver<Progress>,
+}
+
+/// The attempt's end.
+pub(crate) struct Controls {
+    pub(super) turn: Control,
+    pub(super) prices: Prices,
+    reason: Arc<OnceLock<Category>>,
+    phase: watch::Sender<pb::Phase>,
+}
+
+impl Handle {
+    pub(crate) fn new(
+        assignment: &pb::Assignment,
+        lease: watch::Receiver<Duration>,
+        prices: Prices,
+    ) -> (Self, Controls) {
+        let allowance = watch::Sender::new(match &assignment.work {
+            Some(pb::assignment::Work::Turn(turn)) => turn.allowance.into(),
+            _ => Cap::NONE,
+        });
+        let cancel = CancellationToken::new();
+        let turn = Control {
+            leash: Leash { cancel: cancel.clone(), lease },
+            allowance: allowance.subscribe(),
+            progress: watch::Sender::default(),
+            usage: watch::Sender::default(),
+        };
+        let (phase, reason) = (watch::Sender::new(pb::Phase::Preparing), Arc::<OnceLock<_>>::default());
+        let progress = turn.progress.subscribe();
+        let handle = Self { cancel, reason: reason.clone(), allowance, phase: phase.subscribe(), progress };
+        (handle, Controls { turn, prices, reason, phase })
+    }
+
+    pub(crate) fn cancel(&self, reason: Category) {
+        self.reason.get_or_init(|| reason);
+        self.cancel.cancel();
+    }
+
+    pub(crate) fn allow(&self, allowance: Cap) {
+        self.allowance.send_replace(allowance);
+    }
+
+    pub(crate) fn progress(&self, attempt_id: &str) -> pb::Progress {
+        let progress = *self.progress.borrow();
+        let phase = match *self.phase.borrow() {
+            pb::Phase::Turn if progress.tool_in_flight => pb::Phase::Tool,
+            phase => phase,
+        };
+        let (output_bytes, tool_calls) = (progress.bytes, progress.tool_calls);
+        pb::Progress { attempt_id: attempt_id.to_owned(), phase: phase.into(), output_bytes, tool_calls }
+    }
+}
+
+impl Controls {
+    pub(super) fn enter(&self, phase: pb::Phase) {
+        self.phase.send_replace(phase);
+    }
+
+    /// A process knows only that it was cancelled; the driver knows why.
+    pub(super) fn explain(&self, failure: Failure) -> Failure {
+        match (failure.category, self.reason.get()) {
+            (Category::Canceled, Some(&category)) => Failure { category, ..failure },
+            _ => failure,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Gets a report onto the node's disk, and its blobs to the controller.
+
+use bytes::Bytes;
+use remuda_common::content::{Blob, Content};
+use remuda_common::failure::{Category, Failure};
+use remuda_common::transport;
+use remuda_proto::v1 as pb;
+
+use super::{Event, Services};
+use crate::agent::{Backoff, UploadError};
+use crate::link::Input;
+use crate::spool::{self, Part};
+use crate::workspace::{self, Workspace, off_thread};
+
+/// On a full disk the report and `long_output` are delivered from memory.
+pub(super) async fn deliver(
+    services: &Services,
+    report: pb::Report,
+    long_output: Option<Bytes>,
+    workspace: Option<Workspace>,
+) {
+    let mut unwritten = None;
+    if let Some(output) = long_output {
+        let (path, bytes) = (services.spool.blob_path(&report.attempt_id, Part::Output), output.clone());
+        unwritten = off_thread(move || spool::write_durably(&path, &bytes)).await.err().map(|_| output);
+    }
+    services.spool.finish(&report).await;
+    // Only now is the work safe without its workspace.
+    let trash = workspace.and_then(|workspace| services.workspaces.release(workspace));
+    let _ = services.events.send(Event::Spooled).await;
+    let send = async {
+        let report = store_blobs(services, report, unwritten).await;
+        services.tell(Input::Reported(Box::new(report))).await;
+    };
+    tokio::join!(services.closing.run_until_cancelled(send), workspace::empty(trash));
+}
+
+/// The report to send. One whose blobs cannot be stored still goes, for the sake of its usage.
+async fn store_blobs(services: &Services, mut report: pb::Report, unwritten: Option<Bytes>) -> pb::Report {
+    let blob = |content: Option<&pb::Content>| Content::try_from(content?.clone()).ok()?.blob().cloned();
+    let bundle = blob(report.commits.as_ref().and_then(|commits| commits.bundle.as_ref()));
+    for (part, blob, bytes) in
+        [(Part::Output, blob(report.output.as_ref()), unwritten), (Part::Bundle, bundle, None)]
+    {
+        let Some(blob) = blob else { continue };
+        if let Err(failure) = store(services, &report.attempt_id, part, &blob, bytes).await {
+            match part {
+                Part::Output => report.output = None,
+                Part::Bundle => report.commits = None,
+            }
+            report.succeeded = false;
+            report.failure.get_or_insert(failure.into());
+        }
+    }
+    report
+}
+
+/// Tries for as long as the attempt counts, since giving up would lose work that was paid for.
+async fn store(
+    services: &Services,
+    attempt_id: &str,
+    part: Part,
+    blob: &Blob,
+    bytes: Option<Bytes>,
+) -> Result<(), Failure> {
+    let mut backoff = Backoff::default();
+    let mut last_cause = String::new();
+    loop {
+        let stored = match &bytes {
+            Some(bytes) => services.transfer.upload(attempt_id, blob, &bytes[..]).await,
+            None => {
+                let file = tokio::fs::File::open(services.spool.blob_path(attempt_id, part)).await;
+                services.transfer.upload(attempt_id, blob, file.map_err(workspace::disk_failure)?).await
+            }
+        };
+        match stored {
+            Ok(()) => return Ok(()),
+            Err(UploadError::Revoked) => return Err(Category::NodeLost.into()),
+            Err(UploadError::Final(failure)) => return Err(failure),
+            Err(UploadError::Passing(status)) => {
+                let cause = transport::describe(&status);
+                if cause != last_cause {
+                    tracing::warn!(attempt_id, cause, "cannot store a blob yet; trying again");
+                }
+                last_cause = cause;
+                tokio::time::sleep(backoff.next_delay()).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Merging finished attempts onto the head, and checking the result once.
+
+use remuda_common::content::Commits;
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_proto::v1 as pb;
+
+use super::{Attempt, attach_commits};
+use crate::workspace::Workspace;
+
+/// Later conflicts name no files, so that the report fits in one message.
+const CONFLICTS_WITH_FILES: usize = 48;
+
+impl Attempt<'_> {
+    pub(super) async fn merge(
+        &mut self,
+        workspace: &mut Workspace,
+        work: &pb::MergeWork,
+    ) -> Result<(), Failure> {
+        self.controls.enter(pb::Phase::Merging);
+        let checkout = workspace.checkout.as_mut().ok_or(Category::Workspace)?;
+        let (mut checks, mut first_tip) = (Vec::new(), None);
+        for candidate in &work.candidates {
+            let commits = Commits::try_from(candidate.commits.clone().unwrap_or_default())
+                .map_err(|_| Category::Workspace)?;
+            match checkout.merge(&commits, &candidate.message, self.downloads()).await? {
+                Ok(()) => {
+                    checks.extend(&candidate.checks);
+                    first_tip.get_or_insert(commits.tip);
+                }
+                Err(files) => {
+                    let files =
+                        if self.report.conflicts.len() < CONFLICTS_WITH_FILES { files } else { Vec::new() };
+                    self.report
+                        .conflicts
+                        .push(pb::Conflict { attempt_id: candidate.attempt_id.clone(), files });
+                }
+            }
+        }
+        let Some(first_tip) = first_tip else { return Ok(()) };
+        let checked = self.check_merged(workspace, &checks).await;
+        let checkout = workspace.checkout.as_ref().ok_or(Category::Workspace)?;
+        match checked {
+            Ok(()) => attach_commits(self.services, checkout, &mut self.report).await,
+            Err(failure) if failure.category == Category::CheckFailed => {
+                self.report.moved_files = checkout.moved_since(&first_tip).await.unwrap_or_default();
+                Err(failure)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    async fn check_merged(
+        &mut self,
+        workspace: &mut Workspace,
+        checks: &[&pb::Check],
+    ) -> Result<(), Failure> {
+        if checks.is_empty() && self.assignment.project_checks.is_empty() {
+            return Ok(());
+        }
+        // Set-up worked for each candidate alone, so its failure is the merge's, as a check's would be.
+        self.set_up(workspace).await.map_err(|failure| match failure.cause() {
+            Some(Cause::Setup) => Failure { category: Category::CheckFailed, ..failure },
+            _ => failure,
+        })?;
+        self.check(workspace, checks).await
+    }
+}

@@ -1,0 +1,424 @@
+//! The node's side of the control stream, as a state machine with no I/O, clock or randomness.
+//!
+//! `node.proto` is its specification. Times are durations since boot. A driver feeds it [`Input`]s,
+//! a [`Input::Tick`] several times a heartbeat, and carries out the [`Action`]s in order.
+
+mod allowance;
+mod signals;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::limits::{NODE_SLOTS, is_name};
+use remuda_common::usage::{Cap, Usage};
+use remuda_common::wire;
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::link_request::Message as ToController;
+use remuda_proto::v1::link_response::Message as FromController;
+
+use self::allowance::Allowance;
+pub use self::signals::{Action, Input, Recovered};
+
+/// Attempts held at once, running or unacknowledged. This bounds the spool too.
+pub(crate) const MAX_HELD: usize = 4 * NODE_SLOTS as usize;
+/// Acknowledged attempts that are remembered, so that a late repeat of one is not run again.
+const REMEMBERED: usize = 4096;
+const UNACKNOWLEDGED_HEARTBEATS: usize = 64;
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(10);
+const LEAST_SILENCE: Duration = Duration::from_secs(3);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+enum Attempt {
+    Journalling { assignment: Box<pb::Assignment>, canceled: bool },
+    Running(Box<Running>),
+    Concluding,
+    Reported(Box<pb::Report>),
+}
+
+struct Running {
+    allowance: Allowance,
+    canceled: bool,
+    progress: Option<(Duration, pb::Progress)>,
+}
+
+enum Stream {
+    Down,
+    Greeting { sent: Duration },
+    Up(Session),
+}
+
+struct Session {
+    lease: Duration,
+    interval: Duration,
+    heard: Duration,
+    beat: Duration,
+    /// The sequence of each heartbeat that awaits its answer, and when it was sent.
+    unacknowledged: VecDeque<(u64, Duration)>,
+    /// The heartbeat whose answer shows that the controller has seen the node draining.
+    drain_marker: Option<u64>,
+}
+
+pub struct Link {
+    hello: pb::Hello,
+    stream: Stream,
+    lease_end: Duration,
+    heartbeats: u64,
+    attempts: BTreeMap<String, Attempt>,
+    settled: BTreeSet<String>,
+    settled_order: VecDeque<String>,
+    draining: bool,
+    disk_full: bool,
+    cleanup_failed: bool,
+    actions: Vec<Action>,
+}
+
+/// The report of an attempt that failed with nothing to show.
+pub fn failed(attempt_id: &str, failure: Failure) -> pb::Report {
+    pb::Report { attempt_id: attempt_id.to_owned(), failure: Some(failure.into()), ..Default::default() }
+}
+
+impl Link {
+    /// The machine fills in `hello`'s attempts and status. The actions conclude what was recovered.
+    pub fn new(hello: pb::Hello, recovered: Vec<Recovered>) -> (Self, Vec<Action>) {
+        let attempts = recovered.iter().map(|left| (left.attempt_id.clone(), Attempt::Concluding)).collect();
+        let conclude = |left: Recovered| {
+            let lost = || pb::Report {
+                usage: Some((&left.usage).into()),
+                usage_incomplete: !left.usage_complete,
+                ..failed(&left.attempt_id, Category::NodeLost.into())
+            };
+            Action::Conclude(Box::new(left.report.unwrap_or_else(lost)))
+        };
+        let link = Self {
+            hello,
+            stream: Stream::Down,
+            lease_end: Duration::ZERO,
+            heartbeats: 0,
+            attempts,
+            settled: BTreeSet::new(),
+            settled_order: VecDeque::new(),
+            draining: false,
+            disk_full: false,
+            cleanup_failed: false,
+            actions: Vec::new(),
+        };
+        (link, recovered.into_iter().map(conclude).collect())
+    }
+
+    /// Whether the controller has welcomed the current stream.
+    pub fn is_connected(&self) -> bool {
+        matches!(self.stream, Stream::Up(_))
+    }
+
+    /// Whether it holds nothing, and the controller, if there, knows to send no more.
+    pub fn is_drained(&self) -> bool {
+        let unheard = matches!(&self.stream, Stream::Up(session) if session.drain_marker.is_some());
+        self.draining && self.attempts.is_empty() && !unheard
+    }
+
+    pub fn handle(&mut self, now: Duration, input: Input) -> Vec<Action> {
+        // First, so that a late renewal cannot revive a turn whose step may have been given away.
+        if now >= self.lease_end {
+            self.cancel_all();
+        }
+        match input {
+            Input::Connected => self.greet(now),
+            Input::Disconnected => self.stream = Stream::Down,
+            Input::Message(message) => self.receive(now, *message),
+            Input::Tick => self.tick(now),
+            Input::Journalled(attempt_id) => self.start(now, attempt_id),
+            Input::JournalFailed(attempt_id) => {
+                if let Some(Attempt::Journalling { .. }) = self.attempts.get(&attempt_id) {
+                    self.change_status(|link| link.disk_full = true);
+                    self.conclude(attempt_id, Failure::because(Category::Workspace, Cause::DiskFull));
+                }
+            }
+            Input::Usage { attempt_id, usage, wanted } => self.update_usage(attempt_id, &usage, wanted),
+            Input::Progress(progress) => self.update_progress(now, progress),
+            Input::Reported(report) => self.report(report),
+            Input::DiskFull(full) => self.change_status(|link| link.disk_full = full),
+            Input::Drain => self.drain(now),
+            Input::Stop => {
+                self.drain(now);
+                self.cancel_all();
+            }
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    fn send(&mut self, message: ToController) {
+        if self.is_connected() {
+            self.actions.push(Action::Send(Box::new(message)));
+        }
+    }
+
+    fn reconnect(&mut self) {
+        self.stream = Stream::Down;
+        self.actions.push(Action::Reconnect);
+    }
+
+    fn status(&self) -> pb::NodeStatus {
+        let unclean = self.cleanup_failed.then(|| Failure::new(Category::ProcessCleanup));
+        let full = self.disk_full.then(|| Failure::because(Category::Workspace, Cause::DiskFull));
+        pb::NodeStatus { draining: self.draining, unavailable: unclean.or(full).map(Into::into) }
+    }
+
+    fn change_status(&mut self, change: impl FnOnce(&mut Self)) {
+        let before = self.status();
+        change(self);
+        if self.status() != before {
+            self.send(ToController::Status(self.status()));
+        }
+    }
+
+    fn drain(&mut self, now: Duration) {
+        if !self.draining {
+            self.change_status(|link| link.draining = true);
+            self.confirm_drain(now);
+        }
+    }
+
+    fn confirm_drain(&mut self, now: Duration) {
+        self.heartbeat(now);
+        if let Stream::Up(session) = &mut self.stream {
+            session.drain_marker = Some(self.heartbeats);
+        }
+    }
+
+    fn greet(&mut self, now: Duration) {
+        self.stream = Stream::Greeting { sent: now };
+        self.hello.attempt_ids = self.attempts.keys().cloned().collect();
+        self.hello.status = Some(self.status());
+        self.actions.push(Action::Send(Box::new(ToController::Hello(self.hello.clone()))));
+    }
+
+    fn tick(&mut self, now: Duration) {
+        match &self.stream {
+            Stream::Greeting { sent } if now.saturating_sub(*sent) >= WELCOME_TIMEOUT => self.reconnect(),
+            Stream::Up(session) => {
+                if now.saturating_sub(session.heard) >= session.interval.saturating_mul(4).max(LEAST_SILENCE)
+                {
+                    self.reconnect();
+                } else if now.saturating_sub(session.beat) >= session.interval {
+                    self.heartbeat(now);
+                }
+            }
+            Stream::Greeting { .. } | Stream::Down => {}
+        }
+    }
+
+    fn heartbeat(&mut self, now: Duration) {
+        let Stream::Up(session) = &mut self.stream else { return };
+        self.heartbeats += 1;
+        session.beat = now;
+        if session.unacknowledged.len() == UNACKNOWLEDGED_HEARTBEATS {
+            session.unacknowledged.pop_front();
+        }
+        session.unacknowledged.push_back((self.heartbeats, now));
+        self.send(ToController::Heartbeat(pb::Heartbeat { sequence: self.heartbeats }));
+    }
+
+    fn receive(&mut self, now: Duration, message: FromController) {
+        match &mut self.stream {
+            Stream::Down => return,
+            Stream::Greeting { .. } => {}
+            Stream::Up(session) => session.heard = now,
+        }
+        match message {
+            FromController::Welcome(welcome) => self.welcome(now, welcome),
+            FromController::HeartbeatAck(ack) => self.renew(ack.sequence),
+            FromController::Assignment(assignment) => self.accept(assignment),
+            FromController::Cancel(cancel) => self.cancel(cancel.attempt_id),
+            FromController::Grant(grant) => {
+                if let Some(Attempt::Running(running)) = self.attempts.get_mut(&grant.attempt_id)
+                    && let Some(allowance) = running.allowance.grant(&grant)
+                {
+                    self.actions.push(Action::SetAllowance { attempt_id: grant.attempt_id, allowance });
+                }
+            }
+            FromController::ReportAck(ack) => self.settle(ack.attempt_id),
+            FromController::TranscriptRequest(request) => self.actions.push(Action::ReadTranscript(request)),
+        }
+    }
+
+    fn welcome(&mut self, now: Duration, welcome: pb::Welcome) {
+        let Stream::Greeting { sent } = self.stream else { return };
+        let positive = |duration| wire::positive_duration("", duration).ok().flatten();
+        let (Some(lease), Some(interval)) = (positive(welcome.lease), positive(welcome.heartbeat_interval))
+        else {
+            return self.reconnect();
+        };
+        let unacknowledged = VecDeque::new();
+        self.stream = Stream::Up(Session {
+            lease,
+            interval,
+            heard: now,
+            beat: sent,
+            unacknowledged,
+            drain_marker: None,
+        });
+        self.set_lease(sent.saturating_add(lease));
+        let prices = welcome.prices.into_iter().map(|(model, price)| (model, price.into()));
+        self.actions.push(Action::SetPrices(prices.collect()));
+        if self.hello.status != Some(self.status()) {
+            self.send(ToController::Status(self.status()));
+        }
+        let held = self.attempts.values().filter_map(|attempt| match attempt {
+            Attempt::Running(running) => running.allowance.latest().cloned().map(ToController::Usage),
+            Attempt::Reported(report) => Some(ToController::Report((**report).clone())),
+            Attempt::Journalling { .. } | Attempt::Concluding => None,
+        });
+        self.actions.extend(held.map(|message| Action::Send(Box::new(message))));
+        if self.draining {
+            self.confirm_drain(now);
+        }
+    }
+
+    fn renew(&mut self, sequence: u64) {
+        let Stream::Up(session) = &mut self.stream else { return };
+        let Some(&(_, sent)) = session.unacknowledged.iter().find(|&&(sent, _)| sent == sequence) else {
+            return;
+        };
+        session.unacknowledged.retain(|&(later, _)| later > sequence);
+        session.drain_marker.take_if(|marker| *marker <= sequence);
+        let end = sent.saturating_add(session.lease);
+        self.set_lease(end);
+    }
+
+    fn set_lease(&mut self, end: Duration) {
+        self.lease_end = end;
+        self.actions.push(Action::SetLease(end));
+    }
+
+    /// Whether `attempt_id` is new and can be held. A full node reconnects, which resends its reports.
+    fn admits(&mut self, attempt_id: &str) -> bool {
+        let is_new = is_name(attempt_id)
+            && !self.attempts.contains_key(attempt_id)
+            && !self.settled.contains(attempt_id);
+        let is_full = self.attempts.len() >= MAX_HELD;
+        if is_new && is_full {
+            self.reconnect();
+        }
+        is_new && !is_full
+    }
+
+    fn accept(&mut self, assignment: pb::Assignment) {
+        let attempt_id = assignment.attempt_id.clone();
+        if !self.admits(&attempt_id) {
+            return;
+        }
+        let understood =
+            assignment.required_capabilities.iter().all(|name| self.hello.capabilities.contains(name));
+        if !understood || assignment.work.is_none() {
+            self.conclude(attempt_id, Failure::because(Category::ProviderRuntime, Cause::Unsupported));
+        } else if !self.takes_work() {
+            self.conclude(attempt_id, Category::NodeLost.into());
+        } else {
+            let assignment = Box::new(assignment);
+            self.actions.push(Action::Journal(assignment.clone()));
+            self.attempts.insert(attempt_id, Attempt::Journalling { assignment, canceled: false });
+        }
+    }
+
+    fn takes_work(&self) -> bool {
+        !(self.draining || self.disk_full || self.cleanup_failed)
+    }
+
+    fn start(&mut self, now: Duration, attempt_id: String) {
+        let Some(Attempt::Journalling { assignment, canceled }) = self.attempts.get_mut(&attempt_id) else {
+            return;
+        };
+        let (assignment, canceled) = (std::mem::take(assignment), *canceled);
+        if canceled {
+            self.conclude(attempt_id, Category::Canceled.into());
+        } else if now >= self.lease_end || !self.takes_work() {
+            self.conclude(attempt_id, Category::NodeLost.into());
+        } else {
+            let running = Running { allowance: Allowance::of(&assignment), canceled: false, progress: None };
+            self.attempts.insert(attempt_id, Attempt::Running(Box::new(running)));
+            self.actions.push(Action::Start(assignment));
+        }
+    }
+
+    fn conclude(&mut self, attempt_id: String, failure: Failure) {
+        self.actions.push(Action::Conclude(Box::new(failed(&attempt_id, failure))));
+        self.attempts.insert(attempt_id, Attempt::Concluding);
+    }
+
+    fn cancel(&mut self, attempt_id: String) {
+        // Its assignment never came. Holding a report answers the controller and fences a late copy.
+        if self.admits(&attempt_id) {
+            return self.conclude(attempt_id, Category::Canceled.into());
+        }
+        match self.attempts.get_mut(&attempt_id) {
+            Some(Attempt::Journalling { canceled, .. }) => *canceled = true,
+            Some(Attempt::Running(running)) if !running.canceled => {
+                running.canceled = true;
+                self.actions.push(Action::Cancel { attempt_id, category: Category::Canceled });
+            }
+            Some(Attempt::Running(_) | Attempt::Concluding | Attempt::Reported(_)) | None => {}
+        }
+    }
+
+    fn cancel_all(&mut self) {
+        for (attempt_id, attempt) in &mut self.attempts {
+            if let Attempt::Running(running) = attempt
+                && !std::mem::replace(&mut running.canceled, true)
+            {
+                self.actions
+                    .push(Action::Cancel { attempt_id: attempt_id.clone(), category: Category::NodeLost });
+            }
+        }
+    }
+
+    fn update_usage(&mut self, attempt_id: String, usage: &Usage, wanted: Cap) {
+        let Some(Attempt::Running(running)) = self.attempts.get_mut(&attempt_id) else { return };
+        let (lowered, update) = running.allowance.update(&attempt_id, usage, wanted);
+        self.actions.extend(lowered.map(|allowance| Action::SetAllowance { attempt_id, allowance }));
+        self.send(ToController::Usage(update));
+    }
+
+    fn update_progress(&mut self, now: Duration, progress: pb::Progress) {
+        let Some(Attempt::Running(running)) = self.attempts.get_mut(&progress.attempt_id) else { return };
+        let is_due = |(sent, last): &(Duration, _)| {
+            *last != progress && now.saturating_sub(*sent) >= PROGRESS_INTERVAL
+        };
+        if running.progress.as_ref().is_none_or(is_due) {
+            running.progress = Some((now, progress.clone()));
+            self.send(ToController::Progress(progress));
+        }
+    }
+
+    fn report(&mut self, report: Box<pb::Report>) {
+        let Some(attempt @ (Attempt::Running(_) | Attempt::Concluding)) =
+            self.attempts.get_mut(&report.attempt_id)
+        else {
+            return;
+        };
+        // A recovered report tells of an earlier agent, and restarting is the operator's remedy.
+        let ran_here = matches!(attempt, Attempt::Running(_));
+        *attempt = Attempt::Reported(report.clone());
+        if ran_here && report.failure.as_ref().is_some_and(|failure| Failure::from(failure).cleanup_failed) {
+            self.change_status(|link| link.cleanup_failed = true);
+        }
+        self.send(ToController::Report(*report));
+    }
+
+    fn settle(&mut self, attempt_id: String) {
+        if !matches!(self.attempts.get(&attempt_id), Some(Attempt::Reported(_))) {
+            return;
+        }
+        self.attempts.remove(&attempt_id);
+        if self.settled_order.len() == REMEMBERED
+            && let Some(oldest) = self.settled_order.pop_front()
+        {
+            self.settled.remove(&oldest);
+        }
+        self.settled.insert(attempt_id.clone());
+        self.settled_order.push_back(attempt_id.clone());
+        self.actions.push(Action::Forget(attempt_id));
+    }
+}

@@ -1,0 +1,213 @@
+//! What the node must not lose: its secret, the attempts it began, and unacknowledged reports.
+
+mod journal;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+
+use remuda_common::usage::Usage;
+use remuda_proto::v1 as pb;
+use tokio::sync::{mpsc, oneshot};
+
+use self::journal::{Journal, Record};
+use crate::link::{MAX_HELD, Recovered};
+
+/// Room for a record from every attempt at once. Writers wait when it is full.
+const QUEUE: usize = MAX_HELD;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SpoolError {
+    #[error("{} has format {found}, from a newer Remuda; upgrade this one", path.display())]
+    Newer { path: PathBuf, found: u32 },
+    #[error("{} is not a Remuda spool; move it away, or use another state directory", path.display())]
+    Foreign { path: PathBuf },
+    #[error("cannot use {}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+}
+
+/// Which of a report's two blobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Output,
+    Bundle,
+}
+
+/// An attempt that an earlier agent left.
+pub(crate) struct Left {
+    pub(crate) recovered: Recovered,
+    /// What is needed to save its work. `None` once it has a report.
+    pub(crate) assignment: Option<pb::Assignment>,
+}
+
+enum Request {
+    /// With a sender, the record is flushed, and the sender told whether that worked.
+    Write(Box<Record>, Option<oneshot::Sender<bool>>),
+    Close,
+}
+
+pub(crate) struct Spool {
+    secret: String,
+    blobs: PathBuf,
+    requests: mpsc::Sender<Request>,
+    writer: std::sync::Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Spool {
+    /// The caller must hold the state directory's lock. It blocks.
+    pub(crate) fn open(directory: &Path) -> Result<(Self, Vec<Left>), SpoolError> {
+        let unusable = |source| SpoolError::Io { path: directory.to_owned(), source };
+        let private =
+            |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable);
+        private(directory)?;
+        let journal = Journal::open(&directory.join("journal"))?;
+        let blobs = directory.join("blobs");
+        private(&blobs)?;
+        for file in fs::read_dir(&blobs).map_err(unusable)?.flatten().map(|entry| entry.path()) {
+            let owner = file.file_stem().and_then(|stem| stem.to_str());
+            if !journal.attempts().any(|record| Some(&*record.attempt_id) == owner && record.report.is_some())
+            {
+                let _ = fs::remove_file(file);
+            }
+        }
+        let left = journal.attempts().cloned().map(Left::from).collect();
+        let secret = journal.secret().to_owned();
+        let (requests, inbox) = mpsc::channel(QUEUE);
+        let writer = std::thread::Builder::new().name("spool".into()).spawn(|| write_batches(journal, inbox));
+        Ok((Self { secret, blobs, requests, writer: Some(writer.map_err(unusable)?).into() }, left))
+    }
+
+    pub(crate) fn secret(&self) -> &str {
+        &self.secret
+    }
+
+    /// Whether the attempt is on disk, and so may be spawned.
+    pub(crate) async fn begin(&self, assignment: &pb::Assignment) -> bool {
+        use pb::assignment::Work;
+        let turn = match &assignment.work {
+            Some(Work::Turn(turn)) => Some(pb::TurnWork {
+                read_only: turn.read_only,
+                may_rewrite: turn.may_rewrite,
+                commit_message: turn.commit_message.clone(),
+                ..Default::default()
+            }),
+            _ => None,
+        };
+        let record = Record { usage_complete: turn.is_none(), ..Record::about(&assignment.attempt_id) };
+        let kept = pb::Assignment {
+            project: assignment.project.clone(),
+            workspace: assignment.workspace.clone(),
+            work: turn.map(Work::Turn),
+            ..Default::default()
+        };
+        self.flush(Record { assignment: Some(kept), ..record }).await
+    }
+
+    /// Not flushed: a power cut loses at most some usage that is then reported as incomplete.
+    pub(crate) async fn note_usage(&self, attempt_id: &str, usage: &Usage, complete: bool) {
+        self.write(Record {
+            usage: Some(usage.into()),
+            usage_complete: complete,
+            ..Record::about(attempt_id)
+        })
+        .await;
+    }
+
+    /// Whether the report is on disk. If not, it is written with the first flush that works.
+    pub(crate) async fn finish(&self, report: &pb::Report) -> bool {
+        self.flush(Record { report: Some(report.clone()), ..Record::about(&report.attempt_id) }).await
+    }
+
+    /// Not flushed: a report that comes back after a crash is acknowledged again.
+    pub(crate) async fn forget(&self, attempt_id: &str) {
+        for part in [Part::Output, Part::Bundle] {
+            let _ = fs::remove_file(self.blob_path(attempt_id, part));
+        }
+        self.write(Record { forgotten: true, ..Record::about(attempt_id) }).await;
+    }
+
+    /// Whether everything so far has been written, trying again if it had not.
+    pub(crate) async fn is_writable(&self) -> bool {
+        self.flush(Record::default()).await
+    }
+
+    /// Waits for what is queued. Later writes fail.
+    pub(crate) async fn close(&self) {
+        let _ = self.requests.send(Request::Close).await;
+        if let Some(writer) = self.writer.lock().ok().and_then(|mut writer| writer.take()) {
+            let _ = tokio::task::spawn_blocking(|| writer.join()).await;
+        }
+    }
+
+    pub(crate) fn blob_path(&self, attempt_id: &str, part: Part) -> PathBuf {
+        let extension = match part {
+            Part::Output => "output",
+            Part::Bundle => "bundle",
+        };
+        self.blobs.join(format!("{attempt_id}.{extension}"))
+    }
+
+    async fn write(&self, record: Record) {
+        let _ = self.requests.send(Request::Write(Box::new(record), None)).await;
+    }
+
+    async fn flush(&self, record: Record) -> bool {
+        let (done, flushed) = oneshot::channel();
+        let _ = self.requests.send(Request::Write(Box::new(record), Some(done))).await;
+        flushed.await.unwrap_or(false)
+    }
+}
+
+impl From<Record> for Left {
+    fn from(record: Record) -> Self {
+        let Record { attempt_id, assignment, usage, usage_complete, report, .. } = record;
+        Self {
+            recovered: Recovered { attempt_id, usage: usage.as_ref().into(), usage_complete, report },
+            assignment,
+        }
+    }
+}
+
+/// Group commit: whatever queued up during one flush shares the next.
+fn write_batches(mut journal: Journal, mut inbox: mpsc::Receiver<Request>) {
+    let mut batch = Vec::new();
+    while inbox.blocking_recv_many(&mut batch, QUEUE) > 0 {
+        let mut waiting = Vec::new();
+        for request in batch.drain(..) {
+            match request {
+                Request::Write(record, done) => {
+                    journal.add(*record);
+                    waiting.extend(done);
+                }
+                Request::Close => inbox.close(),
+            }
+        }
+        let written = journal.write(!waiting.is_empty());
+        for done in waiting {
+            let _ = done.send(written);
+        }
+    }
+}
+
+/// Writes a file that survives a power cut. It blocks.
+pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    File::create(path)?.write_all(bytes)?;
+    make_durable(path)
+}
+
+/// Flushes a file and its name. It blocks.
+pub(crate) fn make_durable(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+/// 128 bits from the kernel, in hex.
+pub(crate) fn random_token() -> io::Result<String> {
+    let mut bytes = [0; 16];
+    io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut bytes)?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}

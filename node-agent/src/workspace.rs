@@ -1,0 +1,268 @@
+//! Where attempts work. Under the state directory:
+//!
+//! ```text
+//! workspaces/PROJECT/scratch/SLOT             an empty directory
+//! workspaces/PROJECT/repo-KEY/mirror.git      the repository's objects
+//! workspaces/PROJECT/repo-KEY/slots/SLOT/work a working tree, kept only if it has caches
+//! trash/                                      what is being removed
+//! ```
+
+mod checkout;
+mod commit;
+mod files;
+mod git;
+mod mirror;
+mod remote;
+mod slots;
+mod spec;
+pub(crate) mod ticks;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::limits::is_name;
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::workspace::Place;
+
+pub(crate) use self::checkout::Checkout;
+pub(crate) use self::commit::Snapshot;
+pub(crate) use self::files::{disk_failure, hash_file, off_thread, resolve_inside};
+use self::mirror::Mirror;
+use self::slots::{Slot, Slots};
+pub(crate) use self::spec::Policy;
+use self::spec::{Spec, refuse};
+use crate::agent::Downloads;
+use crate::turn::Supervisor;
+
+/// The node takes no work with less free than this, or than a twentieth of a small disk.
+const RESERVE_BYTES: u64 = 64 << 20;
+const SCRATCH: &str = "scratch";
+
+pub(crate) struct Workspaces {
+    root: PathBuf,
+    trash: PathBuf,
+    discarded: AtomicU64,
+    supervisor: Arc<Supervisor>,
+    policy: Policy,
+    homes: Mutex<HashMap<PathBuf, Arc<Home>>>,
+}
+
+/// One project's repository, or its scratch space.
+struct Home {
+    slots: Arc<Slots>,
+    mirror: Arc<Mirror>,
+}
+
+/// One attempt's directory. Give it back with [`Workspaces::release`].
+pub(crate) struct Workspace {
+    pub(crate) directory: PathBuf,
+    pub(crate) checkout: Option<Checkout>,
+    /// `None` for a directory of the submitter's.
+    slot: Option<Slot>,
+}
+
+impl Workspace {
+    /// From here on, a crash leaves work that the next agent must save.
+    pub(crate) fn mark(&self, attempt_id: &str) -> Result<(), Failure> {
+        match self.slot.as_ref().filter(|_| self.checkout.is_some()) {
+            Some(slot) => fs::write(slots::marker(slot.folder()), attempt_id).map_err(disk_failure),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn note_session(&self, session: &str) {
+        self.slot.iter().for_each(|slot| slot.note_session(session));
+    }
+
+    /// Where a confined command may write, besides the directory.
+    pub(crate) fn writable(&self) -> Vec<PathBuf> {
+        let with_lfs = self.checkout.iter().filter(|checkout| checkout.uses_lfs);
+        with_lfs.map(|checkout| checkout.mirror.path().join("lfs")).collect()
+    }
+}
+
+impl Workspaces {
+    /// `state_dir` must be canonical, and locked by the caller.
+    pub(crate) fn new(state_dir: &Path, supervisor: Arc<Supervisor>, policy: Policy) -> io::Result<Self> {
+        let (root, trash) = (state_dir.join("workspaces"), state_dir.join("trash"));
+        [&root, &trash].into_iter().try_for_each(fs::create_dir_all)?;
+        Ok(Self {
+            root,
+            trash,
+            discarded: fastrand::u64(..1 << 63).into(),
+            supervisor,
+            policy,
+            homes: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        rustix::fs::statvfs(&self.root).map_or(true, |disk| {
+            let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+            let has_inodes = disk.f_files == 0 || disk.f_favail > 0;
+            has_inodes && bytes(disk.f_bavail) >= RESERVE_BYTES.min(bytes(disk.f_blocks) / 20)
+        })
+    }
+
+    fn homes(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Home>>> {
+        self.homes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn home(&self, project: &str, spec: Option<&Spec>) -> Result<Arc<Home>, Failure> {
+        if !is_name(project) {
+            return Err(refuse(Cause::Repository, "the project's name is malformed"));
+        }
+        let folder = self
+            .root
+            .join(project)
+            .join(spec.map_or(SCRATCH.to_owned(), |spec| format!("repo-{}", spec.key)));
+        let mut homes = self.homes();
+        if spec.is_some() {
+            // The folder's time says when the repository was last used.
+            let _ = fs::File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+        }
+        let home = homes.entry(folder).or_insert_with_key(|folder| {
+            let slots = Slots::new(if spec.is_some() { folder.join("slots") } else { folder.clone() });
+            Arc::new(Home {
+                slots,
+                mirror: Arc::new(Mirror::new(self.supervisor.clone(), folder.join("mirror.git"))),
+            })
+        });
+        Ok(home.clone())
+    }
+
+    fn spec(&self, assignment: &pb::Assignment) -> Result<Option<Spec>, Failure> {
+        let Some(pb::Workspace { place: Some(Place::Git(git)), settings }) = &assignment.workspace else {
+            return Ok(None);
+        };
+        Spec::new(git, settings.as_ref(), &self.policy).map(Some)
+    }
+
+    /// A workspace that holds the assignment's head.
+    pub(crate) async fn open(
+        &self,
+        assignment: &pb::Assignment,
+        session: Option<&str>,
+        downloads: Downloads<'_>,
+    ) -> Result<Workspace, Failure> {
+        if let Some(Place::Directory(path)) =
+            assignment.workspace.as_ref().and_then(|workspace| workspace.place.as_ref())
+        {
+            return Ok(Workspace { directory: self.policy.check_path(path)?, checkout: None, slot: None });
+        }
+        let spec = self.spec(assignment)?;
+        let home = self.home(&assignment.project, spec.as_ref())?;
+        let Some(mut spec) = spec else {
+            let slot = home.slots.take(session);
+            let directory = slot.folder().to_owned();
+            if fs::create_dir(&directory).is_err() {
+                let directory = directory.clone();
+                off_thread(move || files::remove(&directory).and_then(|()| fs::create_dir_all(&directory)))
+                    .await?;
+            }
+            return Ok(Workspace { directory, checkout: None, slot: Some(slot) });
+        };
+        if let Some(url) = spec.url().filter(|_| spec.head.is_empty()) {
+            spec.head = home.mirror.resolve(url, &spec.base, downloads.leash).await?;
+            spec.base.clone_from(&spec.head);
+        }
+        home.mirror.obtain(&spec, downloads).await?;
+        let slot = home.slots.take(session);
+        let mut checkout = Checkout::at(&slot, spec, home.mirror.clone());
+        let filled = checkout.fill(downloads.leash).await;
+        let workspace = Workspace { directory: slot.tree(), checkout: Some(checkout), slot: Some(slot) };
+        if let Err(failure) = filled {
+            empty(self.release(workspace)).await;
+            return Err(failure);
+        }
+        Ok(workspace)
+    }
+
+    /// Pushes the assignment's head, which needs no working tree.
+    pub(crate) async fn push(
+        &self,
+        assignment: &pb::Assignment,
+        replaces: &str,
+        downloads: Downloads<'_>,
+    ) -> Result<(), Failure> {
+        let spec = self.spec(assignment)?.filter(|spec| !spec.head.is_empty()).ok_or(Category::Workspace)?;
+        let home = self.home(&assignment.project, Some(&spec))?;
+        home.mirror.obtain(&spec, downloads).await?;
+        home.mirror.push(&spec, replaces, downloads.leash).await
+    }
+
+    /// The workspace in which an earlier agent left this attempt's work.
+    pub(crate) fn reclaim(&self, attempt_id: &str, assignment: &pb::Assignment) -> Option<Workspace> {
+        let spec = self.spec(assignment).ok()??;
+        let home = self.home(&assignment.project, Some(&spec)).ok()?;
+        let slot = home.slots.take_marked(attempt_id)?;
+        let checkout = Checkout::at(&slot, spec, home.mirror.clone());
+        Some(Workspace { directory: slot.tree(), checkout: Some(checkout), slot: Some(slot) })
+    }
+
+    /// Frees the slot at once. What is returned is for [`empty`], which can be slow.
+    #[must_use]
+    pub(crate) fn release(&self, workspace: Workspace) -> Option<PathBuf> {
+        let slot = workspace.slot?;
+        match workspace.checkout {
+            None if fs::remove_dir(slot.folder()).is_ok() => None,
+            Some(checkout) if !checkout.spec.cache.is_empty() => {
+                let _ = files::remove(&slots::marker(slot.folder()));
+                let copies =
+                    checkout.spec.copy.iter().filter_map(|path| files::entry_inside(&checkout.root, path));
+                copies.for_each(|copy| drop(files::remove(&copy)));
+                self.discard(&checkout.root.join(".git"))
+            }
+            _ => self.discard(slot.folder()),
+        }
+    }
+
+    fn discard(&self, path: &Path) -> Option<PathBuf> {
+        let in_trash = self.trash.join(self.discarded.fetch_add(1, Ordering::Relaxed).to_string());
+        // Renaming can itself need space, and a full disk is when removing matters most.
+        fs::rename(path, &in_trash).inspect_err(|_| drop(files::remove(path))).ok().map(|()| in_trash)
+    }
+
+    /// Removes the trash, what a crash left, and repositories unused for `retention`. It blocks.
+    pub(crate) fn sweep(&self, retention: Duration) {
+        for folder in files::children(&self.root).flat_map(|project| files::children(&project)) {
+            let mut homes = self.homes();
+            if homes.get(&folder).is_some_and(|home| Arc::strong_count(home) > 1 || !home.slots.is_idle()) {
+                continue;
+            }
+            let age = fs::metadata(&folder)
+                .and_then(|about| about.modified())
+                .ok()
+                .and_then(|time| time.elapsed().ok());
+            if folder.ends_with(SCRATCH) {
+                files::children(&folder).for_each(|slot| drop(self.discard(&slot)));
+            } else if age.is_some_and(|age| age > retention) {
+                homes.remove(&folder);
+                self.discard(&folder);
+            } else {
+                // A tree that was kept for its caches has no `.git`.
+                let was_in_use = |slot: &PathBuf| slot.join("work/.git").exists();
+                files::children(&folder.join("slots"))
+                    .filter(was_in_use)
+                    .for_each(|slot| drop(self.discard(&slot)));
+            }
+        }
+        files::children(&self.trash).for_each(|path| drop(files::remove(&path)));
+    }
+}
+
+/// Removes what [`Workspaces::release`] returned. Whatever resists is tried again by the next sweep.
+pub(crate) async fn empty(trash: Option<PathBuf>) {
+    if let Some(path) = trash {
+        let _ = off_thread(move || files::remove(&path)).await;
+    }
+}

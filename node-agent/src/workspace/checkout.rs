@@ -1,0 +1,262 @@
+//! A working tree in a slot.
+//!
+//! The tree has two git directories. Its own `.git` is the turn's, to use or to ruin. The node works
+//! from a second one beside the tree, so that no hook, setting, lock or index of the turn's can
+//! change what is committed. They share their objects.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use remuda_common::content::Commits;
+use remuda_common::failure::{Category, Cause, Failure};
+
+use super::files::{self, disk_failure, off_thread};
+use super::git::{self, Git};
+use super::mirror::Mirror;
+use super::remote;
+use super::slots::Slot;
+use super::spec::{Origin, Policy, Spec, refuse};
+use crate::agent::Downloads;
+use crate::turn::Leash;
+
+/// Files named in a conflict, or as moved.
+const LISTED_FILES: usize = 50;
+const LISTED_PATH_CHARS: usize = 300;
+/// More than this would not fit in a command line.
+const KEPT_PATH_BYTES: usize = 512 * 1024;
+const MESSAGE_CHARS: usize = 16 * 1024;
+
+pub(crate) struct Checkout {
+    pub(super) spec: Spec,
+    pub(super) mirror: Arc<Mirror>,
+    pub(super) root: PathBuf,
+    /// The node's git directory.
+    pub(super) own: PathBuf,
+    pub(super) git: Git,
+    /// The commit that the tree was last known to hold.
+    pub(super) current: String,
+    pub(super) uses_lfs: bool,
+    /// What set-up made that git ignores. The checks need it.
+    prepared: Vec<PathBuf>,
+}
+
+impl Checkout {
+    pub(super) fn at(slot: &Slot, spec: Spec, mirror: Arc<Mirror>) -> Self {
+        let (root, own) = (slot.tree(), slot.git_directory());
+        let mut git = mirror.git().elsewhere(&root).with("GIT_DIR", &own).with("GIT_WORK_TREE", &root);
+        git = git.with("GIT_OBJECT_DIRECTORY", root.join(".git/objects"));
+        for role in ["AUTHOR", "COMMITTER"] {
+            git = git.with(&format!("GIT_{role}_NAME"), &spec.author.name);
+            git = git.with(&format!("GIT_{role}_EMAIL"), &spec.author.email);
+        }
+        let uses_lfs = fs::read(own.join("config"))
+            .is_ok_and(|config| config.ends_with(&remote::large_file_settings(&mirror)));
+        Self { current: spec.head.clone(), spec, mirror, root, own, git, uses_lfs, prepared: Vec::new() }
+    }
+
+    /// The commit that the attempt started from.
+    pub(crate) fn head(&self) -> &str {
+        &self.spec.head
+    }
+
+    /// Fills the tree with the head. A tree that was kept for its caches is brought up to date in
+    /// place, so that unchanged files keep their times and builds stay warm.
+    pub(super) async fn fill(&mut self, leash: &Leash) -> Result<(), Failure> {
+        self.uses_lfs = match self.spec.url() {
+            Some(url) => remote::fetch_large_files(&self.mirror, url, &self.spec.head, leash).await?,
+            None => false,
+        };
+        let is_kept = files::is_real_directory(&self.root) && self.own.join("index").is_file();
+        if !is_kept || self.fill_from(true).await.is_err() {
+            self.fill_from(false).await?;
+        }
+        self.copy_in().await
+    }
+
+    async fn fill_from(&mut self, kept: bool) -> Result<(), Failure> {
+        let (root, own) = (self.root.clone(), self.own.clone());
+        off_thread(move || {
+            let stale = files::children(&own).filter(|file| !kept || !file.ends_with("index"));
+            stale
+                .chain([if kept { root.join(".git") } else { root }])
+                .try_for_each(|path| files::remove(&path))
+        })
+        .await?;
+        self.link_objects()
+            .and_then(|()| self.write_git_directory(&self.own, &self.spec.head))
+            .map_err(disk_failure)?;
+        self.git.call(&["read-tree", "--reset", "-u", &self.spec.head]).run().await?;
+        if kept { self.remove_untracked(self.spec.cache.clone()).await } else { Ok(()) }
+    }
+
+    async fn copy_in(&self) -> Result<(), Failure> {
+        let Origin::Local(source) = &self.spec.origin else { return Ok(()) };
+        for path in &self.spec.copy {
+            let to = files::entry_inside(&self.root, path);
+            let to = to.ok_or_else(|| refuse(Cause::Setup, "a `copy` path leads out of the repository"))?;
+            let from = source.join(path);
+            // A shared file may list what only some of its users have.
+            if from.exists() {
+                off_thread(move || files::copy(&from, &to)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn link_objects(&self) -> io::Result<()> {
+        for folder in ["", ".git", ".git/objects", ".git/objects/info"] {
+            files::ensure_directory(self.root.join(folder).components().as_path())?;
+        }
+        let alternates = self.root.join(".git/objects/info/alternates");
+        files::remove(&alternates)?;
+        let objects = self.mirror.path().join("objects");
+        // Libraries other than git's own read only the unquoted form.
+        let bytes = objects.as_os_str().as_bytes();
+        let line = if bytes.contains(&b'\n') { git::quoted(&objects) } else { bytes.to_vec() };
+        fs::write(alternates, [&line[..], b"\n"].concat())
+    }
+
+    fn write_git_directory(&self, directory: &Path, head: &str) -> io::Result<()> {
+        let setting =
+            |name: &str, value: &str| [name.as_bytes(), b" = ", &git::quoted(value), b"\n"].concat();
+        let mut settings = b"[commit]\n\tgpgsign = false\n[tag]\n\tgpgsign = false\n[user]\n".to_vec();
+        settings.extend(
+            [setting("\tname", &self.spec.author.name), setting("\temail", &self.spec.author.email)].concat(),
+        );
+        if let Some(url) = self.spec.url() {
+            settings.extend(setting("[remote \"origin\"]\n\turl", url));
+            if directory != self.own {
+                settings.extend(setting("\tpushurl", "delivery-is-done-by-remuda"));
+            }
+        }
+        if self.uses_lfs {
+            settings.extend(remote::large_file_settings(&self.mirror));
+        }
+        git::write_skeleton(directory, &self.spec.head, head, &settings)?;
+        let patterns = self
+            .spec
+            .private_paths()
+            .into_iter()
+            .map(|path| [git::exact_pattern(&path).as_bytes(), b"\n"].concat());
+        fs::create_dir_all(directory.join("info"))?;
+        fs::write(directory.join("info/exclude"), patterns.collect::<Vec<_>>().concat())?;
+        match fs::read(self.mirror.path().join("shallow")) {
+            Ok(shallow) => fs::write(directory.join("shallow"), shallow),
+            Err(_) => Ok(()),
+        }
+    }
+
+    pub(super) fn branch_pointer(&self) -> String {
+        format!("ref: refs/heads/{}", self.spec.branch)
+    }
+
+    pub(super) fn packed_refs(&self) -> String {
+        let branches: BTreeMap<_, _> =
+            self.spec.branches.iter().chain([(&self.spec.branch, &self.current)]).collect();
+        branches.into_iter().map(|(name, commit)| format!("{commit} refs/heads/{name}\n")).collect()
+    }
+
+    /// Makes the tree's own `.git` that of a fresh clone of the current commit.
+    pub(crate) fn present(&self) -> Result<(), Failure> {
+        let directory = self.root.join(".git");
+        let write = || {
+            self.link_objects()?;
+            let is_stale = |path: &PathBuf| !["objects", "modules"].iter().any(|kept| path.ends_with(kept));
+            files::children(&directory).filter(is_stale).try_for_each(|path| files::remove(&path))?;
+            self.write_git_directory(&directory, &self.branch_pointer())?;
+            fs::write(directory.join("packed-refs"), self.packed_refs())?;
+            files::copy_with_time(&self.own.join("index"), &directory.join("index"))
+        };
+        write().map_err(disk_failure)
+    }
+
+    pub(crate) async fn check_out_submodules(&self, policy: &Policy, leash: &Leash) -> Result<(), Failure> {
+        match self.spec.url() {
+            Some(_) => remote::check_out_submodules(&self.git, &self.root, policy, leash).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Merges `commits` into the current commit, or returns the files that conflict.
+    pub(crate) async fn merge(
+        &mut self,
+        commits: &Commits,
+        message: &str,
+        downloads: Downloads<'_>,
+    ) -> Result<Result<(), Vec<String>>, Failure> {
+        self.mirror.import(commits, downloads).await?;
+        if let Some(url) = self.spec.url() {
+            remote::fetch_large_files(&self.mirror, url, &commits.tip, downloads.leash).await?;
+        }
+        let message = format!("--message={}", commit_message(message, "Merge a step's work"));
+        let merge = [
+            "merge",
+            "-q",
+            "--ff",
+            "--no-edit",
+            "--no-verify",
+            "--cleanup=whitespace",
+            &message,
+            &commits.tip,
+        ];
+        if self.git.call(&merge).succeeds().await? {
+            self.current = git::object_id(&fs::read(self.own.join("HEAD")).map_err(disk_failure)?)
+                .ok_or(Category::Workspace)?;
+            return Ok(Ok(()));
+        }
+        let files = self.git.call(&["diff", "--name-only", "--diff-filter=U", "-z"]).paths().await?;
+        self.git.call(&["reset", "-q", "--hard", &self.current]).run().await?;
+        Ok(Err(listed(&files)))
+    }
+
+    /// Goes back to the head, keeping only caches and copies.
+    pub(crate) async fn restart(&mut self, leash: &Leash) -> Result<(), Failure> {
+        self.current.clone_from(&self.spec.head);
+        self.fill(leash).await
+    }
+
+    /// What the head has changed since `tip` left it.
+    pub(crate) async fn moved_since(&self, tip: &str) -> Result<Vec<String>, Failure> {
+        let range = format!("{tip}...{}", self.spec.head);
+        Ok(listed(&self.git.call(&["diff", "--name-only", "-z", &range, "--"]).paths().await?))
+    }
+
+    /// Remembers what set-up made, so that [`Self::remove_leftovers`] spares it.
+    pub(crate) async fn note_prepared(&mut self) -> Result<(), Failure> {
+        self.link_objects().map_err(disk_failure)?;
+        let ignored = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        self.prepared = self.git.call(&ignored).paths().await?;
+        Ok(())
+    }
+
+    /// Removes what the turn made and git ignores. No other host will have it, so no check may pass
+    /// because of it.
+    pub(crate) async fn remove_leftovers(&self) -> Result<(), Failure> {
+        if self.prepared.iter().map(|path| path.as_os_str().len() + 32).sum::<usize>() > KEPT_PATH_BYTES {
+            tracing::warn!(
+                "set-up made too many scattered files to tell from the turn's; name their folders in `cache`"
+            );
+            return Ok(());
+        }
+        self.remove_untracked([self.spec.private_paths(), self.prepared.clone()].concat()).await
+    }
+
+    async fn remove_untracked(&self, spared: Vec<PathBuf>) -> Result<(), Failure> {
+        let patterns: Vec<_> =
+            spared.iter().flat_map(|path| ["-e".into(), git::exact_pattern(path)]).collect();
+        self.git.call(&["clean", "-ffdxq"]).args(patterns).run().await.map(drop)
+    }
+}
+
+pub(super) fn listed(files: &[PathBuf]) -> Vec<String> {
+    let shown = |path: &PathBuf| path.to_string_lossy().chars().take(LISTED_PATH_CHARS).collect();
+    files.iter().take(LISTED_FILES).map(shown).collect()
+}
+
+pub(super) fn commit_message(message: &str, default: &str) -> String {
+    let message = if message.trim().is_empty() { default } else { message.trim() };
+    message.chars().filter(|&c| c != '\0').take(MESSAGE_CHARS).chain(['\n']).collect()
+}

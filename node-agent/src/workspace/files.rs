@@ -1,0 +1,150 @@
+//! File operations in folders that a turn has had its hands on.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use remuda_common::content::{Blob, Hasher};
+use remuda_common::failure::{Category, Cause, Failure};
+
+/// As the kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+pub(crate) fn disk_failure(error: io::Error) -> Failure {
+    tracing::warn!(%error, "a file operation failed");
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            Failure::because(Category::Workspace, Cause::DiskFull)
+        }
+        _ => Category::Workspace.into(),
+    }
+}
+
+/// Runs file operations that can be slow away from the runtime's threads.
+pub(crate) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| Err(io::Error::other(error)))
+        .map_err(disk_failure)
+}
+
+pub(super) fn is_real_directory(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|about| about.is_dir())
+}
+
+/// Removes whatever is at `path`, read-only folders included, and follows no link.
+pub(super) fn remove(path: &Path) -> io::Result<()> {
+    let removed = if is_real_directory(path) { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    match removed {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && is_real_directory(path) => {
+            let mut folders = vec![path.to_owned()];
+            while let Some(folder) = folders.pop() {
+                fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+                folders.extend(children(&folder).filter(|child| is_real_directory(child)));
+            }
+            fs::remove_dir_all(path)
+        }
+        other => other,
+    }
+}
+
+pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Makes sure that `path` is a folder, and not a link to one.
+pub(super) fn ensure_directory(path: &Path) -> io::Result<()> {
+    if is_real_directory(path) {
+        return Ok(());
+    }
+    remove(path)?;
+    fs::create_dir_all(path)
+}
+
+/// `path` in its shortest form, if it names something below a root and outside `.git`.
+pub(super) fn plain_relative(path: &str) -> Option<PathBuf> {
+    let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
+    let plain: PathBuf = parts.collect();
+    let is_plain = |part| matches!(part, Component::Normal(name) if name != ".git");
+    (plain.components().all(is_plain) && !plain.as_os_str().is_empty() && !path.contains('\0'))
+        .then_some(plain)
+}
+
+/// Where `path` leads with links followed, if that is inside `root`. It need not exist.
+pub(crate) fn resolve_inside(root: &Path, path: impl AsRef<Path>) -> Option<PathBuf> {
+    let root = root.canonicalize().ok()?;
+    let parts =
+        |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
+    let (mut resolved, mut remaining, mut links) = (root.clone(), parts(path.as_ref()), 0);
+    while let Some(part) = remaining.pop() {
+        if part == Path::new("..") {
+            resolved.pop();
+        } else if let Ok(target) = fs::read_link(resolved.join(&part)) {
+            links += 1;
+            remaining.extend(parts(&target));
+        } else if part != Path::new(".") {
+            resolved.push(part);
+        }
+        if links > MAX_LINKS {
+            return None;
+        }
+    }
+    resolved.starts_with(&root).then_some(resolved)
+}
+
+/// As [`resolve_inside`], but a link at the very end is not followed.
+pub(super) fn entry_inside(root: &Path, path: &Path) -> Option<PathBuf> {
+    Some(resolve_inside(root, path.parent()?)?.join(path.file_name()?))
+}
+
+/// Copies a file or a folder. Links inside a folder are copied as links.
+pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let mut pending = vec![(from.canonicalize()?, to.to_owned())];
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    while let Some((from, to)) = pending.pop() {
+        let kind = fs::symlink_metadata(&from)?.file_type();
+        if kind.is_dir() {
+            ensure_directory(&to)?;
+            pending.extend(
+                children(&from).filter_map(|child| Some((child.clone(), to.join(child.file_name()?)))),
+            );
+            continue;
+        }
+        remove(&to)?;
+        if kind.is_symlink() {
+            std::os::unix::fs::symlink(fs::read_link(&from)?, &to)?;
+        } else if kind.is_file() {
+            copy_with_time(&from, &to)?;
+        }
+    }
+    Ok(())
+}
+
+/// Git and build tools judge a file by its time, so a copy must keep it.
+pub(super) fn copy_with_time(from: &Path, to: &Path) -> io::Result<()> {
+    fs::copy(from, to)?;
+    fs::File::open(to)?.set_modified(fs::metadata(from)?.modified()?)
+}
+
+/// Refuses anything but a regular file, since reading a pipe would never end.
+pub(crate) fn hash_file(path: &Path) -> io::Result<Blob> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    let (mut file, mut hasher, mut buffer) = (fs::File::open(path)?, Hasher::default(), vec![0; 64 * 1024]);
+    loop {
+        match io::Read::read(&mut file, &mut buffer)? {
+            0 => return Ok(hasher.finish()),
+            count => hasher.update(&buffer[..count]),
+        }
+    }
+}
+
+/// A regular file of at most `limit` bytes.
+pub(super) fn read_small(path: &Path, limit: usize) -> Option<Vec<u8>> {
+    fs::symlink_metadata(path).ok().filter(|about| about.is_file() && about.len() <= limit as u64)?;
+    fs::read(path).ok()
+}

@@ -1,0 +1,222 @@
+//! Calls git, and writes git directories by hand, which is far cheaper than `git clone`.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use bytes::Bytes;
+use remuda_common::content::is_commit_id;
+use remuda_common::failure::{Category, Cause, Failure};
+
+use crate::turn::{CommandRequest, Leash, Supervisor};
+
+const TIMEOUT: Duration = Duration::from_mins(30);
+const LOGGED_CHARS: usize = 400;
+
+/// For work on the node's own disk: nothing that a turn can configure has any say.
+const SEALED: [(&str, &str); 5] = [
+    ("GIT_CONFIG_GLOBAL", "/dev/null"),
+    ("GIT_CONFIG_NOSYSTEM", "1"),
+    ("GIT_CONFIG_COUNT", "0"),
+    ("GIT_CONFIG_PARAMETERS", ""),
+    ("GIT_LITERAL_PATHSPECS", "1"),
+];
+/// For talking to an origin, with the operator's configuration and credentials.
+const ONLINE: [(&str, &str); 2] =
+    [("GIT_TERMINAL_PROMPT", "0"), ("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh")];
+
+/// Git in one repository.
+#[derive(Clone)]
+pub(super) struct Git {
+    supervisor: Arc<Supervisor>,
+    directory: PathBuf,
+    env: Vec<(OsString, OsString)>,
+}
+
+pub(super) struct Output {
+    pub(super) code: i32,
+    pub(super) stdout: Vec<u8>,
+    pub(super) stderr: String,
+}
+
+/// One call being put together.
+pub(super) struct Call<'a> {
+    git: &'a Git,
+    request: CommandRequest,
+    /// Only calls to an origin can be cancelled: work must still be saved after a cancel.
+    online: Option<&'a Leash>,
+}
+
+impl Git {
+    pub(super) fn new(supervisor: Arc<Supervisor>, directory: &Path) -> Self {
+        Self { supervisor, directory: directory.to_owned(), env: Vec::new() }.with("LC_ALL", "C")
+    }
+
+    /// Git in another directory, with none of this one's variables.
+    pub(super) fn elsewhere(&self, directory: &Path) -> Self {
+        Self::new(self.supervisor.clone(), directory)
+    }
+
+    pub(super) fn with(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().to_owned()));
+        self
+    }
+
+    pub(super) fn call<'a>(&'a self, arguments: &[&str]) -> Call<'a> {
+        let mut request = CommandRequest::argv(["git"].iter().chain(arguments), &self.directory, TIMEOUT);
+        request.env.clone_from(&self.env);
+        Call { git: self, request, online: None }
+    }
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn args<S: Into<OsString>>(mut self, arguments: impl IntoIterator<Item = S>) -> Self {
+        self.request.argv.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    pub(super) fn stdin(mut self, bytes: impl Into<Bytes>) -> Self {
+        self.request.stdin = Some(bytes.into());
+        self
+    }
+
+    pub(super) fn online(mut self, leash: &'a Leash) -> Self {
+        self.online = Some(leash);
+        self
+    }
+
+    /// Any exit code is an answer, unless the disk is full.
+    pub(super) async fn output(mut self) -> Result<Output, Failure> {
+        let variables = if self.online.is_some() { &ONLINE[..] } else { &SEALED[..] };
+        self.request.env.extend(variables.iter().map(|(name, value)| (name.into(), value.into())));
+        let report =
+            self.git.supervisor.run_command(self.request, self.online.unwrap_or(&Leash::default())).await;
+        let code = report.result.map_err(|failure| match failure.category {
+            Category::Canceled | Category::NodeLost | Category::ProcessCleanup => failure,
+            _ => {
+                tracing::error!(%failure, "cannot run git; check that it is installed");
+                Failure { cleanup_failed: failure.cleanup_failed, ..Category::Workspace.into() }
+            }
+        })?;
+        let stderr = String::from_utf8_lossy(&report.stderr).into_owned();
+        if code != 0
+            && ["No space left", "quota exceeded", "Out of diskspace"]
+                .iter()
+                .any(|text| stderr.contains(text))
+        {
+            return Err(Failure::because(Category::Workspace, Cause::DiskFull));
+        }
+        Ok(Output { code, stdout: report.output, stderr })
+    }
+
+    pub(super) async fn succeeds(self) -> Result<bool, Failure> {
+        Ok(self.output().await?.code == 0)
+    }
+
+    /// Its stdout, if it exits with 0.
+    pub(super) async fn run(self) -> Result<Vec<u8>, Failure> {
+        let online = self.online.is_some();
+        let is_verb = |word: &&OsString| word.as_bytes().iter().all(|b| b.is_ascii_lowercase() || *b == b'-');
+        let verb = self.request.argv[1..]
+            .iter()
+            .filter(is_verb)
+            .find(|word| !word.as_bytes().starts_with(b"-"))
+            .cloned();
+        let Output { code, stdout, stderr } = self.output().await?;
+        if code == 0 {
+            Ok(stdout)
+        } else if online {
+            tracing::warn!(
+                ?verb,
+                code,
+                said = without_credentials(&stderr),
+                "git could not use the repository"
+            );
+            Err(Failure::because(Category::Workspace, Cause::Repository))
+        } else {
+            // What git says here can quote names that a turn chose.
+            tracing::warn!(?verb, code, "git failed in a workspace");
+            Err(Category::Workspace.into())
+        }
+    }
+
+    /// The object id that it prints.
+    pub(super) async fn id(self) -> Result<String, Failure> {
+        object_id(&self.run().await?).ok_or(Category::Workspace.into())
+    }
+
+    /// The paths that it prints under `-z`.
+    pub(super) async fn paths(self) -> Result<Vec<PathBuf>, Failure> {
+        let listed = self.run().await?;
+        Ok(listed
+            .split(|&byte| byte == 0)
+            .filter(|path| !path.is_empty())
+            .map(|path| OsStr::from_bytes(path).into())
+            .collect())
+    }
+}
+
+pub(super) fn object_id(printed: &[u8]) -> Option<String> {
+    str::from_utf8(printed).ok().map(str::trim).filter(|id| is_commit_id(id)).map(str::to_owned)
+}
+
+fn without_credentials(message: &str) -> String {
+    let words =
+        message.split_whitespace().map(|word| match (word.split_once("://"), word.rsplit_once('@')) {
+            (Some((scheme, _)), Some((_, host))) => format!("{scheme}://{host}"),
+            _ => word.to_owned(),
+        });
+    words.collect::<Vec<_>>().join(" ").chars().take(LOGGED_CHARS).collect()
+}
+
+/// The rules of `git check-ref-format`, for a name under `refs/heads/`.
+pub(super) fn is_branch_name(name: &str) -> bool {
+    let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    name.split('/').all(is_part)
+        && !name.contains(|c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c))
+        && !(name.contains("..") || name.contains("@{") || name.ends_with('.'))
+}
+
+/// A value in a git configuration file, or a line of `alternates`.
+pub(super) fn quoted(value: impl AsRef<OsStr>) -> Vec<u8> {
+    let escape = |&byte: &u8| match byte {
+        b'"' | b'\\' => vec![b'\\', byte],
+        b'\n' => b"\\n".to_vec(),
+        0 => Vec::new(),
+        _ => vec![byte],
+    };
+    [b'"'].into_iter().chain(value.as_ref().as_bytes().iter().flat_map(escape)).chain([b'"']).collect()
+}
+
+/// A pattern for `info/exclude` or `clean -e` that matches just this path.
+pub(super) fn exact_pattern(path: &Path) -> OsString {
+    let escape = |&byte: &u8| match byte {
+        b'\\' | b'*' | b'?' | b'[' | b' ' => vec![b'\\', byte],
+        b'\n' => vec![b'?'],
+        _ => vec![byte],
+    };
+    let pattern: Vec<u8> =
+        [b'/'].into_iter().chain(path.as_os_str().as_bytes().iter().flat_map(escape)).collect();
+    OsStr::from_bytes(&pattern).to_owned()
+}
+
+/// Makes `directory` a repository whose object ids are as long as `sample_id`.
+pub(super) fn write_skeleton(
+    directory: &Path,
+    sample_id: &str,
+    head: &str,
+    settings: &[u8],
+) -> io::Result<()> {
+    let format = match sample_id.len() {
+        64 => "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n",
+        _ => "[core]\n\trepositoryformatversion = 0\n",
+    };
+    // Upkeep in the background would be killed with its command, and leave locks behind.
+    let no_upkeep = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n";
+    fs::create_dir_all(directory.join("refs"))?;
+    fs::write(directory.join("config"), [format.as_bytes(), no_upkeep.as_bytes(), settings].concat())?;
+    fs::write(directory.join("HEAD"), format!("{head}\n"))
+}

@@ -1,0 +1,105 @@
+//! What a repository at a URL keeps outside its commits: submodules and LFS files.
+
+use std::path::{Path, PathBuf};
+
+use remuda_common::content::is_sha256;
+use remuda_common::failure::{Cause, Failure};
+
+use super::files::{self, off_thread};
+use super::git::{self, Git};
+use super::mirror::Mirror;
+use super::spec::{Policy, refuse};
+use crate::turn::Leash;
+
+/// Repositories in one tree of submodules, which may name itself.
+const MAX_SUBMODULES: usize = 256;
+const OBJECTS_PER_PUSH: usize = 500;
+
+/// Checks out the submodules under `root`. Each URL is fetched with the node's credentials, so each
+/// must be one that the operator allows.
+pub(super) async fn check_out_submodules(
+    git: &Git,
+    root: &Path,
+    policy: &Policy,
+    leash: &Leash,
+) -> Result<(), Failure> {
+    let mut pending = vec![root.to_owned()];
+    let mut count = 0;
+    while let Some(folder) = pending.pop() {
+        if !folder.join(".gitmodules").is_file() {
+            continue;
+        }
+        let git = git.elsewhere(&folder);
+        git.call(&["submodule", "init", "-q"]).online(leash).run().await?;
+        let urls =
+            git.call(&["config", "--local", "-z", "--get-regexp", r"^submodule\..*\.url$"]).output().await?;
+        for entry in String::from_utf8_lossy(&urls.stdout).split_terminator('\0') {
+            policy.check_url(entry.split_once('\n').map_or("", |(_, url)| url))?;
+        }
+        let entries = git.call(&["ls-files", "-z", "--format=%(objectmode)/%(path)"]).paths().await?;
+        let inner: Vec<PathBuf> = entries
+            .iter()
+            .filter_map(|entry| Some(folder.join(entry.strip_prefix("160000").ok()?)))
+            .collect();
+        count += inner.len();
+        if count > MAX_SUBMODULES {
+            return Err(refuse(Cause::Repository, "the repository has more than 256 submodules"));
+        }
+        pending.extend(inner.iter().cloned());
+        // A kept tree still has the last attempt's files there, without their repository.
+        off_thread(move || {
+            inner.iter().try_for_each(|path| files::remove(path).and_then(|()| files::ensure_directory(path)))
+        })
+        .await?;
+        let update = ["-c", "submodule.recurse=false", "submodule", "update", "-q", "--checkout"];
+        git.call(&update).online(leash).run().await?;
+    }
+    Ok(())
+}
+
+/// Fetches the commit's LFS files into the mirror, and says whether it uses LFS at all.
+pub(super) async fn fetch_large_files(
+    mirror: &Mirror,
+    url: &str,
+    commit: &str,
+    leash: &Leash,
+) -> Result<bool, Failure> {
+    let search = [
+        "--no-literal-pathspecs",
+        "grep",
+        "-q",
+        "-F",
+        "filter=lfs",
+        commit,
+        "--",
+        ":(glob)**/.gitattributes",
+    ];
+    if !mirror.git().call(&search).succeeds().await? {
+        return Ok(false);
+    }
+    let remote = format!("remote.origin.url={url}");
+    mirror.git().call(&["-c", &remote, "lfs", "fetch", "origin", commit]).online(leash).run().await?;
+    Ok(true)
+}
+
+/// Bundles carry only pointers, so new LFS files reach other nodes through the origin's store.
+pub(super) async fn push_large_files(git: &Git, from: &str, to: &str) -> Result<(), Failure> {
+    let listed = git.call(&["lfs", "ls-files", "--long", from, to]).run().await?;
+    let listed = String::from_utf8_lossy(&listed).into_owned();
+    let objects: Vec<_> =
+        listed.lines().filter_map(|line| line.split(' ').next()).filter(|id| is_sha256(id)).collect();
+    for objects in objects.chunks(OBJECTS_PER_PUSH) {
+        git.call(&["lfs", "push", "--object-id", "origin"])
+            .args(objects)
+            .online(&Leash::default())
+            .run()
+            .await?;
+    }
+    Ok(())
+}
+
+pub(super) fn large_file_settings(mirror: &Mirror) -> Vec<u8> {
+    let filter =
+        b"[filter \"lfs\"]\n\tprocess = git-lfs filter-process\n\trequired = true\n[lfs]\n\tstorage = ";
+    [filter.as_slice(), &git::quoted(mirror.path().join("lfs")), b"\n"].concat()
+}
