@@ -153,6 +153,10 @@ impl Call<'_> {
         parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
     }
 
+    fn directory(&self) -> String {
+        self.request.directory.to_string_lossy().into_owned()
+    }
+
     fn file(&self, name: &str) -> String {
         self.scratch.join(name).to_string_lossy().into_owned()
     }
@@ -166,6 +170,8 @@ pub(crate) struct Launch {
     pub(crate) files: Vec<(PathBuf, String)>,
     pub(crate) stdin: Option<String>,
     pub(crate) answer_file: Option<PathBuf>,
+    /// A script for the CLI to use as its `SHELL`.
+    pub(crate) shell: Option<&'static str>,
     pub(crate) dialect: Box<dyn Dialect>,
 }
 
@@ -178,6 +184,7 @@ impl Launch {
             files: Vec::new(),
             stdin: None,
             answer_file: None,
+            shell: None,
             dialect: Box::new(dialect),
         }
     }

@@ -71,6 +71,8 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     launch.option("--output-last-message", Some(call.file("last-message")));
     launch.answer_file = Some(call.scratch.join("last-message"));
     launch.option("--model", call.model());
+    // A resumed thread would otherwise work where it began, which may be another attempt's workspace.
+    launch.option("--cd", call.resume.map(|_| call.directory()));
 
     // Overrides add to the user's configuration, whose folder is never written to.
     let mut overrides = vec![

@@ -55,7 +55,8 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     launch.option("--excluded-tools", call.capped.then_some("task"));
     launch.option("--deny-tool", call.request.read_only.then_some("write"));
     match call.resume {
-        Some(_) => launch.arg(format!("--resume={session}")),
+        // A resumed session would otherwise work where it began.
+        Some(_) => launch.args.extend([format!("--resume={session}"), "-C".into(), call.directory()]),
         None => launch.option("--session-id", Some(session)),
     }
     launch.args.extend_from_slice(call.binding.args());
@@ -92,7 +93,17 @@ impl Dialect for Copilot {
                 facts.allowance_due |= facts.said_last_word;
                 (self.is_calling, facts.said_last_word) = (true, false);
             }
-            "model.call_finished" | "model.call_failure" => self.is_calling = false,
+            "model.call_finished" => self.is_calling = false,
+            "model.call_failure" => {
+                self.is_calling = false;
+                // It would go on retrying a spent quota for a minute.
+                if data.count("retryAttempt") >= 2 && data.word("source") == "top_level" {
+                    let failure = facts.reject(Complaint::text(&data.word("errorMessage")));
+                    if failure.cause() == Some(Cause::Quota) {
+                        return Err(failure);
+                    }
+                }
+            }
             "assistant.message" => {
                 self.replies += 1;
                 if data.raw("parentToolCallId").is_none() && frame.raw("agentId").is_none() {

@@ -59,9 +59,9 @@ pub(super) fn validate(kind: &Kind, config: &BindingConfig) -> Result<(), String
 fn launch(call: &Call<'_>, dialect: impl Dialect + 'static) -> Launch {
     let (request, binding) = (call.request, call.binding);
     let mut launch = Launch::new(dialect, "");
-    let directory = || Some(request.directory.to_string_lossy().into_owned());
+
     let output_file = match &binding.config.output_file {
-        Some(name) => request.directory.join(template::expand(name, &|_| directory())),
+        Some(name) => request.directory.join(template::expand(name, &|_| Some(call.directory()))),
         None => call.scratch.join("last-message"),
     };
     let with_schema = !binding.uses("schema_file");
@@ -71,7 +71,7 @@ fn launch(call: &Call<'_>, dialect: impl Dialect + 'static) -> Launch {
         "effort" => call.effort().map(str::to_owned),
         "prompt_file" => Some(call.file("prompt")),
         "schema_file" => request.schema.as_ref().map(|_| call.file("schema.json")),
-        "working_dir" => directory(),
+        "working_dir" => Some(call.directory()),
         "allowed_tools" => call.tools(),
         "output_file" => Some(output_file.to_string_lossy().into_owned()),
         "session_id" => call.resume.map(str::to_owned),

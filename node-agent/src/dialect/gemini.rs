@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
-use serde_json::json;
 
 use super::cause::Complaint;
 use super::usage_fields::without_cached_input;
@@ -40,6 +39,7 @@ pub(super) const KIND: Kind = Kind {
     }),
 };
 
+const NO_SUBAGENTS: &str = "[[rule]]\ntoolName = \"invoke_agent\"\ndecision = \"deny\"\npriority = 999\n";
 const EXIT_NO_KEY: Status = Status::Exited(41);
 
 fn home(environment: &Environment) -> PathBuf {
@@ -59,16 +59,12 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     // Its own flag would replace the whole system prompt, tool instructions included.
     launch.stdin = Some(call.prompt(true, true));
 
-    // The weakest layer of its settings, so the user's own still apply.
-    let mut defaults = json!({
-        "general": { "enableAutoUpdate": false },
-        "tools": { "shell": { "inactivityTimeout": call.request.clocks.tool.as_secs().max(1) } },
-    });
     if call.capped {
-        defaults["experimental"] = json!({ "enableAgents": false });
+        // The flag replaces the user's own policies, so they are named again.
+        let policy = launch.file(call, "policy.toml", NO_SUBAGENTS);
+        launch.option("--policy", Some(policy));
+        launch.option("--policy", Some(home(&call.binding.environment).join("policies").to_string_lossy()));
     }
-    let defaults = launch.file(call, "settings.json", defaults.to_string());
-    launch.default_variable(call, "GEMINI_CLI_SYSTEM_DEFAULTS_PATH", defaults);
     launch.default_variable(call, "GEMINI_CLI_NO_RELAUNCH", true);
     Ok(launch)
 }
@@ -103,7 +99,11 @@ impl Dialect for Gemini {
                     facts.count_denial();
                 }
             }
-            "error" => self.has_looped |= frame.word("message").starts_with("Loop detected"),
+            "error" if frame.word("message").starts_with("Loop detected") && !self.has_looped => {
+                self.has_looped = true;
+                // The two replies that it cuts off are billed, and recorded nowhere.
+                facts.meter.add_estimate(facts.meter.usage().largest_request.times(2));
+            }
             "result" => {
                 facts.end_all_tools();
                 for (model, used) in frame.object("stats").object("models").objects() {

@@ -50,6 +50,9 @@ pub(super) const KIND: Kind = Kind {
 
 /// Nothing is printed when a tool starts, so a whole step counts as one.
 const STEP: &str = "step";
+/// OpenCode never ends a step whose shell dies of a signal, so that step's usage would be lost with a
+/// killed turn. This shell outlives its command, and exits with a code.
+const SHELL: &str = "#!/bin/sh\nSHELL=$(command -v bash || echo /bin/sh)\n\"$SHELL\" \"$@\"\nexit $?\n";
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     // Without a title it makes one more request, and does not report it.
@@ -61,12 +64,14 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
         call.effort().or_else(|| variants.into_iter().find_map(|name| call.variable(name))),
     );
     launch.option("--session", call.resume);
+    launch.option("--dir", call.resume.map(|_| call.directory()));
     launch.args.extend_from_slice(call.binding.args());
     launch.stdin = Some(call.prompt(false, true));
 
     let instructions = call.system_prompt().map(|text| launch.file(call, "system-prompt.md", text));
     let config = configuration(call, instructions).ok_or(rejected(Cause::InvalidRequest))?;
     launch.env.push(("OPENCODE_CONFIG_CONTENT", config));
+    launch.shell = call.variable("SHELL").is_none().then_some(SHELL);
     launch.default_variable(call, "OPENCODE_DISABLE_AUTOUPDATE", 1);
     launch.default_variable(
         call,

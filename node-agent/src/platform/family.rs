@@ -105,12 +105,12 @@ impl Family {
         tree::walk(|member| member.signal(if frozen { Signal::STOP } else { Signal::CONT }));
     }
 
-    /// Kills the CLI's tools, which run in sessions of their own, and spares the CLI.
+    /// Kills what the CLI's tool shells run. Each shell leads a session, and is left to exit by itself.
     pub(crate) fn kill_tools(&self) {
         // Stopped first: a killed parent hands its children over before the walk can find them.
         for signal in [Signal::STOP, Signal::KILL, Signal::KILL, Signal::KILL] {
             tree::walk(|member| {
-                if member.session != self.leader.as_raw_pid() {
+                if member.session != self.leader.as_raw_pid() && !member.leads_session() {
                     member.signal(signal);
                 }
             });

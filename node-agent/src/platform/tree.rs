@@ -23,6 +23,10 @@ impl Descendant {
         let _ = pidfd_send_signal(&self.handle, signal);
     }
 
+    pub(super) fn leads_session(&self) -> bool {
+        self.session == self.pid.as_raw_pid()
+    }
+
     /// Resident memory that no file backs.
     pub(super) fn private_bytes(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap_or_default();

@@ -89,6 +89,7 @@ impl<'a> Reader<'a> {
         }
         self.parser.find_session(&self.raw);
         let Parser { dialect, facts, .. } = &mut self.parser;
+        facts.settle();
         let output = match dialect.verdict(status, facts)? {
             Answer::Text(text) => text,
             Answer::Stdout => into_text(std::mem::take(&mut self.raw)),

@@ -119,7 +119,7 @@ impl Supervisor {
             now: Timestamp::now(),
             entropy: fastrand::u128(..),
         };
-        let Launch { args, env, files, stdin, answer_file, dialect } = (binding.kind.launch)(&call)?;
+        let Launch { args, env, files, stdin, answer_file, shell, dialect } = (binding.kind.launch)(&call)?;
         for (file, content) in &files {
             scratch.write(file, content)?;
         }
@@ -140,6 +140,8 @@ impl Supervisor {
             environment.set("TMPDIR", scratch.path());
         }
         environment.extend(env);
+        environment
+            .extend(shell.and_then(|script| scratch.install("bash", script)).map(|path| ("SHELL", path)));
         environment.extend(request.identity.variables());
         let spawn = Spawn {
             shim: &self.shim,

@@ -1,8 +1,8 @@
 //! A private directory for one turn's files, made only if the turn needs one.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use remuda_common::failure::{Category, Cause, Failure};
@@ -40,6 +40,14 @@ impl Scratch {
     pub(super) fn write(&mut self, file: &Path, content: &str) -> Result<(), Failure> {
         self.create()?;
         fs::write(file, content).map_err(disk_failure)
+    }
+
+    /// Writes a script, and gives its path if it can be run from here.
+    pub(super) fn install(&mut self, name: &str, script: &str) -> Option<PathBuf> {
+        let path = self.path.join(name);
+        self.write(&path, script).ok()?;
+        fs::set_permissions(&path, Permissions::from_mode(0o700)).ok()?;
+        rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok().then_some(path)
     }
 }
 

@@ -1,11 +1,25 @@
 //! The turn contract, rule by rule. Tests are named for the rule or failure case that they protect.
 
+mod bindings;
+mod bounds;
+mod containment;
+mod dialects;
+mod lifecycle;
 mod real_clis;
+mod recordings;
+mod replay;
+mod spend;
 
 use std::process::Command;
+use std::time::Duration;
 
 /// Set in a test binary that was started in order to run one test.
 const ALONE: &str = "REMUDA_TEST_ALONE";
+
+/// Claude's frame for a turn that succeeded.
+const DONE: &str = r#"{"type":"result","subtype":"success","is_error":false,"result":"done"}"#;
+/// A clock that a test means to run out.
+const BRIEF: Duration = Duration::from_millis(200);
 
 fn is_alone() -> bool {
     std::env::var_os(ALONE).is_some()
@@ -15,6 +29,13 @@ fn is_alone() -> bool {
 fn only_this_test() -> [String; 4] {
     let name = std::thread::current().name().unwrap().to_owned();
     [name, "--exact".into(), "--include-ignored".into(), "--nocapture".into()]
+}
+
+/// A command that runs only the calling test, in a process of its own.
+fn alone() -> Command {
+    let mut command = Command::new(crate::platform::own_executable());
+    command.args(only_this_test()).env_clear().env(ALONE, "1").current_dir("/");
+    command
 }
 
 fn assert_passes(command: &mut Command) {

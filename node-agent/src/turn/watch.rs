@@ -180,7 +180,7 @@ impl<'a> Watch<'a> {
         {
             return Err(Failure::because(Category::SpendCap, Cause::Unmetered));
         }
-        if self.allowance.covers(self.needed) {
+        if facts.finished || self.allowance.covers(self.needed) {
             if self.held_until.take().is_some() {
                 self.last_read = Instant::now();
             }

@@ -1,0 +1,236 @@
+//! Section 4 of the contract: how processes end.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::pin::pin;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::failure::Category::{
+    Canceled, NodeLost, OutputLimit, ProcessCleanup, ProviderRejected, ProviderRuntime, StallTimeout,
+    TurnDeadline, Workspace,
+};
+use remuda_common::failure::{Cause, Failure};
+use remuda_common::usage::Cap;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::{BRIEF, DONE, alone, assert_passes, is_alone};
+use crate::platform::{is_root, uptime};
+use crate::shim::protocol::{Ending, Outcome};
+use crate::turn::testing::{PATIENCE, Rig, state_of, until};
+use crate::turn::{Access, Capture, CommandRequest, Control, Leash};
+
+/// Leaves a double-forked child in a session of its own, and returns once it has written its pid.
+pub(super) const LEAVE_CHILD: &str = r#"file=$PWD/child$REMUDA_STEP_ID
+    (setsid sh -c 'sh -c "trap \"\" HUP TERM; echo \$\$ >$0; exec sleep 999" &' "$file" &)
+    until [ -s "$file" ]; do sleep 0.01; done"#;
+const WAIT_FOR_GO: &str = "echo $$ >pid; until [ -e go ]; do sleep 0.01; done";
+const TURNS_PER_ROUTE: usize = 50;
+/// Names the directory in which the agent that is to be killed runs its turns.
+const DOOMED_AGENT: &str = "REMUDA_TEST_DOOMED_AGENT";
+const NOBODY: u32 = 65534;
+
+fn capped() -> Control {
+    Control { allowance: watch::channel(Cap { usd: None, tokens: Some(1_000_000) }).1, ..Control::default() }
+}
+
+#[tokio::test]
+async fn rule_4_1_orphans_are_reaped_as_they_exit_and_the_status_is_the_leader_s() {
+    let script = "(sh -c 'echo $$ >orphan; exit 9' &); until [ -s orphan ] && [ ! -e /proc/$(cat orphan) ]; do sleep 0.01; done";
+    assert_eq!(
+        Rig::script("plain-stdout", &format!("{script}; echo hi"), "").run(|_| {}).await.output(),
+        "hi\n"
+    );
+}
+
+#[tokio::test]
+async fn rule_4_2_a_cancel_after_the_exit_leaves_the_natural_status() {
+    let rig = Rig::script("plain-stdout", &format!("{WAIT_FOR_GO}; echo finished"), "");
+    let control = Control::default();
+    let mut turn = pin!(rig.steer(control.clone(), |_| {}));
+    let pid = tokio::select! { _ = &mut turn => panic!("it ended early"), pid = rig.line_in("pid") => pid };
+    // The turn is not polled meanwhile, so it meets the cancel and the exit together.
+    rig.write("go", "");
+    until(|| state_of(&pid).is_none()).await;
+    control.leash.cancel.cancel();
+    assert_eq!(turn.await.output(), "finished\n");
+}
+
+#[tokio::test]
+async fn rule_4_3_a_closed_terminal_is_not_an_exit() {
+    for (code, result) in [(0, Ok("done".to_owned())), (3, Err(ProviderRuntime.into()))] {
+        let rig = Rig::script(
+            "claude",
+            &format!("echo '{DONE}'; exec <&- >&- 2>&-; sleep 0.3; echo >worked; exit {code}"),
+            "",
+        );
+        assert_eq!((rig.run(|_| {}).await.result, rig.read("worked").len()), (result, 1));
+    }
+}
+
+#[tokio::test]
+async fn rule_4_4_case_p5_output_is_drained_though_a_descendant_holds_the_terminal() {
+    let rig = Rig::script("claude", &format!("{LEAVE_CHILD}; seq 2000; printf '{DONE}'"), "");
+    assert_eq!(rig.run(|_| {}).await.output(), "done");
+    assert_eq!(state_of(rig.read("child").trim()), None);
+}
+
+#[tokio::test]
+async fn rule_4_5_a_failure_ends_the_turn_at_once_and_yields_no_output() {
+    let rig = Rig::script(
+        "claude",
+        &format!("{LEAVE_CHILD}; echo '{}'; sleep 999", DONE.replace("false", "true")),
+        "",
+    );
+    assert_eq!(rig.run(|_| {}).await.failed(), (ProviderRejected, Some(Cause::Generic)));
+    assert_eq!(state_of(rig.read("child").trim()), None);
+}
+
+#[tokio::test]
+async fn a_dropped_turn_takes_its_processes_with_it() {
+    let rig = Rig::script("plain-stdout", &format!("{LEAVE_CHILD}; sleep 999"), "");
+    let child = tokio::select! { _ = rig.run(|_| {}) => panic!("it ended early"), child = rig.line_in("child") => child };
+    until(|| state_of(&child).is_none()).await;
+}
+
+#[tokio::test]
+async fn a_turn_lives_as_long_as_its_lease() {
+    let rig = Rig::script("plain-stdout", "echo $$ >pid; sleep 2.5; echo >outlived; sleep 999", "");
+    let (lease, receiver) = watch::channel(uptime() + Duration::from_secs(2));
+    let control = Control { leash: Leash { lease: receiver, ..Leash::default() }, ..Control::default() };
+    let renew_then_expire = async {
+        lease.send_replace(uptime() + PATIENCE);
+        rig.line_in("outlived").await;
+        lease.send_replace(uptime() + BRIEF);
+    };
+    let (report, ()) = tokio::join!(biased; rig.steer(control, |_| {}), renew_then_expire);
+    assert_eq!((report.failed(), state_of(rig.read("pid").trim())), ((NodeLost, None), None));
+}
+
+#[tokio::test]
+async fn the_shim_freezes_and_then_kills_the_capped_turn_of_a_frozen_agent() {
+    let rig = Rig::script("claude", "echo $$ >pid; exec sleep 999", "");
+    let mut turn = pin!(rig.steer(capped(), |_| {}));
+    let pid = tokio::select! { _ = &mut turn => panic!("it ended early"), pid = rig.line_in("pid") => pid };
+    // An agent that does not poll is as good as frozen.
+    until(|| state_of(&pid) == Some('T')).await;
+    tokio::select! { _ = &mut turn => panic!("it ended early"), () = until(|| state_of(&pid) == Some('S')) => {} }
+    until(|| state_of(&pid).is_none()).await;
+    assert_eq!(turn.await.failed(), (NodeLost, None));
+}
+
+#[tokio::test]
+async fn rule_4_7_a_shim_that_is_killed_leaves_cleanup_unproven() {
+    let rig = Rig::script("plain-stdout", "kill -KILL $PPID; exec sleep 9", "confine = false");
+    assert_eq!(rig.run(|_| {}).await.failed(), (ProcessCleanup, None));
+}
+
+#[test]
+fn rule_4_7_a_cleanup_failure_is_reported_along_with_the_first() {
+    let unclean = Outcome { ending: Ending::Ordered, clean: false };
+    assert_eq!(unclean.qualify(Ok(())), Err(ProcessCleanup.into()));
+    let expected = Failure { cleanup_failed: true, ..StallTimeout.into() };
+    assert_eq!(unclean.qualify::<()>(Err(StallTimeout.into())), Err(expected));
+}
+
+#[tokio::test]
+async fn what_cannot_start_says_why_and_costs_nothing() {
+    let rig = Rig::script("plain-stdout", "", "flat_usd = 1");
+    assert_eq!(rig.run(|request| request.directory.push("missing")).await.failed(), (Workspace, None));
+    fs::remove_file(rig.path("program")).unwrap();
+    let report = rig.run(|_| {}).await;
+    assert_eq!(
+        (report.failed(), report.usage),
+        ((ProviderRuntime, Some(Cause::NotRunnable)), Default::default())
+    );
+}
+
+#[tokio::test]
+async fn commands_are_supervised_and_bounded_like_turns() {
+    let rig = Rig::script("plain-stdout", "", "");
+    let run = async |line: &str, timeout, capture| {
+        let request = CommandRequest::shell(line, rig.path("work"), timeout, Access::Node);
+        let request = CommandRequest { capture, stdin: Some("in".into()), ..request };
+        let report = rig.supervisor.run_command(request, &Leash::default()).await;
+        (report.result, String::from_utf8(report.output).unwrap(), String::from_utf8(report.stderr).unwrap())
+    };
+    let line = format!("{LEAVE_CHILD}; [ ! -t 2 ] && cat && printf err >&2; exit 3");
+    let separate = |stdout| Capture::Separate { stdout, stderr: 2 };
+    assert_eq!(run(&line, PATIENCE, Capture::Tail(4)).await, (Ok(3), "nerr".into(), "".into()));
+    assert_eq!(state_of(rig.read("child").trim()), None);
+    assert_eq!(run(&line, PATIENCE, separate(2)).await, (Ok(3), "in".into(), "rr".into()));
+    assert_eq!(run(&line, PATIENCE, separate(1)).await.0, Err(OutputLimit.into()));
+    assert_eq!(run("yes", BRIEF, Capture::Tail(4)).await.0, Err(TurnDeadline.into()));
+    assert_eq!(run("kill -TERM $$", PATIENCE, Capture::Tail(4)).await.0, Ok(143));
+}
+
+#[tokio::test]
+async fn rule_4_6_two_hundred_turns_leave_nothing_behind() {
+    leave_nothing_behind(None).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn rule_4_6_two_hundred_turns_leave_nothing_behind_without_privileges() {
+    assert_eq!(is_root(), !is_alone());
+    leave_nothing_behind(Some(NOBODY)).await;
+}
+
+async fn leave_nothing_behind(user: Option<u32>) {
+    if !is_alone() {
+        let mut command = alone();
+        if let Some(user) = user {
+            command.uid(user).gid(user);
+        }
+        return assert_passes(&mut command);
+    }
+    let ending = r#"case $REMUDA_STEP_ID in exit*) echo ok;; stall*) echo '{"type":"assistant","message":{"content":[{"type":"tool_use"}]}}'; sleep 999;; *) sleep 999;; esac"#;
+    let rig = Arc::new(Rig::script("claude", &format!("{LEAVE_CHILD}; echo '{DONE}'; {ending}"), ""));
+    if let Some(directory) = std::env::var_os(DOOMED_AGENT) {
+        start_turns(&rig, "doomed", Path::new(&directory), &Control::default()).join_all().await;
+        panic!("the agent was to be killed");
+    }
+    let work = rig.path("work");
+    let children = |route: &str| -> Vec<String> {
+        let pids = (0..TURNS_PER_ROUTE).map(|index| rig.read(&format!("child{route}{index}")));
+        pids.filter_map(|pid| Some(pid.strip_suffix('\n')?.to_owned())).collect()
+    };
+    let descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
+    let before = descriptors();
+
+    for (route, expected) in [("exit", None), ("stall", Some(StallTimeout)), ("cancel", Some(Canceled))] {
+        let control = Control::default();
+        let turns = start_turns(&rig, route, &work, &control);
+        until(|| children(route).len() == TURNS_PER_ROUTE).await;
+        if route == "cancel" {
+            control.leash.cancel.cancel();
+        }
+        assert_eq!(turns.join_all().await, [expected.map(Failure::new); TURNS_PER_ROUTE]);
+        assert!(children(route).iter().all(|pid| state_of(pid).is_none()), "{route}");
+    }
+    assert_eq!(descriptors(), before);
+
+    let mut agent =
+        alone().env(DOOMED_AGENT, &work).env("TMPDIR", &work).stdout(Stdio::null()).spawn().unwrap();
+    until(|| children("doomed").len() == TURNS_PER_ROUTE).await;
+    agent.kill().unwrap();
+    agent.wait().unwrap();
+    // Every process of those turns, their shims included, had the workspace as its directory.
+    let is_in_workspace =
+        |entry: fs::DirEntry| fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd == work);
+    until(|| !fs::read_dir("/proc").unwrap().flatten().any(is_in_workspace)).await;
+    assert!(children("doomed").iter().all(|pid| state_of(pid).is_none()));
+}
+
+fn start_turns(rig: &Arc<Rig>, route: &str, directory: &Path, control: &Control) -> JoinSet<Option<Failure>> {
+    let turns = (0..TURNS_PER_ROUTE).map(|index| {
+        let (rig, control, mut request) = (rig.clone(), control.clone(), rig.request());
+        (request.identity.step_id, request.directory) = (format!("{route}{index}"), directory.to_owned());
+        request.clocks.tool = BRIEF;
+        async move { rig.supervisor.run_turn(request, control).await.result.err() }
+    });
+    turns.collect()
+}
