@@ -3,6 +3,8 @@
 mod backoff;
 mod driver;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::collections::{BTreeMap, HashMap};

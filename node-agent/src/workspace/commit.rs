@@ -183,8 +183,8 @@ impl Checkout {
             fs::write(self.own.join("refs/heads/remuda"), format!("{tip}\n"))
         };
         name_tip().map_err(disk_failure)?;
-        if self.uses_lfs {
-            remote::push_large_files(&self.git, head, &tip).await?;
+        if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
+            remote::push_large_files(&self.git, &self.mirror, url, head, &tip).await?;
         }
         self.git
             .call(&["bundle", "create", "-q"])
