@@ -35,13 +35,15 @@ fn environment(root: &Path) -> Vec<(OsString, OsString)> {
 fn options(root: &Path) -> NodeOptions {
     let config = format!("[bindings.shell]\n[node]\nrepositories = [\"file://{}/served/*\"]", root.display());
     let endpoint = Endpoint::unix(&root.join("socket"));
-    let options = NodeOptions::new("n".into(), endpoint, 8, root.join("the state"), toml::from_str(&config).unwrap());
+    let options =
+        NodeOptions::new("n".into(), endpoint, 8, root.join("the state"), toml::from_str(&config).unwrap());
     NodeOptions { local: true, environment: environment(root), ..options }
 }
 
 fn sh(root: &Path, script: &str) -> String {
     let mut command = Command::new("/bin/sh");
-    let output = command.args(["-ec", script]).current_dir(root).env_clear().envs(environment(root)).output().unwrap();
+    let output =
+        command.args(["-ec", script]).current_dir(root).env_clear().envs(environment(root)).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
@@ -56,7 +58,9 @@ fn turn(assignment: &mut pb::Assignment) -> &mut pb::TurnWork {
 }
 
 fn git(assignment: &mut pb::Assignment) -> &mut pb::GitWorkspace {
-    let Some(pb::workspace::Place::Git(git)) = &mut assignment.workspace.as_mut().unwrap().place else { panic!("no git") };
+    let Some(pb::workspace::Place::Git(git)) = &mut assignment.workspace.as_mut().unwrap().place else {
+        panic!("no git")
+    };
     git
 }
 
@@ -98,11 +102,16 @@ impl Rig {
         self.attempts += 1;
         let git = pb::GitWorkspace {
             key: "k".into(),
-            origin: Some(pb::git_workspace::Origin::LocalPath(self.root.path().join("repo").display().to_string())),
+            origin: Some(pb::git_workspace::Origin::LocalPath(
+                self.root.path().join("repo").display().to_string(),
+            )),
             base: self.base.clone(),
             head: self.base.clone(),
             branch: BRANCH.into(),
-            author: Some(pb::GitIdentity { name: "Ann \"A\" O'Neil".into(), email: "ann@example.com".into() }),
+            author: Some(pb::GitIdentity {
+                name: "Ann \"A\" O'Neil".into(),
+                email: "ann@example.com".into(),
+            }),
             ..Default::default()
         };
         let turn = pb::TurnWork {

@@ -51,7 +51,8 @@ impl Rig {
     }
 
     fn welcome(&mut self) -> Vec<Action> {
-        let [lease, heartbeat_interval] = [LEASE, 2].map(|seconds| Some(wire::duration(Duration::from_secs(seconds))));
+        let [lease, heartbeat_interval] =
+            [LEASE, 2].map(|seconds| Some(wire::duration(Duration::from_secs(seconds))));
         self.hear(FromController::Welcome(pb::Welcome { lease, heartbeat_interval, ..Default::default() }))
     }
 
@@ -81,7 +82,8 @@ fn a_report_is_resent_until_acknowledged_and_repeats_start_nothing() {
     rig.feed(Input::Disconnected);
     let report = pb::Report { attempt_id: "a".into(), succeeded: true, ..Default::default() };
     assert_eq!(rig.feed(Input::Reported(Box::new(report.clone()))), []);
-    let hello = pb::Hello { attempt_ids: vec!["a".into()], status: Some(Default::default()), ..Default::default() };
+    let hello =
+        pb::Hello { attempt_ids: vec!["a".into()], status: Some(Default::default()), ..Default::default() };
     assert_eq!(rig.feed(Input::Connected), [send(ToController::Hello(hello))]);
     assert!(rig.welcome().contains(&send(ToController::Report(report))));
     let ack = FromController::ReportAck(pb::ReportAck { attempt_id: "a".into() });
@@ -142,7 +144,8 @@ fn a_release_lowers_the_allowance_first_and_voids_earlier_grants() {
 
 #[test]
 fn an_attempt_that_died_with_its_agent_is_lost_with_incomplete_usage() {
-    let (_, actions) = Link::new(pb::Hello::default(), vec![Recovered { attempt_id: "a".into(), ..Default::default() }]);
+    let (_, actions) =
+        Link::new(pb::Hello::default(), vec![Recovered { attempt_id: "a".into(), ..Default::default() }]);
     let [Action::Conclude(report)] = &actions[..] else { panic!("{actions:?}") };
     assert!(report.usage_incomplete && report.failure == Some(Failure::new(Category::NodeLost).into()));
 }
@@ -171,6 +174,11 @@ fn a_full_disk_is_announced_before_the_attempt_fails_and_then_clears() {
 #[test]
 fn progress_is_sent_at_most_once_a_second() {
     let mut rig = Rig::running("a");
-    let progress = |output_bytes| Input::Progress(pb::Progress { attempt_id: "a".into(), output_bytes, ..Default::default() });
-    assert_eq!([rig.feed(progress(1)).len(), rig.feed(progress(2)).len(), rig.at(1).feed(progress(2)).len()], [1, 0, 1]);
+    let progress = |output_bytes| {
+        Input::Progress(pb::Progress { attempt_id: "a".into(), output_bytes, ..Default::default() })
+    };
+    assert_eq!(
+        [rig.feed(progress(1)).len(), rig.feed(progress(2)).len(), rig.at(1).feed(progress(2)).len()],
+        [1, 0, 1]
+    );
 }

@@ -83,7 +83,13 @@ pub(super) async fn fetch_large_files(
 }
 
 /// Bundles carry only pointers, so new LFS files reach other nodes through the origin's store.
-pub(super) async fn push_large_files(git: &Git, mirror: &Mirror, url: &str, from: &str, to: &str) -> Result<(), Failure> {
+pub(super) async fn push_large_files(
+    git: &Git,
+    mirror: &Mirror,
+    url: &str,
+    from: &str,
+    to: &str,
+) -> Result<(), Failure> {
     let listed = git.call(&["lfs", "ls-files", "--long", from, to]).run().await?;
     let listed = String::from_utf8_lossy(&listed).into_owned();
     let objects: Vec<_> =
@@ -91,7 +97,7 @@ pub(super) async fn push_large_files(git: &Git, mirror: &Mirror, url: &str, from
     let remote = format!("remote.origin.url={url}");
     for objects in objects.chunks(OBJECTS_PER_PUSH) {
         let push = mirror.git().call(&["-c", &remote, "lfs", "push", "--object-id", "origin"]);
- push.args(objects).online(&Leash::default()).run().await?;
+        push.args(objects).online(&Leash::default()).run().await?;
     }
     Ok(())
 }

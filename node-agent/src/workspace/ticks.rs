@@ -71,7 +71,7 @@ fn task_length(anchor: &str, lines: &[&str]) -> usize {
     let Some((own_level, own_word)) = heading(anchor) else { return lines.len() };
     let is_task = |word: &str| word == "task" || word == "iteration";
     // As in the plan's own rules, a `### Task` runs on through `###` headings that are not tasks.
-    let has_parts = own_level == 3 && is_task(&own_word);
+    let has_parts = own_level == 3 && is_task(&own_word) && anchor.contains(':');
     let mut fence = None;
     let ends = |line: &&str| {
         let mark = ["```", "~~~"].into_iter().find(|mark| line.trim_start().starts_with(mark));
@@ -119,6 +119,8 @@ mod tests {
     fn another_tasks_box_with_the_same_words_stays_open() {
         let plan = "### Task 1: A\n- [x] test\n### Task 1: A\n- [ ] test\n";
         assert_eq!(in_text(plan, &tick(0)), None);
+        let loose = Tick { anchor: "### Task 1 - A".into(), ..tick(0) };
+        assert_eq!(in_text("### Task 1 - A\n- [x] test\n### Task 2 - B\n- [ ] test\n", &loose), None);
         assert_eq!(in_text(plan, &tick(1)), Some(plan.replace("[ ]", "[x]")));
     }
 

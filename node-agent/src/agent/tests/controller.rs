@@ -49,8 +49,14 @@ impl Controller {
         self.link = None;
         self.link = tokio::time::timeout(PATIENCE, self.links.recv()).await.unwrap();
         let FromNode::Hello(hello) = self.next().await else { panic!("no hello") };
-        let [lease, heartbeat_interval] = [600, 60].map(|seconds| Some(wire::duration(Duration::from_secs(seconds))));
-        self.send(ToNode::Welcome(pb::Welcome { protocol: 1, lease, heartbeat_interval, ..Default::default() }));
+        let [lease, heartbeat_interval] =
+            [600, 60].map(|seconds| Some(wire::duration(Duration::from_secs(seconds))));
+        self.send(ToNode::Welcome(pb::Welcome {
+            protocol: 1,
+            lease,
+            heartbeat_interval,
+            ..Default::default()
+        }));
         hello
     }
 
@@ -108,7 +114,10 @@ impl NodeService for Service {
     type ReadAttemptBlobStream = Replies<pb::ReadAttemptBlobResponse>;
     type ListAttemptHistoryStream = Replies<pb::ListAttemptHistoryResponse>;
 
-    async fn link(&self, request: Request<Streaming<pb::LinkRequest>>) -> Result<Response<Self::LinkStream>, Status> {
+    async fn link(
+        &self,
+        request: Request<Streaming<pb::LinkRequest>>,
+    ) -> Result<Response<Self::LinkStream>, Status> {
         let (sender, responses) = mpsc::channel(256);
         self.accepted.send((request.into_inner(), sender)).await.map_err(|_| Status::unavailable("gone"))?;
         Ok(Response::new(Box::pin(ReceiverStream::new(responses))))
@@ -142,6 +151,8 @@ impl NodeService for Service {
         _: Request<pb::ListAttemptHistoryRequest>,
     ) -> Result<Response<Self::ListAttemptHistoryStream>, Status> {
         let history = self.store.lock().unwrap().history.clone();
-        Ok(replies(history.into_iter().map(|commits| pb::ListAttemptHistoryResponse { commits: Some(commits) })))
+        Ok(replies(
+            history.into_iter().map(|commits| pb::ListAttemptHistoryResponse { commits: Some(commits) }),
+        ))
     }
 }

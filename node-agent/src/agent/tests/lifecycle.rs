@@ -90,7 +90,9 @@ async fn a_locked_directory_and_a_bad_token_are_clear_errors() {
     let rig = Rig::new().await;
     assert!(matches!(Node::start(options(rig.root.path())), Err(NodeError::Locked(_))));
     rig.controller.refuse(Status::unauthenticated("the token is revoked"));
-    assert!(rig.node.ended().await.unwrap_err().to_string().ends_with("refused this node: the token is revoked"));
+    assert!(
+        rig.node.ended().await.unwrap_err().to_string().ends_with("refused this node: the token is revoked")
+    );
 }
 
 #[tokio::test]
@@ -105,7 +107,8 @@ async fn w7_workspaces_go_as_their_attempts_end() {
         assert_succeeded(&rig.controller.report().await);
     }
     let folders = ["workspaces/default/scratch", "workspaces/default/repo-k/slots", "trash"];
-    let is_empty = |folder| fs::read_dir(rig.root.path().join("the state").join(folder)).unwrap().count() == 0;
+    let is_empty =
+        |folder| fs::read_dir(rig.root.path().join("the state").join(folder)).unwrap().count() == 0;
     until(|| folders.into_iter().all(is_empty)).await;
 }
 
@@ -113,7 +116,11 @@ async fn w7_workspaces_go_as_their_attempts_end() {
 async fn an_unused_repository_is_removed_after_its_retention() {
     let mut rig = Rig::new().await;
     assert_succeeded(&rig.run_script("true").await);
-    tokio::join!(rig.node.stop(), async { while !matches!(rig.controller.next().await, FromNode::Heartbeat(_)) {} }).0.unwrap();
+    tokio::join!(rig.node.stop(), async {
+        while !matches!(rig.controller.next().await, FromNode::Heartbeat(_)) {}
+    })
+    .0
+    .unwrap();
     rig.sh("touch -d '30 days ago' 'the state/workspaces/default/repo-k'");
     rig.node = Node::start(options(rig.root.path())).unwrap();
     until(|| rig.sh("ls 'the state/workspaces/default'").is_empty()).await;
@@ -132,7 +139,11 @@ impl Drop for SmallDisk {
 #[ignore = "needs to mount a tmpfs"]
 async fn w7_a_full_disk_is_announced_and_loses_nothing() {
     let mut rig = Rig::new().await;
-    tokio::join!(rig.node.stop(), async { while !matches!(rig.controller.next().await, FromNode::Heartbeat(_)) {} }).0.unwrap();
+    tokio::join!(rig.node.stop(), async {
+        while !matches!(rig.controller.next().await, FromNode::Heartbeat(_)) {}
+    })
+    .0
+    .unwrap();
     rig.sh("mount -t tmpfs -o size=8m tmpfs 'the state'");
     let _disk = SmallDisk(rig.root.path().join("the state"));
     rig.node = Node::start(options(rig.root.path())).unwrap();

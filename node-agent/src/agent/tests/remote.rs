@@ -5,12 +5,14 @@ const REFUSED: Option<(Category, Option<Cause>)> = Some((Category::Workspace, So
 impl Rig {
     /// Publishes the submitter's repository where the node may fetch it.
     fn serve(&mut self) {
-        self.base = self.sh("rm -rf served/main; git clone -q --bare repo served/main; git -C repo rev-parse HEAD");
+        self.base =
+            self.sh("rm -rf served/main; git clone -q --bare repo served/main; git -C repo rev-parse HEAD");
     }
 
     fn remote_step(&mut self, path: &str, script: &str) -> pb::Assignment {
         let mut step = self.step(script);
-        git(&mut step).origin = Some(pb::git_workspace::Origin::Url(format!("file://{}/{path}", self.root.path().display())));
+        git(&mut step).origin =
+            Some(pb::git_workspace::Origin::Url(format!("file://{}/{path}", self.root.path().display())));
         step
     }
 }
@@ -30,7 +32,8 @@ async fn a_base_is_resolved_only_at_a_listed_url() {
         ("repo", "", false),
         ("served/../repo", "", false),
     ] {
-        let mut verify = pb::Assignment { work: Some(Work::Verify(pb::VerifyWork {})), ..rig.remote_step(path, "") };
+        let mut verify =
+            pb::Assignment { work: Some(Work::Verify(pb::VerifyWork {})), ..rig.remote_step(path, "") };
         (git(&mut verify).base, git(&mut verify).head) = (base.into(), String::new());
         let report = rig.run(verify).await;
         let expected = if found { (None, rig.base.as_str()) } else { (REFUSED, "") };
@@ -49,12 +52,18 @@ async fn a_push_replaces_only_what_it_was_told_it_may() {
         tips.push(commits.tip.clone());
         rig.controller.store.lock().unwrap().history.push(commits);
     }
-    for (head, replaces, expected) in [(&tips[0], "", None), (&tips[1], "", REFUSED), (&tips[1], &tips[0], None)] {
+    for (head, replaces, expected) in
+        [(&tips[0], "", None), (&tips[1], "", REFUSED), (&tips[1], &tips[0], None)]
+    {
         let mut push = rig.remote_step("served/main", "");
-        (git(&mut push).head, push.work) = (head.clone(), Some(Work::Push(pb::PushWork { replaces: replaces.into() })));
+        (git(&mut push).head, push.work) =
+            (head.clone(), Some(Work::Push(pb::PushWork { replaces: replaces.into() })));
         assert_eq!(failure(&rig.run(push).await), expected);
     }
-    assert_eq!(rig.sh("git -C served/main for-each-ref --format='%(objectname) %(refname:short)' refs/heads/remuda"), format!("{} {BRANCH}", tips[1]));
+    assert_eq!(
+        rig.sh("git -C served/main for-each-ref --format='%(objectname) %(refname:short)' refs/heads/remuda"),
+        format!("{} {BRANCH}", tips[1])
+    );
 }
 
 #[tokio::test]

@@ -1,20 +1,31 @@
 use super::*;
 
 fn plan_tick() -> Vec<pb::Tick> {
-    vec![pb::Tick { path: "plan.md".into(), anchor: "### Task 1: A".into(), occurrence: 0, lines: vec!["- [ ] do".into()] }]
+    vec![pb::Tick {
+        path: "plan.md".into(),
+        anchor: "### Task 1: A".into(),
+        occurrence: 0,
+        lines: vec!["- [ ] do".into()],
+    }]
 }
 
 #[tokio::test]
 async fn w10_work_and_ticks_are_committed_and_checked_as_committed() {
     let mut rig = Rig::new().await;
-    let mut step = rig.step("test -z \"$(git status --porcelain)\"; git branch --show-current >'-b \"c'; echo x >x.log");
+    let mut step =
+        rig.step("test -z \"$(git status --porcelain)\"; git branch --show-current >'-b \"c'; echo x >x.log");
     turn(&mut step).ticks = plan_tick();
-    step.project_checks = vec![command("grep -q x plan.md && test ! -e x.log && test -z \"$(git status --porcelain)\"")];
+    step.project_checks =
+        vec![command("grep -q x plan.md && test ! -e x.log && test -z \"$(git status --porcelain)\"")];
     let report = rig.run(step).await;
     assert_succeeded(&report);
     assert!(report.changed);
-    let shown = rig.inspect(&report, "git log --format='%an|%ce|%s' main..$tip; git show $tip:'-b \"c' $tip:plan.md");
-    assert_eq!(shown, format!("Ann \"A\" O'Neil|ann@example.com|--amend $(step)\n{BRANCH}\n### Task 1: A\r\n- [x] do"));
+    let shown =
+        rig.inspect(&report, "git log --format='%an|%ce|%s' main..$tip; git show $tip:'-b \"c' $tip:plan.md");
+    assert_eq!(
+        shown,
+        format!("Ann \"A\" O'Neil|ann@example.com|--amend $(step)\n{BRANCH}\n### Task 1: A\r\n- [x] do")
+    );
 }
 
 #[tokio::test]
@@ -83,19 +94,27 @@ async fn w6_a_merge_leaves_out_conflicts_and_checks_the_rest_once() {
     let mut candidates = Vec::new();
     for script in ["echo x >a; head -c 50000 /dev/urandom >big", "echo y >a", "echo b >b", "echo c >c"] {
         let pb::Report { attempt_id, commits, .. } = rig.run_script(script).await;
-        candidates.push(pb::MergeCandidate { attempt_id, commits, checks: vec![command("echo >>~/checked")], message: "-m".into() });
+        candidates.push(pb::MergeCandidate {
+            attempt_id,
+            commits,
+            checks: vec![command("echo >>~/checked")],
+            message: "-m".into(),
+        });
     }
     let landed = candidates.remove(0).commits.unwrap();
     rig.controller.store.lock().unwrap().history.push(landed.clone());
     let mut merge = rig.step("");
-    (git(&mut merge).head, merge.work) = (landed.tip.clone(), Some(Work::Merge(pb::MergeWork { candidates })));
+    (git(&mut merge).head, merge.work) =
+        (landed.tip.clone(), Some(Work::Merge(pb::MergeWork { candidates })));
     let report = rig.run(merge.clone()).await;
     assert_succeeded(&report);
     assert_eq!(report.conflicts, [pb::Conflict { attempt_id: "a2".into(), files: vec!["a".into()] }]);
     rig.changes(&pb::Report { commits: Some(landed), ..Default::default() });
     assert_eq!((rig.changes(&report), rig.sh("wc -l <checked")), ("a,b,big,c".into(), "1".into()));
 
-    let report = rig.run(pb::Assignment { attempt_id: "again".into(), project_checks: vec![command("false")], ..merge }).await;
+    let report = rig
+        .run(pb::Assignment { attempt_id: "again".into(), project_checks: vec![command("false")], ..merge })
+        .await;
     assert_eq!((failure(&report), &report.commits), (Some((Category::CheckFailed, None)), &None));
     assert_eq!(report.moved_files, ["a", "big"]);
 }
@@ -104,10 +123,17 @@ async fn w6_a_merge_leaves_out_conflicts_and_checks_the_rest_once() {
 async fn a_cache_is_built_once_and_neither_it_nor_a_copy_is_ever_committed() {
     let mut rig = Rig::new().await;
     rig.sh("echo secret >repo/.env");
-    for script in ["echo two >a; echo junk >junk; git add -f .env out; git commit -qm leak", "grep -q one a; test ! -e junk; echo two >a; echo junk >junk"] {
+    for script in [
+        "echo two >a; echo junk >junk; git add -f .env out; git commit -qm leak",
+        "grep -q one a; test ! -e junk; echo two >a; echo junk >junk",
+    ] {
         let mut step = rig.step(&format!("grep -q secret .env; {script}"));
         let build = "echo made >made.log; [ -e out/built ] && ! [ plan.md -nt out/built ] || { mkdir -p out; touch out/built; echo >>~/builds; }";
-        *settings(&mut step) = pb::WorkspaceSettings { setup: vec![build.into()], cache: vec!["out/".into()], copy: vec![".env".into()] };
+        *settings(&mut step) = pb::WorkspaceSettings {
+            setup: vec![build.into()],
+            cache: vec!["out/".into()],
+            copy: vec![".env".into()],
+        };
         step.project_checks = vec![command("test -e out/built -a -e .env -a -e made.log")];
         let report = rig.run(step).await;
         assert_succeeded(&report);
@@ -144,10 +170,17 @@ async fn a_base_can_come_from_the_history_in_either_hash_format() {
              git bundle create -q ../bundle HEAD; git rev-parse HEAD"
         ));
         let bundle = Content::Inline(fs::read(rig.root.path().join("bundle")).unwrap().into());
-        rig.controller.store.lock().unwrap().history = vec![pb::Commits { tip: tip.clone(), bundle: Some(bundle.into()) }];
+        rig.controller.store.lock().unwrap().history =
+            vec![pb::Commits { tip: tip.clone(), bundle: Some(bundle.into()) }];
         let mut step = rig.step("cp z y; git diff --quiet main HEAD");
         let branches = [("main".into(), tip.clone())].into();
-        *git(&mut step) = pb::GitWorkspace { key: format.into(), base: tip.clone(), head: tip, branches, ..Default::default() };
+        *git(&mut step) = pb::GitWorkspace {
+            key: format.into(),
+            base: tip.clone(),
+            head: tip,
+            branches,
+            ..Default::default()
+        };
         let report = rig.run(step).await;
         assert!(report.succeeded && report.commits.is_some(), "{format}: {:?}", failure(&report));
     }
@@ -157,7 +190,10 @@ async fn a_base_can_come_from_the_history_in_either_hash_format() {
 async fn a_turn_that_gives_up_fails_and_a_read_only_one_changes_nothing() {
     let mut rig = Rig::new().await;
     let script = "echo b >b; echo '<<<RALPHEX:TASK_FAILED>>>'";
-    assert_eq!(failure(&rig.run_script(script).await), Some((Category::ProviderRejected, Some(Cause::GaveUp))));
+    assert_eq!(
+        failure(&rig.run_script(script).await),
+        Some((Category::ProviderRejected, Some(Cause::GaveUp)))
+    );
     let mut step = rig.step(script);
     turn(&mut step).read_only = true;
     let report = rig.run(step).await;
