@@ -161,6 +161,16 @@ pub struct InvalidSetting {
 }
 
 impl BindingSettings {
+    /// Reads `model[:effort]`, either half of which may be missing. What follows the last colon is an
+    /// effort only if it is a word that some CLI uses for one, since model ids have colons too.
+    pub fn for_model(text: &str) -> Self {
+        const EFFORTS: [&str; 9] = ["", "off", "none", "minimal", "low", "medium", "high", "xhigh", "max"];
+        let (model, effort) =
+            text.rsplit_once(':').filter(|(_, effort)| EFFORTS.contains(effort)).unwrap_or((text, ""));
+        let given = |half: &str| (!half.is_empty()).then(|| half.to_owned());
+        Self { model: given(model), effort: given(effort), ..Self::default() }
+    }
+
     /// These settings, with `weaker` filling whatever they leave open.
     pub fn or(mut self, weaker: &Self) -> Self {
         self.kind = self.kind.or_else(|| weaker.kind.clone());

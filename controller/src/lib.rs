@@ -1,3 +1,24 @@
 //! Remuda's controller: plans, scheduling, budgets and the API.
+//!
+//! This crate serves the `remuda` binary and is versioned with it. Programs should use the gRPC API
+//! in `remuda-proto`.
 
+#![forbid(unsafe_code)]
+
+mod access;
+mod api;
+mod engine;
+mod http;
+mod link;
+mod metrics;
+mod model;
 mod plan;
+mod prompt;
+mod scheduler;
+mod server;
+mod store;
+mod webhooks;
+
+pub use self::access::TlsOptions;
+pub use self::server::{Controller, Credentials, Error, Listen, Options};
+pub use self::store::{Database, StoreError};

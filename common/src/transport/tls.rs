@@ -89,7 +89,7 @@ pub(super) fn client(pin: Option<&str>, files: &ClientFiles) -> Result<ClientCon
     let builder = match (pin, &files.ca) {
         (Some(pin), None) => {
             client_builder().dangerous().with_custom_certificate_verifier(Arc::new(PinnedCa {
-                fingerprint: pin.to_owned(),
+                fingerprint: Some(pin.to_owned()),
                 algorithms: provider().signature_verification_algorithms,
             }))
         }
@@ -105,11 +105,18 @@ pub(super) fn client(pin: Option<&str>, files: &ClientFiles) -> Result<ClientCon
     Ok(config)
 }
 
+/// Encrypts without proving who the server is, as PostgreSQL's `sslmode=require` means.
+pub fn unverified_client() -> ClientConfig {
+    let verifier = PinnedCa { fingerprint: None, algorithms: provider().signature_verification_algorithms };
+    client_builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth()
+}
+
 /// Trusts the one CA that the token names, which the controller sends along with its certificate.
 /// The host's name is not checked: that CA signs nothing but its own controllers.
 #[derive(Debug)]
 struct PinnedCa {
-    fingerprint: String,
+    /// With none, any server is accepted.
+    fingerprint: Option<String>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -122,7 +129,8 @@ impl ServerCertVerifier for PinnedCa {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let ca = chain.iter().find(|certificate| fingerprint(certificate) == self.fingerprint);
+        let Some(pin) = &self.fingerprint else { return Ok(ServerCertVerified::assertion()) };
+        let ca = chain.iter().find(|certificate| fingerprint(certificate) == *pin);
         let ca =
             ca.ok_or_else(|| rustls::Error::General("the token was made by another controller".into()))?;
         let mut roots = RootCertStore::empty();

@@ -1,6 +1,7 @@
 //! Conversions between the shared vocabulary and the API's messages, made once, at the edge.
 
 mod binding;
+mod event;
 mod failure;
 mod usage;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use remuda_proto::v1 as pb;
 
+pub use self::event::event_json;
 use crate::content::{Blob, Commits, Content, is_commit_id, is_sha256};
 use crate::limits::{BLOB_BYTES, INLINE_BYTES};
 

@@ -1,0 +1,300 @@
+//! `ClientService`.
+
+use prost::Message;
+use remuda_common::limits::MESSAGE_BYTES;
+use remuda_common::usage::Cap;
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::client_service_server::ClientService;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::submit::Amendment;
+use super::{Api, Reply, Stream, malformed, page, page_number, page_size, report, stream, to_the_end, view};
+use crate::access::Caller;
+use crate::model::Purpose;
+use crate::prompt::{self, DraftReply, Exchange};
+use crate::scheduler::{BudgetTarget, Refusal, Scheduler};
+use crate::store::RunFilter;
+
+/// A page stops growing here, which leaves room for one more of the largest item.
+pub(super) const PAGE_BYTES: usize = MESSAGE_BYTES / 4;
+
+/// Whether `item` still belongs on a page that has `used` bytes.
+pub(super) fn fits(used: &mut usize, item: &impl Message) -> bool {
+    let has_room = *used < PAGE_BYTES;
+    *used += item.encoded_len();
+    has_room
+}
+
+impl Api {
+    pub(super) async fn run_view(&self, caller: &Caller, id: &str) -> Result<Option<pb::Run>, Status> {
+        self.visible_run(caller, id).await.map(|run| Some(view::run(&run.spec, &run.state)))
+    }
+
+    /// Gives the scheduler a command about a run that the caller may see, with the caller's name.
+    async fn steer(
+        &self,
+        caller: &Caller,
+        id: &str,
+        command: impl FnOnce(&mut Scheduler, &str, &str) -> Result<(), Refusal> + Send + 'static,
+    ) -> Result<Result<(), Refusal>, Status> {
+        let (id, actor) = (self.visible_run(caller, id).await?.spec.id, caller.name().to_owned());
+        self.engine.call(move |term| command(&mut term.scheduler, &id, &actor)).await
+    }
+
+    async fn amend(
+        &self,
+        caller: std::sync::Arc<Caller>,
+        id: String,
+        step: String,
+        amendment: Amendment,
+    ) -> Result<Option<pb::Run>, Status> {
+        let named = step.clone();
+        let in_place = self.steer(&caller, &id, move |scheduler, id, actor| match amendment {
+            Amendment::Retry => scheduler.retry(id, &named, actor),
+            Amendment::Skip => scheduler.skip(id, &named, actor),
+        });
+        match in_place.await? {
+            Err(Refusal::Ended) => {
+                let api = self.clone();
+                to_the_end(async move { api.go_on_from(&caller, &id, &step, amendment).await.map(Some) })
+                    .await
+            }
+            steered => steered.map_err(Status::from).and(self.run_view(&caller, &id).await),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl ClientService for Api {
+    async fn submit_run(&self, request: Request<pb::SubmitRunRequest>) -> Reply<pb::SubmitRunResponse> {
+        let (api, caller) = (self.clone(), Caller::of(&request)?);
+        let parent =
+            request.metadata().get("traceparent").and_then(|parent| parent.to_str().ok()).unwrap_or_default();
+        let span =
+            tracing::info_span!("submit run", otel.kind = "server", remuda.run.id = tracing::field::Empty);
+        remuda_common::telemetry::set_parent(&span, parent);
+        let submit = async move { api.submit(&caller, request.into_inner()).await };
+        to_the_end(tracing::Instrument::instrument(submit, span)).await.map(Response::new)
+    }
+
+    type ParsePlanStream = Stream<pb::ParsePlanResponse>;
+
+    async fn parse_plan(&self, request: Request<pb::ParsePlanRequest>) -> Reply<Self::ParsePlanStream> {
+        let mut plan = self.preview(request.into_inner()).await?;
+        let mut steps = std::mem::take(&mut plan.steps).into_iter().peekable();
+        stream(|sink| async move {
+            let mut next = Some(plan);
+            while let Some(mut message) = next.take() {
+                let mut used = 0;
+                message.steps = std::iter::from_fn(|| steps.next_if(|step| fits(&mut used, step))).collect();
+                sink.send(message).await?;
+                next = steps.peek().map(|_| pb::ParsePlanResponse::default());
+            }
+            Ok(())
+        })
+    }
+
+    async fn get_run(&self, request: Request<pb::GetRunRequest>) -> Reply<pb::GetRunResponse> {
+        Ok(Response::new(pb::GetRunResponse {
+            run: self.run_view(&*Caller::of(&request)?, &request.get_ref().run_id).await?,
+        }))
+    }
+
+    async fn list_runs(&self, request: Request<pb::ListRunsRequest>) -> Reply<pb::ListRunsResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let filter = match (request.plan_key.as_str(), request.unfinished) {
+            ("", false) => RunFilter::All,
+            ("", true) => RunFilter::Open,
+            (key, _) => RunFilter::PlanKey(key),
+        };
+        let (project, size) =
+            (caller.project_filter(&request.project)?, page_size(request.page_size, 50, 200));
+        let found = self
+            .store()
+            .runs(&filter, &project, page_number(&request.page_token, u64::MAX)?, size + 1)
+            .await?;
+        let mut used = 0;
+        let views: Vec<_> = found.iter().map(|run| (run, view::run(&run.spec, &run.state))).collect();
+        let size = views.iter().take(size).take_while(|(_, view)| fits(&mut used, view)).count();
+        let (views, next_page_token) = page(views.into_iter(), size, |(run, _)| run.serial.to_string());
+        let wanted = views.into_iter().filter(|(run, _)| {
+            caller.sees(&run.spec.project) && !(request.unfinished && run.state.status.has_ended())
+        });
+        Ok(Response::new(pb::ListRunsResponse {
+            runs: wanted.map(|(_, view)| view).collect(),
+            next_page_token,
+        }))
+    }
+
+    async fn list_steps(&self, request: Request<pb::ListStepsRequest>) -> Reply<pb::ListStepsResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let run = self.visible_run(&caller, &request.run_id).await?;
+        let (first, size) = (page_number(&request.page_token, 0)?, page_size(request.page_size, 1000, 1000));
+        let listed = self.inspect(&run, move |run, scheduler| {
+            let mut used = 0;
+            let steps = (first..run.steps().len())
+                .take(size)
+                .map(|index| view::step(run, index, scheduler, caller.reads_content()));
+            let steps: Vec<_> = steps.take_while(|step| fits(&mut used, step)).collect();
+            let next = Some(first.saturating_add(steps.len())).filter(|&next| next < run.steps().len());
+            pb::ListStepsResponse {
+                steps,
+                next_page_token: next.map(|next| next.to_string()).unwrap_or_default(),
+            }
+        });
+        listed.await.map(Response::new)
+    }
+
+    type WatchRunStream = Stream<pb::WatchRunResponse>;
+
+    async fn watch_run(&self, request: Request<pb::WatchRunRequest>) -> Reply<Self::WatchRunStream> {
+        let (api, caller, request) = (self.clone(), Caller::of(&request)?, request.into_inner());
+        stream(|sink| async move { api.follow_run(&caller, request, sink).await })
+    }
+
+    async fn cancel_run(&self, request: Request<pb::CancelRunRequest>) -> Reply<pb::CancelRunResponse> {
+        let (caller, id) = (Caller::of(&request)?, request.into_inner().run_id);
+        let cancel = |scheduler: &mut Scheduler, id: &str, actor: &str| {
+            scheduler.cancel(id, actor, &format!("it was cancelled by {actor}"));
+            Ok(())
+        };
+        self.steer(&caller, &id, cancel).await??;
+        Ok(Response::new(pb::CancelRunResponse { run: self.run_view(&caller, &id).await? }))
+    }
+
+    async fn pause_run(&self, request: Request<pb::PauseRunRequest>) -> Reply<pb::PauseRunResponse> {
+        let (caller, id) = (Caller::of(&request)?, request.into_inner().run_id);
+        self.steer(&caller, &id, Scheduler::pause).await??;
+        Ok(Response::new(pb::PauseRunResponse { run: self.run_view(&caller, &id).await? }))
+    }
+
+    async fn resume_run(&self, request: Request<pb::ResumeRunRequest>) -> Reply<pb::ResumeRunResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let budget = Cap::checked("budget", request.budget).map_err(malformed)?;
+        let resume = move |scheduler: &mut Scheduler, id: &str, actor: &str| {
+            if budget.is_set() {
+                scheduler.set_budget(&BudgetTarget::Run(id.into()), budget, actor)?;
+            }
+            if request.only_if_interrupted {
+                scheduler.take_up(id);
+                return Ok(());
+            }
+            scheduler.resume(id, actor)
+        };
+        self.steer(&caller, &request.run_id, resume).await??;
+        Ok(Response::new(pb::ResumeRunResponse { run: self.run_view(&caller, &request.run_id).await? }))
+    }
+
+    async fn approve_step(&self, request: Request<pb::ApproveStepRequest>) -> Reply<pb::ApproveStepResponse> {
+        let (caller, pb::ApproveStepRequest { run_id, step_id }) =
+            (Caller::of(&request)?, request.into_inner());
+        self.steer(&caller, &run_id, move |scheduler, id, actor| scheduler.approve(id, &step_id, actor))
+            .await??;
+        Ok(Response::new(pb::ApproveStepResponse { run: self.run_view(&caller, &run_id).await? }))
+    }
+
+    async fn retry_step(&self, request: Request<pb::RetryStepRequest>) -> Reply<pb::RetryStepResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        Ok(Response::new(pb::RetryStepResponse {
+            run: self.amend(caller, request.run_id, request.step_id, Amendment::Retry).await?,
+        }))
+    }
+
+    async fn skip_step(&self, request: Request<pb::SkipStepRequest>) -> Reply<pb::SkipStepResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        Ok(Response::new(pb::SkipStepResponse {
+            run: self.amend(caller, request.run_id, request.step_id, Amendment::Skip).await?,
+        }))
+    }
+
+    type StreamEventsStream = Stream<pb::StreamEventsResponse>;
+
+    async fn stream_events(
+        &self,
+        request: Request<pb::StreamEventsRequest>,
+    ) -> Reply<Self::StreamEventsStream> {
+        let (api, caller, request) = (self.clone(), Caller::of(&request)?, request.into_inner());
+        stream(|sink| async move { api.follow_log(&caller, request, sink).await })
+    }
+
+    async fn get_report(&self, request: Request<pb::GetReportRequest>) -> Reply<pb::GetReportResponse> {
+        let caller = Caller::of(&request)?;
+        let (run, now) = (self.visible_run(&caller, &request.get_ref().run_id).await?, self.clock.now());
+        let markdown = self
+            .inspect(&run, move |run, scheduler| report::write(run, scheduler, now, caller.reads_content()))
+            .await?;
+        Ok(Response::new(pb::GetReportResponse { markdown }))
+    }
+
+    async fn get_draft(&self, request: Request<pb::GetDraftRequest>) -> Reply<pb::GetDraftResponse> {
+        use pb::draft_exchange::Prompt;
+        use pb::get_draft_response::Reply;
+        let run = self.visible_run(&*Caller::of(&request)?, &request.get_ref().run_id).await?;
+        let output = self.inspect(&run, |run, _| run.steps().first()?.state.output.clone()).await?;
+        let output =
+            output.filter(|output| run.spec.purpose == Purpose::Draft && output.size() <= PAGE_BYTES as u64);
+        let output =
+            output.ok_or_else(|| Status::failed_precondition("the run has no draft of up to 1 MiB"))?;
+        let reply = match prompt::read_draft_reply(&String::from_utf8_lossy(
+            &self.store().read(&run.spec.project, &output).await?,
+        )) {
+            DraftReply::Plan(plan) => Reply::Plan(plan),
+            DraftReply::Question(asked) => Reply::Question(pb::DraftQuestion {
+                question: asked.question,
+                options: asked.options,
+                context: asked.context,
+            }),
+            DraftReply::Correction(Exchange::Question { question, answer }) => {
+                Reply::Correction(pb::DraftExchange {
+                    prompt: Some(Prompt::Question(question)),
+                    reply: answer,
+                })
+            }
+            DraftReply::Correction(Exchange::Draft { plan, feedback }) => {
+                Reply::Correction(pb::DraftExchange { prompt: Some(Prompt::Plan(plan)), reply: feedback })
+            }
+        };
+        Ok(Response::new(pb::GetDraftResponse { reply: Some(reply) }))
+    }
+
+    type ListHistoryStream = Stream<pb::ListHistoryResponse>;
+
+    async fn list_history(&self, request: Request<pb::ListHistoryRequest>) -> Reply<Self::ListHistoryStream> {
+        let run = self.visible_run(&*Caller::of(&request)?, &request.get_ref().run_id).await?;
+        self.send_history(run.spec.id, 0, |landing| pb::ListHistoryResponse {
+            commits: Some(landing.commits.into()),
+            time: Some(view::time(landing.at)),
+        })
+    }
+
+    type ReadTranscriptStream = Stream<pb::ReadTranscriptResponse>;
+
+    async fn read_transcript(
+        &self,
+        request: Request<pb::ReadTranscriptRequest>,
+    ) -> Reply<Self::ReadTranscriptStream> {
+        let (api, caller, request) = (self.clone(), Caller::of(&request)?, request.into_inner());
+        stream(
+            |sink| async move { api.relay_transcript(&caller, request.attempt_id.as_str().into(), sink).await },
+        )
+    }
+
+    type ReadBlobStream = Stream<pb::ReadBlobResponse>;
+
+    async fn read_blob(&self, request: Request<pb::ReadBlobRequest>) -> Reply<Self::ReadBlobStream> {
+        let project = Caller::of(&request)?.project(&request.get_ref().project)?;
+        self.send_blob(project, request.into_inner().sha256, |data| pb::ReadBlobResponse { data })
+    }
+
+    async fn write_blob(
+        &self,
+        request: Request<Streaming<pb::WriteBlobRequest>>,
+    ) -> Reply<pb::WriteBlobResponse> {
+        let (caller, mut chunks) = (Caller::of(&request)?, request.into_inner());
+        let first = chunks.message().await?.unwrap_or_default();
+        let blob = self
+            .receive_blob(&caller.project(&first.project)?, first.data, chunks, |chunk| chunk.data)
+            .await?;
+        Ok(Response::new(pb::WriteBlobResponse { blob: Some(blob.into()) }))
+    }
+}

@@ -1,0 +1,199 @@
+//! `NodeService`.
+
+use std::time::Duration;
+
+use remuda_common::content::{Blob, sha256};
+use remuda_common::failure::{Category, Failure};
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::link_request::Message;
+use remuda_proto::v1::node_service_server::NodeService;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::blobs::no_such_blob;
+use super::{Api, Reply, Stream, to_the_end};
+use crate::access::Caller;
+use crate::engine::Link;
+use crate::link;
+use crate::model::{Attempt, NodeName};
+use crate::scheduler::Run;
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+/// Room in a node's queue: an assignment, a grant, a cancel and an acknowledgement for each slot.
+const MESSAGES_PER_SLOT: usize = 8;
+const SPARE_MESSAGES: usize = 256;
+
+impl Api {
+    /// Passes the node's messages to the engine until either end gives the stream up.
+    async fn listen(
+        self,
+        name: NodeName,
+        link: u64,
+        mut inbound: Streaming<pb::LinkRequest>,
+        mut closed: oneshot::Receiver<()>,
+    ) {
+        let lease = self.shared.options.lease;
+        loop {
+            let message = tokio::select! {
+                _ = &mut closed => break,
+                message = timeout(lease, inbound.message()) => match message {
+                    Ok(Ok(Some(request))) => request.message,
+                    _ => break,
+                },
+            };
+            let passed = match message {
+                Some(Message::Transcript(piece)) => Ok(self.transcripts.answer(&name, piece)),
+                Some(Message::Report(report)) => match self.with_stored_blobs(&name, report).await {
+                    Ok(report) => {
+                        self.engine.forward(name.clone(), link, Some(Message::Report(report))).await
+                    }
+                    // The report stays in the node's spool, and ending the stream would end its lease.
+                    Err(status) if status.code() == tonic::Code::ResourceExhausted => Ok(()),
+                    Err(status) => Err(status),
+                },
+                Some(message) => self.engine.forward(name.clone(), link, Some(message)).await,
+                // From a newer node.
+                None => Ok(()),
+            };
+            if passed.is_err() {
+                break;
+            }
+        }
+        let _ = self.engine.forward(name, link, None).await;
+    }
+
+    /// A step is not done until its commits are where the next host can fetch them.
+    async fn with_stored_blobs(&self, node: &NodeName, mut report: pb::Report) -> Result<pb::Report, Status> {
+        let contents = report.output.iter().chain(report.commits.iter().flat_map(|commits| &commits.bundle));
+        let blobs: Vec<_> = contents
+            .filter_map(|content| match &content.source {
+                Some(pb::content::Source::Blob(blob)) => Blob::try_from(blob.clone()).ok(),
+                _ => None,
+            })
+            .collect();
+        if blobs.is_empty() {
+            return Ok(report);
+        }
+        let (node, id) = (node.clone(), report.attempt_id.clone());
+        let project = self
+            .engine
+            .call(move |term| Some(term.scheduler.attempt_on(&node, &id)?.0.spec.project.clone()))
+            .await?;
+        for blob in &blobs {
+            if !self.store().has_blob(project.as_deref().unwrap_or_default(), blob).await? {
+                (report.succeeded, report.output, report.commits) = (false, None, None);
+                report.failure.get_or_insert(Failure::from(Category::Workspace).into());
+            }
+        }
+        Ok(report)
+    }
+
+    /// Looks at a running attempt, if the caller is the agent that holds it.
+    async fn own_attempt<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        credential: Option<pb::AttemptCredential>,
+        look: impl FnOnce(&Run, &Attempt) -> T + Send + 'static,
+    ) -> Result<(String, T), Status> {
+        let credential = credential.unwrap_or_default();
+        let secret = sha256(credential.node_secret.as_bytes());
+        let found = self.engine.call(move |term| {
+            let (run, attempt) = term.scheduler.attempt(&credential.attempt_id)?;
+            let holder = term.scheduler.node(&attempt.node)?;
+            let held = attempt.standing.is_on_node() && holder.record.profile.secret_sha256 == secret;
+            held.then(|| (run.spec.project.clone(), look(run, attempt)))
+        });
+        let found = found.await?.filter(|(project, _)| caller.sees(project));
+        found.ok_or_else(|| Status::not_found("this node holds no such attempt"))
+    }
+}
+
+#[tonic::async_trait]
+impl NodeService for Api {
+    type LinkStream = Stream<pb::LinkResponse>;
+
+    async fn link(&self, request: Request<Streaming<pb::LinkRequest>>) -> Reply<Self::LinkStream> {
+        let (caller, mut inbound) = (Caller::of(&request)?, request.into_inner());
+        let first = timeout(HELLO_TIMEOUT, inbound.message())
+            .await
+            .map_err(|_| Status::deadline_exceeded("no hello came"))??;
+        let Some(pb::LinkRequest { message: Some(Message::Hello(hello)) }) = first else {
+            return Err(super::invalid("hello", "must be the first message"));
+        };
+        let hello = link::read_hello(hello, &caller.record.projects)?;
+        let (outbox, outbound) = mpsc::channel(
+            hello.profile.slots as usize * MESSAGES_PER_SLOT + 2 * hello.attempts.len() + SPARE_MESSAGES,
+        );
+        let (open, closed) = oneshot::channel();
+        let api = self.clone();
+        to_the_end(async move {
+            let (name, id) = (hello.name.clone(), fastrand::u64(..));
+            let joined = api.engine.call(move |term| {
+                let name = hello.name.clone();
+                term.scheduler
+                    .handle_hello(hello)
+                    .map(|()| _ = term.links.insert(name, Link { id, outbox, welcomed: false }))
+            });
+            joined.await??;
+            tokio::spawn(api.listen(name, id, inbound, closed));
+            Ok(())
+        })
+        .await?;
+        // The reply owns `open`, so the listener hears when it ends, be it by a revoked token.
+        let outbound = ReceiverStream::new(outbound).map(move |message| {
+            let _ = &open;
+            Ok(message)
+        });
+        Ok(Response::new(Box::pin(outbound)))
+    }
+
+    type ReadAttemptBlobStream = Stream<pb::ReadAttemptBlobResponse>;
+
+    async fn read_attempt_blob(
+        &self,
+        request: Request<pb::ReadAttemptBlobRequest>,
+    ) -> Reply<Self::ReadAttemptBlobStream> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let digest = request.sha256.clone();
+        let is_named = move |run: &Run, attempt: &Attempt| {
+            run.history_blobs.contains(&digest)
+                || link::blobs_of(&link::assignment(run, attempt)).contains(&digest.as_str())
+        };
+        match self.own_attempt(&caller, request.credential, is_named).await? {
+            (project, true) => {
+                self.send_blob(project, request.sha256, |data| pb::ReadAttemptBlobResponse { data })
+            }
+            (_, false) => Err(no_such_blob()),
+        }
+    }
+
+    async fn write_attempt_blob(
+        &self,
+        request: Request<Streaming<pb::WriteAttemptBlobRequest>>,
+    ) -> Reply<pb::WriteAttemptBlobResponse> {
+        let (caller, mut chunks) = (Caller::of(&request)?, request.into_inner());
+        let first = chunks.message().await?.unwrap_or_default();
+        let (project, ()) = self.own_attempt(&caller, first.credential, |_, _| ()).await?;
+        let blob = self.receive_blob(&project, first.data, chunks, |chunk| chunk.data).await?;
+        Ok(Response::new(pb::WriteAttemptBlobResponse { blob: Some(blob.into()) }))
+    }
+
+    type ListAttemptHistoryStream = Stream<pb::ListAttemptHistoryResponse>;
+
+    async fn list_attempt_history(
+        &self,
+        request: Request<pb::ListAttemptHistoryRequest>,
+    ) -> Reply<Self::ListAttemptHistoryStream> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let place = move |run: &Run, _: &Attempt| {
+            (run.spec.id.clone(), run.history_tips.get(&request.after_tip).copied())
+        };
+        let (_, (run, known)) = self.own_attempt(&caller, request.credential, place).await?;
+        self.send_history(run, known.unwrap_or(0), |landing| pb::ListAttemptHistoryResponse {
+            commits: Some(landing.commits.into()),
+        })
+    }
+}

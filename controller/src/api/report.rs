@@ -1,0 +1,238 @@
+//! The report: the page that someone reads in the morning and pastes into a pull request.
+
+use std::collections::BTreeMap;
+
+use remuda_common::duration;
+use remuda_common::limits::MESSAGE_BYTES;
+use remuda_common::money::Usd;
+use remuda_common::usage::Amount;
+
+use crate::model::{Attempt, Moment, ReviewPhase, StepStatus};
+use crate::plan::Check;
+use crate::prompt::{fenced, inline_text};
+use crate::scheduler::{Run, Scheduler, Step};
+
+/// Each section stops here, so that the whole fits one reply.
+const SECTION_BYTES: usize = MESSAGE_BYTES / 8;
+const OUTPUT_LINES: usize = 30;
+
+/// `content` says whether the reader may see what agents and checks printed.
+pub(super) fn write(run: &Run, scheduler: Option<&Scheduler>, now: Moment, content: bool) -> String {
+    let steps = || run.steps().iter().enumerate();
+    let mut page = format!("# {}\n\n{}\n", text(&run.spec.title), headline(run, now));
+    let warnings = run.state.warnings.iter().map(|warning| format!("- {warning}\n"));
+    section(&mut page, "Warnings", "", warnings);
+    section(
+        &mut page,
+        "Needs attention",
+        "",
+        steps().filter_map(|(index, _)| trouble(run, index, scheduler, content)),
+    );
+
+    let header = "| Step | Result | Commit | Attempts | Time | Cost |\n|---|---|---|---|---|---|\n";
+    section(&mut page, "Steps", header, steps().map(|(index, step)| step_row(run, index, step, now)));
+    if content {
+        let reports = |review: bool| {
+            steps()
+                .filter(move |(_, step)| step.spec.task.is_review() == review)
+                .filter_map(|(_, step)| reported(step))
+        };
+        section(&mut page, "Review findings", "", reports(true));
+        section(&mut page, "What the agents reported", "", reports(false));
+    }
+    let header = "| Provider | Model | Requests | Tokens | Cost |\n|---|---|---|---|---|\n";
+    section(&mut page, "Spend", header, spend_rows(run));
+    let header = "| Attempt | Step | Node | Provider | Outcome | Cost |\n|---|---|---|---|---|---|\n";
+    section(
+        &mut page,
+        "Spend by attempt",
+        header,
+        run.attempts().iter().filter_map(|attempt| attempt_row(run, attempt)),
+    );
+    page
+}
+
+fn section(page: &mut String, title: &str, header: &str, entries: impl Iterator<Item = String>) {
+    let mut entries = entries.peekable();
+    if entries.peek().is_none() {
+        return;
+    }
+    *page += &format!("\n## {title}\n\n{header}");
+    let limit = page.len() + SECTION_BYTES;
+    while let Some(entry) = entries.next_if(|_| page.len() < limit) {
+        *page += &entry;
+    }
+    if entries.peek().is_some() {
+        *page += &format!("\n{} more are left out; `remuda status --json` has them all.\n", entries.count());
+    }
+}
+
+/// A user's words, kept from becoming markup, a mention or the end of a table's cell.
+fn text(words: &str) -> String {
+    let escaped = words.chars().map(|c| match c {
+        '\\' | '|' | '<' | '>' | '[' | ']' | '*' | '`' | '&' => format!("\\{c}"),
+        '@' => "@\u{200b}".to_owned(),
+        c if c.is_control() => " ".to_owned(),
+        c => c.to_string(),
+    });
+    escaped.collect()
+}
+
+fn short(commit: &str) -> String {
+    format!("`{}`", commit.get(..10).unwrap_or(commit))
+}
+
+fn headline(run: &Run, now: Moment) -> String {
+    let state = &run.state;
+    let work = || run.steps().iter().filter(|step| !step.spec.task.is_chore());
+    let done = work().filter(|step| step.state.status == StepStatus::Done).count();
+    let verified = work().filter(|step| step.state.verified).count();
+    let took = duration::show(state.ended.unwrap_or(now).since(run.spec.created));
+    let mut line = format!(
+        "Run `{}` is **{}** after {took}: {done} of {} steps done, {verified} verified. It cost {}",
+        run.spec.id,
+        state.status.name(),
+        state.step_count,
+        state.spent.usd
+    )
+    .replace("is **succeeded**", "**succeeded**")
+    .replace("is **failed**", "**failed**");
+    if state.estimated.usd > Usd::ZERO {
+        line += &format!(", of which {} is an estimate", state.estimated.usd);
+    }
+    line += if state.cost_incomplete { ", not counting turns whose cost is unknown.\n" } else { ".\n" };
+    if let Some(git) = run.spec.git().filter(|_| !state.head.is_empty()) {
+        line += &format!(
+            "\nBranch {} goes from {} to {}.\n",
+            text(&git.branch),
+            short(&state.base),
+            short(&state.head)
+        );
+    }
+    if let Some(previous) = &run.spec.previous {
+        line += &format!("\nIt goes on from run `{previous}`.\n");
+    }
+    match (state.review.phase, state.review.unresolved) {
+        (ReviewPhase::Over, false) => line += "\nThe review **passed**.\n",
+        (ReviewPhase::Over, true) => line += "\nThe review is **unresolved**.\n",
+        _ => {}
+    }
+    line.trim_end().to_owned()
+}
+
+/// What went wrong with a step, or holds it, and what to do about it.
+fn trouble(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool) -> Option<String> {
+    let Step { spec, state, .. } = &run.steps()[index];
+    let name = format!("**{}** {}", text(&spec.id), text(&spec.title));
+    if state.status != StepStatus::Failed {
+        let held = state.status == StepStatus::AwaitingApproval
+            || state.hold.as_ref().is_some_and(|hold| hold.remedy().is_some());
+        return Some(format!(
+            "{name} waits for {}\n\n",
+            scheduler.filter(|_| held)?.wait_of(run, index)?.detail
+        ));
+    }
+    let mut entry = format!("{name} failed: {}.\n\n", state.reason);
+    if let Some(failed) = run.attempts_of(index).rev().find_map(|attempt| attempt.failed_check.as_ref()) {
+        let (Check::Command(check) | Check::File(check)) = &failed.check;
+        let output = if content { inline_text(&failed.output) } else { String::new() };
+        let lines: Vec<_> = output.lines().collect();
+        entry +=
+            &fenced(&format!("$ {check}\n{}", lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n")));
+        entry += "\n";
+    }
+    if let Some(files) =
+        run.attempts_of(index).next_back().map(|last| &last.clashing_files).filter(|files| !files.is_empty())
+    {
+        entry += &format!("It clashed on: {}.\n\n", text(&files.join(", ")));
+    }
+    if let Some(saved) = &state.saved {
+        entry += &format!(
+            "Its unfinished work is commit {}, which `remuda fetch` keeps under `refs/remuda/`.\n\n",
+            short(&saved.tip)
+        );
+    }
+    Some(
+        entry
+            + &format!(
+                "Go on with `remuda retry {0} {1}` or `remuda skip {0} {1}`.\n\n",
+                run.spec.id,
+                spec.id.replace('`', "")
+            ),
+    )
+}
+
+fn cost<'a>(attempts: impl Iterator<Item = &'a Attempt>) -> String {
+    let (mut total, mut estimated, mut unknown, mut shared) = (Usd::ZERO, false, false, false);
+    for attempt in attempts {
+        total += attempt.usage.charge().usd;
+        estimated |= attempt.usage.estimate.usd > Usd::ZERO;
+        unknown |= attempt.cost().is_none();
+        shared |= attempt.steps.len() > 1;
+    }
+    let notes = [(estimated, " (partly estimated)"), (unknown, " + unknown"), (shared, " (shared)")];
+    notes.into_iter().filter(|(applies, _)| *applies).fold(total.to_string(), |text, (_, note)| text + note)
+}
+
+fn step_row(run: &Run, index: usize, Step { spec, state, .. }: &Step, now: Moment) -> String {
+    let result = match (state.status, state.verified, state.reason.as_str()) {
+        (StepStatus::Done, true, _) => "done, verified".to_owned(),
+        (StepStatus::Done, false, reason) => format!("done, unverified: {}", text(reason)),
+        (StepStatus::Blocked | StepStatus::Skipped, _, reason) => {
+            format!("{}: {}", state.status.name(), text(reason))
+        }
+        (status, _, _) => status.name().to_owned(),
+    };
+    let took =
+        run.attempts_of(index).map(|attempt| attempt.ended.unwrap_or(now).since(attempt.started)).sum();
+    let (time, spent) = if state.attempts.is_empty() {
+        Default::default()
+    } else {
+        (duration::show(took), cost(run.attempts_of(index)))
+    };
+    let commit = state.commit.as_deref().map(short).unwrap_or_default();
+    format!(
+        "| {} {} | {result} | {commit} | {} | {time} | {spent} |\n",
+        text(&spec.id),
+        text(&spec.title),
+        state.attempts.len()
+    )
+}
+
+fn reported(Step { spec, state, .. }: &Step) -> Option<String> {
+    let summary = Some(state.summary.trim()).filter(|summary| !summary.is_empty())?;
+    Some(format!("**{}** {}\n\n{}\n", text(&spec.id), text(&spec.title), fenced(summary)))
+}
+
+fn spend_rows(run: &Run) -> impl Iterator<Item = String> {
+    let mut rows: BTreeMap<(&str, &str), (u64, Amount, bool)> = BTreeMap::new();
+    for (attempt, turn) in run.attempts().iter().filter_map(|attempt| Some((attempt, attempt.turn()?))) {
+        for model in &attempt.usage.models {
+            let row = rows.entry((&turn.provider, &model.model)).or_default();
+            let amount = Amount { usd: model.cost.unwrap_or_default(), tokens: model.tokens.total() };
+            *row = (row.0.saturating_add(model.requests), row.1 + amount, row.2 || model.cost.is_none());
+        }
+        if attempt.usage.estimate != Amount::ZERO {
+            rows.entry((&turn.provider, "(estimate for what was cut off)")).or_default().1 +=
+                attempt.usage.estimate;
+        }
+    }
+    rows.into_iter().filter(|(_, (_, amount, _))| *amount != Amount::ZERO).map(
+        |((provider, model), (requests, amount, unpriced))| {
+            let cost = if unpriced { "unknown".to_owned() } else { amount.usd.to_string() };
+            format!("| {provider} | {} | {requests} | {} | {cost} |\n", text(model), amount.tokens)
+        },
+    )
+}
+
+fn attempt_row(run: &Run, attempt: &Attempt) -> Option<String> {
+    let turn = attempt.turn().filter(|_| !attempt.booked.is_empty())?;
+    let outcome = attempt
+        .failure
+        .map_or(if attempt.ended.is_some() { "ok" } else { "running" }, |failure| failure.category.name());
+    let (steps, cost) = (text(&run.step_ids(attempt).join(", ")), cost([attempt].into_iter()));
+    Some(format!(
+        "| `{}` | {steps} | {} | {} | {outcome} | {cost} |\n",
+        attempt.id, attempt.node, turn.provider
+    ))
+}

@@ -1,0 +1,205 @@
+//! Going on from an earlier run. One that has ended is final, so the new one is linked to it.
+
+use std::collections::HashMap;
+
+use remuda_proto::v1 as pb;
+use tonic::Status;
+
+use crate::access::Caller;
+use crate::api::{Api, view};
+use crate::model::{Origin, Place, RunSpec, RunState, RunStatus, Session, StepState, StepStatus, Task};
+use crate::scheduler::{BudgetTarget, Refusal, Run, RunImage};
+use crate::store::{RunFilter, RunSummary};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Amendment {
+    Retry,
+    Skip,
+}
+
+/// What a step keeps from its life in the earlier run. `fresh` is what it would be without one.
+fn carried(earlier: &StepState, fresh: &StepState) -> StepState {
+    // A box that someone has unticked since is theirs to have done again.
+    let was_only_ticked =
+        earlier.status == StepStatus::Done && earlier.attempts.is_empty() && !earlier.carried;
+    if earlier.status.is_finished() && !was_only_ticked {
+        return StepState {
+            attempts: Vec::new(),
+            carried: earlier.status == StepStatus::Done,
+            ..earlier.clone()
+        };
+    }
+    if fresh.status.is_finished() {
+        return fresh.clone();
+    }
+    let session =
+        earlier.session.clone().filter(|session: &Session| session.required || earlier.saved.is_some());
+    StepState { session, saved: earlier.saved.clone(), approved: earlier.approved, ..fresh.clone() }
+}
+
+impl Api {
+    /// For a plan with a key: the run that it joins, or else `image` linked to the one before it.
+    pub(super) async fn join_or_link(
+        &self,
+        caller: &Caller,
+        image: &mut RunImage,
+        fresh: bool,
+        continues: &str,
+    ) -> Result<Option<pb::Run>, Status> {
+        let Some(plan) = image.spec.plan() else { return Ok(None) };
+        let Some(key) = &plan.key else { return Ok(None) };
+        let Some(earlier) =
+            self.store().runs(&RunFilter::PlanKey(key), &image.spec.project, u64::MAX, 1).await?.pop()
+        else {
+            return Ok(None);
+        };
+        let same = !fresh && earlier.spec.plan().is_some_and(|theirs| theirs.work_digest == plan.work_digest);
+        let (id, actor, terms) = (earlier.spec.id.clone(), caller.name().to_owned(), image.state.clone());
+        let joined = self.engine.call(move |term| {
+            let scheduler = &mut term.scheduler;
+            let Some(run) = scheduler.run(&id).filter(|run| !run.state.status.has_ended()) else { return Ok(false) };
+            if same {
+                scheduler.set_terms(&id, terms.fail_on_budget, terms.deadline)?;
+                if terms.budget.is_set() {
+                    scheduler.set_budget(&BudgetTarget::Run(id.clone()), terms.budget, &actor)?;
+                }
+                return scheduler.resume(&id, &actor).map(|()| true);
+            }
+            if !run.running.is_empty() {
+                let message = format!("run {id} is still working on this plan as it was; `remuda pause {id}` or `remuda cancel {id}` first");
+                return Err(Refusal::WrongState(message));
+            }
+            scheduler.cancel(&id, &actor, "its plan was run again with changes");
+            Ok(false)
+        });
+        let joined = joined.await??;
+        let earlier = self.visible_run(caller, &earlier.spec.id).await?;
+        if joined || (same && earlier.state.status == RunStatus::Succeeded) {
+            return Ok(Some(view::run(&earlier.spec, &earlier.state)));
+        }
+        if !fresh && earlier.spec.git().is_some() == image.spec.git().is_some() {
+            let keeps_base = *earlier.spec.id == *continues;
+            link(image, self.ended_image(earlier).await?, keeps_base);
+        }
+        Ok(None)
+    }
+
+    /// Its steps no longer change, though a lost attempt's charge still may.
+    async fn ended_image(&self, run: RunSummary) -> Result<RunImage, Status> {
+        let mut image = self.store().image(run).await?;
+        // Work that clashed with the head is no place to start from.
+        let stored = Run::stored(RunImage { history: Vec::new(), ..image.clone() });
+        for (index, (_, state)) in image.steps.iter_mut().enumerate() {
+            state.saved = stored.work_to_resume(index).cloned();
+        }
+        Ok(image)
+    }
+
+    /// Retries or skips a step of a run that has ended, in a linked run.
+    pub(crate) async fn go_on_from(
+        &self,
+        caller: &Caller,
+        id: &str,
+        step: &str,
+        amendment: Amendment,
+    ) -> Result<pb::Run, Status> {
+        let ended = self.visible_run(caller, id).await?;
+        let (project, plan_key) =
+            (ended.spec.project.clone(), ended.spec.plan().and_then(|plan| plan.key.clone()));
+        let key = format!("after {id}");
+        let _plan = self.names.lock(&project, plan_key.as_deref()).await;
+        let _request = self.idempotency_keys.lock(&project, Some(&key)).await;
+        let request_digest = format!("{amendment:?} {step}");
+        let later = match &plan_key {
+            Some(plan_key) => {
+                self.store().runs(&RunFilter::PlanKey(plan_key), &project, u64::MAX, 1).await?.pop()
+            }
+            None => self.store().run_with_key(&project, &key).await?,
+        };
+        match later.filter(|later| later.spec.id != ended.spec.id) {
+            Some(later) if later.spec.request_digest == request_digest => {
+                return Ok(view::run(&later.spec, &later.state));
+            }
+            Some(later) => {
+                return Err(Status::failed_precondition(format!(
+                    "run {} has gone on from this one; steer that",
+                    later.spec.id
+                )));
+            }
+            None => {}
+        }
+
+        let earlier = self.ended_image(ended).await?;
+        let (amended, state) = earlier.steps.iter().find(|(spec, _)| spec.id == step).ok_or_else(|| {
+            Status::not_found(format!("run {id} has no such step; `remuda status {id}` lists them"))
+        })?;
+        if state.status.is_finished() {
+            return Err(Status::failed_precondition(format!("step {step} is {}", state.status.name())));
+        }
+        let (new_id, created) = self.new_run_id();
+        let mut spec = RunSpec {
+            id: new_id,
+            created,
+            idempotency_key: plan_key.is_none().then_some(key),
+            request_digest,
+            actor: caller.name().to_owned(),
+            ..earlier.spec.clone()
+        };
+        match &amended.task {
+            _ if amendment == Amendment::Retry => {}
+            Task::Baseline => spec.options.require_passing_base = false,
+            Task::FinalCheck => spec.options.final_check = None,
+            Task::Push => spec.options.push = false,
+            task if task.is_review() => spec.options.review = None,
+            _ => {}
+        }
+        let own = earlier.steps.iter().take_while(|(spec, _)| matches!(spec.task, Task::Work | Task::Draft));
+        let count = own.clone().count();
+        let steps = own.map(|(spec, state)| {
+            let mut spec = spec.clone();
+            spec.after.retain(|&position| position < count);
+            let (status, reason) = match (amendment, state.status) {
+                (Amendment::Skip, _) if spec.id == step => {
+                    (StepStatus::Skipped, format!("skipped by {}", caller.name()))
+                }
+                (_, StepStatus::Done) => (StepStatus::Done, state.reason.clone()),
+                _ => (StepStatus::Pending, String::new()),
+            };
+            (spec, StepState { status, reason, budget: state.budget, ..StepState::default() })
+        });
+        // The budget is for the work as a whole, so the linked run gets what is left of it.
+        let state = RunState {
+            budget: earlier.state.budget.less(earlier.state.spent),
+            fail_on_budget: earlier.state.fail_on_budget,
+            base: earlier.state.base.clone(),
+            ..RunState::default()
+        };
+        let mut image = RunImage { spec, state, steps: steps.collect(), ..RunImage::default() };
+        link(&mut image, earlier, false);
+        self.start(image).await
+    }
+}
+
+/// Gives `image` the finished steps of `earlier` and, unless its own base already holds them, their commits.
+fn link(image: &mut RunImage, earlier: RunImage, keeps_base: bool) {
+    image.spec.previous = Some(earlier.spec.id.clone());
+    let own = earlier.steps.iter().filter(|(spec, _)| matches!(spec.task, Task::Work | Task::Draft));
+    let states: HashMap<_, _> = own.map(|(spec, state)| (&spec.fingerprint, state)).collect();
+    for (spec, state) in &mut image.steps {
+        if let Some(earlier) = states.get(&spec.fingerprint) {
+            *state = carried(earlier, state);
+        }
+    }
+    let (Place::Git(git), Some(theirs)) = (&mut image.spec.place, earlier.spec.git()) else { return };
+    image.state.pushed = earlier.state.pushed.filter(|_| git.branch == theirs.branch);
+    if !keeps_base && !earlier.state.head.is_empty() {
+        (git.key, git.origin, git.source_commit) =
+            (theirs.key.clone(), theirs.origin.clone(), theirs.source_commit.clone());
+        (image.state.base, image.state.head, image.history) =
+            (earlier.state.base, earlier.state.head, earlier.history);
+        // The earlier bundle holds only what the earlier review compared against.
+        if let Some(review) = image.spec.options.review.as_mut().filter(|_| git.origin == Origin::Bundle) {
+            review.against_commit = earlier.spec.options.review.and_then(|theirs| theirs.against_commit);
+        }
+    }
+}

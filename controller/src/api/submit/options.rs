@@ -1,0 +1,194 @@
+//! A request's options over the operator's defaults, checked against the limits.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use remuda_common::binding::{self, BindingSettings};
+use remuda_common::config::WorkspaceConfig;
+use remuda_common::limits::{CHECKS, COMMAND_BYTES, DEFAULT_CHECK_TIMEOUT, MAX_TURN_TIMEOUT, is_name};
+use remuda_common::wire;
+use remuda_proto::v1 as pb;
+use tonic::Status;
+
+use super::repository::check_branch;
+use super::{Draft, check_pairs};
+use crate::api::{invalid, malformed};
+use crate::model::{Options, ReviewOptions};
+use crate::prompt::{PROMPT_NAMES, check_template};
+
+const DEFAULT_ATTEMPTS: u32 = 4;
+const MAX_ATTEMPTS: u32 = 100;
+const MAX_POOL: usize = 16;
+const MAX_REVIEWERS: usize = 32;
+const MAX_ROUNDS: u32 = 100;
+const DEFAULT_SECOND_REVIEWS: u32 = 5;
+const DEFAULT_EXTERNAL_REVIEWS: u32 = 10;
+/// A list of commands or paths goes into every assignment, and some into the prompt.
+const LIST_BYTES: usize = 64 * 1024;
+
+fn check_list(field: &str, items: &[String]) -> Result<(), Status> {
+    let odd = |item: &String| item.trim().is_empty() || item.len() > COMMAND_BYTES || item.contains('\0');
+    if items.len() > CHECKS
+        || items.iter().any(odd)
+        || items.iter().map(String::len).sum::<usize>() > LIST_BYTES
+    {
+        return Err(invalid(
+            field,
+            format!("takes up to {CHECKS} entries, none empty or over 16 KiB, and 64 KiB in all"),
+        ));
+    }
+    Ok(())
+}
+
+/// A path that stays inside the workspace and out of git's own folder.
+pub(super) fn check_path(field: &str, path: &str) -> Result<(), Status> {
+    let parts: Vec<_> = Path::new(path).components().filter(|part| *part != Component::CurDir).collect();
+    let plain =
+        |part: &Component<'_>| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
+    if parts.is_empty() || !parts.iter().all(plain) || path.len() > 1024 || path.contains(char::is_control) {
+        let shown: String = path.chars().take(80).collect();
+        return Err(invalid(field, format!("cannot hold {shown:?}: give a path inside the repository")));
+    }
+    Ok(())
+}
+
+fn given<T: Default + PartialEq>(value: T) -> Option<T> {
+    Some(value).filter(|value| *value != T::default())
+}
+
+impl Draft<'_> {
+    pub(super) fn read_options(&mut self, request: &pb::RunOptions) -> Result<(), Status> {
+        let config = &self.api.shared.options.config;
+        let pool = given(request.providers.clone())
+            .or(config.pool())
+            .unwrap_or_else(|| vec![binding::DEFAULT.to_owned()]);
+        if pool.len() > MAX_POOL || pool.iter().enumerate().any(|(place, name)| pool[..place].contains(name))
+        {
+            return Err(invalid(
+                "options.providers",
+                format!("takes up to {MAX_POOL} providers, and none twice"),
+            ));
+        }
+        let asked = request.workspace.clone().unwrap_or_default();
+        let list =
+            |asked: Vec<String>, default: &Vec<String>| given(asked).unwrap_or_else(|| default.clone());
+        let check_timeout =
+            wire::positive_duration("options.check_timeout", request.check_timeout).map_err(malformed)?;
+        let options = Options {
+            pool,
+            members: BTreeMap::new(),
+            checks: given(request.checks.clone()).or(config.checks.clone()).unwrap_or_default(),
+            final_check: given(request.final_check.clone()).or(config.final_check.clone()),
+            check_timeout: check_timeout.or(config.check_timeout).unwrap_or(DEFAULT_CHECK_TIMEOUT),
+            workspace: WorkspaceConfig {
+                setup: list(asked.setup, &config.workspace.setup),
+                cache: list(asked.cache, &config.workspace.cache),
+                copy: list(asked.copy, &config.workspace.copy),
+            },
+            attempts: given(request.attempts).or(config.attempts).unwrap_or(DEFAULT_ATTEMPTS),
+            jobs: given(request.jobs).or(config.jobs),
+            labels: request.node_labels.clone(),
+            push: request.push,
+            review: request.review.as_ref().map(review_options).transpose()?,
+            prompts: request.prompts.clone(),
+            reviewers: request.reviewers.clone(),
+            pass_claude_md: request.pass_claude_md || config.pass_claude_md == Some(true),
+            require_passing_base: request.require_passing_base,
+        };
+        check_limits(&options)?;
+        self.check_templates(&options)?;
+        let external = options.review.as_ref().and_then(|review| review.external_provider.clone());
+        self.image.spec.options = options;
+        if let Some(external) = external.filter(|external| !self.image.spec.options.pool.contains(external)) {
+            self.add_member(&external, false)?;
+        }
+        Ok(())
+    }
+
+    fn check_templates(&mut self, options: &Options) -> Result<(), Status> {
+        if let Some(name) = options.prompts.keys().find(|name| !PROMPT_NAMES.contains(&name.as_str())) {
+            return Err(invalid(
+                "options.prompts",
+                format!("has no prompt {name:?}; the names are {}", PROMPT_NAMES.join(", ")),
+            ));
+        }
+        if options.reviewers.len() > MAX_REVIEWERS || !options.reviewers.keys().all(|name| is_name(name)) {
+            return Err(invalid(
+                "options.reviewers",
+                format!("takes up to {MAX_REVIEWERS}, named with letters, digits, `_` and `-`"),
+            ));
+        }
+        for (field, name, text) in [("prompts", &options.prompts), ("reviewers", &options.reviewers)]
+            .into_iter()
+            .flat_map(|(field, templates)| templates.iter().map(move |(name, text)| (field, name, text)))
+        {
+            let unknown = check_template(text, &options.reviewers)
+                .map_err(|problem| invalid(&format!("options.{field}.{name}"), problem))?;
+            for reviewer in unknown.into_iter().filter(|_| field == "prompts") {
+                self.warn(format!(
+                    "prompt `{name}` names a reviewer `{reviewer}` that is not defined; it stays as written"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_limits(options: &Options) -> Result<(), Status> {
+    check_list("options.checks", &options.checks)?;
+    check_list("options.final_check", options.final_check.as_slice())?;
+    check_list("options.workspace.setup", &options.workspace.setup)?;
+    for (field, paths) in [
+        ("options.workspace.cache", &options.workspace.cache),
+        ("options.workspace.copy", &options.workspace.copy),
+    ] {
+        check_list(field, paths)?;
+        paths.iter().try_for_each(|path| check_path(field, path))?;
+    }
+    check_pairs("options.node_labels", &options.labels)?;
+    if options.attempts > MAX_ATTEMPTS {
+        return Err(invalid("options.attempts", format!("must be at most {MAX_ATTEMPTS}")));
+    }
+    if options.check_timeout > MAX_TURN_TIMEOUT {
+        return Err(invalid("options.check_timeout", "must be at most 24h"));
+    }
+    Ok(())
+}
+
+fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, Status> {
+    let against_branch = given(review.against_branch.clone()).unwrap_or_else(|| "remuda-base".to_owned());
+    check_branch("options.review.against_branch", &against_branch)?;
+    let against_commit = given(review.against_commit.clone());
+    if !against_commit.as_deref().is_none_or(remuda_common::content::is_commit_id) {
+        return Err(invalid("options.review.against_commit", "must be a full commit id"));
+    }
+    if review.external_only && review.external_provider.is_empty() {
+        return Err(invalid(
+            "options.review.external_provider",
+            "is needed for a review that is external only",
+        ));
+    }
+    if review.max_iterations.max(review.max_external_iterations) > MAX_ROUNDS {
+        return Err(invalid("options.review", format!("may have at most {MAX_ROUNDS} rounds in a loop")));
+    }
+    let model = |field: &str, text: &str| {
+        let settings = BindingSettings::for_model(text);
+        settings
+            .validate()
+            .map(|()| settings)
+            .map_err(|error| invalid(&format!("options.review.{field}"), error.problem))
+    };
+    Ok(ReviewOptions {
+        against_branch,
+        against_commit,
+        external_provider: given(review.external_provider.clone()),
+        external_only: review.external_only,
+        finalize: review.finalize,
+        max_iterations: given(review.max_iterations).unwrap_or(DEFAULT_SECOND_REVIEWS),
+        max_external_iterations: given(review.max_external_iterations).unwrap_or(DEFAULT_EXTERNAL_REVIEWS),
+        patience: given(review.patience),
+        model: model("model", &review.model)?,
+        external_model: model("external_model", &review.external_model)?,
+        finalize_model: model("finalize_model", &review.finalize_model)?,
+    })
+}

@@ -1,0 +1,249 @@
+//! Binding resolution, as far as it goes before a node is chosen: names become members of the run.
+
+use std::collections::BTreeMap;
+
+use remuda_common::binding::{BindingSettings, Metering, Offer, SHELL, SHIPPED};
+use remuda_common::config::{Config, nearest};
+use remuda_common::failure::Cause;
+use remuda_common::limits::is_name;
+use remuda_common::money::Usd;
+use remuda_common::prices;
+use remuda_common::usage::Cap;
+use remuda_proto::v1 as pb;
+use tonic::Status;
+
+use super::Draft;
+use crate::api::{Api, invalid, malformed, violation};
+use crate::model::Member;
+use crate::scheduler::{BudgetTarget, BudgetView, model_of};
+
+const FIELD: &str = "options.providers";
+const MAX_BINDINGS: usize = 64;
+const SETTINGS_BYTES: usize = 64 * 1024;
+/// For `plan check` on a machine where the CLI is not installed.
+const SHIPPED_FANNING_OUT: [&str; 2] = ["claude", "opencode"];
+
+/// Every layer of settings that a name may resolve through, strongest first.
+pub(super) struct Catalogue<'a> {
+    request: BindingSettings,
+    bindings: BTreeMap<String, BindingSettings>,
+    defaults: BindingSettings,
+    config: &'a Config,
+    offers: BTreeMap<String, Offer>,
+    has_nodes: bool,
+    budgets: Vec<BudgetView>,
+}
+
+impl<'a> Catalogue<'a> {
+    pub(super) async fn new(api: &'a Api, request: &pb::RunOptions) -> Result<Self, Status> {
+        let read = |field: &str, settings: Option<&pb::BindingSettings>| match settings {
+            Some(settings) if prost::Message::encoded_len(settings) > SETTINGS_BYTES => {
+                Err(invalid(field, "must be at most 64 KiB"))
+            }
+            settings => BindingSettings::try_from(settings.cloned().unwrap_or_default())
+                .map_err(|error| malformed(error.within(field))),
+        };
+        if request.bindings.len() > MAX_BINDINGS {
+            return Err(invalid("options.bindings", format!("takes up to {MAX_BINDINGS} bindings")));
+        }
+        let bindings = request
+            .bindings
+            .iter()
+            .map(|(name, settings)| Ok((name.clone(), read("options.bindings", Some(settings))?)));
+        let fleet = api.engine.call(|term| {
+            let scheduler = &term.scheduler;
+            let offers = scheduler.offers().map(|offer| (offer.name.clone(), offer.clone())).collect();
+            (offers, scheduler.nodes_after("").next().is_some(), scheduler.shared_budgets().collect())
+        });
+        let (offers, has_nodes, budgets) = fleet.await?;
+        Ok(Self {
+            request: BindingSettings { kind: None, ..read("options.settings", request.settings.as_ref())? },
+            bindings: bindings.collect::<Result<_, Status>>()?,
+            defaults: BindingSettings { kind: None, ..read("options.defaults", request.defaults.as_ref())? },
+            config: &api.shared.options.config,
+            offers,
+            has_nodes,
+            budgets,
+        })
+    }
+
+    /// The node's binding that `name` stands for: itself, or the shipped one that it is an alias of.
+    fn binding_of(&self, name: &str) -> Result<String, Status> {
+        let shared_kind = self.bindings.get(name).and_then(|settings| settings.kind.as_deref());
+        let operators = self.config.bindings.get(name);
+        let operators_kind =
+            operators.filter(|binding| binding.binary.is_none()).and_then(|binding| binding.kind.as_deref());
+        match (shared_kind, operators_kind) {
+            (Some(kind), _) if !SHIPPED.contains(&kind) => Err(invalid(
+                "options.bindings",
+                format!("defines `{name}` with a type that only a node's own configuration may name"),
+            )),
+            (Some(kind), _)
+                if self.offers.get(name).is_none_or(|offer| offer.settings.kind.as_deref() != Some(kind)) =>
+            {
+                Ok(kind.to_owned())
+            }
+            _ if self.offers.contains_key(name) => Ok(name.to_owned()),
+            (_, Some(kind)) if SHIPPED.contains(&kind) => Ok(kind.to_owned()),
+            _ if SHIPPED.contains(&name) || name == SHELL || operators.is_some() => Ok(name.to_owned()),
+            _ => {
+                let defined = self.offers.keys().chain(self.config.bindings.keys()).map(String::as_str);
+                let known =
+                    nearest(name, SHIPPED.into_iter().chain([SHELL]).chain(defined)).unwrap_or_default();
+                let shown: String = name.chars().take(40).collect();
+                Err(violation(
+                    FIELD,
+                    format!(
+                        "unknown provider {shown:?}; the nearest is `{known}`, and `remuda doctor` lists them"
+                    ),
+                ))
+            }
+        }
+    }
+
+    /// `main` is false for an external reviewer, which must not get the model meant for the pool.
+    fn member(&self, name: &str, main: bool) -> Result<Member, Status> {
+        let binding = self.binding_of(name)?;
+        if !is_name(name) {
+            return Err(invalid(FIELD, "holds a name that is not valid"));
+        }
+        let request = if main {
+            self.request.clone()
+        } else {
+            BindingSettings { model: None, effort: None, ..self.request.clone() }
+        };
+        let shared = [name, &binding].map(|name| self.bindings.get(name).cloned());
+        let operators =
+            [name, &binding].map(|name| self.config.bindings.get(name).map(|binding| binding.settings()));
+        let layers = shared
+            .into_iter()
+            .chain([Some(self.defaults.clone())])
+            .chain(operators)
+            .chain([Some(self.config.defaults())]);
+        Ok(Member {
+            settings: layers.flatten().fold(request, |settings, weaker| settings.or(&weaker)),
+            binding,
+        })
+    }
+
+    pub(super) fn kind_of(&self, name: &str) -> Option<String> {
+        let binding = self.binding_of(name).ok()?;
+        let offered = self.offers.get(&binding).and_then(|offer| offer.settings.kind.clone());
+        Some(offered.or_else(|| self.config.bindings.get(&binding)?.kind.clone()).unwrap_or(binding))
+    }
+
+    fn cap_over(&self, project: &str, binding: &str) -> Cap {
+        let covers = |budget: &&BudgetView| matches!(&budget.target, BudgetTarget::Shared(scope) if scope.covers(project, binding));
+        self.budgets.iter().filter(covers).fold(Cap::NONE, |cap, budget| cap.tightest(budget.cap))
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn add_member(&mut self, name: &str, main: bool) -> Result<(), Status> {
+        if !self.image.spec.options.members.contains_key(name) {
+            let member = self.catalogue.member(name, main)?;
+            self.image.spec.options.members.insert(name.to_owned(), member);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_pool(&mut self) -> Result<(), Status> {
+        self.image.spec.options.pool.clone().iter().try_for_each(|name| self.add_member(name, true))
+    }
+
+    /// Whether the steps of a parallel group would share turns.
+    pub(super) fn fans_out(&self) -> bool {
+        let options = &self.image.spec.options;
+        let Some(member) = options.members.get(&options.pool[0]).filter(|_| options.pool.len() == 1) else {
+            return false;
+        };
+        let offer = self.catalogue.offers.get(&member.binding);
+        let wanted = member.settings.native_fanout.or(offer.and_then(|offer| offer.settings.native_fanout))
+            != Some(false);
+        let capped =
+            self.image.state.budget.is_set() || self.catalogue.cap_over("default", &member.binding).is_set();
+        wanted
+            && !capped
+            && offer.map_or(SHIPPED_FANNING_OUT.contains(&member.binding.as_str()), |offer| offer.fans_out)
+    }
+
+    /// Refuses now what no node could do later, before anything is spent.
+    pub(super) fn check_providers(&mut self) -> Result<(), Status> {
+        self.add_pool()?;
+        let (steps, options) = (&self.image.steps, &self.image.spec.options);
+        let open = || steps.iter().filter(|(_, state)| !state.status.is_finished());
+        let pool_is_used = options.review.is_some() || open().any(|(step, _)| step.pool.is_none());
+        let members = options.members.iter().filter(|(name, _)| {
+            pool_is_used
+                || !options.pool.contains(name)
+                || open().any(|(step, _)| step.pool.iter().flatten().any(|own| own == *name))
+        });
+        for (name, member) in members.map(|(name, member)| (name.clone(), member.clone())).collect::<Vec<_>>()
+        {
+            match self.catalogue.offers.get(&member.binding) {
+                Some(offer) => self.check_offer(&name, &member, offer)?,
+                None if self.api.is_local() => {
+                    let message = format!(
+                        "provider `{name}` is not installed; put `{}` on PATH, or pick another with --provider",
+                        member.binding
+                    );
+                    return Err(violation(FIELD, message));
+                }
+                None if member.binding == SHELL && self.catalogue.has_nodes => {
+                    return Err(violation(
+                        FIELD,
+                        "no node has `shell` turned on; add `[bindings.shell]` to a node's configuration"
+                            .into(),
+                    ));
+                }
+                None => self.warn(format!("no node offers `{}` yet; its steps wait for one", member.binding)),
+            }
+        }
+        let options = &self.image.spec.options;
+        let is_codex = |name: &String| self.catalogue.kind_of(name).as_deref() == Some("codex");
+        if options.pass_claude_md && !options.pool.iter().any(is_codex) {
+            return Err(invalid("options.pass_claude_md", "is for Codex; drop it, or use --provider codex"));
+        }
+        Ok(())
+    }
+
+    fn check_offer(&self, name: &str, member: &Member, offer: &Offer) -> Result<(), Status> {
+        let refuse = |problem: String| Err(violation(FIELD, format!("provider `{name}`: {problem}")));
+        if !member.settings.allowed_tools.is_empty() && !offer.limits_tools {
+            return refuse(
+                "it cannot be limited to some tools; drop `allowed_tools`, or pick another".into(),
+            );
+        }
+        let step_caps = self.image.steps.iter().map(|(_, state)| state.budget);
+        let cap = step_caps
+            .fold(self.image.state.budget, Cap::tightest)
+            .tightest(self.catalogue.cap_over(&self.image.spec.project, &offer.name));
+        let model = model_of(&member.settings.clone().or(&offer.settings))
+            .filter(|model| !["haiku", "sonnet", "opus"].contains(&model.as_str()));
+        let priced = |model: &str| {
+            let ours = &self.catalogue.config.prices;
+            ours.contains_key(model)
+                || ours.contains_key(prices::base_name(model))
+                || prices::shipped(model).is_some()
+        };
+        match (offer.metering, model) {
+            (Metering::None, _) if cap.is_set() => {
+                refuse(format!("{}; {}", Cause::Unmetered.summary(), Cause::Unmetered.hint()))
+            }
+            (Metering::Flat(charge), _) if cap.tokens.is_some() && charge > Usd::ZERO => {
+                refuse("it has a flat charge and counts no tokens; set the budget in dollars".into())
+            }
+            // On a fleet a node may have prices of its own, so there the node decides.
+            (Metering::Tokens, Some(model))
+                if cap.usd.is_some() && self.api.is_local() && !priced(&model) =>
+            {
+                refuse(format!(
+                    "model `{model}`: {}; {}",
+                    Cause::UnpricedModel.summary(),
+                    Cause::UnpricedModel.hint()
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}

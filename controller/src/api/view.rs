@@ -1,0 +1,284 @@
+//! The model as the API shows it.
+
+use remuda_common::config::Period;
+use remuda_common::content::Content;
+use remuda_common::money::Usd;
+use remuda_common::wire;
+use remuda_proto::v1 as pb;
+
+use crate::access::{Role, TokenRecord};
+use crate::model::{
+    Attempt, Event, LedgerEntry, Moment, ReviewPhase, RunSpec, RunState, RunStatus, StepSpec, StepStatus,
+};
+use crate::scheduler::{BudgetTarget, BudgetView, Node, Presence, Run, Scheduler, Wait, WaitReason};
+
+/// A step that was tried more often shows its latest attempts, so that it fits one message.
+const ATTEMPTS_SHOWN: usize = 100;
+const CHECK_OUTPUTS_SHOWN: usize = 8;
+
+pub(super) fn time(moment: Moment) -> prost_types::Timestamp {
+    wire::timestamp(moment.timestamp())
+}
+
+pub(super) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
+    let at_lines = spec.warnings.iter().map(|warning| (warning.line, &warning.message));
+    let warnings = at_lines.chain(state.warnings.iter().map(|message| (0, message)));
+    pb::Run {
+        id: spec.id.to_string(),
+        project: spec.project.clone(),
+        title: spec.title.clone(),
+        state: match state.status {
+            RunStatus::Running => pb::RunState::Running,
+            RunStatus::Paused => pb::RunState::Paused,
+            RunStatus::Succeeded => pb::RunState::Succeeded,
+            RunStatus::Failed => pb::RunState::Failed,
+            RunStatus::Canceled => pb::RunState::Canceled,
+        }
+        .into(),
+        reason: state.reason.clone(),
+        branch: spec.git().map(|git| git.branch.clone()).unwrap_or_default(),
+        base: state.base.clone(),
+        head: state.head.clone(),
+        spent: Some(state.spent.into()),
+        estimated: Some(state.estimated.into()),
+        cost_incomplete: state.cost_incomplete,
+        budget: state.budget.is_set().then(|| state.budget.into()),
+        create_time: Some(time(spec.created)),
+        end_time: state.ended.map(time),
+        previous_run_id: spec.previous.as_deref().unwrap_or_default().to_owned(),
+        metadata: spec.metadata.clone(),
+        step_count: state.step_count,
+        finished_step_count: state.finished_steps,
+        warnings: warnings.map(|(line, message)| pb::Warning { line, message: message.clone() }).collect(),
+        review_outcome: match (state.review.phase, state.review.unresolved) {
+            (ReviewPhase::Over, false) => pb::ReviewOutcome::Passed,
+            (ReviewPhase::Over, true) => pb::ReviewOutcome::Unresolved,
+            _ => pb::ReviewOutcome::Unspecified,
+        }
+        .into(),
+        repository_url: spec.url().unwrap_or_default().to_owned(),
+        plan_sha256: spec.plan().map(|plan| plan.sha256.clone()).unwrap_or_default(),
+        event_sequence: state.last_event,
+        source_commit: spec.git().map(|git| git.source_commit.clone()).unwrap_or_default(),
+    }
+}
+
+/// What a step asks, with nothing of how it went. `spec_at` gives the other steps of its run.
+pub(super) fn planned_step<'a>(
+    spec: &StepSpec,
+    status: StepStatus,
+    spec_at: impl Fn(usize) -> &'a StepSpec,
+) -> pb::Step {
+    let kind = match &spec.task {
+        task if task.is_chore() => pb::StepKind::Chore,
+        task if task.is_review() => pb::StepKind::Review,
+        _ => pb::StepKind::Work,
+    };
+    let state = match status {
+        StepStatus::Pending => pb::StepState::Pending,
+        StepStatus::AwaitingApproval => pb::StepState::AwaitingApproval,
+        StepStatus::Running | StepStatus::Merging => pb::StepState::Running,
+        StepStatus::Done => pb::StepState::Done,
+        StepStatus::Failed => pb::StepState::Failed,
+        StepStatus::Blocked => pb::StepState::Blocked,
+        StepStatus::Skipped => pb::StepState::Skipped,
+        StepStatus::Canceled => pb::StepState::Canceled,
+    };
+    let earlier = spec.after.iter().map(|&index| spec_at(index)).filter(|earlier| !earlier.task.is_chore());
+    pb::Step {
+        id: spec.id.clone(),
+        title: spec.title.clone(),
+        kind: kind.into(),
+        state: state.into(),
+        after: earlier.map(|earlier| earlier.id.clone()).collect(),
+        checks: spec.checks.iter().map(Into::into).collect(),
+        line: spec.line,
+        needs_approval: spec.needs_approval,
+        ..pb::Step::default()
+    }
+}
+
+/// `content` says whether the caller may see what agents and checks printed.
+pub(super) fn step(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool) -> pb::Step {
+    let crate::scheduler::Step { spec, state, .. } = &run.steps()[index];
+    let latest = state.attempts.iter().rev().take(ATTEMPTS_SHOWN).enumerate();
+    let attempts =
+        latest.map(|(age, &position)| attempt(run, position, content && age < CHECK_OUTPUTS_SHOWN));
+    pb::Step {
+        verified: state.verified,
+        reason: state.reason.clone(),
+        wait: scheduler.and_then(|scheduler| scheduler.wait_of(run, index)).map(wait),
+        output: state.output.clone().filter(|_| content).map(Into::into),
+        session_id: state.session.as_ref().map(|session| session.id.clone()).unwrap_or_default(),
+        attempts: attempts.rev().collect(),
+        commit: state.commit.clone().unwrap_or_default(),
+        saved_work: state.saved.clone().filter(|_| content).map(Into::into),
+        ..planned_step(spec, state.status, |index| &run.steps()[index].spec)
+    }
+}
+
+fn wait(wait: Wait) -> pb::Wait {
+    let reason = match wait.reason {
+        WaitReason::Steps => pb::WaitReason::Steps,
+        WaitReason::Approval => pb::WaitReason::Approval,
+        WaitReason::Backoff => pb::WaitReason::Backoff,
+        WaitReason::Node => pb::WaitReason::Node,
+        WaitReason::Account => pb::WaitReason::Account,
+        WaitReason::Budget => pb::WaitReason::Budget,
+        WaitReason::Operator => pb::WaitReason::Operator,
+        WaitReason::Merge => pb::WaitReason::Merge,
+        WaitReason::Pause => pb::WaitReason::Pause,
+    };
+    pb::Wait { reason: reason.into(), detail: wait.detail, end_time: wait.until.map(time) }
+}
+
+fn attempt(run: &Run, position: usize, content: bool) -> pb::Attempt {
+    let attempt = &run.attempts()[position];
+    let turn = attempt.turn();
+    pb::Attempt {
+        id: attempt.id.to_string(),
+        node: attempt.node.to_string(),
+        provider: turn.map(|turn| turn.provider.clone()).unwrap_or_default(),
+        account: turn.map(|turn| turn.account.clone()).unwrap_or_default(),
+        model: turn.and_then(|turn| turn.model.clone()).unwrap_or_default(),
+        start_time: Some(time(attempt.started)),
+        end_time: attempt.ended.map(time),
+        failure: attempt.failure.map(Into::into),
+        retry_time: attempt.retry_at.map(time),
+        usage: Some((&attempt.usage).into()),
+        cost_usd_micros: attempt.cost().map(Usd::to_wire),
+        step_ids: run.step_ids(attempt),
+        permission_denials: attempt.permission_denials,
+        failed_check: attempt.failed_check.as_ref().map(|failed| (&failed.check).into()),
+        check_output: match attempt.failed_check.as_ref().map(|failed| &failed.output) {
+            Some(Content::Inline(output)) if content => output.clone(),
+            _ => bytes::Bytes::new(),
+        },
+        conflicting_files: attempt.clashing_files.clone(),
+        progress: progress(run, position, attempt),
+    }
+}
+
+pub(super) fn progress(run: &Run, position: usize, attempt: &Attempt) -> Option<pb::Progress> {
+    run.running.get(&position).map(|latest| pb::Progress {
+        attempt_id: attempt.id.to_string(),
+        phase: latest.phase,
+        output_bytes: latest.output_bytes,
+        tool_calls: latest.tool_calls,
+    })
+}
+
+impl From<&Event> for pb::Event {
+    fn from(event: &Event) -> Self {
+        Self {
+            sequence: event.sequence,
+            time: Some(time(event.at)),
+            r#type: event.kind.name().to_owned(),
+            project: event.project.clone(),
+            run_id: event.run.as_deref().unwrap_or_default().to_owned(),
+            step_id: event.step.clone(),
+            attempt_id: event.attempt.as_deref().unwrap_or_default().to_owned(),
+            node: event.node.as_deref().unwrap_or_default().to_owned(),
+            provider: event.provider.clone(),
+            subject: event.subject.clone(),
+            actor: event.actor.clone(),
+            failure: event.failure.map(Into::into),
+            agent_id: event.agent_id.clone(),
+            outcome: event.outcome.to_owned(),
+            duration: event.duration.map(wire::duration),
+            spent: event.spent.map(Into::into),
+            until_time: event.until.map(time),
+            metadata: event.metadata.clone(),
+            commit: event.commit.clone(),
+        }
+    }
+}
+
+pub(super) fn node(node: &Node) -> pb::Node {
+    let profile = &node.record.profile;
+    let state = match node.presence() {
+        Presence::Ready => pb::NodeState::Ready,
+        Presence::Draining => pb::NodeState::Draining,
+        Presence::Unavailable => pb::NodeState::Unavailable,
+        Presence::Silent => pb::NodeState::Silent,
+        Presence::Offline => pb::NodeState::Offline,
+    };
+    pb::Node {
+        name: node.name.to_string(),
+        state: state.into(),
+        slots: profile.slots,
+        running_attempts: node.attempts.len() as u32,
+        labels: profile.labels.clone(),
+        projects: profile.projects.clone(),
+        offers: profile.offers.iter().cloned().map(Into::into).collect(),
+        sidelined: node
+            .record
+            .sidelined
+            .iter()
+            .map(|(binding, why)| (binding.clone(), why.failure.into()))
+            .collect(),
+        unavailable: node.status.unavailable.map(Into::into),
+        containment: profile.containment.clone(),
+        version: profile.version.clone(),
+        last_seen_time: Some(time(node.last_heard)),
+    }
+}
+
+pub(super) fn budget(budget: BudgetView) -> pb::Budget {
+    let scope = match budget.target {
+        BudgetTarget::Run(run) => pb::BudgetScope { run_id: run.to_string(), ..Default::default() },
+        BudgetTarget::Step(run, step_id) => {
+            pb::BudgetScope { run_id: run.to_string(), step_id, ..Default::default() }
+        }
+        BudgetTarget::Shared(scope) => pb::BudgetScope {
+            project: scope.project.unwrap_or_default(),
+            provider: scope.provider.unwrap_or_default(),
+            period: match scope.period {
+                Period::Day => pb::Period::Day,
+                Period::Week => pb::Period::Week,
+                Period::Month => pb::Period::Month,
+                Period::Total => pb::Period::Total,
+            }
+            .into(),
+            ..Default::default()
+        },
+    };
+    pb::Budget {
+        scope: Some(scope),
+        limit: Some(budget.cap.into()),
+        spent: Some(budget.spent.into()),
+        reserved: Some(budget.reserved.into()),
+        reset_time: budget.resets.map(time),
+    }
+}
+
+pub(super) fn ledger_entry(entry: LedgerEntry) -> pb::LedgerEntry {
+    pb::LedgerEntry {
+        attempt_id: entry.attempt.to_string(),
+        start_time: Some(time(entry.started)),
+        project: entry.project,
+        run_id: entry.run.to_string(),
+        step_ids: entry.steps,
+        node: entry.node.to_string(),
+        provider: entry.provider,
+        account: entry.account,
+        usage: Some((&entry.usage).into()),
+    }
+}
+
+pub(super) fn token(record: &TokenRecord) -> pb::Token {
+    let role = match record.role {
+        Role::Viewer => pb::Role::Viewer,
+        Role::Submitter => pb::Role::Submitter,
+        Role::Admin => pb::Role::Admin,
+        Role::Node => pb::Role::Node,
+    };
+    pb::Token {
+        name: record.name.clone(),
+        role: role.into(),
+        projects: record.projects.clone(),
+        create_time: Some(time(record.created)),
+        expire_time: record.expires.map(time),
+        revoked: record.revoked,
+    }
+}

@@ -1,0 +1,147 @@
+//! Following a run, or the whole log. Both read the store by sequence number.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::watch_run_response::Update;
+use tokio::time::{Instant, MissedTickBehavior};
+use tonic::Status;
+
+use super::{Api, Sink, view};
+use crate::access::{Caller, Role};
+use crate::model::RunId;
+
+const EVENTS_AT_ONCE: usize = 256;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+fn handing_over<E>(_: E) -> Status {
+    Status::unavailable("the controller is handing over; watch again from the last sequence number")
+}
+
+impl Api {
+    pub(super) async fn follow_run(
+        &self,
+        caller: &Caller,
+        request: pb::WatchRunRequest,
+        sink: Sink<pb::WatchRunResponse>,
+    ) -> Result<(), Status> {
+        let send = |update| sink.send(pb::WatchRunResponse { update: Some(update) });
+        let mut run = self.visible_run(caller, &request.run_id).await?;
+        let id = run.spec.id.clone();
+        let mut news = self.engine.watch_run(&id);
+        let mut ticks = tokio::time::interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut after = request.after_sequence;
+        let mut shown_progress = BTreeMap::new();
+        // A run that has ended is shown last, after its events; any other also first.
+        let mut stale = run.state.status.has_ended();
+        if !stale {
+            send(Update::Run(view::run(&run.spec, &run.state))).await?;
+            stale = after >= run.state.last_event;
+        }
+        let mut shown = (run.state.status, run.state.reason.clone());
+        loop {
+            let events = self.store().events(Some(&id), after, EVENTS_AT_ONCE).await?;
+            let caught_up = events.len() < EVENTS_AT_ONCE;
+            for event in events {
+                after = event.sequence;
+                stale |= matches!(event.r#type.as_str(), "agent.completed" | "run.paused" | "run.resumed");
+                send(Update::Event(event)).await?;
+            }
+            if !caught_up {
+                continue;
+            }
+            if std::mem::take(&mut stale) {
+                run = self.visible_run(caller, &id).await?;
+                let (now, ended) =
+                    ((run.state.status, run.state.reason.clone()), run.state.status.has_ended());
+                if after < run.state.last_event {
+                    stale = true;
+                    // It may have moved on since the events were read; they come first.
+                    if !self.store().events(Some(&id), after, 1).await?.is_empty() {
+                        continue;
+                    }
+                }
+                if ended || std::mem::replace(&mut shown, now) != shown {
+                    send(Update::Run(view::run(&run.spec, &run.state))).await?;
+                }
+                if ended {
+                    return Ok(());
+                }
+            }
+            loop {
+                tokio::select! {
+                    changed = news.changed() => break changed.map_err(handing_over)?,
+                    _ = ticks.tick() => for progress in self.new_progress(&id, &mut shown_progress).await? {
+                        send(Update::Progress(progress)).await?;
+                    },
+                }
+            }
+        }
+    }
+
+    /// The running attempts whose progress differs from what was last `shown`.
+    async fn new_progress(
+        &self,
+        id: &RunId,
+        shown: &mut BTreeMap<usize, pb::AttemptProgress>,
+    ) -> Result<Vec<pb::AttemptProgress>, Status> {
+        let id = id.clone();
+        let latest = self.engine.call(move |term| {
+            let running = term
+                .scheduler
+                .run(&id)
+                .into_iter()
+                .flat_map(|run| run.running.keys().map(move |&position| (run, position)));
+            let describe = |(run, position): (&crate::scheduler::Run, usize)| {
+                let attempt = &run.attempts()[position];
+                let (progress, spent) =
+                    (view::progress(run, position, attempt), Some(attempt.usage.charge().into()));
+                (position, pb::AttemptProgress { step_ids: run.step_ids(attempt), progress, spent })
+            };
+            running.map(describe).collect()
+        });
+        // Progress is a courtesy; while the store is down the watch simply waits.
+        let Ok(latest) = latest.await else { return Ok(Vec::new()) };
+        let before = std::mem::replace(shown, latest);
+        Ok(shown
+            .iter()
+            .filter(|(position, now)| before.get(position) != Some(now))
+            .map(|(_, now)| now.clone())
+            .collect())
+    }
+
+    pub(super) async fn follow_log(
+        &self,
+        caller: &Caller,
+        request: pb::StreamEventsRequest,
+        sink: Sink<pb::StreamEventsResponse>,
+    ) -> Result<(), Status> {
+        let only = Some(&request.project)
+            .filter(|project| !project.is_empty())
+            .map(|project| caller.project(project))
+            .transpose()?;
+        let audits_tokens = caller.require(Role::Admin).is_ok() && caller.require_all_projects().is_ok();
+        let visible = |event: &pb::Event| match (event.project.as_str(), &only) {
+            (project, Some(only)) => project == only,
+            ("", None) => audits_tokens || !event.r#type.starts_with("token."),
+            (project, None) => caller.sees(project),
+        };
+        let mut news = self.engine.watch_log();
+        let mut after = request.after_sequence;
+        loop {
+            let events = self.store().events(None, after, EVENTS_AT_ONCE).await?;
+            let caught_up = events.len() < EVENTS_AT_ONCE;
+            after = events.last().map_or(after, |event| event.sequence);
+            for event in events.into_iter().filter(visible) {
+                sink.send(pb::StreamEventsResponse { event: Some(event) }).await?;
+            }
+            match (caught_up, request.follow) {
+                (true, true) => news.changed().await.map_err(handing_over)?,
+                (true, false) => return Ok(()),
+                (false, _) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Writing an attempt out for its node. It is built from the run each time, so it is never stored.
+
+use remuda_common::binding::SHELL;
+use remuda_common::limits::MESSAGE_BYTES;
+use remuda_common::wire::{self, LOCAL_PATHS, REMOTE_REPOSITORY};
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::assignment::Work as Assigned;
+
+use crate::model::{Attempt, Origin, Place, Purpose, Task, Turn, Work};
+use crate::plan::Check;
+use crate::prompt;
+use crate::scheduler::Run;
+
+pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
+    let spec = &run.spec;
+    let step = attempt.steps.first().map(|&index| &run.steps()[index].spec);
+    let project_checks =
+        || spec.options.checks.iter().map(|check| (&Check::Command(check.clone())).into()).collect();
+    let (work, checks) = match (&attempt.work, step) {
+        (Work::Turn(turn), _) => (Assigned::Turn(turn_work(run, attempt, turn)), project_checks()),
+        (Work::Merge(candidates), _) => (Assigned::Merge(merge_work(run, candidates)), project_checks()),
+        (Work::Chore, Some(step)) if step.task == Task::Push => (
+            Assigned::Push(pb::PushWork { replaces: run.state.pushed.clone().unwrap_or_default() }),
+            Vec::new(),
+        ),
+        (Work::Chore, step) => (
+            Assigned::Verify(pb::VerifyWork {}),
+            step.iter().flat_map(|s| &s.checks).map(Into::into).collect(),
+        ),
+    };
+    let capabilities = [(LOCAL_PATHS, spec.needs_local_paths()), (REMOTE_REPOSITORY, spec.url().is_some())];
+    pb::Assignment {
+        attempt_id: attempt.id.to_string(),
+        run_id: spec.id.to_string(),
+        project: spec.project.clone(),
+        required_capabilities: capabilities
+            .iter()
+            .filter(|(_, needed)| *needed)
+            .map(|(name, _)| (*name).to_owned())
+            .collect(),
+        traceparent: spec.traceparent.clone(),
+        workspace: Some(workspace(run, attempt)),
+        project_checks: checks,
+        check_timeout: Some(wire::duration(spec.options.check_timeout)),
+        work: Some(work),
+    }
+}
+
+/// The digests that an assignment names.
+pub(crate) fn blobs_of(assignment: &pb::Assignment) -> Vec<&str> {
+    let contents: Vec<&pb::Content> = match &assignment.work {
+        Some(Assigned::Turn(turn)) => {
+            let saved = turn.resume_from.iter().flat_map(|saved| &saved.bundle);
+            turn.prompt
+                .iter()
+                .chain(&turn.system_prompt)
+                .chain(&turn.script)
+                .chain(&turn.output_schema)
+                .chain(saved)
+                .collect()
+        }
+        Some(Assigned::Merge(merge)) => {
+            merge.candidates.iter().flat_map(|c| &c.commits).flat_map(|c| &c.bundle).collect()
+        }
+        _ => Vec::new(),
+    };
+    let blobs = contents.into_iter().filter_map(|content| match &content.source {
+        Some(pb::content::Source::Blob(blob)) => Some(blob.sha256.as_str()),
+        _ => None,
+    });
+    blobs.collect()
+}
+
+fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
+    let options = &run.spec.options;
+    let place = match &run.spec.place {
+        Place::Scratch => None,
+        Place::Directory(path) => Some(pb::workspace::Place::Directory(path.clone())),
+        Place::Git(git) => {
+            let against = options.review.iter().filter(|_| !attempt.head.is_empty()).map(|review| {
+                (
+                    review.against_branch.clone(),
+                    review.against_commit.clone().unwrap_or_else(|| run.state.base.clone()),
+                )
+            });
+            Some(pb::workspace::Place::Git(pb::GitWorkspace {
+                key: git.key.clone(),
+                origin: match &git.origin {
+                    Origin::Bundle => None,
+                    Origin::Url(url) => Some(pb::git_workspace::Origin::Url(url.clone())),
+                    Origin::LocalPath(path) => Some(pb::git_workspace::Origin::LocalPath(path.clone())),
+                },
+                base: run.state.base.clone(),
+                head: attempt.head.clone(),
+                branch: git.branch.clone(),
+                author: Some(pb::GitIdentity {
+                    name: git.author_name.clone(),
+                    email: git.author_email.clone(),
+                }),
+                branches: against.collect(),
+            }))
+        }
+    };
+    let remuda_common::config::WorkspaceConfig { setup, cache, copy } = options.workspace.clone();
+    pb::Workspace { place, settings: Some(pb::WorkspaceSettings { setup, cache, copy }) }
+}
+
+fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
+    let index = attempt.steps[0];
+    let first = &run.steps()[index];
+    let (system_prompt, output_schema) = match &run.spec.purpose {
+        Purpose::Step { system_prompt, output_schema } if first.spec.task == Task::Work => {
+            (system_prompt.clone(), output_schema.clone())
+        }
+        _ => (None, None),
+    };
+    let assigned = |&index: &usize| {
+        let step = &run.steps()[index].spec;
+        pb::AssignedStep {
+            id: step.id.clone(),
+            checks: step.checks.iter().map(Into::into).collect(),
+            inputs: step
+                .inputs
+                .iter()
+                .map(|i| (i.path.clone(), i.sha256.clone().unwrap_or_default()))
+                .collect(),
+            outputs: step.outputs.clone(),
+        }
+    };
+    let is_shell = turn.kind == SHELL;
+    let prompt = if is_shell { Vec::new() } else { prompt::for_turn(run, attempt, &turn.kind) };
+    pb::TurnWork {
+        steps: attempt.steps.iter().map(assigned).collect(),
+        number: first.state.attempts.len() as u32,
+        binding: turn.binding.clone(),
+        model: turn.model.clone(),
+        effort: turn.effort.clone(),
+        prompt: prompt.into_iter().map(Into::into).collect(),
+        system_prompt: system_prompt.map(Into::into),
+        script: first.spec.script.clone().filter(|_| is_shell).map(Into::into),
+        output_schema: output_schema.map(Into::into),
+        allowed_tools: turn.allowed_tools.clone(),
+        session_id: turn.session.clone(),
+        session_required: turn.session_required,
+        turn_timeout: Some(wire::duration(turn.turn_timeout)),
+        stall_timeout: Some(wire::duration(turn.stall_timeout)),
+        tool_timeout: Some(wire::duration(turn.tool_timeout)),
+        allowance: attempt.allowance.is_set().then(|| attempt.allowance.into()),
+        request_estimate: run.state.largest_request.get(&turn.binding).map(|&largest| largest.into()),
+        subagents: attempt.steps.len() > 1 || first.spec.uses_subagents(),
+        read_only: first.spec.task.is_read_only(),
+        pass_claude_md: run.spec.options.pass_claude_md,
+        resume_from: run.work_to_resume(index).cloned().map(Into::into),
+        commit_message: commit_message(run, attempt),
+        ticks: ticks(run, attempt),
+        may_rewrite: first.spec.task == Task::Finalize,
+    }
+}
+
+fn commit_message(run: &Run, attempt: &Attempt) -> String {
+    let titles: Vec<_> = attempt.steps.iter().map(|&index| run.steps()[index].spec.title.as_str()).collect();
+    let subject = match titles[..] {
+        [only] if !only.is_empty() => only.to_owned(),
+        _ => format!("Do {} steps of {}\n\n- {}", titles.len(), run.spec.title, titles.join("\n- ")),
+    };
+    format!("{subject}\n\nRemuda-Run: {}\nRemuda-Step: {}\n", run.spec.id, run.step_ids(attempt).join(", "))
+}
+
+/// The attempt's own boxes, and those of steps that an earlier run finished, which an edited plan has
+/// open again.
+fn ticks(run: &Run, attempt: &Attempt) -> Vec<pb::Tick> {
+    let Some(path) = run.spec.plan().and_then(|plan| plan.repository_path.as_ref()) else {
+        return Vec::new();
+    };
+    let mut bytes = 0;
+    let carried = run.carried_ticks.iter().take_while(|&&index| {
+        bytes += run.steps()[index].spec.weight() + path.len();
+        bytes < MESSAGE_BYTES / 16
+    });
+    let ticks = attempt.steps.iter().chain(carried).filter_map(|&index| run.steps()[index].spec.tick.clone());
+    ticks
+        .map(|tick| pb::Tick {
+            path: path.clone(),
+            anchor: tick.anchor,
+            occurrence: tick.occurrence,
+            lines: tick.lines,
+        })
+        .collect()
+}
+
+fn merge_work(run: &Run, candidates: &[usize]) -> pb::MergeWork {
+    let candidate = |&position: &usize| {
+        let attempt = &run.attempts()[position];
+        let steps = || attempt.steps.iter().map(|&index| &run.steps()[index].spec);
+        pb::MergeCandidate {
+            attempt_id: attempt.id.to_string(),
+            commits: attempt.result.as_ref().and_then(|result| result.commits.clone()).map(Into::into),
+            checks: steps().flat_map(|step| &step.checks).map(Into::into).collect(),
+            message: format!("Merge step {}", run.step_ids(attempt).join(", ")),
+        }
+    };
+    pb::MergeWork { candidates: candidates.iter().map(candidate).collect() }
+}

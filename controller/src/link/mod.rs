@@ -1,0 +1,56 @@
+//! The controller's end of the link, with no I/O: messages become commands, and effects messages.
+
+mod assignment;
+mod inbound;
+
+use remuda_common::usage::Price;
+use remuda_common::wire;
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::link_response::Message;
+
+pub(crate) use self::assignment::{assignment, blobs_of};
+pub(crate) use self::inbound::{apply, read_hello};
+use crate::scheduler::{Effect, Scheduler};
+
+pub(crate) type Prices = std::collections::BTreeMap<String, Price>;
+
+/// What to send for an effect, if anything. Call it before the scheduler takes another command.
+pub(crate) fn message_for(
+    scheduler: &Scheduler,
+    prices: &Prices,
+    effect: Effect,
+) -> Option<pb::LinkResponse> {
+    let message = match effect {
+        Effect::Welcome => Message::Welcome(pb::Welcome {
+            protocol: *wire::PROTOCOLS.end(),
+            lease: Some(wire::duration(scheduler.policy().lease)),
+            heartbeat_interval: Some(wire::duration(scheduler.policy().heartbeat_interval())),
+            prices: prices.iter().map(|(model, price)| (model.clone(), (*price).into())).collect(),
+        }),
+        Effect::HeartbeatAck(sequence) => Message::HeartbeatAck(pb::HeartbeatAck { sequence }),
+        Effect::Assign(id) => {
+            let (run, attempt) =
+                scheduler.attempt(&id).filter(|(_, attempt)| attempt.standing.is_on_node())?;
+            Message::Assignment(assignment(run, attempt))
+        }
+        Effect::Cancel(id) => Message::Cancel(pb::CancelAttempt { attempt_id: id.to_string() }),
+        Effect::Grant { attempt, sequence, allowance } => Message::Grant(pb::Grant {
+            attempt_id: attempt.to_string(),
+            sequence,
+            allowance: Some(allowance.into()),
+        }),
+        Effect::ReportAck(id) => Message::ReportAck(pb::ReportAck { attempt_id: id.to_string() }),
+        Effect::Disconnect => return None,
+    };
+    Some(pb::LinkResponse { message: Some(message) })
+}
+
+impl From<&crate::plan::Check> for pb::Check {
+    fn from(check: &crate::plan::Check) -> Self {
+        let condition = match check {
+            crate::plan::Check::Command(command) => pb::check::Condition::Command(command.clone()),
+            crate::plan::Check::File(path) => pb::check::Condition::File(path.clone()),
+        };
+        Self { condition: Some(condition) }
+    }
+}

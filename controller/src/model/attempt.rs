@@ -1,0 +1,193 @@
+//! An attempt: one assignment to one node, and what came of it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use remuda_common::binding::Metering;
+use remuda_common::content::{Commits, Content};
+use remuda_common::failure::{Category, Failure};
+use remuda_common::money::Usd;
+use remuda_common::signal::Signal;
+use remuda_common::usage::{Amount, Cap, Usage};
+use serde::{Deserialize, Serialize};
+
+use super::{AttemptId, Day, Moment, NodeName, is_default};
+use crate::plan::Check;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    pub id: AttemptId,
+    pub node: NodeName,
+    /// Positions in the run. Empty for a merge.
+    pub steps: Vec<usize>,
+    pub work: Work,
+    /// The run's head when it began: the value that its landing compares with.
+    pub head: String,
+    pub standing: Standing,
+    pub started: Moment,
+    pub ended: Option<Moment>,
+
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allowance: Cap,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    /// Of the latest usage update.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sequence: u64,
+    /// The days that its charge was booked on, so that a correction goes to the right period.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub booked: Vec<(Day, Amount)>,
+    /// More may have been billed than `usage` shows, and no allowance bounds it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage_unknown: bool,
+
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_at: Option<Moment>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed_check: Option<FailedCheck>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub clashing_files: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub permission_denials: u32,
+    /// Held from its report until its work lands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub result: Option<Box<TurnResult>>,
+    /// After a failed merge: the most attempts that it may be merged together with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub batch_limit: Option<usize>,
+}
+
+impl Attempt {
+    pub(crate) fn turn(&self) -> Option<&Turn> {
+        match &self.work {
+            Work::Turn(turn) => Some(turn),
+            Work::Merge(_) | Work::Chore => None,
+        }
+    }
+
+    /// Its work passed its checks, and then could not be merged.
+    pub(crate) fn was_sent_back(&self) -> bool {
+        self.batch_limit.is_some()
+            && self.failure.is_some_and(|failure| failure.category != Category::Canceled)
+    }
+
+    /// The part of its allowance that it may still spend.
+    pub(crate) fn reserved(&self) -> Amount {
+        if self.standing.is_on_node() {
+            self.allowance.less(self.usage.charge()).amount()
+        } else {
+            Amount::ZERO
+        }
+    }
+
+    /// `None` when it is not known, which is not zero.
+    pub(crate) fn cost(&self) -> Option<Usd> {
+        let unmetered = self.turn().is_some_and(|turn| turn.metering == Metering::None);
+        let known = !unmetered && !self.usage_unknown && self.usage.unpriced_model().is_none();
+        known.then(|| self.usage.charge().usd)
+    }
+
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
+        let results = self.result.iter();
+        results.flat_map(|result| {
+            result.output.iter().chain(result.commits.iter().map(|commits| &commits.bundle))
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Work {
+    Turn(Box<Turn>),
+    /// Of these attempts, by position.
+    Merge(Vec<usize>),
+    /// Whatever its one step's task says.
+    Chore,
+}
+
+/// A binding, fully resolved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Turn {
+    /// The name that the submitter used.
+    pub provider: String,
+    pub binding: String,
+    pub kind: String,
+    pub account: String,
+    pub domain: String,
+    pub metering: Metering,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub allowed_tools: Vec<String>,
+    pub turn_timeout: Duration,
+    pub stall_timeout: Duration,
+    pub tool_timeout: Duration,
+    pub session: Option<String>,
+    pub session_required: bool,
+    pub resumes: bool,
+    /// It tests whether a parked account works again.
+    pub probe: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Standing {
+    Running,
+    /// Its node has been told to stop it.
+    Stopping,
+    /// Its node's lease ended. Its step has moved on, and only its spend can still change.
+    Lost,
+    /// Reported and checked; its commits wait for a merge.
+    Merging,
+    Settled,
+}
+
+impl Standing {
+    pub(crate) fn is_on_node(self) -> bool {
+        matches!(self, Self::Running | Self::Stopping)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FailedCheck {
+    pub check: Check,
+    pub output: Content,
+}
+
+/// What a turn produced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct TurnResult {
+    pub output: Option<Content>,
+    pub summary: String,
+    pub signal: Option<Signal>,
+    pub commits: Option<Commits>,
+    pub changed: bool,
+}
+
+/// A node's account of an attempt, validated.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Report {
+    pub succeeded: bool,
+    /// Always set when it did not succeed. A turn that hung after finishing has one and succeeds.
+    pub failure: Option<Failure>,
+    pub usage: Usage,
+    pub usage_incomplete: bool,
+    pub result: TurnResult,
+    pub session: Option<String>,
+    pub model: Option<String>,
+    pub permission_denials: u32,
+    pub failed_check: Option<FailedCheck>,
+    pub conflicts: BTreeMap<AttemptId, Vec<String>>,
+    pub moved_files: Vec<String>,
+    pub verified_head: Option<String>,
+    pub turn_duration: Option<Duration>,
+}
+
+impl Report {
+    pub(crate) fn failed(failure: impl Into<Failure>) -> Self {
+        Self { failure: Some(failure.into()), ..Self::default() }
+    }
+}

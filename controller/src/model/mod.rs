@@ -1,0 +1,142 @@
+//! What the controller knows, as plain data. These types are also the rows of the store, so a field
+//! added later needs a default and none may change its meaning.
+
+mod attempt;
+mod budget;
+mod event;
+mod node;
+mod run;
+mod step;
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::{Add, Deref};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::attempt::{Attempt, FailedCheck, Report, Standing, Turn, TurnResult, Work};
+pub(crate) use self::budget::{Alert, BudgetRecord, Day, LedgerEntry, Scope, SpendKey};
+pub(crate) use self::event::{Event, EventKind};
+pub(crate) use self::node::{NodeProfile, NodeRecord, NodeStatus, Parking, Sidelining};
+pub(crate) use self::run::{
+    Ending, GitSpec, Group, Landing, Member, Options, Origin, Pause, Place, PlanOrigin, Purpose,
+    ReviewOptions, ReviewPhase, RunSpec, RunState, RunStatus, Stage,
+};
+pub(crate) use self::step::{Hold, Session, StepSpec, StepState, StepStatus, Task};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub(crate) struct $name(Arc<str>);
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+id! {
+    /// Sorts by the time of submission.
+    RunId
+}
+id! {
+    /// The fence: a report counts only under the id of an attempt that is still running.
+    AttemptId
+}
+id! { NodeName }
+
+impl RunId {
+    pub(crate) fn new(now: Moment, random: u32) -> Self {
+        Self::from(format!("{}{}", base32(now.0, 9), base32(random.into(), 5)).as_str())
+    }
+}
+
+impl AttemptId {
+    /// The time keeps an id unique even after the store is restored from a backup.
+    pub(crate) fn new(run: &RunId, position: usize, now: Moment) -> Self {
+        Self::from(format!("{run}-{position}-{}", base32(now.0, 4)).as_str())
+    }
+
+    pub(crate) fn run(&self) -> RunId {
+        self.split('-').next().unwrap_or_default().into()
+    }
+}
+
+/// The lowest `digits` digits of `value`, in an alphabet with no look-alikes.
+fn base32(value: u64, digits: u32) -> String {
+    const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    (0..digits).rev().map(|place| char::from(ALPHABET[(value >> (5 * place)) as usize % 32])).collect()
+}
+
+/// Milliseconds since 1970 in UTC, on a clock that never steps back while a leader leads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Moment(pub(crate) u64);
+
+impl Moment {
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    pub(crate) fn before(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(duration)))
+    }
+
+    pub(crate) fn timestamp(self) -> Timestamp {
+        Timestamp::from_millisecond(self.as_i64()).unwrap_or(Timestamp::MAX)
+    }
+
+    pub(crate) fn as_i64(self) -> i64 {
+        i64::try_from(self.0).unwrap_or(i64::MAX)
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+impl From<Timestamp> for Moment {
+    fn from(time: Timestamp) -> Self {
+        Self(u64::try_from(time.as_millisecond()).unwrap_or_default())
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(millis(duration)))
+    }
+}
+
+/// Keeps rows small: most fields of most rows hold their default.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

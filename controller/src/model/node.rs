@@ -1,0 +1,70 @@
+//! Nodes, and the vendor accounts that they use.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use remuda_common::binding::Offer;
+use remuda_common::failure::Failure;
+use serde::{Deserialize, Serialize};
+
+use super::Moment;
+
+/// What a node says about itself when it connects.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeProfile {
+    pub secret_sha256: String,
+    pub incarnation: String,
+    pub version: String,
+    pub slots: u32,
+    pub labels: BTreeMap<String, String>,
+    /// Its own list, narrowed by its token's. Empty for all.
+    pub projects: Vec<String>,
+    pub offers: Vec<Offer>,
+    pub capabilities: Vec<String>,
+    pub repositories: Vec<String>,
+    pub containment: Vec<String>,
+}
+
+impl NodeProfile {
+    pub(crate) fn offer(&self, binding: &str) -> Option<&Offer> {
+        self.offers.iter().find(|offer| offer.name == binding)
+    }
+
+    pub(crate) fn serves(&self, project: &str) -> bool {
+        self.projects.is_empty() || self.projects.iter().any(|served| served == project)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeRecord {
+    pub profile: NodeProfile,
+    /// The term that it was last told, which a later leader must honour.
+    pub lease: Duration,
+    /// When its lease ended, if it has.
+    pub offline_since: Option<Moment>,
+    /// An operator drained it.
+    pub drained: bool,
+    pub sidelined: BTreeMap<String, Sidelining>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct NodeStatus {
+    pub draining: bool,
+    pub unavailable: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sidelining {
+    pub failure: Failure,
+    pub until: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Parking {
+    pub failure: Failure,
+    pub until: Moment,
+    /// Failures in a row, which lengthen the wait when the vendor names no time.
+    pub strikes: u32,
+}

@@ -1,0 +1,300 @@
+//! A run: what was asked, which never changes, and how far it is.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use remuda_common::binding::BindingSettings;
+use remuda_common::config::WorkspaceConfig;
+use remuda_common::content::{Commits, Content};
+use remuda_common::usage::{Amount, Cap};
+use serde::{Deserialize, Serialize};
+
+use super::{Alert, Moment, RunId};
+use crate::plan::Warning;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunSpec {
+    pub id: RunId,
+    pub project: String,
+    pub title: String,
+    pub purpose: Purpose,
+    pub created: Moment,
+    pub idempotency_key: Option<String>,
+    /// Tells a repeat of the request from another one under the same key.
+    pub request_digest: String,
+    pub previous: Option<RunId>,
+    /// The plan's overview, for every step's prompt.
+    pub context: Content,
+    pub groups: Vec<Group>,
+    pub place: Place,
+    pub options: Options,
+    pub warnings: Vec<Warning>,
+    pub metadata: BTreeMap<String, String>,
+    pub agent_id: String,
+    /// The name of the submitter's token.
+    pub actor: String,
+    pub traceparent: String,
+}
+
+impl RunSpec {
+    pub(crate) fn git(&self) -> Option<&GitSpec> {
+        match &self.place {
+            Place::Git(git) => Some(git),
+            Place::Scratch | Place::Directory(_) => None,
+        }
+    }
+
+    pub(crate) fn url(&self) -> Option<&str> {
+        match &self.git()?.origin {
+            Origin::Url(url) => Some(url),
+            Origin::Bundle | Origin::LocalPath(_) => None,
+        }
+    }
+
+    pub(crate) fn needs_local_paths(&self) -> bool {
+        matches!(self.place, Place::Directory(_) | Place::Git(GitSpec { origin: Origin::LocalPath(_), .. }))
+    }
+
+    pub(crate) fn plan(&self) -> Option<&PlanOrigin> {
+        match &self.purpose {
+            Purpose::Plan(plan) => Some(plan),
+            Purpose::Step { .. } | Purpose::Review | Purpose::Draft => None,
+        }
+    }
+
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
+        let own = match &self.purpose {
+            Purpose::Step { system_prompt, output_schema } => {
+                [system_prompt.as_ref(), output_schema.as_ref()]
+            }
+            Purpose::Plan(_) | Purpose::Review | Purpose::Draft => [None, None],
+        };
+        own.into_iter().flatten().chain([&self.context]).chain(self.groups.iter().map(|group| &group.detail))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Purpose {
+    Step {
+        system_prompt: Option<Content>,
+        output_schema: Option<Content>,
+    },
+    Plan(PlanOrigin),
+    #[default]
+    Review,
+    Draft,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PlanOrigin {
+    pub key: Option<String>,
+    pub sha256: String,
+    /// Of the plan and every option but the budget and deadline: equal digests may share a run.
+    pub work_digest: String,
+    pub file_name: String,
+    pub repository_path: Option<String>,
+}
+
+/// A section of a plan whose steps share a heading and some prose.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub heading: String,
+    pub detail: Content,
+    pub parallel: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Place {
+    #[default]
+    Scratch,
+    Directory(String),
+    Git(GitSpec),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GitSpec {
+    pub key: String,
+    pub origin: Origin,
+    pub branch: String,
+    pub author_name: String,
+    pub author_email: String,
+    pub source_commit: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    /// The first entry of the run's history.
+    Bundle,
+    Url(String),
+    LocalPath(String),
+}
+
+/// The submitter's options over the operator's defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Options {
+    /// Keys of `members`.
+    pub pool: Vec<String>,
+    /// Every provider that some step may use, by the name that the submitter gave.
+    pub members: BTreeMap<String, Member>,
+    pub checks: Vec<String>,
+    pub final_check: Option<String>,
+    pub check_timeout: Duration,
+    pub workspace: WorkspaceConfig,
+    pub attempts: u32,
+    pub jobs: Option<u32>,
+    pub labels: BTreeMap<String, String>,
+    pub push: bool,
+    pub review: Option<ReviewOptions>,
+    pub prompts: BTreeMap<String, String>,
+    pub reviewers: BTreeMap<String, String>,
+    pub pass_claude_md: bool,
+    pub require_passing_base: bool,
+}
+
+/// A provider, resolved as far as it can be before a node is chosen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Member {
+    /// The name that nodes offer it under.
+    pub binding: String,
+    pub settings: BindingSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ReviewOptions {
+    pub against_branch: String,
+    pub against_commit: Option<String>,
+    pub external_provider: Option<String>,
+    pub external_only: bool,
+    pub finalize: bool,
+    pub max_iterations: u32,
+    pub max_external_iterations: u32,
+    pub patience: Option<u32>,
+    pub model: BindingSettings,
+    pub external_model: BindingSettings,
+    pub finalize_model: BindingSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunState {
+    pub status: RunStatus,
+    pub reason: String,
+    pub pause: Option<Pause>,
+    /// Set once the outcome is decided, while nodes still stop its turns.
+    pub ending: Option<Ending>,
+    pub ended: Option<Moment>,
+    pub stage: Stage,
+    pub review: ReviewState,
+    /// A name until a node has resolved it, when the origin is a URL.
+    pub base: String,
+    pub head: String,
+    /// What this run, or one that it goes on from, last pushed.
+    pub pushed: Option<String>,
+    pub budget: Cap,
+    pub alert: Alert,
+    pub fail_on_budget: bool,
+    pub deadline: Option<Moment>,
+    /// The dearest request so far, by binding.
+    pub largest_request: BTreeMap<String, Amount>,
+    pub warnings: Vec<String>,
+
+    // Totals, so that a run can be listed without its steps.
+    pub spent: Amount,
+    pub estimated: Amount,
+    pub cost_incomplete: bool,
+    pub step_count: u32,
+    pub finished_steps: u32,
+    pub last_event: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RunStatus {
+    #[default]
+    Running,
+    Paused,
+    Succeeded,
+    Failed,
+    Canceled,
+}
+
+impl RunStatus {
+    pub(crate) fn has_ended(self) -> bool {
+        !matches!(self, Self::Running | Self::Paused)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Canceled => "canceled",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Pause {
+    Requested,
+    /// The local process that ran it has gone. Nothing is spent until someone asks for this run again.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub status: RunStatus,
+    pub reason: String,
+}
+
+/// What the run is working through. Each stage adds its steps when the one before is done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    #[default]
+    Work,
+    Review,
+    FinalCheck,
+    Push,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ReviewState {
+    pub phase: ReviewPhase,
+    /// Of the current phase, from 1.
+    pub round: u32,
+    /// Evaluations in a row that changed nothing.
+    pub idle_rounds: u32,
+    /// The external review led to work that the reviewers have not seen.
+    pub needs_another_look: bool,
+    pub unresolved: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ReviewPhase {
+    #[default]
+    NotStarted,
+    First,
+    Second,
+    External,
+    SecondAgain,
+    Finalize,
+    Over,
+}
+
+/// One move of the run's head.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Landing {
+    pub commits: Commits,
+    pub at: Moment,
+}

@@ -1,0 +1,77 @@
+//! What an agent is told. A prompt is a list of parts, so that large ones stay blobs.
+
+mod draft;
+mod review;
+mod template;
+mod work;
+
+use remuda_common::content::Content;
+use remuda_common::limits::INLINE_BYTES;
+
+pub(crate) use self::draft::{DraftReply, Exchange, draft_prompt, read_draft_reply};
+pub(crate) use self::review::reviewers_of;
+pub(crate) use self::template::{PROMPT_NAMES, check_template};
+use crate::model::{Attempt, Purpose, Task};
+use crate::scheduler::Run;
+
+/// The prompt for an attempt's turn. `kind` is the type of the binding that runs it.
+pub(crate) fn for_turn(run: &Run, attempt: &Attempt, kind: &str) -> Vec<Content> {
+    let mut prompt = Prompt::default();
+    let index = attempt.steps[0];
+    let step = &run.steps()[index].spec;
+    match (&step.task, &run.spec.purpose) {
+        (Task::Work, Purpose::Plan(_)) => work::describe(&mut prompt, run, &attempt.steps, kind),
+        (Task::Work | Task::Draft, _) => prompt.content(&step.text),
+        _ => review::describe(&mut prompt, run, index, kind),
+    }
+    work::explain_retry(&mut prompt, run, index);
+    prompt.finish()
+}
+
+#[derive(Default)]
+struct Prompt {
+    parts: Vec<Content>,
+    pending: Vec<u8>,
+}
+
+impl Prompt {
+    fn text(&mut self, text: &str) {
+        self.pending.extend_from_slice(text.as_bytes());
+    }
+
+    fn content(&mut self, content: &Content) {
+        match content {
+            Content::Inline(bytes) => self.pending.extend_from_slice(bytes),
+            Content::Blob(_) => {
+                self.flush();
+                self.parts.push(content.clone());
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        self.parts
+            .extend(self.pending.chunks(INLINE_BYTES).map(|chunk| Content::Inline(chunk.to_vec().into())));
+        self.pending.clear();
+    }
+
+    fn finish(mut self) -> Vec<Content> {
+        self.flush();
+        self.parts
+    }
+}
+
+/// `text` in a code fence that nothing inside it can close.
+pub(crate) fn fenced(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}\n{}\n{fence}\n", text.trim_end())
+}
+
+/// The text of content that is known to be inline, such as a check's output.
+pub(crate) fn inline_text(content: &Content) -> String {
+    match content {
+        Content::Inline(bytes) => String::from_utf8_lossy(bytes).replace('\0', ""),
+        Content::Blob(_) => String::new(),
+    }
+}

@@ -1,0 +1,161 @@
+//! The prompts of the review's phases, and the expansion of any template for its executor.
+
+use remuda_common::binding::SHIPPED;
+use remuda_common::content::Content;
+
+use super::template::{self, Piece, Reviewer};
+use super::{Prompt, work};
+use crate::model::{Options, Task};
+use crate::scheduler::{Run, Step};
+
+const CODEX_ORCHESTRATION: &str = "\
+Run each reviewer below with spawn_agent, all of them before you wait for any, and never pass \
+fork_context. If wait_agent times out and an agent is missing from its answer, spawn that one once \
+more. These instructions outrank any installed skill.\n\n";
+
+fn template_name(task: &Task, external_is_shipped: bool) -> &'static str {
+    match (task, external_is_shipped) {
+        (Task::FirstReview, _) => "review_first",
+        (Task::SecondReview, _) => "review_second",
+        (Task::ExternalReview, true) => "codex_review",
+        (Task::ExternalReview, false) => "custom_review",
+        (Task::Evaluation, true) => "codex",
+        (Task::Evaluation, false) => "custom_eval",
+        (Task::Finalize, _) => "finalize",
+        _ => "task",
+    }
+}
+
+/// The known reviewers that a review's template names, once each.
+pub(crate) fn reviewers_of(options: &Options, task: &Task) -> Vec<String> {
+    let mut names = Vec::new();
+    for piece in template::pieces(template::prompt(&options.prompts, template_name(task, true))) {
+        if let Piece::Reviewer(name, _) = piece
+            && template::reviewer(&options.reviewers, name).is_some()
+            && !names.iter().any(|known| known == name)
+        {
+            names.push(name.to_owned());
+        }
+    }
+    names
+}
+
+pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: usize, kind: &str) {
+    let options = &run.spec.options;
+    let step = &run.steps()[index].spec;
+    if let Task::Reviewer(name) = &step.task {
+        let reviewer = template::reviewer(&options.reviewers, name);
+        return prompt.text(&reviewer.map(|reviewer| briefing(run, &reviewer)).unwrap_or_default());
+    }
+    if kind == "codex" && step.uses_subagents() {
+        prompt.text(CODEX_ORCHESTRATION);
+    }
+    let external =
+        options.review.as_ref().and_then(|review| options.members.get(review.external_provider.as_ref()?));
+    let shipped = external.is_some_and(|member| SHIPPED.contains(&member.binding.as_str()));
+    render(prompt, run, index, template_name(&step.task, shipped), kind);
+    if !step.task.is_read_only() {
+        work::project_checks(prompt, run);
+    }
+}
+
+pub(super) fn render(prompt: &mut Prompt, run: &Run, index: usize, name: &str, kind: &str) {
+    let earlier = |task: &Task| run.steps()[..index].iter().rev().find(|step| step.spec.task == *task);
+    let output = |step: Option<&Step>| {
+        step.and_then(|step| step.state.output.clone()).filter(|output| output.size() > 0)
+    };
+    for piece in template::pieces(template::prompt(&run.spec.options.prompts, name)) {
+        match piece {
+            Piece::Text(text) => prompt.text(text),
+            Piece::Variable("CODEX_OUTPUT" | "CUSTOM_OUTPUT", _) => {
+                let findings = output(earlier(&Task::ExternalReview));
+                prompt.content(&findings.unwrap_or_else(|| Content::from("NO ISSUES FOUND".to_owned())));
+            }
+            Piece::Variable("PREVIOUS_REVIEW_CONTEXT", _) => {
+                if let Some(reply) = output(earlier(&Task::Evaluation)) {
+                    prompt.text("The author answered your last review as follows. Raise a point again only if the answer is wrong.\n\n");
+                    prompt.content(&reply);
+                }
+            }
+            Piece::Variable(name, whole) => {
+                prompt.text(&variable(run, name).unwrap_or_else(|| whole.to_owned()))
+            }
+            Piece::Reviewer(name, whole) => {
+                let step = &run.steps()[index].spec;
+                let ran = step
+                    .after
+                    .iter()
+                    .map(|&i| &run.steps()[i])
+                    .find(|s| matches!(&s.spec.task, Task::Reviewer(n) if n == name));
+                match (ran, template::reviewer(&run.spec.options.reviewers, name)) {
+                    (Some(ran), _) => {
+                        prompt.text(&format!(
+                            "The `{name}` reviewer has already run; do not run it again. It reported:\n\n"
+                        ));
+                        prompt.content(&output(Some(ran)).unwrap_or_default());
+                    }
+                    (None, Some(reviewer)) => prompt.text(&delegation(run, &reviewer, kind)),
+                    (None, None) => prompt.text(whole),
+                }
+            }
+        }
+    }
+}
+
+/// The variables whose values are short and are not a model's output.
+fn variable(run: &Run, name: &str) -> Option<String> {
+    let against =
+        run.spec.options.review.as_ref().map_or(run.state.base.as_str(), |review| &review.against_branch);
+    let plan_file = run.spec.plan().and_then(|plan| plan.repository_path.as_deref());
+    Some(match name {
+        "PLAN_FILE" => plan_file.unwrap_or("(there is no plan file)").to_owned(),
+        "PLANS_DIR" => plan_file.and_then(|path| Some(path.rsplit_once('/')?.0)).unwrap_or(".").to_owned(),
+        // Remuda keeps the progress itself, so a prompt that appends to the file does no harm.
+        "PROGRESS_FILE" => "/dev/null".to_owned(),
+        "DEFAULT_BRANCH" => against.to_owned(),
+        "DIFF_INSTRUCTION" => format!("git diff {against}...HEAD"),
+        "GOAL" => match (run.spec.plan(), plan_file) {
+            (Some(_), Some(path)) => format!("the plan \"{}\" in {path}", run.spec.title),
+            (Some(_), None) => format!("the plan \"{}\"", run.spec.title),
+            (None, _) => format!("the changes on this branch since {against}"),
+        },
+        _ => return None,
+    })
+}
+
+fn briefing(run: &Run, reviewer: &Reviewer<'_>) -> String {
+    let (diff, goal) =
+        (variable(run, "DIFF_INSTRUCTION").unwrap_or_default(), variable(run, "GOAL").unwrap_or_default());
+    let mut text = format!(
+        "Review the work done for {goal}. Read it with `{diff}`. Change no file and start no other agent. \
+         Give each finding its file, line and severity, or say that you found nothing.\n\n"
+    );
+    for piece in template::pieces(reviewer.instructions) {
+        match piece {
+            Piece::Variable(name, whole) => text += &variable(run, name).unwrap_or_else(|| whole.to_owned()),
+            Piece::Text(written) | Piece::Reviewer(_, written) => text += written,
+        }
+    }
+    text
+}
+
+/// How a binding of this type is told to run a reviewer.
+fn delegation(run: &Run, reviewer: &Reviewer<'_>, kind: &str) -> String {
+    let briefing = briefing(run, reviewer);
+    if kind == "codex" {
+        let escapes = [("\\", "\\\\"), ("'", "\\'"), ("\t", "\\t"), ("\r", "\\r"), ("\n", "\\n")];
+        let task = escapes.into_iter().fold(briefing, |text, (from, to)| text.replace(from, to));
+        return format!("spawn_agent(agent='reviewer', task='{task}')");
+    }
+    let how = match (kind, reviewer.model) {
+        ("claude", model) => {
+            let model = model.map(|model| format!(" on the {model} model")).unwrap_or_default();
+            format!(
+                "Use the Task tool to launch a {} subagent{model}",
+                reviewer.agent.unwrap_or("general-purpose")
+            )
+        }
+        _ => "Launch a subagent".to_owned(),
+    };
+    format!("{how} with this prompt:\n<prompt>\n{briefing}\n</prompt>")
+}

@@ -1,0 +1,118 @@
+//! Templates: the built-in ones, overrides, and their `{{VARIABLES}}`.
+
+use std::collections::BTreeMap;
+
+/// With these bounds, the largest expansion still fits one assignment.
+const MAX_TEMPLATE_BYTES: usize = 32 * 1024;
+const MAX_PLACEHOLDERS: usize = 48;
+const MAX_REVIEWERS: usize = 12;
+
+pub(crate) const PROMPT_NAMES: [&str; 9] = [
+    "task",
+    "review_first",
+    "review_second",
+    "codex_review",
+    "custom_review",
+    "codex",
+    "custom_eval",
+    "finalize",
+    "make_plan",
+];
+
+fn built_in_prompt(name: &str) -> &'static str {
+    match name {
+        "review_first" => include_str!("templates/review_first.txt"),
+        "review_second" => include_str!("templates/review_second.txt"),
+        "codex_review" | "custom_review" => include_str!("templates/external_review.txt"),
+        "codex" | "custom_eval" => include_str!("templates/evaluation.txt"),
+        "finalize" => include_str!("templates/finalize.txt"),
+        "make_plan" => include_str!("templates/make_plan.txt"),
+        _ => "",
+    }
+}
+
+fn built_in_reviewer(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "quality" => include_str!("reviewers/quality.txt"),
+        "implementation" => include_str!("reviewers/implementation.txt"),
+        "testing" => include_str!("reviewers/testing.txt"),
+        "simplification" => include_str!("reviewers/simplification.txt"),
+        "documentation" => include_str!("reviewers/documentation.txt"),
+        _ => return None,
+    })
+}
+
+/// A leading block of two or more `#` lines is a comment; one alone is a heading.
+pub(super) fn prompt<'a>(overrides: &'a BTreeMap<String, String>, name: &str) -> &'a str {
+    let text = overrides.get(name).map_or(built_in_prompt(name), String::as_str);
+    let comment: Vec<_> = text.split_inclusive('\n').take_while(|line| line.starts_with('#')).collect();
+    if comment.len() < 2 { text } else { text[comment.iter().map(|line| line.len()).sum()..].trim_start() }
+}
+
+pub(super) struct Reviewer<'a> {
+    pub instructions: &'a str,
+    pub model: Option<&'a str>,
+    pub agent: Option<&'a str>,
+}
+
+pub(super) fn reviewer<'a>(overrides: &'a BTreeMap<String, String>, name: &str) -> Option<Reviewer<'a>> {
+    let text = overrides.get(name).map(String::as_str).or(built_in_reviewer(name))?;
+    let (front_matter, instructions) =
+        text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---")).unwrap_or(("", text));
+    let key = |key: &str| {
+        let value = front_matter.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+        Some(value.trim().trim_matches(['"', '\''])).filter(|value| !value.is_empty())
+    };
+    Some(Reviewer { instructions: instructions.trim(), model: key("model"), agent: key("agent") })
+}
+
+pub(super) enum Piece<'a> {
+    Text(&'a str),
+    /// The name between the braces, and the whole as written.
+    Variable(&'a str, &'a str),
+    Reviewer(&'a str, &'a str),
+}
+
+/// Splits a template once. Whatever is then put in a placeholder's place is never looked at again.
+pub(super) fn pieces(template: &str) -> Vec<Piece<'_>> {
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let mut pieces = Vec::new();
+    let mut rest = template;
+    while let Some(close) = rest.find("}}") {
+        let end = close + 2;
+        let placeholder = rest[..close].rfind("{{").and_then(|open| {
+            let (name, whole) = (&rest[open + 2..close], &rest[open..end]);
+            match name.strip_prefix("agent:") {
+                Some(name) => is_name(name).then_some((open, Piece::Reviewer(name, whole))),
+                None => is_name(name).then_some((open, Piece::Variable(name, whole))),
+            }
+        });
+        match placeholder {
+            Some((open, piece)) => pieces.extend([Piece::Text(&rest[..open]), piece]),
+            None => pieces.push(Piece::Text(&rest[..end])),
+        }
+        rest = &rest[end..];
+    }
+    pieces.push(Piece::Text(rest));
+    pieces
+}
+
+/// Refuses a template that is too large, and lists the reviewers that it names and nobody defines.
+pub(crate) fn check_template<'a>(
+    text: &'a str,
+    reviewers: &BTreeMap<String, String>,
+) -> Result<Vec<&'a str>, String> {
+    let pieces = pieces(text);
+    let named: Vec<_> = pieces
+        .iter()
+        .filter_map(|piece| if let Piece::Reviewer(name, _) = piece { Some(*name) } else { None })
+        .collect();
+    let placeholders = pieces.iter().filter(|piece| !matches!(piece, Piece::Text(_))).count();
+    if text.len() > MAX_TEMPLATE_BYTES || placeholders > MAX_PLACEHOLDERS || named.len() > MAX_REVIEWERS {
+        return Err(format!(
+            "must be at most 32 KiB, with at most {MAX_PLACEHOLDERS} placeholders and {MAX_REVIEWERS} reviewers"
+        ));
+    }
+    Ok(named.into_iter().filter(|name| reviewer(reviewers, name).is_none()).collect())
+}

@@ -1,0 +1,160 @@
+//! The prompt for a plan's steps, and what any retry is told.
+
+use remuda_common::failure::{Category, Cause};
+
+use super::{Prompt, fenced, inline_text, review};
+use crate::model::{Attempt, Standing, Task};
+use crate::plan::Check;
+use crate::scheduler::Run;
+
+/// The latest prerequisites whose reports a step is shown.
+const REPORTS_SHOWN: usize = 12;
+
+// The signal is spelled in pieces, so that a provider which echoes its prompt does not give it.
+const RULES: &str = "\
+## How to work
+
+- Do only what is asked above. Other steps of the plan are being done elsewhere.
+- Nobody is there to answer questions. Where something is unclear, choose sensibly and say so.
+- Leave your changes in this directory. Remuda commits them, ticks the plan's boxes, runs the checks
+  and delivers the branch. Do not push, open or merge pull requests, or switch branches, even where
+  the plan says to.
+- Finish everything before you reply: whatever still runs then is stopped.
+- End with a few lines on what you did and what later steps should know. If the work cannot be done,
+  say why, and end with the word TASK_FAILED between `<<<RALPHEX:` and `>>>`, with no spaces.
+";
+
+pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[usize], kind: &str) {
+    let title = &run.spec.title;
+    if run.spec.options.prompts.contains_key("task") {
+        review::render(prompt, run, steps[0], "task", kind);
+        prompt.text("\n\nThe plan's part for this turn is chosen for you, and follows.\n");
+    } else if steps.len() == 1 {
+        prompt.text(&format!("You are carrying out one step of the plan \"{title}\".\n"));
+    }
+    if steps.len() > 1 {
+        prompt.text(&format!(
+            "You are carrying out {} independent steps of the plan \"{title}\". Give each to a subagent of \
+             its own, run them in parallel, and wait for all of them. In your reply, report on every step \
+             under its id in square brackets.\n",
+            steps.len()
+        ));
+    }
+    if run.spec.context.size() > 0 {
+        prompt.text("\n## About the plan\n\n");
+        prompt.content(&run.spec.context);
+        prompt.text("\n");
+    }
+    let first = &run.steps()[steps[0]].spec;
+    if let Some(group) =
+        first.group.and_then(|group| run.spec.groups.get(group)).filter(|g| !g.heading.is_empty())
+    {
+        prompt.text(&format!("\n## This part of it: {}\n\n", group.heading));
+        prompt.content(&group.detail);
+        prompt.text("\n");
+    }
+    earlier_reports(prompt, run, steps[0]);
+    for &index in steps {
+        let step = &run.steps()[index].spec;
+        prompt.text(&format!("\n## Your step [{}]\n\n", step.id));
+        prompt.content(&step.text);
+        prompt.text("\n");
+        list_checks(prompt, "\nIt is done only when these hold:\n", &step.checks);
+    }
+    project_checks(prompt, run);
+    prompt.text("\n");
+    prompt.text(RULES);
+}
+
+pub(super) fn project_checks(prompt: &mut Prompt, run: &Run) {
+    let checks: Vec<_> = run.spec.options.checks.iter().cloned().map(Check::Command).collect();
+    list_checks(
+        prompt,
+        "\n## The project's checks\n\nThese are run on your work afterwards, and must hold:\n",
+        &checks,
+    );
+}
+
+fn list_checks(prompt: &mut Prompt, introduction: &str, checks: &[Check]) {
+    if !checks.is_empty() {
+        prompt.text(introduction);
+    }
+    checks.iter().for_each(|check| prompt.text(&format!("- {}\n", condition(check))));
+}
+
+fn condition(check: &Check) -> String {
+    match check {
+        Check::Command(command) => format!("`{command}` exits 0"),
+        Check::File(path) => format!("`{path}` exists"),
+    }
+}
+
+/// Walks back through the graph, nearest first, so that a chain of single steps is seen beyond its last.
+fn earlier_reports(prompt: &mut Prompt, run: &Run, index: usize) {
+    let mut earlier = vec![index];
+    let mut next = 0;
+    while let Some(&at) = earlier.get(next).filter(|_| earlier.len() <= REPORTS_SHOWN) {
+        for &before in run.steps()[at].spec.after.iter().rev().take(REPORTS_SHOWN) {
+            if !earlier.contains(&before) && earlier.len() <= REPORTS_SHOWN {
+                earlier.push(before);
+            }
+        }
+        next += 1;
+    }
+    earlier[1..].sort_unstable();
+    let steps = earlier[1..].iter().map(|&index| &run.steps()[index]);
+    let mut reports: Vec<_> =
+        steps.filter(|step| step.spec.task == Task::Work && !step.state.summary.trim().is_empty()).collect();
+    // Steps that shared a turn share its reply.
+    reports
+        .dedup_by(|a, b| !a.state.attempts.is_empty() && a.state.attempts.last() == b.state.attempts.last());
+    if !reports.is_empty() {
+        prompt.text("\n## What earlier steps reported\n");
+    }
+    for step in reports {
+        // Only the title's opening words: the rest is that step's instructions, not this one's.
+        let name = step.spec.title.split(['`', '[']).next().unwrap_or_default().trim();
+        let report = step.state.summary.replace("<<<RALPHEX:", "<<<");
+        prompt.text(&format!("\n[{}] {name}\n{}", step.spec.id, fenced(&report)));
+    }
+}
+
+/// Says why the last attempt failed, where that is something that the agent can act on.
+pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: usize) {
+    let ended = run.attempts_of(index).rev().filter(|attempt| attempt.standing == Standing::Settled);
+    if let Some(lesson) = ended.into_iter().find_map(lesson_of) {
+        prompt.text(&format!("\n\n## Why the last attempt failed\n\n{lesson}"));
+    }
+    if run.work_to_resume(index).is_some() {
+        prompt.text("\n\nThe work of an earlier attempt is in this directory, where it still applies. Go on from it.\n");
+    }
+}
+
+fn lesson_of(attempt: &Attempt) -> Option<String> {
+    let failure = attempt.failure?;
+    let files = attempt.clashing_files.iter().map(|file| format!("- {file}\n")).collect::<String>();
+    let check = attempt.failed_check.as_ref().map(|failed| {
+        let output = inline_text(&failed.output).replace("<<<RALPHEX:", "<<<");
+        format!(
+            "This did not hold: {}. The end of its output:\n\n{}",
+            condition(&failed.check),
+            fenced(&output)
+        )
+    });
+    match (failure.category, failure.cause()) {
+        (Category::MergeConflict, _) => Some(format!(
+            "Its changes conflicted with other steps' in these files:\n{files}\nYou now start from their work. \
+             Do the step again on top of it, and keep what they did.\n"
+        )),
+        (Category::CheckFailed, _) if attempt.was_sent_back() => Some(format!(
+            "It passed alone, but not together with what other steps had changed meanwhile:\n{files}\nYou now \
+             start from their work. Do the step again on top of it.\n\n{}",
+            check.unwrap_or_default()
+        )),
+        (Category::CheckFailed, _) => check,
+        (Category::TurnDeadline, _) | (_, Some(Cause::GaveUp | Cause::SchemaMismatch | Cause::MaxTurns)) => {
+            Some(format!("It ended because {failure}.\n"))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,137 @@
+//! Vendor accounts: how many turns each may run, and parking it while the vendor says no.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use remuda_common::binding::Offer;
+use remuda_common::failure::{Category, Cause};
+
+use super::{Fleet, Refusal, Run, Scheduler, Timer};
+use crate::model::{Event, EventKind, Moment, Parking, Report, Turn};
+
+/// First and longest waits when the vendor names no time. They double in between.
+const THROTTLE_WAIT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_mins(15));
+const QUOTA_WAIT: (Duration, Duration) = (Duration::from_mins(5), Duration::from_hours(6));
+/// No vendor's period is longer, so a later time was misread.
+const MAX_PARKING: Duration = Duration::from_hours(32 * 24);
+
+#[derive(Default)]
+pub(crate) struct Account {
+    pub running: u32,
+    pub parking: Option<Parking>,
+    probing: bool,
+    /// How many offers of nodes with a lease declare each `max_concurrent`. The lowest holds.
+    declared: BTreeMap<u32, u32>,
+    offers: u32,
+}
+
+impl Account {
+    pub(crate) fn limit(&self) -> Option<u32> {
+        self.declared.keys().next().copied()
+    }
+
+    pub(super) fn declare(&mut self, offer: &Offer, present: bool) {
+        let change = if present { 1 } else { -1 };
+        self.offers = self.offers.saturating_add_signed(change);
+        if let Some(limit) = offer.terms.max_concurrent {
+            let count = self.declared.entry(limit).or_default();
+            *count = count.saturating_add_signed(change);
+            self.declared.retain(|_, count| *count > 0);
+        }
+    }
+
+    pub(super) fn begin_turn(&mut self, turn: &Turn) {
+        self.running += 1;
+        self.probing |= turn.probe && self.parking.is_some();
+    }
+
+    pub(super) fn end_turn(&mut self, turn: &Turn) {
+        self.running = self.running.saturating_sub(1);
+        self.probing &= !turn.probe;
+    }
+
+    pub(super) fn is_open(&self, now: Moment) -> bool {
+        self.limit().is_none_or(|limit| self.running < limit)
+            && self.parking.is_none_or(|parking| parking.until <= now && !self.probing)
+    }
+}
+
+impl Scheduler {
+    /// Accounts that a node offers, or that are still in use or parked.
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = (&String, &Account)> {
+        let known =
+            |account: &Account| account.offers > 0 || account.running > 0 || account.parking.is_some();
+        self.fleet.accounts.iter().filter(move |(_, account)| known(account))
+    }
+
+    pub(crate) fn resume_account(&mut self, name: &str, actor: &str) -> Result<(), Refusal> {
+        if !self.fleet.accounts.contains_key(name) {
+            return Err(Refusal::NotFound(format!(
+                "there is no account {name:?}; `remuda accounts` lists them"
+            )));
+        }
+        self.fleet.unpark(name, actor);
+        Ok(())
+    }
+}
+
+impl Fleet {
+    pub(super) fn account_is_open(&self, name: &str) -> bool {
+        self.accounts.get(name).is_none_or(|account| account.is_open(self.now))
+    }
+
+    pub(super) fn restore_parking(&mut self, name: &str, parking: Parking) {
+        self.accounts.entry(name.to_owned()).or_default().parking = Some(parking);
+        self.timers.insert((parking.until, Timer::Account));
+    }
+
+    pub(super) fn unpark(&mut self, name: &str, actor: &str) {
+        if let Some(account) = self.accounts.get_mut(name).filter(|account| account.parking.is_some()) {
+            (account.parking, account.probing) = (None, false);
+            self.out.records.parkings.insert(name.to_owned(), None);
+            self.emit(Event {
+                subject: name.to_owned(),
+                actor: actor.to_owned(),
+                ..EventKind::AccountResumed.event()
+            });
+        }
+    }
+
+    pub(super) fn judge_account(&mut self, run: &Run, position: usize, report: &Report) {
+        let attempt = &run.attempts()[position];
+        let Some(turn) = attempt.turn() else { return };
+        let rejection = report.failure.filter(|failure| failure.category == Category::ProviderRejected);
+        let (failure, (first, longest)) = match rejection.map(|failure| (failure, failure.cause())) {
+            Some((failure, Some(Cause::RateLimit))) => (failure, THROTTLE_WAIT),
+            Some((failure, Some(Cause::Quota))) => (failure, QUOTA_WAIT),
+            _ => {
+                let answered = report.result.output.is_some() || report.usage.tokens().total() > 0;
+                if turn.probe && (report.succeeded || answered) {
+                    self.unpark(&turn.account, "");
+                }
+                return;
+            }
+        };
+        let before = self.accounts.get(&turn.account).and_then(|account| account.parking);
+        // A turn that was already running when the account was parked brings no news.
+        let strikes = before.map_or(1, |before| before.strikes + u32::from(turn.probe));
+        let named = failure.resets_at.map(Moment::from).filter(|&at| at > self.now);
+        let wait = first.saturating_mul(2u32.saturating_pow(strikes - 1)).min(longest);
+        let until = match (named, before) {
+            (Some(at), _) => at.min(self.now + MAX_PARKING),
+            (None, Some(before)) if !turn.probe => before.until,
+            (None, _) => self.now + wait,
+        };
+        if before.is_none_or(|before| until > before.until) {
+            let parking = Parking { failure, until, strikes };
+            self.restore_parking(&turn.account, parking);
+            self.out.records.parkings.insert(turn.account.clone(), Some(parking));
+            let event = Event {
+                subject: turn.account.clone(),
+                provider: turn.binding.clone(),
+                ..EventKind::AccountParked.event()
+            };
+            self.emit(Event { failure: Some(failure), until: Some(until), ..event });
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! An attempt's life on a node: assigned, stopped, reported or lost.
+
+use remuda_common::failure::Category;
+use remuda_common::usage::Cap;
+
+use super::{Effect, Fleet, Progress, Run, Scheduler};
+use crate::model::{Attempt, AttemptId, Event, EventKind, NodeName, Report, Standing, StepStatus, Work};
+
+impl Scheduler {
+    /// An attempt that `node` holds or has lost, with its run.
+    pub(crate) fn attempt_on(&self, node: &str, id: &str) -> Option<(&Run, &Attempt)> {
+        self.attempt(id).filter(|(_, attempt)| *attempt.node == *node)
+    }
+
+    pub(crate) fn attempt(&self, id: &str) -> Option<(&Run, &Attempt)> {
+        let (run, position) = self.fleet.unsettled.get(id)?;
+        let run = self.runs.get(run)?;
+        Some((run, &run.attempts()[*position]))
+    }
+
+    /// The fence: changes an attempt only if it is unsettled and `node` is the one that was given it.
+    pub(super) fn with_attempt(
+        &mut self,
+        node: &str,
+        id: &str,
+        change: impl FnOnce(&mut Fleet, &mut Run, usize),
+    ) {
+        if self.attempt_on(node, id).is_some()
+            && let Some((run, position)) = self.fleet.unsettled.get(id).cloned()
+        {
+            self.with_run(&run, |fleet, run| change(fleet, run, position));
+        }
+    }
+
+    pub(crate) fn handle_progress(&mut self, node: &str, id: &str, progress: Progress) {
+        if self.attempt_on(node, id).is_some()
+            && let Some((run, position)) = self.fleet.unsettled.get(id)
+            && let Some(latest) = self.runs.get_mut(run).and_then(|run| run.running.get_mut(position))
+        {
+            *latest = progress;
+        }
+    }
+
+    /// Applies a node's report. Nodes resend until acknowledged, so every path acknowledges.
+    pub(crate) fn handle_report(&mut self, node: &NodeName, id: AttemptId, report: Report) {
+        self.with_attempt(node, &id, |fleet, run, position| fleet.end_attempt(run, position, report));
+        self.fleet.out.effects.push((node.clone(), Effect::ReportAck(id)));
+    }
+}
+
+impl Fleet {
+    pub(super) fn start_attempt(
+        &mut self,
+        run: &mut Run,
+        node: NodeName,
+        steps: Vec<usize>,
+        work: Work,
+        allowance: Cap,
+    ) {
+        let position = run.attempts().len();
+        let id = AttemptId::new(&run.spec.id, position, self.now);
+        run.push_attempt(Attempt {
+            id: id.clone(),
+            node: node.clone(),
+            steps: steps.clone(),
+            work,
+            head: run.state.head.clone(),
+            standing: Standing::Running,
+            started: self.now,
+            ended: None,
+            allowance,
+            usage: Default::default(),
+            sequence: 0,
+            booked: Vec::new(),
+            usage_unknown: false,
+            failure: None,
+            retry_at: None,
+            failed_check: None,
+            clashing_files: Vec::new(),
+            permission_denials: 0,
+            result: None,
+            batch_limit: None,
+        });
+        run.running.insert(position, Progress::default());
+        run.running_turns += u32::from(run.attempts()[position].turn().is_some());
+        run.reserved += allowance.amount();
+        run.last_node = Some(node.clone());
+        self.seat_attempt(run, position);
+        for index in steps {
+            run.state_mut(index).attempts.push(position);
+            self.out
+                .dispatch_delays
+                .extend(run.graph_mut(index).ready_since.take().map(|since| self.now.since(since)));
+            self.set_status(
+                run,
+                index,
+                StepStatus::Running,
+                event_about(run, position, EventKind::StepStarted),
+            );
+        }
+        self.out.effects.push((node, Effect::Assign(id)));
+    }
+
+    /// Takes a slot, a place in the account and the allowance, for an attempt that is new or loaded.
+    pub(super) fn seat_attempt(&mut self, run: &Run, position: usize) {
+        let attempt = &run.attempts()[position];
+        self.unsettled.insert(attempt.id.clone(), (run.spec.id.clone(), position));
+        self.update_node(&attempt.node, |node| node.attempts.insert(attempt.id.clone()));
+        if let Some(turn) = attempt.turn() {
+            self.accounts.entry(turn.account.clone()).or_default().begin_turn(turn);
+            self.budgets.reserve(&run.spec.project, &turn.binding, Default::default(), attempt.reserved());
+        }
+    }
+
+    fn unseat_attempt(&mut self, run: &mut Run, position: usize) {
+        run.running.remove(&position);
+        run.throttled = false;
+        let attempt = &run.attempts()[position];
+        self.update_node(&attempt.node, |node| node.attempts.remove(&attempt.id));
+        if let Some(turn) = attempt.turn() {
+            self.accounts.entry(turn.account.clone()).or_default().end_turn(turn);
+            run.running_turns -= 1;
+        }
+    }
+
+    /// Asks the node to end an attempt. It keeps its slot and its allowance until the node has.
+    pub(super) fn stop_attempt(&mut self, run: &mut Run, position: usize) {
+        if run.attempts()[position].standing == Standing::Running {
+            let attempt = run.attempt_mut(position);
+            attempt.standing = Standing::Stopping;
+            self.out.effects.push((attempt.node.clone(), Effect::Cancel(attempt.id.clone())));
+        }
+    }
+
+    pub(super) fn end_attempt(&mut self, run: &mut Run, position: usize, report: Report) {
+        let was_lost = run.attempts()[position].standing == Standing::Lost;
+        self.charge_in_full(run, position, &report, Standing::Settled);
+        if was_lost {
+            // The step has moved on, but the provider was still paid.
+            self.forget_lost(run, position);
+        } else {
+            self.unsettled.remove(&run.attempts()[position].id);
+            self.unseat_attempt(run, position);
+            self.conclude(run, position, report);
+        }
+    }
+
+    /// Gives up on an attempt whose node's lease has ended. It is charged as if it had used all it
+    /// could, until the node says otherwise.
+    pub(super) fn lose_attempt(&mut self, run: &mut Run, position: usize) {
+        let report = Report { usage_incomplete: true, ..Report::failed(Category::NodeLost) };
+        self.charge_in_full(run, position, &report, Standing::Lost);
+        run.lost_attempts += 1;
+        self.unseat_attempt(run, position);
+        let attempt = &run.attempts()[position];
+        self.update_node(&attempt.node, |node| node.lost.insert(attempt.id.clone()));
+        self.conclude(run, position, report);
+    }
+
+    /// Makes a lost attempt's charge final.
+    pub(super) fn forget_lost(&mut self, run: &mut Run, position: usize) {
+        run.lost_attempts -= 1;
+        let attempt = run.attempt_mut(position);
+        attempt.standing = Standing::Settled;
+        self.unsettled.remove(&attempt.id);
+        self.update_node(&attempt.node, |node| node.lost.remove(&attempt.id));
+    }
+}
+
+pub(super) fn event_about(run: &Run, position: usize, kind: EventKind) -> Event {
+    let attempt = &run.attempts()[position];
+    Event {
+        attempt: Some(attempt.id.clone()),
+        node: Some(attempt.node.clone()),
+        provider: attempt.turn().map(|turn| turn.provider.clone()).unwrap_or_default(),
+        failure: attempt.failure,
+        ..kind.event()
+    }
+}

@@ -1,0 +1,73 @@
+//! What the scheduler hands over: rows and events to commit, then effects to send.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::usage::{Amount, Cap};
+
+use super::Scheduler;
+use crate::model::{
+    Attempt, AttemptId, BudgetRecord, Event, Landing, LedgerEntry, NodeName, NodeRecord, Parking, RunSpec,
+    RunState, Scope, SpendKey, StepSpec, StepState,
+};
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub runs: Vec<RunRows>,
+    pub records: Records,
+    pub events: Vec<Event>,
+    pub effects: Vec<(NodeName, Effect)>,
+    /// How long each attempt that started had been ready, for the metrics.
+    pub dispatch_delays: Vec<Duration>,
+}
+
+/// The changed rows of one run. Steps, attempts and history are keyed by position.
+pub(crate) struct RunRows {
+    pub spec: Arc<RunSpec>,
+    pub is_new: bool,
+    /// It must be loaded at start-up.
+    pub open: bool,
+    pub state: Option<RunState>,
+    pub step_specs: Vec<(usize, StepSpec)>,
+    pub steps: Vec<(usize, StepState)>,
+    pub attempts: Vec<(usize, Attempt)>,
+    pub history: Vec<(usize, Landing)>,
+    pub ledger: Vec<LedgerEntry>,
+}
+
+/// Rows that belong to no run. `None` deletes one.
+#[derive(Clone, Default)]
+pub(crate) struct Records {
+    pub nodes: BTreeMap<NodeName, Option<NodeRecord>>,
+    pub parkings: BTreeMap<String, Option<Parking>>,
+    pub budgets: BTreeMap<Scope, Option<BudgetRecord>>,
+    pub spend: BTreeMap<SpendKey, Option<Amount>>,
+}
+
+/// Something to tell a node.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Effect {
+    Welcome,
+    HeartbeatAck(u64),
+    Assign(AttemptId),
+    Cancel(AttemptId),
+    Grant { attempt: AttemptId, sequence: u64, allowance: Cap },
+    ReportAck(AttemptId),
+    Disconnect,
+}
+
+impl Scheduler {
+    pub(super) fn take_batch(&mut self) -> Batch {
+        for id in mem::take(&mut self.fleet.touched) {
+            let Some(run) = self.runs.get_mut(&id) else { continue };
+            self.fleet.show_pause(run);
+            self.fleet.out.runs.extend(run.take_rows());
+            if run.is_closed() {
+                self.runs.remove(&id);
+            }
+        }
+        mem::take(&mut self.fleet.out)
+    }
+}

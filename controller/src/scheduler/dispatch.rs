@@ -1,0 +1,225 @@
+//! Giving ready work to nodes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use remuda_common::limits::FANOUT_STEPS;
+use remuda_common::usage::Cap;
+
+use super::lanes::{Need, Seats};
+use super::metering::Shortfall;
+use super::{Fleet, Run, Scheduler, resolve};
+use crate::model::{Group, Hold, NodeName, StepSpec, StepState, Work};
+
+/// Stands for the run's next merge among its ready steps. Nothing sorts after it, and its lane is
+/// served first, since finished work is worth more than new work.
+pub(super) const MERGE: usize = usize::MAX;
+
+/// Why one member of a pool cannot take a step now.
+enum Obstacle {
+    /// The same holds for every run in the lane, and passes by itself.
+    Busy,
+    /// The run's own budget is promised to its running turns.
+    Throttled,
+    Held(Hold),
+}
+
+/// Whether a step is the kind that native fan-out may put in one turn with others.
+pub(crate) fn may_share_turn(groups: &[Group], spec: &StepSpec, state: &StepState) -> bool {
+    spec.group.and_then(|group| groups.get(group)).is_some_and(|group| group.parallel)
+        && spec.outputs.is_empty()
+        && spec.different_from.is_empty()
+        && state.attempts.is_empty()
+        && state.saved.is_none()
+        && !state.budget.is_set()
+}
+
+impl Scheduler {
+    /// Serves the run that has waited longest, again and again, so that runs share the fleet.
+    pub(super) fn dispatch(&mut self) {
+        let turn_of = |fleet: &Fleet, need: &Arc<Need>| {
+            fleet.lanes.head(need).map(|(ticket, _)| (!need.bindings.is_empty(), *ticket, need.clone()))
+        };
+        let mut order: BTreeSet<_> =
+            self.fleet.lanes.busy().filter_map(|need| turn_of(&self.fleet, need)).collect();
+        while let Some((_, _, need)) = order.pop_first() {
+            let head = self.fleet.lanes.head(&need).cloned();
+            let Some((ticket, run)) = head.and_then(|(ticket, id)| Some((ticket, self.runs.get_mut(&id)?)))
+            else {
+                continue;
+            };
+            if self.fleet.serve(run, &need) {
+                self.fleet.lanes.leave(&need, &run.spec.id, ticket);
+                run.tickets.remove(&need);
+                self.fleet.line_up(run);
+                self.fleet.stirred.insert(run.spec.id.clone());
+                order.extend(turn_of(&self.fleet, &need));
+            }
+        }
+    }
+}
+
+impl Fleet {
+    /// Makes the run's places in the lanes match the work that it may start.
+    pub(super) fn line_up(&mut self, run: &mut Run) {
+        let going = run.state.ending.is_none() && run.state.pause.is_none();
+        let more_turns = !run.throttled && run.spec.options.jobs.is_none_or(|jobs| run.running_turns < jobs);
+        let wanted = |need: &Need| going && (need.bindings.is_empty() || more_turns);
+        run.ready.retain(|_, steps| !steps.is_empty());
+        run.tickets.retain(|need, ticket| {
+            let keep = wanted(need) && run.ready.contains_key(need);
+            if !keep {
+                self.lanes.leave(need, &run.spec.id, *ticket);
+            }
+            keep
+        });
+        for need in run.ready.keys().filter(|need| wanted(need)) {
+            if !run.tickets.contains_key(need) {
+                run.tickets.insert(need.clone(), self.lanes.join(need, &run.spec.id, &self.nodes, self.now));
+            }
+        }
+    }
+
+    /// Starts or sets aside the run's first piece of work in a lane. False when the lane must wait.
+    fn serve(&mut self, run: &mut Run, need: &Arc<Need>) -> bool {
+        let Some(&index) = run.ready.get(need).and_then(BTreeSet::first) else { return true };
+        if need.bindings.is_empty() {
+            return self.serve_chore(run, need, index);
+        }
+        if let Some(hold) = self.path_in_use(run, index) {
+            self.hold(run, index, hold);
+            return true;
+        }
+        let members = need.bindings.len();
+        let first = self.first_choice(run, need, index);
+        let mut obstacles = Vec::new();
+        for member in (first..members).chain(0..first) {
+            match self.try_member(run, need, index, member) {
+                Ok(()) => return true,
+                Err(obstacle) => obstacles.push(obstacle),
+            }
+        }
+        obstacles.sort_by_key(|obstacle| match obstacle {
+            Obstacle::Busy => 0,
+            Obstacle::Throttled => 1,
+            Obstacle::Held(Hold::Budget { .. }) => 2,
+            Obstacle::Held(_) => 3,
+        });
+        match obstacles.into_iter().next() {
+            Some(Obstacle::Busy) | None => return false,
+            Some(Obstacle::Throttled) => run.throttled = true,
+            Some(Obstacle::Held(hold)) => self.hold(run, index, hold),
+        }
+        true
+    }
+
+    fn serve_chore(&mut self, run: &mut Run, need: &Arc<Need>, index: usize) -> bool {
+        let Some(seats) = self.lanes.get(need).map(|lane| &lane.seats[0]) else { return false };
+        match (self.pick_node(run, index, seats), index) {
+            (Some(node), MERGE) => self.start_merge(run, node),
+            (Some(node), _) => self.start_attempt(run, node, vec![index], Work::Chore, Cap::NONE),
+            (None, MERGE) => return false,
+            (None, _) => match self.why_no_node(need, 0) {
+                Obstacle::Held(hold) => self.hold(run, index, hold),
+                Obstacle::Busy | Obstacle::Throttled => return false,
+            },
+        }
+        true
+    }
+
+    /// A step goes back to the binding that holds its session; otherwise bindings are dealt in turn.
+    fn first_choice(&self, run: &Run, need: &Need, index: usize) -> usize {
+        let session = run.steps()[index].state.session.as_ref().and_then(|session| session.binding.as_ref());
+        let holder = need.bindings.iter().position(|binding| Some(binding) == session);
+        holder.unwrap_or_else(|| self.lanes.get(need).map_or(0, |lane| lane.dealt % need.bindings.len()))
+    }
+
+    fn try_member(
+        &mut self,
+        run: &mut Run,
+        need: &Arc<Need>,
+        index: usize,
+        member: usize,
+    ) -> Result<(), Obstacle> {
+        let seats = &self.lanes.get(need).ok_or(Obstacle::Busy)?.seats[member];
+        let node = self.pick_node(run, index, seats).ok_or_else(|| self.why_no_node(need, member))?;
+        let eligible_nodes = seats.usable.len();
+        let offer = self.nodes.get(&node).and_then(|node| node.record.profile.offer(&need.bindings[member]));
+        let offer = offer.ok_or(Obstacle::Busy)?;
+        let provider = &run.pool_of(index)[member];
+        let mut turn = resolve::turn_for(run, index, provider, &node, offer);
+        let fans_out = need.bindings.len() == 1
+            && run.spec.options.pool.len() == 1
+            && offer.fans_out
+            && resolve::settings_for(run, index, provider, offer).native_fanout != Some(false);
+        let allowance = match self.first_allowance(run, index, offer) {
+            Ok(allowance) => allowance,
+            Err(Shortfall::Promised { own: true }) => return Err(Obstacle::Throttled),
+            Err(Shortfall::Promised { own: false }) => return Err(Obstacle::Busy),
+            Err(Shortfall::Unmetered(hold)) => return Err(Obstacle::Held(hold)),
+            Err(Shortfall::Spent(budget, needed)) => {
+                return Err(Obstacle::Held(self.budget_reached(run, &budget, needed)));
+            }
+        };
+        // Under a cap subagents are off, so a shared turn would only be a slower one.
+        let steps = if fans_out && !allowance.is_set() {
+            share(run, need, index, eligible_nodes)
+        } else {
+            vec![index]
+        };
+        turn.probe = self.accounts.get(&turn.account).is_some_and(|account| account.parking.is_some());
+        self.lanes.open(need, &self.nodes, self.now).dealt = member + 1;
+        self.start_attempt(run, node, steps, Work::Turn(Box::new(turn)), allowance);
+        Ok(())
+    }
+
+    /// The node with the step's session, or else the least loaded. A tie goes to the node that last
+    /// held the repository, and the node that just failed the step is the last resort.
+    fn pick_node(&self, run: &Run, index: usize, seats: &Seats) -> Option<NodeName> {
+        let step = run.steps().get(index);
+        let shunned = step
+            .and_then(|_| run.attempts_of(index).next_back())
+            .filter(|last| super::retry::blames_node(last));
+        let shunned = shunned.map(|last| &last.node);
+        let holder = step.and_then(|step| step.state.session.as_ref()?.node.as_ref());
+        let seat_of = |name: &NodeName| Some((self.nodes.get(name)?.attempts.len(), name.clone()));
+        let favourites: Vec<_> = holder.into_iter().chain(&run.last_node).filter_map(seat_of).collect();
+        let open = seats.free.iter().filter(|(account, _)| self.account_is_open(account));
+        open.flat_map(|(_, free)| {
+            free.iter().take(2).chain(favourites.iter().filter_map(|seat| free.get(seat)))
+        })
+        .min_by_key(|(load, name)| {
+            (Some(name) == shunned, Some(name) != holder, *load, Some(name) != run.last_node.as_ref())
+        })
+        .map(|(_, name)| name.clone())
+    }
+
+    fn why_no_node(&self, need: &Need, member: usize) -> Obstacle {
+        let Some(seats) = self.lanes.get(need).map(|lane| &lane.seats[member]) else { return Obstacle::Busy };
+        if !seats.usable.is_empty() {
+            return Obstacle::Busy;
+        }
+        let sidelined = seats.sidelined.first().zip(need.bindings.get(member)).and_then(|(name, binding)| {
+            let failure = self.nodes.get(name)?.record.sidelined.get(binding)?.failure;
+            Some(format!("`{binding}` is sidelined on node `{name}`: {failure}; {}", failure.hint()))
+        });
+        // On a fleet another node may join. A local run has only the one that it has.
+        let alone = self.policy.local && self.nodes.values().any(|node| node.connected);
+        let remedy = sidelined
+            .or_else(|| alone.then(|| format!("this machine is not {}", super::waits::wanted_node(need))));
+        remedy.map_or(Obstacle::Busy, |remedy| Obstacle::Held(Hold::Operator { remedy }))
+    }
+}
+
+/// One node's share of the ready steps of `first`'s group.
+fn share(run: &Run, need: &Need, first: usize, eligible_nodes: usize) -> Vec<usize> {
+    let steps = run.steps();
+    let shareable =
+        |&index: &usize| may_share_turn(&run.spec.groups, &steps[index].spec, &steps[index].state);
+    let Some(ready) = run.ready.get(need).filter(|_| shareable(&first)) else { return vec![first] };
+    let nodes = eligible_nodes.saturating_sub(run.running_turns as usize).max(1);
+    let group = ready.iter().copied().take_while(|&index| steps[index].spec.group == steps[first].spec.group);
+    let mut share: Vec<_> = group.take(nodes * FANOUT_STEPS).filter(shareable).collect();
+    share.truncate(share.len().div_ceil(nodes));
+    share
+}

@@ -1,0 +1,199 @@
+//! Lanes: for each kind of waiting work, the runs in line and the nodes that could take it.
+//!
+//! Steps that need the same things share a lane, and each change to a node updates the lanes. So
+//! placing a step looks at no other step, run or node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::binding::Offer;
+use remuda_common::config::allows_repository;
+use remuda_common::wire::LOCAL_PATHS;
+
+use super::resolve::{account_of, domain_of};
+use super::{Node, Run};
+use crate::model::{Moment, NodeName, NodeProfile, RunId, StepSpec};
+
+/// An empty lane is kept this long, since making one reads every node.
+const IDLE_LANE_TTL: Duration = Duration::from_mins(1);
+
+/// Everything that decides which nodes can take a piece of work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Need {
+    /// Any of these; none for work without a turn.
+    pub bindings: Vec<String>,
+    pub project: String,
+    pub labels: BTreeMap<String, String>,
+    pub url: Option<String>,
+    pub local_paths: bool,
+    pub requires: Vec<String>,
+    pub node: Option<NodeName>,
+    pub excluded: Vec<(NodeName, String)>,
+    pub other_domains: Vec<String>,
+}
+
+impl Need {
+    /// What any work of `run` needs.
+    pub(super) fn of_run(run: &Run) -> Self {
+        Self {
+            project: run.spec.project.clone(),
+            labels: run.spec.options.labels.clone(),
+            url: run.spec.url().map(str::to_owned),
+            local_paths: run.spec.needs_local_paths(),
+            ..Self::default()
+        }
+    }
+
+    fn admits_node(&self, name: &NodeName, profile: &NodeProfile) -> bool {
+        profile.serves(&self.project)
+            && self.node.as_ref().is_none_or(|only| only == name)
+            && self.labels.iter().all(|(key, value)| profile.labels.get(key) == Some(value))
+            && self.url.as_ref().is_none_or(|url| allows_repository(&profile.repositories, url))
+            && (!self.local_paths || profile.capabilities.iter().any(|capability| capability == LOCAL_PATHS))
+    }
+
+    fn admits_offer(&self, node: &NodeName, offer: &Offer) -> bool {
+        let has = |required: &String| match required.as_str() {
+            "native_fanout" => offer.fans_out,
+            "resume" => offer.resumes,
+            "append_system_prompt" => offer.appends_system_prompt,
+            StepSpec::SUBAGENTS => offer.has_subagents,
+            _ => false,
+        };
+        self.requires.iter().all(has)
+            && !self.excluded.iter().any(|(name, binding)| name == node && *binding == offer.name)
+            && !self.other_domains.iter().any(|domain| domain == domain_of(offer))
+    }
+}
+
+/// The nodes for one of a lane's bindings.
+#[derive(Default)]
+pub(super) struct Seats {
+    /// Nodes that can start it now, by account and then by load.
+    pub free: BTreeMap<String, BTreeSet<(usize, NodeName)>>,
+    /// Nodes with a lease that could, given a slot.
+    pub usable: BTreeSet<NodeName>,
+    pub sidelined: BTreeSet<NodeName>,
+}
+
+pub(super) struct Lane {
+    /// One for each of the need's bindings, or one in all for work without a turn.
+    pub seats: Vec<Seats>,
+    queue: BTreeSet<(u64, RunId)>,
+    /// How many steps have been dealt to the pool's members.
+    pub dealt: usize,
+    last_used: Moment,
+}
+
+impl Lane {
+    fn place(&mut self, need: &Need, node: &Node, present: bool) {
+        let profile = &node.record.profile;
+        if node.record.offline_since.is_some() || !need.admits_node(&node.name, profile) {
+            return;
+        }
+        for (member, seats) in self.seats.iter_mut().enumerate() {
+            let (account, sidelined) = match need.bindings.get(member) {
+                None => ("", false),
+                Some(binding) => {
+                    match profile.offer(binding).filter(|offer| need.admits_offer(&node.name, offer)) {
+                        Some(offer) => (account_of(offer), node.record.sidelined.contains_key(binding)),
+                        None => continue,
+                    }
+                }
+            };
+            toggle(
+                if sidelined { &mut seats.sidelined } else { &mut seats.usable },
+                node.name.clone(),
+                present,
+            );
+            if !sidelined && node.has_room() {
+                let free = seats.free.entry(account.to_owned()).or_default();
+                toggle(free, (node.attempts.len(), node.name.clone()), present);
+                if free.is_empty() {
+                    seats.free.remove(account);
+                }
+            }
+        }
+    }
+}
+
+fn toggle<T: Ord>(set: &mut BTreeSet<T>, value: T, present: bool) {
+    if present {
+        set.insert(value);
+    } else {
+        set.remove(&value);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Lanes {
+    lanes: BTreeMap<Arc<Need>, Lane>,
+    /// The lanes with a run in line.
+    busy: BTreeSet<Arc<Need>>,
+    last_ticket: u64,
+    last_sweep: Moment,
+}
+
+impl Lanes {
+    pub(super) fn get(&self, need: &Need) -> Option<&Lane> {
+        self.lanes.get(need)
+    }
+
+    pub(super) fn open(
+        &mut self,
+        need: &Arc<Need>,
+        nodes: &BTreeMap<NodeName, Node>,
+        now: Moment,
+    ) -> &mut Lane {
+        if now.since(self.last_sweep) > IDLE_LANE_TTL {
+            self.last_sweep = now;
+            self.lanes.retain(|_, lane| !lane.queue.is_empty() || now.since(lane.last_used) < IDLE_LANE_TTL);
+        }
+        let lane = self.lanes.entry(need.clone()).or_insert_with(|| {
+            let seats = (0..need.bindings.len().max(1)).map(|_| Seats::default()).collect();
+            let mut lane = Lane { seats, queue: BTreeSet::new(), dealt: 0, last_used: now };
+            nodes.values().for_each(|node| lane.place(need, node, true));
+            lane
+        });
+        lane.last_used = now;
+        lane
+    }
+
+    /// Takes a node out of the lanes before it changes, or puts it in afterwards.
+    pub(super) fn place(&mut self, node: &Node, present: bool) {
+        self.lanes.iter_mut().for_each(|(need, lane)| lane.place(need, node, present));
+    }
+
+    /// Puts `run` at the back of the line, and returns its ticket.
+    pub(super) fn join(
+        &mut self,
+        need: &Arc<Need>,
+        run: &RunId,
+        nodes: &BTreeMap<NodeName, Node>,
+        now: Moment,
+    ) -> u64 {
+        self.last_ticket += 1;
+        let ticket = self.last_ticket;
+        self.open(need, nodes, now).queue.insert((ticket, run.clone()));
+        self.busy.insert(need.clone());
+        ticket
+    }
+
+    pub(super) fn leave(&mut self, need: &Need, run: &RunId, ticket: u64) {
+        if let Some(lane) = self.lanes.get_mut(need) {
+            lane.queue.remove(&(ticket, run.clone()));
+            if lane.queue.is_empty() {
+                self.busy.remove(need);
+            }
+        }
+    }
+
+    pub(super) fn busy(&self) -> impl Iterator<Item = &Arc<Need>> {
+        self.busy.iter()
+    }
+
+    pub(super) fn head(&self, need: &Need) -> Option<&(u64, RunId)> {
+        self.lanes.get(need)?.queue.first()
+    }
+}

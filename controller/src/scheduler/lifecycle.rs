@@ -1,0 +1,186 @@
+//! A run from submission to its end: its stages, pausing, and the two lifecycle events.
+
+use remuda_common::failure::Category;
+
+use super::{Fleet, Refusal, Run, RunImage, Scheduler, Timer};
+use crate::model::{Ending, Event, EventKind, Hold, Pause, RunStatus, Stage, StepSpec, StepStatus, Task};
+use crate::plan::Check;
+
+impl Scheduler {
+    pub(crate) fn submit(&mut self, image: RunImage) -> Result<(), Refusal> {
+        let (id, project) = (&image.spec.id, &image.spec.project);
+        let limit = self.fleet.policy.max_queued_steps;
+        if self.fleet.queued_steps.get(project).copied().unwrap_or(0) + image.steps.len() > limit {
+            return Err(Refusal::Full(format!(
+                "project `{project}` may have {limit} steps in unfinished runs; wait, or raise `max_queued_steps`"
+            )));
+        }
+        if self.runs.contains_key(id) {
+            return Err(Refusal::Taken(format!("run {id} exists; submit again")));
+        }
+        let mut run = Run::submitted(image);
+        let event = Event { actor: run.spec.actor.clone(), ..lifecycle_event(&run, EventKind::AgentInvoked) };
+        self.fleet.emit_for(&mut run, event);
+        self.adopt(run);
+        Ok(())
+    }
+
+    /// Takes in a run that was submitted or loaded.
+    pub(super) fn adopt(&mut self, mut run: Run) {
+        let id = run.spec.id.clone();
+        if !run.state.status.has_ended() {
+            *self.fleet.queued_steps.entry(run.spec.project.clone()).or_default() += run.admitted_steps;
+            self.fleet.timers.extend(run.state.deadline.map(|deadline| (deadline, Timer::Run(id.clone()))));
+            self.fleet.enter_steps(&mut run);
+        }
+        self.fleet.stirred.insert(id.clone());
+        self.runs.insert(id, run);
+    }
+}
+
+fn lifecycle_event(run: &Run, kind: EventKind) -> Event {
+    Event { agent_id: run.spec.agent_id.clone(), metadata: run.spec.metadata.clone(), ..kind.event() }
+}
+
+impl Fleet {
+    /// Draws the consequences of whatever changed in a run.
+    pub(super) fn move_on(&mut self, run: &mut Run) {
+        if run.state.status.has_ended() {
+            return;
+        }
+        if run.state.ending.is_none() {
+            self.land_what_needs_no_merge(run);
+            while run.open_steps == 0 && run.failed.is_empty() && self.begin_next_stage(run) {}
+            if let Some(ending) = self.outcome(run) {
+                self.begin_ending(run, ending);
+            }
+        }
+        self.queue_merge(run);
+        self.line_up(run);
+        if let Some(ending) = run.state.ending.clone().filter(|_| run.running.is_empty()) {
+            self.end(run, ending);
+        }
+    }
+
+    /// False when there is none.
+    fn begin_next_stage(&mut self, run: &mut Run) -> bool {
+        let chore = |id: &str, title: &str, task, checks| {
+            vec![StepSpec { id: id.to_owned(), title: title.to_owned(), task, checks, ..StepSpec::default() }]
+        };
+        let steps = match run.state.stage {
+            Stage::Work | Stage::Review => {
+                run.state.stage = Stage::Review;
+                self.next_review_steps(run).unwrap_or_else(|| {
+                    run.state.stage = Stage::FinalCheck;
+                    let check = run.spec.options.final_check.clone().map(Check::Command);
+                    check
+                        .map(|check| chore("@final", "Final check", Task::FinalCheck, vec![check]))
+                        .unwrap_or_default()
+                })
+            }
+            Stage::FinalCheck if run.spec.options.push => {
+                run.state.stage = Stage::Push;
+                chore("@push", "Push the branch", Task::Push, Vec::new())
+            }
+            Stage::FinalCheck | Stage::Push => return false,
+        };
+        self.add_steps(run, steps);
+        true
+    }
+
+    fn outcome(&self, run: &Run) -> Option<Ending> {
+        let failed = |reason: String| Some(Ending { status: RunStatus::Failed, reason });
+        if run.open_steps == 0 {
+            return match run.failed.first().map(|&index| &run.steps()[index]) {
+                Some(step) => failed(format!("step {} failed: {}", step.spec.id, step.state.reason)),
+                None => Some(Ending { status: RunStatus::Succeeded, reason: String::new() }),
+            };
+        }
+        if run.state.deadline.is_some_and(|deadline| deadline <= self.now) {
+            return failed("the run passed its deadline; run it again, with a later `--deadline`".to_owned());
+        }
+        if !run.state.fail_on_budget || !is_stuck(run) {
+            return None;
+        }
+        run.stuck.iter().find_map(|&index| match &run.steps()[index].state.hold {
+            Some(Hold::Budget { remedy, .. }) => failed(remedy.clone()),
+            _ => None,
+        })
+    }
+
+    /// Decides the outcome. The run ends when its nodes have stopped its attempts.
+    pub(super) fn begin_ending(&mut self, run: &mut Run, ending: Ending) {
+        run.state.reason.clone_from(&ending.reason);
+        run.state.ending = Some(ending);
+        for position in run.running.keys().copied().collect::<Vec<_>>() {
+            self.stop_attempt(run, position);
+        }
+    }
+
+    fn end(&mut self, run: &mut Run, ending: Ending) {
+        while let Some(&position) = run.merge_queue.front() {
+            self.send_back(run, position, Category::Canceled.into(), Vec::new(), None);
+        }
+        for index in 0..run.steps().len() {
+            if run.steps()[index].state.status.is_open() {
+                self.set_status(run, index, StepStatus::Canceled, EventKind::StepCanceled.event());
+            }
+        }
+        (run.state.status, run.state.ended) = (ending.status, Some(self.now));
+        let event = Event {
+            outcome: match ending.status {
+                RunStatus::Succeeded => "ok",
+                RunStatus::Canceled => "cancelled",
+                RunStatus::Failed | RunStatus::Running | RunStatus::Paused => "error",
+            },
+            duration: Some(self.now.since(run.spec.created)),
+            spent: Some(run.state.spent),
+            ..lifecycle_event(run, EventKind::AgentCompleted)
+        };
+        self.emit_for(run, event);
+
+        let id = &run.spec.id;
+        self.held.values_mut().for_each(|runs| _ = runs.remove(id));
+        if let Some(deadline) = run.state.deadline {
+            self.timers.remove(&(deadline, Timer::Run(id.clone())));
+        }
+        if let Some(queued) = self.queued_steps.get_mut(&run.spec.project) {
+            *queued = queued.saturating_sub(run.admitted_steps);
+        }
+    }
+
+    /// Judged last of all, since a step that was released may be held again by the dispatcher.
+    pub(super) fn show_pause(&mut self, run: &mut Run) {
+        if run.state.ending.is_some() {
+            return;
+        }
+        let id = &run.spec.id;
+        let reason = match run.state.pause {
+            _ if !run.running.is_empty() => None,
+            Some(Pause::Requested) => Some(format!("it was paused; go on with `remuda resume {id}`")),
+            _ if is_stuck(run) => run.stuck.first().map(|&index| &run.steps()[index]).map(|step| {
+                let approval = || format!("step {0} needs approval: `remuda approve {id} {0}`", step.spec.id);
+                step.state.hold.as_ref().and_then(Hold::remedy).map_or_else(approval, str::to_owned)
+            }),
+            Some(Pause::Interrupted) => {
+                Some(format!("it was interrupted; run it again, or `remuda watch {id}`"))
+            }
+            None => None,
+        };
+        let status = if reason.is_some() { RunStatus::Paused } else { RunStatus::Running };
+        run.state.reason = reason.unwrap_or_default();
+        if status != run.state.status {
+            run.state.status = status;
+            let kind = if status == RunStatus::Paused { EventKind::RunPaused } else { EventKind::RunResumed };
+            self.emit_for(run, kind.event());
+        }
+    }
+}
+
+/// Nothing is running, and nothing will until a person acts.
+fn is_stuck(run: &Run) -> bool {
+    run.running.is_empty()
+        && run.ready.values().all(|steps| steps.is_empty())
+        && run.resting.is_empty()
+        && run.merge_queue.is_empty()
+}

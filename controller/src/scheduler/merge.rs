@@ -1,0 +1,145 @@
+//! The merge queue. The head moves only to a commit that was checked, and only from the head that
+//! the commit was built on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::content::Commits;
+use remuda_common::failure::{Category, Failure};
+use remuda_common::limits::{INLINE_BYTES, MESSAGE_BYTES};
+use remuda_common::usage::Cap;
+
+use super::dispatch::MERGE;
+use super::lanes::Need;
+use super::{Fleet, Run, Timer};
+use crate::model::{Event, EventKind, FailedCheck, Landing, NodeName, Report, Standing, Work};
+
+const MAX_BATCH: usize = 64;
+/// Merges that fail for the node's reasons, in a row, before the first candidate is sent back.
+const MAX_MERGE_FAILURES: u32 = 5;
+const MERGE_BACKOFF: Duration = Duration::from_secs(1);
+
+impl Fleet {
+    /// While a merge is out the head stays put, or a stream of quick steps could starve it for ever.
+    pub(super) fn land_what_needs_no_merge(&mut self, run: &mut Run) {
+        let on_head = |&position: &usize| run.attempts()[position].head == run.state.head;
+        if let Some(place) = run.merge_queue.iter().position(on_head).filter(|_| !run.merging)
+            && let Some(position) = run.merge_queue.get(place).copied()
+        {
+            let commits = run.attempts()[position].result.as_ref().and_then(|result| result.commits.clone());
+            self.land(run, commits, &[position]);
+        }
+    }
+
+    fn land(&mut self, run: &mut Run, commits: Option<Commits>, attempts: &[usize]) {
+        if let Some(commits) = commits {
+            run.state.head.clone_from(&commits.tip);
+            self.emit_for(run, Event { commit: commits.tip.clone(), ..EventKind::RunHeadMoved.event() });
+            run.push_history(Landing { commits, at: self.now });
+        }
+        for &position in attempts {
+            let result = leave_queue(run, position);
+            self.complete_steps(run, position, result);
+        }
+    }
+
+    /// Asks for a node when there is something to merge.
+    pub(super) fn queue_merge(&mut self, run: &mut Run) {
+        if !run.merge_queue.is_empty() && !run.merging && run.merge_not_before <= self.now {
+            run.ready.entry(Arc::new(Need::of_run(run))).or_default().insert(MERGE);
+        } else {
+            run.ready.values_mut().for_each(|work| _ = work.remove(&MERGE));
+        }
+    }
+
+    pub(super) fn start_merge(&mut self, run: &mut Run, node: NodeName) {
+        let limit =
+            run.merge_queue.front().and_then(|&first| run.attempts()[first].batch_limit).unwrap_or(MAX_BATCH);
+        let mut bytes = 0;
+        let fits = |&position: &usize| {
+            let has_room = bytes < MESSAGE_BYTES / 4;
+            let steps = run.attempts()[position].steps.iter();
+            bytes += INLINE_BYTES + steps.map(|&index| run.steps()[index].spec.weight()).sum::<usize>();
+            has_room
+        };
+        let batch = run.merge_queue.iter().copied().take(limit).take_while(fits).collect();
+        run.merging = true;
+        self.queue_merge(run);
+        self.start_attempt(run, node, Vec::new(), Work::Merge(batch), Cap::NONE);
+    }
+
+    pub(super) fn conclude_merge(&mut self, run: &mut Run, candidates: &[usize], mut report: Report) {
+        run.merging = false;
+        let judged = report.succeeded || report.failed_check.is_some() || !report.conflicts.is_empty();
+        if !judged {
+            return self.merge_again(run, candidates, report.failure.unwrap_or(Category::Workspace.into()));
+        }
+        run.merge_failures = 0;
+        let mut merged = Vec::new();
+        let mut conflicts = Vec::new();
+        for &position in candidates {
+            match report.conflicts.remove(&run.attempts()[position].id) {
+                Some(files) => conflicts.push((position, files)),
+                None => merged.push(position),
+            }
+        }
+        match (report.succeeded, report.failed_check, &merged[..]) {
+            (true, _, _) => self.land(run, report.result.commits, &merged),
+            (false, Some(check), &[only]) => {
+                self.send_back(run, only, Category::CheckFailed.into(), report.moved_files, Some(check));
+            }
+            (false, _, _) => {
+                let half = merged.len().div_ceil(2);
+                merged.iter().for_each(|&position| run.attempt_mut(position).batch_limit = Some(half));
+                // A conflict with work that did not land is no conflict yet, unless it came first.
+                conflicts.retain(|(position, _)| merged.is_empty() || Some(position) == candidates.first());
+            }
+        }
+        for (position, files) in conflicts {
+            self.send_back(run, position, Category::MergeConflict.into(), files, None);
+        }
+    }
+
+    /// The merge itself went wrong, which says nothing about its candidates.
+    fn merge_again(&mut self, run: &mut Run, candidates: &[usize], failure: Failure) {
+        if matches!(failure.category, Category::NodeLost | Category::Canceled) {
+            return;
+        }
+        run.merge_failures += 1;
+        run.merge_not_before = self.now + MERGE_BACKOFF * run.merge_failures;
+        run.last_node = None;
+        self.timers.insert((run.merge_not_before, Timer::Run(run.spec.id.clone())));
+        if let Some(&first) = candidates.first().filter(|_| run.merge_failures >= MAX_MERGE_FAILURES) {
+            run.merge_failures = 0;
+            self.send_back(run, first, failure, Vec::new(), None);
+        }
+    }
+
+    /// Has an attempt's steps redone from the new head. Its commits are kept until they are.
+    pub(super) fn send_back(
+        &mut self,
+        run: &mut Run,
+        position: usize,
+        failure: Failure,
+        files: Vec<String>,
+        check: Option<FailedCheck>,
+    ) {
+        let result = leave_queue(run, position);
+        let attempt = run.attempt_mut(position);
+        attempt.failure = Some(failure);
+        attempt.clashing_files = files;
+        attempt.failed_check = check;
+        attempt.batch_limit = Some(1);
+        for index in attempt.steps.clone() {
+            run.state_mut(index).saved.clone_from(&result.commits);
+            self.retry_or_fail(run, position, index, failure, false);
+        }
+    }
+}
+
+fn leave_queue(run: &mut Run, position: usize) -> crate::model::TurnResult {
+    run.merge_queue.retain(|&queued| queued != position);
+    let attempt = run.attempt_mut(position);
+    attempt.standing = Standing::Settled;
+    attempt.result.take().map(|result| *result).unwrap_or_default()
+}

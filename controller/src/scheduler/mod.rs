@@ -1,0 +1,213 @@
+//! The core: a pure state machine. Commands and the time go in; rows, events and effects come out.
+//!
+//! Call [`Scheduler::set_time`], then any commands, then [`Scheduler::advance`]. Commit the batch that
+//! it returns before sending any of its effects or answering any of those commands.
+
+mod accounts;
+mod attempts;
+mod batch;
+mod budgets;
+mod dispatch;
+mod lanes;
+mod lifecycle;
+mod merge;
+mod metering;
+mod nodes;
+mod outcome;
+mod resolve;
+mod restore;
+mod retry;
+mod review;
+mod run;
+mod sidelining;
+mod steering;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod waits;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::time::Duration;
+
+use remuda_common::binding::BindingTerms;
+use remuda_common::usage::Cap;
+
+use self::accounts::Account;
+pub(crate) use self::batch::{Batch, Effect, Records, RunRows};
+use self::budgets::Budgets;
+pub(crate) use self::budgets::{BudgetTarget, BudgetView};
+pub(crate) use self::dispatch::may_share_turn;
+use self::lanes::Lanes;
+pub(crate) use self::nodes::{Hello, Node, Presence};
+pub(crate) use self::resolve::model_of;
+pub(crate) use self::run::{Progress, Run, RunImage, Step};
+use self::steps::Release;
+pub(crate) use self::waits::{Wait, WaitReason};
+use crate::model::{AttemptId, Event, Moment, NodeName, RunId, Scope};
+
+/// What the operator decided. It is fixed for a leader's term.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Policy {
+    pub lease: Duration,
+    /// The controller and its one node live in a user's own process.
+    pub local: bool,
+    pub budgets: BTreeMap<Scope, Cap>,
+    /// By binding. They beat what a node says.
+    pub terms: BTreeMap<String, BindingTerms>,
+    pub max_queued_steps: usize,
+}
+
+impl Policy {
+    pub(crate) fn heartbeat_interval(&self) -> Duration {
+        (self.lease / 6).min(Duration::from_secs(5))
+    }
+}
+
+/// Why a command was not carried out. Nothing has changed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    /// The run is not in memory: it has ended, or never existed.
+    #[error("the run has ended")]
+    Ended,
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    WrongState(String),
+    #[error("{0}")]
+    Taken(String),
+    #[error("{0}")]
+    Full(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Node(NodeName),
+    Step(RunId, usize),
+    Run(RunId),
+    /// Only wakes the dispatcher.
+    Account,
+    Midnight,
+}
+
+pub(crate) struct Scheduler {
+    runs: BTreeMap<RunId, Run>,
+    fleet: Fleet,
+}
+
+/// All that runs share. It is apart from them so that a run and the fleet can change together.
+#[derive(Default)]
+struct Fleet {
+    policy: Policy,
+    now: Moment,
+    nodes: BTreeMap<NodeName, Node>,
+    /// The known nodes that offer each binding.
+    offered: BTreeMap<String, BTreeSet<NodeName>>,
+    lanes: Lanes,
+    accounts: BTreeMap<String, Account>,
+    budgets: Budgets,
+    /// Attempts that a node may still speak of, and where they are in their runs.
+    unsettled: BTreeMap<AttemptId, (RunId, usize)>,
+    /// Paths being written, and the runs with a step that waits for each.
+    locks: BTreeMap<String, BTreeSet<RunId>>,
+    /// Runs with a step that is held for a budget, or for an operator.
+    held: BTreeMap<Release, BTreeSet<RunId>>,
+    releases: Vec<(RunId, Release)>,
+    /// Steps of unfinished runs, by project.
+    queued_steps: BTreeMap<String, usize>,
+    /// A timer may be stale when it fires, so each checks what it is for.
+    timers: BTreeSet<(Moment, Timer)>,
+    /// Runs that changed and must be looked at again, and those that may have rows to write.
+    stirred: BTreeSet<RunId>,
+    touched: BTreeSet<RunId>,
+    last_event: u64,
+    out: Batch,
+}
+
+impl Scheduler {
+    pub(crate) fn set_time(&mut self, now: Moment) {
+        self.fleet.now = self.fleet.now.max(now);
+    }
+
+    pub(crate) fn now(&self) -> Moment {
+        self.fleet.now
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.fleet.policy
+    }
+
+    /// When [`Self::advance`] next has something to do by itself.
+    pub(crate) fn next_timer(&self) -> Option<Moment> {
+        self.fleet.timers.first().map(|(at, _)| *at)
+    }
+
+    /// Fires timers, starts whatever can start, and hands over everything that changed. Timers come
+    /// after the commands, so that a leader which was paused hears its nodes before it expires them.
+    pub(crate) fn advance(&mut self) -> Batch {
+        while self.next_timer().is_some_and(|at| at <= self.fleet.now) {
+            if let Some((_, timer)) = self.fleet.timers.pop_first() {
+                self.fire(timer);
+            }
+        }
+        loop {
+            self.look_at_stirred_runs();
+            self.dispatch();
+            if self.fleet.stirred.is_empty() && self.fleet.releases.is_empty() {
+                return self.take_batch();
+            }
+        }
+    }
+
+    fn look_at_stirred_runs(&mut self) {
+        while !self.fleet.stirred.is_empty() || !self.fleet.releases.is_empty() {
+            for (id, release) in mem::take(&mut self.fleet.releases) {
+                self.with_run(&id, |fleet, run| fleet.release(run, release));
+            }
+            for id in mem::take(&mut self.fleet.stirred) {
+                if let Some(run) = self.runs.get_mut(&id) {
+                    self.fleet.move_on(run);
+                    self.fleet.touched.insert(id);
+                }
+            }
+        }
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        match timer {
+            Timer::Node(name) => self.check_node(&name),
+            Timer::Step(id, index) => _ = self.with_run(&id, |fleet, run| fleet.end_backoff(run, index)),
+            Timer::Run(id) => _ = self.with_run(&id, |_, _| ()),
+            Timer::Account => {}
+            Timer::Midnight => self.fleet.begin_day(),
+        }
+    }
+
+    /// Changes a run that is in memory, and has [`Self::advance`] look at it.
+    fn with_run<T>(&mut self, id: &str, change: impl FnOnce(&mut Fleet, &mut Run) -> T) -> Option<T> {
+        let run = self.runs.get_mut(id)?;
+        self.fleet.stirred.insert(run.spec.id.clone());
+        Some(change(&mut self.fleet, run))
+    }
+
+    pub(crate) fn run(&self, id: &str) -> Option<&Run> {
+        self.runs.get(id)
+    }
+
+    /// Appends an event that is about nothing that the scheduler holds, such as a token.
+    pub(crate) fn record(&mut self, event: Event) {
+        self.fleet.emit(event);
+    }
+}
+
+impl Fleet {
+    fn emit(&mut self, event: Event) {
+        self.last_event += 1;
+        self.out.events.push(Event { sequence: self.last_event, at: self.now, ..event });
+    }
+
+    fn emit_for(&mut self, run: &mut Run, event: Event) {
+        self.emit(Event { project: run.spec.project.clone(), run: Some(run.spec.id.clone()), ..event });
+        run.state.last_event = self.last_event;
+    }
+}

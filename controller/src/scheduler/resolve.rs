@@ -1,0 +1,76 @@
+//! The last step of binding resolution: the run's settings meet the chosen node's offer.
+
+use remuda_common::binding::{BindingSettings, Offer};
+use remuda_common::limits::{DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT};
+
+use super::Run;
+use crate::model::{NodeName, Task, Turn};
+
+const TIERS: [&str; 3] = ["haiku", "sonnet", "opus"];
+const FALLBACK_TIER: &str = "sonnet";
+
+pub(super) fn account_of(offer: &Offer) -> &str {
+    offer.terms.account.as_deref().unwrap_or(&offer.name)
+}
+
+fn kind_of(offer: &Offer) -> &str {
+    offer.settings.kind.as_deref().unwrap_or(&offer.name)
+}
+
+/// Bindings are independent when their operator says so; with no word, when their names differ.
+pub(super) fn domain_of(offer: &Offer) -> &str {
+    offer.terms.independence_domain.as_deref().unwrap_or(&offer.name)
+}
+
+/// The model that settings ask for. A tier with no key stays a tier, for the dialect to read.
+pub(crate) fn model_of(settings: &BindingSettings) -> Option<String> {
+    let tier = |name: &str| settings.model_tiers.get(name);
+    match &settings.model {
+        Some(model) if TIERS.contains(&model.as_str()) => tier(model).or(tier(FALLBACK_TIER)).or(Some(model)),
+        Some(model) => Some(model),
+        None => tier(FALLBACK_TIER),
+    }
+    .cloned()
+}
+
+/// The phase's model, over the run's settings for `provider`, over the node's.
+pub(super) fn settings_for(run: &Run, index: usize, provider: &str, offer: &Offer) -> BindingSettings {
+    let options = &run.spec.options;
+    let phase = options.review.as_ref().and_then(|review| match &run.steps()[index].spec.task {
+        Task::ExternalReview => Some(review.external_model.clone()),
+        Task::Finalize => Some(review.finalize_model.clone().or(&review.model)),
+        task => task.is_review().then(|| review.model.clone()),
+    });
+    let own = options.members.get(provider).map(|member| &member.settings);
+    own.into_iter().chain([&offer.settings]).fold(phase.unwrap_or_default(), BindingSettings::or)
+}
+
+pub(super) fn turn_for(run: &Run, index: usize, provider: &str, node: &NodeName, offer: &Offer) -> Turn {
+    let settings = settings_for(run, index, provider, offer);
+    let session = run.steps()[index].state.session.as_ref().filter(|session| {
+        offer.resumes
+            && session.node.as_ref().is_none_or(|holder| holder == node)
+            && session.binding.as_ref().is_none_or(|binding| *binding == offer.name)
+    });
+    Turn {
+        provider: provider.to_owned(),
+        binding: offer.name.clone(),
+        kind: kind_of(offer).to_owned(),
+        account: account_of(offer).to_owned(),
+        domain: domain_of(offer).to_owned(),
+        metering: offer.metering,
+        model: model_of(&settings),
+        effort: settings
+            .effort
+            .as_ref()
+            .map(|effort| settings.effort_tiers.get(effort).unwrap_or(effort).clone()),
+        turn_timeout: settings.turn_timeout.unwrap_or(DEFAULT_TURN_TIMEOUT),
+        stall_timeout: settings.stall_timeout.unwrap_or(DEFAULT_STALL_TIMEOUT),
+        tool_timeout: settings.tool_timeout.or(settings.stall_timeout).unwrap_or(DEFAULT_TOOL_TIMEOUT),
+        allowed_tools: settings.allowed_tools,
+        session: session.map(|session| session.id.clone()),
+        session_required: session.is_some_and(|session| session.required),
+        resumes: offer.resumes,
+        probe: false,
+    }
+}

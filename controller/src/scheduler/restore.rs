@@ -1,0 +1,51 @@
+//! Beginning a term from the store's rows. Commands are never replayed.
+
+use std::collections::BTreeMap;
+
+use super::{Fleet, Policy, Records, Run, RunImage, Scheduler};
+use crate::model::{Moment, Pause, Standing};
+
+impl Scheduler {
+    pub(crate) fn restore(
+        policy: Policy,
+        now: Moment,
+        records: Records,
+        runs: Vec<RunImage>,
+        last_event: u64,
+    ) -> Self {
+        let mut fleet = Fleet { policy, now, last_event, ..Fleet::default() };
+        for (name, record) in records.nodes {
+            record.into_iter().for_each(|record| fleet.restore_node(&name, record));
+        }
+        for (name, parking) in records.parkings {
+            parking.into_iter().for_each(|parking| fleet.restore_parking(&name, parking));
+        }
+        let budgets_changed = fleet.restore_budgets(records.budgets, records.spend);
+        let mut scheduler = Self { runs: BTreeMap::new(), fleet };
+        for image in runs {
+            let mut run = Run::stored(image);
+            scheduler.fleet.restore_attempts(&run);
+            if scheduler.fleet.policy.local {
+                run.state.pause.get_or_insert(Pause::Interrupted);
+            }
+            scheduler.adopt(run);
+        }
+        if budgets_changed {
+            scheduler.apply_changed_budgets();
+        }
+        scheduler
+    }
+}
+
+impl Fleet {
+    fn restore_attempts(&mut self, run: &Run) {
+        for (position, attempt) in run.attempts().iter().enumerate() {
+            if attempt.standing.is_on_node() {
+                self.seat_attempt(run, position);
+            } else if attempt.standing == Standing::Lost {
+                self.unsettled.insert(attempt.id.clone(), (run.spec.id.clone(), position));
+                self.update_node(&attempt.node, |node| node.lost.insert(attempt.id.clone()));
+            }
+        }
+    }
+}

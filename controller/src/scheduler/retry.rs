@@ -1,0 +1,187 @@
+//! Whether, when and where a failed step is tried again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::binding::SHELL;
+use remuda_common::failure::{Category, Cause, Failure};
+
+use super::attempts::event_about;
+use super::{Fleet, Run};
+use crate::model::{Attempt, Event, EventKind, Hold, StepStatus, Task};
+
+/// Retries that use no attempt still end: a week of hourly limits stays below this.
+const MAX_FREE_RETRIES: u32 = 200;
+const MAX_SETUP_FAILURES: u32 = 3;
+/// Conflicts are not the step's fault, so it gets this many for each attempt that it has.
+const CONFLICTS_PER_ATTEMPT: u32 = 5;
+const MAX_BACKOFF: Duration = Duration::from_mins(10);
+
+/// What a failure costs the step.
+#[derive(Clone, Copy, PartialEq)]
+enum Toll {
+    Nothing,
+    FreeRetry,
+    SetupFailure,
+    Conflict,
+    Attempt,
+    Everything,
+}
+
+fn toll_of(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
+    match (failure.category, failure.cause()) {
+        _ if failure.cleanup_failed => Toll::Everything,
+        (_, Some(Cause::Unsupported | Cause::InputMismatch | Cause::BundleTooLarge)) => Toll::Everything,
+        // The budget bounds these: each such turn has spent some of it.
+        (Category::SpendCap, None) if !attempt.booked.is_empty() => Toll::Nothing,
+        (Category::SpendCap | Category::NodeLost | Category::Canceled, _) => Toll::FreeRetry,
+        (Category::ProviderRejected, Some(Cause::RateLimit | Cause::Quota | Cause::Authentication)) => {
+            Toll::FreeRetry
+        }
+        (Category::ProviderRejected, Some(Cause::InvalidRequest)) => Toll::Everything,
+        (Category::InteractivePrompt | Category::OutputLimit | Category::ProcessCleanup, _) => {
+            Toll::Everything
+        }
+        (Category::Workspace, Some(Cause::DiskFull)) => Toll::FreeRetry,
+        (Category::Workspace, Some(Cause::Setup)) => Toll::SetupFailure,
+        (Category::MergeConflict, _) => Toll::Conflict,
+        // It passed alone and failed only once merged.
+        (Category::CheckFailed, _) if attempt.was_sent_back() => Toll::Conflict,
+        // With no turn, the same check on the same commit would only fail again.
+        (Category::CheckFailed, _) if task.is_chore() => Toll::Everything,
+        (
+            Category::CheckFailed
+            | Category::TurnDeadline
+            | Category::StallTimeout
+            | Category::ProviderRejected
+            | Category::ProviderRuntime
+            | Category::Workspace,
+            _,
+        ) => Toll::Attempt,
+    }
+}
+
+/// Whether another node might do better.
+pub(super) fn blames_node(attempt: &Attempt) -> bool {
+    attempt.failure.is_some_and(|failure| {
+        matches!(failure.category, Category::Workspace | Category::ProviderRuntime | Category::NodeLost)
+    })
+}
+
+/// Triples with each failure. A vendor needs time to recover; a check or a script does not.
+fn backoff(failure: Failure, attempt: &Attempt, failures: u32) -> Duration {
+    let local =
+        failure.category == Category::CheckFailed || attempt.turn().is_some_and(|turn| turn.kind == SHELL);
+    let first = Duration::from_millis(if local { 100 } else { 1000 });
+    first.saturating_mul(3u32.saturating_pow(failures.saturating_sub(1))).min(MAX_BACKOFF)
+}
+
+impl Fleet {
+    /// `sidelined` says that the failure has been put down to the node's binding.
+    pub(super) fn retry_or_fail(
+        &mut self,
+        run: &mut Run,
+        position: usize,
+        index: usize,
+        failure: Failure,
+        sidelined: bool,
+    ) {
+        let event = event_about(run, position, EventKind::StepWaiting);
+        if run.state.ending.is_some() {
+            return self.set_status(
+                run,
+                index,
+                StepStatus::Canceled,
+                Event { kind: EventKind::StepCanceled, ..event },
+            );
+        }
+        let attempt = run.attempts()[position].clone();
+        let task = run.steps()[index].spec.task.clone();
+        let toll = match toll_of(failure, &attempt, &task) {
+            Toll::Everything if failure.cleanup_failed => Toll::Everything,
+            _ if sidelined => Toll::FreeRetry,
+            // One bad step must not use up its neighbours; each now runs alone.
+            Toll::Attempt | Toll::Everything if attempt.steps.len() > 1 => Toll::FreeRetry,
+            toll => toll,
+        };
+        let attempts = run.spec.options.attempts;
+        let state = run.state_mut(index);
+        let pay = |count: &mut u32, limit: u32| {
+            *count += 1;
+            (*count < limit).then_some(*count)
+        };
+        let failures = match toll {
+            Toll::Nothing => Some(0),
+            Toll::FreeRetry => pay(&mut state.free_retries, MAX_FREE_RETRIES).and(Some(0)),
+            Toll::SetupFailure => pay(&mut state.setup_failures, MAX_SETUP_FAILURES),
+            Toll::Conflict => pay(&mut state.conflicts, attempts * CONFLICTS_PER_ATTEMPT).and(Some(0)),
+            Toll::Attempt => pay(&mut state.used_attempts, attempts),
+            Toll::Everything => None,
+        };
+        if toll == Toll::Conflict || failure.cause() == Some(Cause::ContextWindow) {
+            state.session = None;
+        }
+        let Some(failures) = failures.filter(|_| self.has_somewhere_else(run, &attempt, index, failure))
+        else {
+            return self.give_up(run, index, failure, event);
+        };
+
+        let hold = match failure.cause() {
+            Some(Cause::UnpricedModel | Cause::Unmetered) => {
+                let model =
+                    attempt.usage.unpriced_model().or(attempt.turn().and_then(|turn| turn.model.as_deref()));
+                let model = model.filter(|model| !model.is_empty()).unwrap_or("unnamed");
+                Some(Hold::Operator { remedy: format!("model `{model}`: {failure}; {}", failure.hint()) })
+            }
+            _ => (failures > 0).then(|| Hold::Backoff(self.now + backoff(failure, &attempt, failures))),
+        };
+        let until = match (&hold, attempt.turn().and_then(|turn| self.accounts.get(&turn.account)?.parking)) {
+            (Some(Hold::Backoff(until)), _) => Some(*until),
+            (Some(_), _) => None,
+            (None, parking) => Some(parking.map_or(self.now, |parking| parking.until)),
+        };
+        run.attempt_mut(position).retry_at = until;
+        self.set_status(run, index, StepStatus::Pending, Event { until, ..event });
+        if toll == Toll::Conflict {
+            // Only now, with its old locks released, may the names of its locks change.
+            run.state_mut(index).contested.clone_from(&attempt.clashing_files);
+        }
+        match hold {
+            Some(hold) => self.hold(run, index, hold),
+            None => self.make_ready(run, index),
+        }
+    }
+
+    /// A model that is closed to one node's account is worth asking for only elsewhere.
+    fn has_somewhere_else(
+        &mut self,
+        run: &mut Run,
+        attempt: &Attempt,
+        index: usize,
+        failure: Failure,
+    ) -> bool {
+        let Some(turn) = attempt.turn().filter(|_| failure.cause() == Some(Cause::ModelAccess)) else {
+            return true;
+        };
+        run.state_mut(index).excluded.push((attempt.node.clone(), turn.binding.clone()));
+        let need = Arc::new(self.need_of(run, index));
+        self.lanes.open(&need, &self.nodes, self.now).seats.iter().any(|seats| !seats.usable.is_empty())
+    }
+
+    fn give_up(&mut self, run: &mut Run, index: usize, failure: Failure, event: Event) {
+        let reason = format!("{failure}; {}", failure.hint());
+        if run.steps()[index].spec.task == Task::Finalize {
+            // Tidying is a courtesy, and the branch is good without it.
+            run.state.warnings.push(format!("the branch was not finalized: {failure}"));
+            run.state_mut(index).reason = reason;
+            self.finish_step(
+                run,
+                index,
+                StepStatus::Skipped,
+                Event { kind: EventKind::StepSkipped, ..event },
+            );
+        } else {
+            self.fail_step(run, index, reason, event);
+        }
+    }
+}

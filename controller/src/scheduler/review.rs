@@ -1,0 +1,142 @@
+//! The review's phases. Each adds ordinary steps, and the next is chosen when those are done.
+
+use std::sync::Arc;
+
+use remuda_common::signal::Signal;
+
+use super::lanes::Need;
+use super::{Fleet, Run};
+use crate::model::{ReviewOptions, ReviewPhase, StepSpec, StepStatus, Task};
+use crate::prompt;
+
+impl Fleet {
+    /// The steps of the review's next round, or `None` when there is no more.
+    pub(super) fn next_review_steps(&mut self, run: &mut Run) -> Option<Vec<StepSpec>> {
+        let options = run.spec.options.review.clone()?;
+        let before = run.state.review.phase;
+        let phase = next_phase(run, &options);
+        let review = &mut run.state.review;
+        review.round = if phase == before { review.round + 1 } else { 1 };
+        review.phase = phase;
+        let round = review.round;
+        let step = |id: String, title: String, task| StepSpec { id, title, task, ..StepSpec::default() };
+        Some(match phase {
+            ReviewPhase::NotStarted | ReviewPhase::Over => return None,
+            ReviewPhase::First => {
+                self.with_reviewers(run, step("@review".into(), "First review".into(), Task::FirstReview))
+            }
+            ReviewPhase::Second | ReviewPhase::SecondAgain => {
+                let (id, title) =
+                    if phase == ReviewPhase::Second { ("second", "Second") } else { ("closing", "Closing") };
+                let title = format!("{title} review, round {round}");
+                self.with_reviewers(run, step(format!("@{id}.{round}"), title, Task::SecondReview))
+            }
+            ReviewPhase::External => {
+                let review = step(
+                    format!("@external.{round}"),
+                    format!("External review, round {round}"),
+                    Task::ExternalReview,
+                );
+                let evaluation = step(
+                    format!("@evaluate.{round}"),
+                    format!("Evaluation, round {round}"),
+                    Task::Evaluation,
+                );
+                vec![
+                    StepSpec { pool: options.external_provider.map(|provider| vec![provider]), ..review },
+                    StepSpec { after: vec![run.steps().len()], ..evaluation },
+                ]
+            }
+            ReviewPhase::Finalize => {
+                vec![step("@finalize".into(), "Finalize the branch".into(), Task::Finalize)]
+            }
+        })
+    }
+
+    /// Reviewers are the lead's own subagents where every provider has them and no cap turns them off.
+    /// Otherwise each is a step, and the lead waits for their findings.
+    fn with_reviewers(&mut self, run: &Run, mut lead: StepSpec) -> Vec<StepSpec> {
+        let options = &run.spec.options;
+        let bindings: Vec<_> =
+            options.pool.iter().filter_map(|name| Some(options.members.get(name)?.binding.clone())).collect();
+        let allowed = options
+            .pool
+            .iter()
+            .filter_map(|name| options.members.get(name))
+            .all(|m| m.settings.native_fanout != Some(false))
+            && bindings.iter().all(|binding| self.budgets_over(run, usize::MAX, binding).is_empty());
+        let need =
+            Arc::new(Need { bindings, requires: vec![StepSpec::SUBAGENTS.to_owned()], ..Need::of_run(run) });
+        if allowed
+            && self
+                .lanes
+                .open(&need, &self.nodes, self.now)
+                .seats
+                .iter()
+                .all(|seats| !seats.usable.is_empty())
+        {
+            lead.requires.clone_from(&need.requires);
+            return vec![lead];
+        }
+        let reviewer = |name: String| StepSpec {
+            id: format!("{}.{name}", lead.id),
+            title: format!("{}: {name}", lead.title),
+            task: Task::Reviewer(name),
+            ..StepSpec::default()
+        };
+        let mut steps: Vec<_> = prompt::reviewers_of(options, &lead.task).into_iter().map(reviewer).collect();
+        lead.after = (run.steps().len()..).take(steps.len()).collect();
+        steps.push(lead);
+        steps
+    }
+}
+
+/// Reads the verdict of the round that has just ended.
+fn next_phase(run: &mut Run, options: &ReviewOptions) -> ReviewPhase {
+    let finalize = if options.finalize { ReviewPhase::Finalize } else { ReviewPhase::Over };
+    let external = if options.external_provider.is_some() { ReviewPhase::External } else { finalize };
+    let last = run.steps().last().map(|step| &step.state);
+    let (signal, changed) = last.map_or((None, false), |state| (state.signal, state.changed));
+    let skipped = last.is_some_and(|state| state.status == StepStatus::Skipped);
+    let review = &mut run.state.review;
+    let (next, unresolved) = match review.phase {
+        ReviewPhase::NotStarted if options.external_only => (external, None),
+        ReviewPhase::NotStarted => (ReviewPhase::First, None),
+        ReviewPhase::First => (ReviewPhase::Second, None),
+        phase @ (ReviewPhase::Second | ReviewPhase::SecondAgain) => {
+            let after = if phase == ReviewPhase::Second { external } else { finalize };
+            match (signal, changed) {
+                _ if skipped => (after, Some("a review was skipped")),
+                (Some(Signal::ReviewDone), false) => (after, None),
+                (_, false) => (after, Some("a review ended with no verdict and no change")),
+                (_, true) if review.round >= options.max_iterations => {
+                    (after, Some("the second review was still finding things at its last round"))
+                }
+                (_, true) => (phase, None),
+            }
+        }
+        ReviewPhase::External => {
+            let agreed = signal == Some(Signal::ExternalReviewDone);
+            review.needs_another_look |= changed || !agreed;
+            review.idle_rounds = if changed { 0 } else { review.idle_rounds + 1 };
+            let after = if review.needs_another_look { ReviewPhase::SecondAgain } else { finalize };
+            match options.patience {
+                _ if agreed => (after, None),
+                _ if skipped => (after, Some("an evaluation was skipped")),
+                Some(patience) if review.idle_rounds >= patience => {
+                    (after, Some("the external review ended in a stalemate"))
+                }
+                _ if review.round >= options.max_external_iterations => {
+                    (after, Some("the external review still had findings at its last round"))
+                }
+                _ => (ReviewPhase::External, None),
+            }
+        }
+        ReviewPhase::Finalize | ReviewPhase::Over => (ReviewPhase::Over, None),
+    };
+    if let Some(why) = unresolved {
+        review.unresolved = true;
+        run.state.warnings.push(format!("the review is unresolved: {why}"));
+    }
+    next
+}

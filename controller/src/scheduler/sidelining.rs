@@ -1,0 +1,98 @@
+//! Keeping work away from a binding that is broken on one node: a bad login, or a bad binary.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::binding::SHELL;
+use remuda_common::failure::{Category, Cause};
+
+use super::lanes::Need;
+use super::nodes::about;
+use super::steps::Release;
+use super::{Fleet, Run};
+use crate::model::{Event, EventKind, Moment, NodeName, Report, RunId, Sidelining};
+
+const SIDELINED_FOR: Duration = Duration::from_mins(15);
+/// A provider that dies this soon, having used nothing, never got as far as the step.
+const INSTANT: Duration = Duration::from_secs(2);
+/// So many steps in a row must fail instantly before the binding is blamed rather than a step.
+const INSTANT_FAILURE_STEPS: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Strikes {
+    /// When a login was first refused, with no success since.
+    refused_at: Option<Moment>,
+    instant: BTreeSet<(RunId, usize)>,
+}
+
+impl Fleet {
+    pub(super) fn lift_sidelinings(&mut self, name: &NodeName, lift: impl Fn(&String, &Sidelining) -> bool) {
+        if self.nodes.get(name).is_some_and(|node| node.record.sidelined.iter().any(|(b, s)| lift(b, s))) {
+            self.update_node(name, |node| {
+                node.record.sidelined.retain(|binding, sidelining| !lift(binding, sidelining))
+            });
+            self.save_node(name);
+            self.release_everywhere(Release::Operator);
+        }
+    }
+
+    pub(super) fn lift_sidelinings_for(&mut self, need: Need) {
+        let need = Arc::new(need);
+        let lane = self.lanes.open(&need, &self.nodes, self.now);
+        for name in lane.seats.iter().flat_map(|seats| seats.sidelined.clone()).collect::<Vec<_>>() {
+            self.lift_sidelinings(&name, |binding, _| need.bindings.contains(binding));
+        }
+    }
+
+    /// Sidelines the attempt's binding on its node if the failure is the binding's, and says whether it is.
+    pub(super) fn judge_binding(&mut self, run: &Run, position: usize, report: &Report) -> bool {
+        let attempt = &run.attempts()[position];
+        let (Some(turn), Some(node)) = (attempt.turn(), self.nodes.get_mut(&attempt.node)) else {
+            return false;
+        };
+        let Some(failure) = report.failure.filter(|failure| failure.category != Category::CheckFailed) else {
+            node.strikes.remove(&turn.binding);
+            return false;
+        };
+        let strikes = node.strikes.entry(turn.binding.clone()).or_default();
+        let instant = failure.category == Category::ProviderRuntime
+            && turn.kind != SHELL
+            && report.usage.models.is_empty()
+            && report.turn_duration.is_some_and(|duration| duration < INSTANT);
+        let event = |kind| Event {
+            provider: turn.binding.clone(),
+            failure: Some(failure),
+            ..about(&attempt.node, kind)
+        };
+        let broken = match failure.cause() {
+            Some(Cause::NotRunnable | Cause::RunningAsRoot | Cause::Confinement) => true,
+            // Parallel turns can race to refresh one login, so only a turn begun after a refusal confirms it.
+            Some(Cause::Authentication) => match strikes.refused_at {
+                Some(refused_at) => attempt.started >= refused_at,
+                None => {
+                    strikes.refused_at = Some(self.now);
+                    self.emit(event(EventKind::ProviderNeedsSignIn));
+                    return false;
+                }
+            },
+            None | Some(Cause::Generic) if instant => {
+                if strikes.instant.len() < INSTANT_FAILURE_STEPS {
+                    strikes.instant.insert((run.spec.id.clone(), attempt.steps[0]));
+                }
+                strikes.instant.len() >= INSTANT_FAILURE_STEPS
+            }
+            _ => false,
+        };
+        if broken && !node.record.sidelined.contains_key(&turn.binding) {
+            let sidelining = Sidelining { failure, until: self.now + SIDELINED_FOR };
+            self.update_node(&attempt.node, |node| {
+                node.record.sidelined.insert(turn.binding.clone(), sidelining)
+            });
+            self.save_node(&attempt.node);
+            self.watch_node(&attempt.node);
+            self.emit(Event { until: Some(sidelining.until), ..event(EventKind::ProviderSidelined) });
+        }
+        broken
+    }
+}

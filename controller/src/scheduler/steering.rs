@@ -1,0 +1,158 @@
+//! What people do to a run: cancel, pause, resume, approve, retry, skip.
+
+use super::steps::Release;
+use super::{Fleet, Refusal, Run, Scheduler};
+use crate::model::{Ending, Event, EventKind, Moment, Pause, RunStatus, StepState, StepStatus, Task};
+
+fn by(actor: &str, kind: EventKind) -> Event {
+    Event { actor: actor.to_owned(), ..kind.event() }
+}
+
+impl Scheduler {
+    pub(super) fn steer<T>(
+        &mut self,
+        id: &str,
+        change: impl FnOnce(&mut Fleet, &mut Run) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let steered = self.with_run(id, |fleet, run| match run.state.ending {
+            _ if run.state.status.has_ended() => Err(Refusal::Ended),
+            Some(_) => Err(Refusal::WrongState(format!("run {id} is ending; try again once it has"))),
+            None => change(fleet, run),
+        });
+        steered.unwrap_or(Err(Refusal::Ended))
+    }
+
+    /// Does nothing to a run whose outcome is already decided.
+    pub(crate) fn cancel(&mut self, id: &str, actor: &str, reason: &str) {
+        let _ = self.steer(id, |fleet, run| {
+            fleet.emit_for(run, by(actor, EventKind::RunCancelRequested));
+            fleet.begin_ending(run, Ending { status: RunStatus::Canceled, reason: reason.to_owned() });
+            Ok(())
+        });
+    }
+
+    pub(crate) fn pause(&mut self, id: &str, actor: &str) -> Result<(), Refusal> {
+        self.steer(id, |fleet, run| {
+            if run.state.pause.replace(Pause::Requested) != Some(Pause::Requested) {
+                fleet.emit_for(run, by(actor, EventKind::RunPauseRequested));
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn resume(&mut self, id: &str, actor: &str) -> Result<(), Refusal> {
+        self.steer(id, |fleet, run| {
+            run.state.pause = None;
+            fleet.emit_for(run, by(actor, EventKind::RunResumeRequested));
+            let stuck = run.stuck.iter().filter(|&&index| run.steps()[index].state.hold.is_some());
+            for need in
+                stuck.map(|&index| fleet.need_of(run, index)).collect::<std::collections::BTreeSet<_>>()
+            {
+                fleet.lift_sidelinings_for(need);
+            }
+            fleet.release(run, Release::Operator);
+            fleet.release(run, Release::Budget);
+            Ok(())
+        })
+    }
+
+    /// Lets a local run go on that was only interrupted, and leaves a requested pause alone.
+    pub(crate) fn take_up(&mut self, id: &str) {
+        self.with_run(id, |_, run| run.state.pause.take_if(|pause| *pause == Pause::Interrupted));
+    }
+
+    /// Gives a run that is being joined the terms of the new request.
+    pub(crate) fn set_terms(
+        &mut self,
+        id: &str,
+        fail_on_budget: bool,
+        deadline: Option<Moment>,
+    ) -> Result<(), Refusal> {
+        self.steer(id, |fleet, run| {
+            (run.state.fail_on_budget, run.state.deadline) = (fail_on_budget, deadline);
+            fleet.timers.extend(deadline.map(|deadline| (deadline, super::Timer::Run(run.spec.id.clone()))));
+            Ok(())
+        })
+    }
+
+    pub(crate) fn approve(&mut self, id: &str, step: &str, actor: &str) -> Result<(), Refusal> {
+        self.steer(id, |fleet, run| {
+            let index = run.step_index(step)?;
+            if !run.steps()[index].spec.needs_approval {
+                return Err(Refusal::WrongState(format!("step {step} is not marked `[approval]`")));
+            }
+            if std::mem::replace(&mut run.state_mut(index).approved, true) {
+                return Ok(());
+            }
+            let event = by(actor, EventKind::StepApproved);
+            if run.steps()[index].state.status == StepStatus::AwaitingApproval {
+                fleet.set_status(run, index, StepStatus::Pending, event);
+                fleet.reach(run, vec![index]);
+            } else {
+                fleet.emit_step(run, index, event);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn retry(&mut self, id: &str, step: &str, actor: &str) -> Result<(), Refusal> {
+        self.steer(id, |fleet, run| {
+            let index = run.step_index(step)?;
+            let state = &run.steps()[index].state;
+            if state.status != StepStatus::Failed && state.hold.is_none() {
+                let status = state.status.name();
+                return Err(Refusal::WrongState(format!(
+                    "step {step} is {status}; only a failed step can be retried"
+                )));
+            }
+            let StepState { attempts, session, saved, budget, approved, .. } = state.clone();
+            let fresh = StepState { attempts, session, saved, budget, approved, ..StepState::default() };
+            *run.state_mut(index) = StepState { status: state.status, ..fresh };
+            fleet.set_status(run, index, StepStatus::Pending, by(actor, EventKind::StepRetried));
+            fleet.unblock(run, actor);
+            fleet.reach(run, vec![index]);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn skip(&mut self, id: &str, step: &str, actor: &str) -> Result<(), Refusal> {
+        self.steer(id, |fleet, run| {
+            let index = run.step_index(step)?;
+            let refuse =
+                |why: &str| Err(Refusal::WrongState(format!("step {step} cannot be skipped: {why}")));
+            match run.steps()[index].state.status {
+                StepStatus::Skipped => return Ok(()),
+                StepStatus::Done => return refuse("it is done"),
+                StepStatus::Running | StepStatus::Merging => {
+                    return refuse("it is running; wait, or cancel the run");
+                }
+                _ if run.steps()[index].spec.task == Task::Baseline && run.state.head.is_empty() => {
+                    return refuse("it finds the commit that the run starts from");
+                }
+                _ => {}
+            }
+            run.state_mut(index).reason = format!("skipped by {actor}");
+            fleet.set_status(run, index, StepStatus::Skipped, by(actor, EventKind::StepSkipped));
+            fleet.unblock(run, actor);
+            fleet.reach(run, vec![index]);
+            Ok(())
+        })
+    }
+}
+
+impl Fleet {
+    /// Reopens the blocked steps that no failed step stands before any more.
+    fn unblock(&mut self, run: &mut Run, actor: &str) {
+        let mut still_blocked = std::collections::BTreeSet::new();
+        let mut behind: Vec<_> = run.failed.iter().copied().collect();
+        while let Some(index) = behind.pop() {
+            behind.extend(run.steps()[index].dependants.iter().filter(|&&next| still_blocked.insert(next)));
+        }
+        for index in (0..run.steps().len()).filter(|index| !still_blocked.contains(index)) {
+            if run.steps()[index].state.status == StepStatus::Blocked {
+                run.state_mut(index).reason.clear();
+                self.set_status(run, index, StepStatus::Pending, by(actor, EventKind::StepRetried));
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Saying what a step waits for, and until when.
+
+use super::lanes::Need;
+use super::resolve::account_of;
+use super::{Run, Scheduler};
+use crate::model::{Hold, Moment, StepStatus};
+
+/// Enough names to see the pattern.
+const NAMES_SHOWN: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WaitReason {
+    Steps,
+    Approval,
+    Backoff,
+    Node,
+    Account,
+    Budget,
+    Operator,
+    Merge,
+    Pause,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Wait {
+    pub reason: WaitReason,
+    pub detail: String,
+    pub until: Option<Moment>,
+}
+
+impl Scheduler {
+    pub(crate) fn wait_of(&self, run: &Run, index: usize) -> Option<Wait> {
+        let step = &run.steps()[index];
+        let wait = |reason, detail: &str, until| Some(Wait { reason, detail: detail.to_owned(), until });
+        match (step.state.status, &step.state.hold) {
+            (StepStatus::Merging, _) => wait(WaitReason::Merge, "its merge with the run's branch", None),
+            (StepStatus::AwaitingApproval, _) => wait(
+                WaitReason::Approval,
+                &format!("approval: `remuda approve {} {}`", run.spec.id, step.spec.id),
+                None,
+            ),
+            (StepStatus::Pending, Some(Hold::Backoff(until))) => {
+                wait(WaitReason::Backoff, "its next attempt", Some(*until))
+            }
+            (StepStatus::Pending, Some(Hold::Path(path))) => {
+                wait(WaitReason::Steps, &format!("another step that writes {path}"), None)
+            }
+            (StepStatus::Pending, Some(Hold::Budget { remedy, until })) => {
+                wait(WaitReason::Budget, remedy, *until)
+            }
+            (StepStatus::Pending, Some(Hold::Operator { remedy })) => {
+                wait(WaitReason::Operator, remedy, None)
+            }
+            (StepStatus::Pending, None) if step.waiting_on > 0 => {
+                let before = step
+                    .spec
+                    .prerequisites()
+                    .map(|earlier| &run.steps()[earlier])
+                    .filter(|earlier| !earlier.passed);
+                let ids: Vec<_> = before.take(NAMES_SHOWN).map(|earlier| earlier.spec.id.as_str()).collect();
+                let more = if step.waiting_on > NAMES_SHOWN { " and others" } else { "" };
+                wait(WaitReason::Steps, &format!("step {}{more}", ids.join(", ")), None)
+            }
+            (StepStatus::Pending, None) if run.state.pause.is_some() => {
+                wait(WaitReason::Pause, "the run to go on", None)
+            }
+            (StepStatus::Pending, None) => Some(self.wait_in_line(run, index)),
+            _ => None,
+        }
+    }
+
+    fn wait_in_line(&self, run: &Run, index: usize) -> Wait {
+        let wait = |reason, detail: String, until| Wait { reason, detail, until };
+        let need = self.fleet.need_of(run, index);
+        let seats = self.fleet.lanes.get(&need).map(|lane| &lane.seats[..]).unwrap_or_default();
+        if run.spec.options.jobs.is_some_and(|jobs| run.running_turns >= jobs) {
+            return wait(WaitReason::Node, "one of the run's jobs to end".to_owned(), None);
+        }
+        if !run.throttled && seats.iter().all(|seats| seats.usable.is_empty()) {
+            return wait(WaitReason::Node, wanted_node(&need), None);
+        }
+        let accounts = seats.iter().zip(&need.bindings).filter_map(|(seats, binding)| {
+            let offer = self.fleet.nodes.get(seats.usable.first()?)?.record.profile.offer(binding)?;
+            self.fleet.accounts.get_key_value(account_of(offer))
+        });
+        let (open, closed): (Vec<_>, Vec<_>) =
+            accounts.partition(|(_, account)| account.is_open(self.fleet.now));
+        let soonest =
+            closed.into_iter().min_by_key(|(_, account)| account.parking.map(|parking| parking.until));
+        match soonest.filter(|_| open.is_empty()).map(|(name, account)| (name, account.parking)) {
+            Some((name, Some(parking))) => {
+                let detail = format!("account `{name}`, which is parked: {}", parking.failure);
+                wait(WaitReason::Account, detail, Some(parking.until))
+            }
+            Some((name, None)) => {
+                wait(WaitReason::Account, format!("account `{name}`, which is at `max_concurrent`"), None)
+            }
+            None if run.throttled || seats.iter().any(|seats| !seats.free.is_empty()) => {
+                wait(WaitReason::Budget, "budget that is reserved for running turns".to_owned(), None)
+            }
+            None => wait(WaitReason::Node, "a free slot".to_owned(), None),
+        }
+    }
+
+    /// Steps that could start if there were room. It reads every live run, so it is for metrics only.
+    pub(crate) fn queued_steps(&self) -> usize {
+        let in_line = |run: &Run| {
+            run.tickets.keys().filter_map(|need| run.ready.get(need)).map(|steps| steps.len()).sum::<usize>()
+        };
+        self.runs.values().map(in_line).sum()
+    }
+
+    pub(crate) fn live_runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values().filter(|run| !run.state.status.has_ended())
+    }
+}
+
+/// Describes the node that would do.
+pub(super) fn wanted_node(need: &Need) -> String {
+    let mut wants = Vec::new();
+    wants.extend((!need.bindings.is_empty()).then(|| format!("offers `{}`", need.bindings.join("` or `"))));
+    wants.extend(need.requires.iter().map(|required| format!("supports `{required}`")));
+    wants.extend(need.other_domains.iter().map(|domain| format!("is independent of `{domain}`")));
+    wants.extend(need.labels.iter().map(|(key, value)| format!("has the label {key}={value}")));
+    wants.extend(need.url.as_ref().map(|_| "lists the URL under `[node] repositories`".to_owned()));
+    wants.extend(need.node.as_ref().map(|name| format!("is `{name}`, which holds the session")));
+    wants.push(format!("works for project `{}`", need.project));
+    format!("a node that {}", wants.join(" and "))
+}

@@ -1,0 +1,142 @@
+//! Accepting connections. The leader serves them; a standby splices them through to it before TLS,
+//! so that client certificates arrive intact and plain gRPC clients need no redirect.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use remuda_common::transport::{PING_INTERVAL, PING_TIMEOUT, Socket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tower::ServiceExt;
+
+use super::{Error, Leader, Listen, Part, Shared};
+
+/// Each node has two. Past this, new ones wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 32_768;
+/// Room for a whole fleet reconnecting at once.
+const BACKLOG: u32 = 4096;
+const STREAMS_PER_CONNECTION: u32 = 2048;
+/// For a handshake, and for an election that a new connection finds under way.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Accepting fails when descriptors run out, and would spin if tried again at once.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+pub(super) enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+pub(super) fn bind_tcp(address: SocketAddr) -> Result<TcpListener, Error> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind().map_err(|cause| Error::Listen { address: address.to_string(), cause })
+}
+
+impl Listener {
+    pub(super) async fn bind(listen: &Listen) -> Result<Self, Error> {
+        match listen {
+            Listen::Insecure(address) | Listen::Secure { address, .. } => bind_tcp(*address).map(Self::Tcp),
+            Listen::Local(path) => {
+                // The store's lock is held, so a socket that is there is a dead controller's.
+                let _ = fs::remove_file(path);
+                UnixListener::bind(path)
+                    .map(Self::Unix)
+                    .map_err(|cause| Error::Listen { address: path.display().to_string(), cause })
+            }
+        }
+    }
+
+    pub(super) fn address(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(listener) => listener.local_addr().ok(),
+            Self::Unix(_) => None,
+        }
+    }
+
+    async fn accept(&self) -> io::Result<Box<dyn Socket>> {
+        match self {
+            Self::Unix(listener) => Ok(Box::new(listener.accept().await?.0)),
+            Self::Tcp(listener) => {
+                let (stream, _) = listener.accept().await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+        }
+    }
+
+    pub(super) async fn serve(self, shared: Arc<Shared>) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let next = || async { (places.clone().acquire_owned().await, self.accept().await) };
+        while let Some((place, accepted)) = shared.stop.run_until_cancelled(next()).await {
+            match accepted {
+                Ok(socket) => {
+                    let shared = shared.clone();
+                    tokio::spawn(async move {
+                        if let Some(Err(error)) =
+                            shared.stop.run_until_cancelled(attend(&shared, socket)).await
+                        {
+                            tracing::debug!("a connection ended: {error}");
+                        }
+                        drop(place);
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+                }
+            }
+        }
+    }
+}
+
+async fn attend(shared: &Shared, mut socket: Box<dyn Socket>) -> io::Result<()> {
+    let mut parts = shared.part.subscribe();
+    let decided = timeout(PATIENCE, parts.wait_for(|part| !matches!(part, Part::Undecided)));
+    let part = decided.await?.map_err(io::Error::other)?.clone();
+    match part {
+        Part::Leader(leader) => {
+            leader.over.run_until_cancelled(serve(&leader, socket)).await.unwrap_or(Ok(()))
+        }
+        Part::Standby(leader) => {
+            let splice = async {
+                let mut onward = timeout(PATIENCE, TcpStream::connect(&leader.grpc)).await??;
+                onward.set_nodelay(true)?;
+                tokio::io::copy_bidirectional(&mut socket, &mut onward).await.map(drop)
+            };
+            tokio::select! {
+                ended = splice => ended,
+                _ = parts.changed() => Ok(()),
+            }
+        }
+        Part::Undecided => Ok(()),
+    }
+}
+
+async fn serve(leader: &Leader, mut socket: Box<dyn Socket>) -> io::Result<()> {
+    if let Some(certificates) = &leader.certificates {
+        socket =
+            Box::new(timeout(PATIENCE, TlsAcceptor::from(certificates.current()).accept(socket)).await??);
+    }
+    let service = leader.service.clone();
+    http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .serve_connection(
+            TokioIo::new(socket),
+            hyper::service::service_fn(move |request| service.clone().oneshot(request)),
+        )
+        .await
+        .map_err(io::Error::other)
+}

@@ -1,0 +1,204 @@
+//! The running controller: its listeners, and its part as leader or standby.
+
+mod leadership;
+mod listener;
+mod retention;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use remuda_common::config::Config;
+use remuda_common::transport::tls::TlsError;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub(crate) use self::leadership::{Leader, Part};
+use self::listener::Listener;
+use crate::access::{Certificates, TlsOptions};
+use crate::metrics::Metrics;
+use crate::store::{Addresses, Database, Store, StoreError};
+
+const MIN_LEASE: Duration = Duration::from_secs(1);
+/// Below this, a token could be guessed.
+const MIN_TOKEN_BYTES: usize = 16;
+
+pub struct Options {
+    pub database: Database,
+    pub listen: Listen,
+    /// For probes, metrics and the dashboard.
+    pub http: Option<SocketAddr>,
+    /// The host at which standbys reach this controller.
+    pub advertise: Option<String>,
+    pub lease: Duration,
+    pub config: Config,
+}
+
+pub enum Listen {
+    /// A user's own controller, on a socket in a folder that only they can enter.
+    Local(PathBuf),
+    /// Plain HTTP/2 and no tokens, on a loopback address.
+    Insecure(SocketAddr),
+    Secure {
+        address: SocketAddr,
+        tls: TlsOptions,
+        /// Tokens that the operator made, for a deployment that cannot read printed ones.
+        admin_token: Option<String>,
+        node_token: Option<String>,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Options(String),
+    #[error("cannot listen on {address}: {cause}; choose another address, or stop what is there")]
+    Listen { address: String, cause: io::Error },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
+/// What a controller hands out when it takes the lead.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    /// Its own CA, for clients that cannot use a token's fingerprint.
+    pub ca_pem: Option<String>,
+    /// The administrator's token and the nodes', made on the very first start and shown only then.
+    pub first_tokens: Option<(String, String)>,
+}
+
+/// All that outlives a term.
+pub(crate) struct Shared {
+    pub options: Options,
+    pub store: Store,
+    pub metrics: Arc<Metrics>,
+    pub part: watch::Sender<Part>,
+    pub stop: CancellationToken,
+    addresses: Addresses,
+    credentials: watch::Sender<Option<Credentials>>,
+}
+
+/// Stops when dropped.
+pub struct Controller {
+    shared: Arc<Shared>,
+    address: Option<SocketAddr>,
+    http_address: Option<SocketAddr>,
+    task: JoinHandle<Result<(), Error>>,
+    _stop: DropGuard,
+}
+
+impl Controller {
+    /// Returns once it listens and, with SQLite, leads. With PostgreSQL it goes on trying to.
+    pub async fn start(options: Options) -> Result<Self, Error> {
+        check(&options)?;
+        let store = Store::new(options.database.clone());
+        // The lock comes before the socket, so that a second controller cannot replace the first's.
+        let writer =
+            if store.is_shared() { None } else { store.elect(&Addresses::default()).await?.writer() };
+        let listener = Listener::bind(&options.listen).await?;
+        let http = match options.http {
+            Some(address) => Some(listener::bind_tcp(address)?),
+            None => None,
+        };
+        let (address, http_address) =
+            (listener.address(), http.as_ref().and_then(|http| http.local_addr().ok()));
+        let reachable = |address: Option<SocketAddr>| match (address, &options.advertise) {
+            (Some(address), Some(host)) if host.contains(':') => format!("[{host}]:{}", address.port()),
+            (Some(address), Some(host)) => format!("{host}:{}", address.port()),
+            (address, _) => address.map(|address| address.to_string()).unwrap_or_default(),
+        };
+        let shared = Arc::new(Shared {
+            addresses: Addresses { grpc: reachable(address), http: reachable(http_address) },
+            options,
+            store,
+            metrics: Arc::default(),
+            part: watch::Sender::new(Part::Undecided),
+            stop: CancellationToken::new(),
+            credentials: watch::Sender::new(None),
+        });
+        tokio::spawn(listener.serve(shared.clone()));
+        http.into_iter().for_each(|http| _ = tokio::spawn(crate::http::serve(http, shared.clone())));
+        let task = tokio::spawn(leadership::campaign(shared.clone(), writer));
+        let mut controller = Self {
+            _stop: shared.stop.clone().drop_guard(),
+            shared: shared.clone(),
+            address,
+            http_address,
+            task,
+        };
+        if !shared.store.is_shared() {
+            let mut part = shared.part.subscribe();
+            tokio::select! {
+                _ = part.wait_for(|part| matches!(part, Part::Leader(_))) => {}
+                stopped = controller.stopped() => stopped?,
+            }
+        }
+        Ok(controller)
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
+    }
+
+    /// Completes when this controller first leads.
+    pub fn credentials(&self) -> impl Future<Output = Credentials> + use<> {
+        let mut credentials = self.shared.credentials.subscribe();
+        async move {
+            credentials
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|found| found.clone())
+                .unwrap_or_default()
+        }
+    }
+
+    /// Hands over: ends every stream and gives up the lead, and touches no turn.
+    pub fn stop(&self) {
+        self.shared.stop.cancel();
+    }
+
+    /// Completes once, after [`Self::stop`] or on an error that trying again cannot mend.
+    pub async fn stopped(&mut self) -> Result<(), Error> {
+        (&mut self.task)
+            .await
+            .unwrap_or_else(|_| Err(Error::Options("the controller stopped unexpectedly".into())))
+    }
+}
+
+fn check(options: &Options) -> Result<(), Error> {
+    let refuse = |message: String| Err(Error::Options(message));
+    if options.lease < MIN_LEASE {
+        return refuse("--lease must be at least 1s".into());
+    }
+    let exposed = |address: &SocketAddr| !address.ip().is_loopback();
+    match &options.listen {
+        Listen::Insecure(address) if exposed(address) => refuse(format!(
+            "--insecure is for loopback addresses only, and {address} is not one; drop it to use TLS and tokens"
+        )),
+        Listen::Insecure(_) | Listen::Local(_) if options.http.as_ref().is_some_and(exposed) => {
+            refuse("without tokens, --http must be a loopback address".into())
+        }
+        Listen::Secure { admin_token, node_token, .. }
+            if admin_token.iter().chain(node_token).any(|t| t.len() < MIN_TOKEN_BYTES) =>
+        {
+            refuse(format!("a given token needs at least {MIN_TOKEN_BYTES} characters"))
+        }
+        Listen::Secure { admin_token: Some(admin), node_token: Some(node), .. } if admin == node => {
+            refuse("the admin and node tokens must differ".into())
+        }
+        Listen::Secure { tls, .. } if tls.identity.is_some() => {
+            Ok(Certificates::new(tls.clone(), None).map(drop)?)
+        }
+        _ => Ok(()),
+    }
+}

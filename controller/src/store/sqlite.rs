@@ -1,0 +1,214 @@
+//! SQLite: one writer that holds a lock file, and readers beside it.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rusqlite::types::ValueRef;
+use rusqlite::{ErrorCode, OpenFlags};
+
+use super::blobs::folder_beside;
+use super::sql::{Row, Statement, Value};
+use super::{Database, StoreError, pending_migrations};
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const CACHED_STATEMENTS: usize = 32;
+
+pub(super) struct Connection(Arc<Mutex<Open>>);
+
+struct Open {
+    connection: rusqlite::Connection,
+    /// Dropped after the connection, so that the next leader finds the file closed.
+    _lock: Option<File>,
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::Full,
+            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt | ErrorCode::ReadOnly) => {
+                Self::Unusable(format!("the database cannot be used: {error}"))
+            }
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|_| Err(StoreError::Unavailable("it is shutting down".into())))
+}
+
+fn open(path: &Path) -> Result<rusqlite::Connection, StoreError> {
+    let connection = rusqlite::Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    Ok(connection)
+}
+
+fn version(connection: &rusqlite::Connection) -> Result<usize, StoreError> {
+    Ok(connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize)
+}
+
+/// Opens or creates a file that only its owner can read: it holds prompts, and the CA's key.
+fn private_file(path: &Path) -> Result<File, StoreError> {
+    let unusable = |error| StoreError::Unusable(format!("cannot open {}: {error}", path.display()));
+    if let Some(folder) = path.parent() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
+    }
+    File::options().create(true).append(true).mode(0o600).open(path).map_err(unusable)
+}
+
+impl Connection {
+    pub(super) async fn lead(path: PathBuf) -> Result<Self, StoreError> {
+        blocking(move || {
+            let lock = private_file(&path.with_added_extension("lock"))?;
+            lock.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => StoreError::InUse(path.clone()),
+                TryLockError::Error(error) => error.into(),
+            })?;
+            // Only when it is missing: closing any descriptor of the file would drop SQLite's locks on it.
+            if !path.exists() {
+                private_file(&path)?;
+            }
+            let mut connection = open(&path)?;
+            // The version comes first, so that a newer database is refused untouched.
+            let migrations = pending_migrations(version(&connection)?)?;
+            connection.execute_batch(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;",
+            )?;
+            for (version, migration) in migrations {
+                let transaction = connection.transaction()?;
+                transaction.execute_batch(migration)?;
+                transaction.pragma_update(None, "user_version", version as u32)?;
+                transaction.commit()?;
+            }
+            Ok(Self(Arc::new(Mutex::new(Open { connection, _lock: Some(lock) }))))
+        })
+        .await
+    }
+
+    pub(super) async fn reader(path: PathBuf) -> Result<Self, StoreError> {
+        blocking(move || {
+            let connection = open(&path)?;
+            connection.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -512;")?;
+            Ok(Self(Arc::new(Mutex::new(Open { connection, _lock: None }))))
+        })
+        .await
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut rusqlite::Connection) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let open = self.0.clone();
+        blocking(move || work(&mut open.lock().unwrap_or_else(PoisonError::into_inner).connection)).await
+    }
+
+    pub(super) async fn query(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
+        self.with(move |connection| {
+            let mut prepared = prepare(connection, &statement)?;
+            let columns = prepared.column_count();
+            let rows = prepared.raw_query().mapped(|row| {
+                let value = |column| {
+                    Ok(match row.get_ref(column)? {
+                        ValueRef::Integer(number) => Value::Int(number),
+                        ValueRef::Text(text) => Value::Text(String::from_utf8_lossy(text).into_owned()),
+                        ValueRef::Blob(bytes) => Value::Bytes(bytes.to_vec()),
+                        ValueRef::Null | ValueRef::Real(_) => Value::Int(0),
+                    })
+                };
+                (0..columns).map(value).collect::<rusqlite::Result<_>>().map(Row)
+            });
+            Ok(rows.collect::<Result<_, _>>()?)
+        })
+        .await
+    }
+
+    pub(super) async fn commit(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
+        if statements.is_empty() {
+            return Ok(());
+        }
+        self.with(move |connection| {
+            let transaction = connection.transaction()?;
+            for statement in &statements {
+                prepare(&transaction, statement)?.raw_execute()?;
+            }
+            Ok(transaction.commit()?)
+        })
+        .await
+    }
+}
+
+/// SQLite reads `$1` as a name and numbers names as they first appear, so statements use them in order.
+fn prepare<'c>(
+    connection: &'c rusqlite::Connection,
+    statement: &Statement,
+) -> Result<rusqlite::CachedStatement<'c>, StoreError> {
+    let mut prepared = connection.prepare_cached(statement.sql)?;
+    for (position, value) in (1..).zip(&statement.parameters) {
+        debug_assert_eq!(
+            prepared.parameter_name(position),
+            Some(format!("${position}").as_str()),
+            "{}",
+            statement.sql
+        );
+        match value {
+            Value::Int(number) => prepared.raw_bind_parameter(position, number),
+            Value::Text(text) => prepared.raw_bind_parameter(position, text),
+            Value::Bytes(bytes) => prepared.raw_bind_parameter(position, bytes),
+        }?;
+    }
+    Ok(prepared)
+}
+
+pub(super) fn back_up(path: &Path, folder: &Path) -> Result<(), StoreError> {
+    if !path.is_file() {
+        return Err(StoreError::Unusable(format!(
+            "there is no database at {}; name it with --state-dir or --database",
+            path.display()
+        )));
+    }
+    let source = open(path)?;
+    drop(pending_migrations(version(&source)?)?);
+    let copy = folder.join(Database::FILE_NAME);
+    if copy.exists() {
+        return Err(StoreError::Unusable(format!("{} exists; name a new folder", copy.display())));
+    }
+    // Blobs go before and after the snapshot: one is stored before any row names it, and removed only
+    // after the last such row, so between them the two passes catch every blob that the snapshot names.
+    let partial = copy.with_added_extension("partial");
+    private_file(&partial)?.set_len(0)?;
+    copy_blobs(&folder_beside(path), &folder_beside(&copy))?;
+    source.execute("VACUUM INTO $1", [partial.to_string_lossy()])?;
+    copy_blobs(&folder_beside(path), &folder_beside(&copy))?;
+    File::open(&partial)?.sync_all()?;
+    fs::rename(&partial, &copy)?;
+    Ok(File::open(folder)?.sync_all()?)
+}
+
+fn copy_blobs(from: &Path, to: &Path) -> Result<(), StoreError> {
+    for (project, sha256, path) in super::blobs::files_in(from)? {
+        let copy = to.join(project).join(sha256);
+        if copy.exists() {
+            continue;
+        }
+        // Retention may take a blob meanwhile, which only means that no run names it.
+        let Ok(mut blob) = File::open(path) else { continue };
+        let partial = copy.with_added_extension("partial");
+        let mut file = private_file(&partial)?;
+        file.set_len(0)?;
+        std::io::copy(&mut blob, &mut file)?;
+        file.sync_all()?;
+        fs::rename(partial, copy)?;
+    }
+    Ok(())
+}

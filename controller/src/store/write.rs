@@ -1,0 +1,171 @@
+//! Turning the scheduler's batches into statements.
+
+use std::collections::BTreeSet;
+
+use prost::Message;
+use remuda_proto::v1 as pb;
+use serde::Serialize;
+
+use super::sql::{Statement, Value, json, sql};
+use super::{Store, StoreError};
+use crate::model::{Moment, RunId};
+use crate::scheduler::{Batch, RunRows};
+
+/// The kinds of row in `records`.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Node,
+    Parking,
+    Budget,
+    Spend,
+    Token,
+    Authority,
+    WebhookCursor,
+    Probe,
+}
+
+impl Kind {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Parking => "parking",
+            Self::Budget => "budget",
+            Self::Spend => "spend",
+            Self::Token => "token",
+            Self::Authority => "authority",
+            Self::WebhookCursor => "webhook_cursor",
+            Self::Probe => "probe",
+        }
+    }
+}
+
+pub(super) const STEP_SPEC: &str = "step_spec";
+pub(super) const STEP: &str = "step";
+pub(super) const ATTEMPT: &str = "attempt";
+pub(super) const LANDING: &str = "landing";
+
+/// Writes a record, or with no body deletes it.
+pub(crate) fn put_record(kind: Kind, key: &impl Serialize, body: Option<&impl Serialize>) -> Statement {
+    match body {
+        Some(body) => sql!(
+            "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body",
+            kind.name(),
+            json(key),
+            json(body)
+        ),
+        None => sql!("DELETE FROM records WHERE kind = $1 AND key = $2", kind.name(), json(key)),
+    }
+}
+
+pub(crate) fn statements_for(batch: &Batch, now: Moment) -> Vec<Statement> {
+    let mut out = Vec::new();
+    batch.runs.iter().for_each(|rows| write_run(&mut out, rows, batch, now));
+    let records = &batch.records;
+    out.extend(records.nodes.iter().map(|(key, body)| put_record(Kind::Node, key, body.as_ref())));
+    out.extend(records.parkings.iter().map(|(key, body)| put_record(Kind::Parking, key, body.as_ref())));
+    out.extend(records.budgets.iter().map(|(key, body)| put_record(Kind::Budget, key, body.as_ref())));
+    out.extend(records.spend.iter().map(|(key, body)| put_record(Kind::Spend, key, body.as_ref())));
+    out.extend(batch.events.iter().map(|event| {
+        let (run, body) =
+            (event.run.as_deref().unwrap_or_default(), Value::Bytes(pb::Event::from(event).encode_to_vec()));
+        sql!("INSERT INTO events VALUES ($1, $2, $3, $4)", event.sequence, event.at.0, run, body)
+    }));
+    out
+}
+
+pub(super) fn ledger_key(started: Moment, attempt: &str) -> String {
+    format!("{:015}{attempt}", started.0)
+}
+
+fn write_run(out: &mut Vec<Statement>, rows: &RunRows, batch: &Batch, now: Moment) {
+    let spec = &rows.spec;
+    let (id, project) = (&*spec.id, spec.project.as_str());
+    let mut blobs = BTreeSet::new();
+    if rows.is_new {
+        let first_event = batch.events.iter().find(|event| event.run.as_ref() == Some(&spec.id));
+        out.push(sql!(
+            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6)",
+            id,
+            project,
+            spec.idempotency_key.as_deref().unwrap_or_default(),
+            spec.plan().and_then(|plan| plan.key.as_deref()).unwrap_or_default(),
+            first_event.map_or(0, |event| event.sequence),
+            json(spec)
+        ));
+        blobs.extend(spec.contents().filter_map(|content| Some(&content.blob()?.sha256)));
+    }
+    out.extend(rows.state.iter().map(|state| {
+        sql!(
+            "INSERT INTO run_states VALUES ($1, $2, $3)
+             ON CONFLICT (run) DO UPDATE SET closed_at = excluded.closed_at, state = excluded.state",
+            id,
+            if rows.open { 0 } else { now.0 },
+            json(state)
+        )
+    }));
+
+    let part = |kind: &str, position: usize, body: Value| {
+        let upsert = "INSERT INTO run_parts VALUES ($1, $2, $3, $4)
+                      ON CONFLICT (run, kind, position) DO UPDATE SET body = excluded.body";
+        sql!(upsert, id, kind, position, body)
+    };
+    out.extend(rows.step_specs.iter().map(|(position, step)| part(STEP_SPEC, *position, json(step))));
+    out.extend(rows.steps.iter().map(|(position, step)| part(STEP, *position, json(step))));
+    out.extend(rows.attempts.iter().map(|(position, attempt)| part(ATTEMPT, *position, json(attempt))));
+    out.extend(rows.history.iter().map(|(position, landing)| part(LANDING, *position, json(landing))));
+
+    out.extend(rows.ledger.iter().map(|entry| {
+        let upsert =
+            "INSERT INTO ledger VALUES ($1, $2, $3) ON CONFLICT (key) DO UPDATE SET body = excluded.body";
+        sql!(upsert, ledger_key(entry.started, &entry.attempt).as_str(), id, json(entry))
+    }));
+    let sessions = rows
+        .steps
+        .iter()
+        .filter_map(|(_, step)| step.session.as_ref().filter(|session| session.node.is_some()));
+    out.extend(sessions.map(|session| {
+        let upsert = "INSERT INTO sessions VALUES ($1, $2, $3, $4)
+                      ON CONFLICT (project, id) DO UPDATE SET run = excluded.run, body = excluded.body";
+        sql!(upsert, project, session.id.as_str(), id, json(session))
+    }));
+
+    let contents = (rows.step_specs.iter().flat_map(|(_, step)| step.contents()))
+        .chain(rows.steps.iter().flat_map(|(_, step)| step.contents()))
+        .chain(rows.attempts.iter().flat_map(|(_, attempt)| attempt.contents()))
+        .chain(rows.history.iter().map(|(_, landing)| &landing.commits.bundle));
+    blobs.extend(contents.filter_map(|content| Some(&content.blob()?.sha256)));
+    let uses = blobs.into_iter();
+    out.extend(uses.map(|sha256| {
+        sql!("INSERT INTO blob_uses VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", id, project, sha256.as_str())
+    }));
+}
+
+impl Store {
+    /// Statements that remove some of what was last needed before `cutoff`; none when nothing is left.
+    /// Events after `delivered` stay, for a webhook has yet to get them. The ledger always stays.
+    pub(crate) async fn expired(&self, cutoff: Moment, delivered: u64) -> Result<Vec<Statement>, StoreError> {
+        const RUNS_AT_ONCE: u64 = 50;
+        const EVENTS_AT_ONCE: u64 = 5000;
+        let mut out = Vec::new();
+        let old_runs = "SELECT run FROM run_states WHERE closed_at > 0 AND closed_at < $1 LIMIT $2";
+        for row in self.query(sql!(old_runs, cutoff.0, RUNS_AT_ONCE)).await? {
+            let id = RunId::from(row.text(0)?);
+            let deletions = [
+                "DELETE FROM runs WHERE id = $1",
+                "DELETE FROM run_states WHERE run = $1",
+                "DELETE FROM run_parts WHERE run = $1",
+                "DELETE FROM sessions WHERE run = $1",
+                "DELETE FROM blob_uses WHERE run = $1",
+            ];
+            out.extend(deletions.map(|deletion| sql!(deletion, &*id)));
+        }
+        // The newest event stays too, since the next leader counts on from it.
+        let removable = delivered.min(self.last_sequence().await?.saturating_sub(1));
+        let old_events = "SELECT sequence FROM events WHERE sequence <= $1 AND at < $2
+                          AND NOT EXISTS (SELECT 1 FROM runs WHERE id = events.run) ORDER BY sequence LIMIT $3";
+        for row in self.query(sql!(old_events, removable, cutoff.0, EVENTS_AT_ONCE)).await? {
+            out.push(sql!("DELETE FROM events WHERE sequence = $1", row.number(0)?));
+        }
+        Ok(out)
+    }
+}
