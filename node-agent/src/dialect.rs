@@ -93,6 +93,8 @@ pub(crate) struct Shipped {
     pub(crate) has_subagents: bool,
     pub(crate) limits_tools: bool,
     pub(crate) appends_system_prompt: bool,
+    /// It resumes a session in the directory where that began, and cannot be told otherwise.
+    pub(crate) stays_where_it_began: bool,
     /// The variables that may hold its API key.
     pub(crate) keys: &'static [&'static str],
     pub(crate) login: Login,
@@ -115,6 +117,8 @@ pub(crate) struct Call<'a> {
     pub(crate) request: &'a TurnRequest,
     pub(crate) binding: &'a Binding,
     pub(crate) resume: Option<&'a str>,
+    /// The session is not known to have begun in this directory.
+    pub(crate) has_moved: bool,
     pub(crate) capped: bool,
     /// Where the launch's files go.
     pub(crate) scratch: &'a Path,

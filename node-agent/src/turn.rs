@@ -5,6 +5,7 @@ mod answer_file;
 mod command;
 pub(crate) mod lines;
 pub(crate) mod meter;
+mod origins;
 mod process;
 mod prompts;
 mod reader;
@@ -25,7 +26,8 @@ use std::sync::Arc;
 
 use remuda_common::failure::{Category, Cause, Failure};
 
-pub(crate) use self::command::{Access, Capture, CommandReport, CommandRequest};
+pub(crate) use self::command::{Access, CommandReport, CommandRequest};
+use self::origins::Origins;
 use self::process::Fence;
 pub(crate) use self::request::{
     Clocks, Control, Identity, Leash, Progress, Session, TurnReport, TurnRequest,
@@ -39,7 +41,7 @@ pub(crate) struct SupervisorSettings {
     pub(crate) providers: Arc<Providers>,
     /// A program that calls [`crate::shim::enter`].
     pub(crate) shim: PathBuf,
-    /// The supervisor owns `turns/` and `transcripts/` in it.
+    /// The supervisor owns `turns/`, `origins/` and `transcripts/` in it.
     pub(crate) state_dir: PathBuf,
     /// What a confined turn may not read: the node's token and spool.
     pub(crate) hidden: Vec<PathBuf>,
@@ -63,6 +65,7 @@ pub(crate) struct Supervisor {
     scratch_root: PathBuf,
     hidden: Vec<PathBuf>,
     transcripts: Transcripts,
+    origins: Origins,
     containment: Containment,
 }
 
@@ -82,6 +85,7 @@ impl Supervisor {
             shim: absolute(settings.shim),
             scratch_root,
             hidden,
+            origins: Origins::open(state_dir.join("origins")),
             transcripts: Transcripts::new(settings.transcripts.then_some(transcripts)),
             containment,
         })

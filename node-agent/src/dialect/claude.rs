@@ -34,6 +34,7 @@ pub(super) const KIND: Kind = Kind {
         has_subagents: true,
         limits_tools: true,
         appends_system_prompt: true,
+        stays_where_it_began: false,
         keys: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
         login: Login::Command(&["auth", "status"]),
         how_to_sign_in: "run `claude auth login`",

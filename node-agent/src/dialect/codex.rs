@@ -34,6 +34,7 @@ pub(super) const KIND: Kind = Kind {
         has_subagents: true,
         limits_tools: false,
         appends_system_prompt: true,
+        stays_where_it_began: false,
         keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
         login: Login::Command(&["login", "status"]),
         how_to_sign_in: "run `codex login`",
@@ -268,7 +269,7 @@ impl Dialect for Codex {
                 self.subagent_turns.insert(fingerprint(&turn));
             }
             "task_complete" | "turn_aborted" if is_subagent => {
-                drop(self.subagent_turns.remove(&fingerprint(&turn)))
+                self.subagent_turns.remove(&fingerprint(&turn));
             }
             "task_complete" => self.recorded_cause = typed(&payload.object("error")),
             _ => {}

@@ -30,6 +30,7 @@ pub(super) const KIND: Kind = Kind {
         has_subagents: false,
         limits_tools: true,
         appends_system_prompt: false,
+        stays_where_it_began: false,
         keys: &["COPILOT_PROVIDER_API_KEY", "COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"],
         login: Login::File("config.json", "\"login\""),
         how_to_sign_in: "run `copilot login`",

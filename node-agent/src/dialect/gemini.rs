@@ -32,6 +32,7 @@ pub(super) const KIND: Kind = Kind {
         has_subagents: false,
         limits_tools: false,
         appends_system_prompt: false,
+        stays_where_it_began: false,
         keys: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
         login: Login::File("oauth_creds.json", "token"),
         how_to_sign_in: "run `gemini` and sign in",

@@ -29,6 +29,7 @@ pub(super) const KIND: Kind = Kind {
         has_subagents: true,
         limits_tools: true,
         appends_system_prompt: true,
+        stays_where_it_began: true,
         keys: COMMON_KEYS,
         login: Login::File("auth.json", "\"type\""),
         how_to_sign_in: "run `opencode auth login`",
@@ -64,7 +65,10 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
         call.effort().or_else(|| variants.into_iter().find_map(|name| call.variable(name))),
     );
     launch.option("--session", call.resume);
-    launch.option("--dir", call.resume.map(|_| call.directory()));
+    if call.has_moved {
+        // The fork has the same history, and belongs to this directory.
+        launch.arg("--fork");
+    }
     launch.args.extend_from_slice(call.binding.args());
     launch.stdin = Some(call.prompt(false, true));
 

@@ -27,6 +27,7 @@ pub(super) const KIND: Kind = Kind {
         has_subagents: false,
         limits_tools: true,
         appends_system_prompt: true,
+        stays_where_it_began: false,
         keys: COMMON_KEYS,
         login: Login::File("auth.json", "\"type\""),
         how_to_sign_in: "run `pi` and `/login`",

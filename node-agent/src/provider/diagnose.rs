@@ -70,8 +70,8 @@ pub async fn diagnose(
     let supervisor =
         Arc::new(Supervisor::new(SupervisorSettings { cgroup: cgroup.map(Path::to_owned), ..settings })?);
     let mut examinations = JoinSet::new();
-    for name in providers.bindings.keys().cloned() {
-        let (providers, supervisor) = (providers.clone(), supervisor.clone());
+    for name in providers.bindings.keys() {
+        let (name, providers, supervisor) = (name.clone(), providers.clone(), supervisor.clone());
         examinations.spawn(async move { examine(&supervisor, &providers, &providers.bindings[&name]).await });
     }
     let mut bindings = examinations.join_all().await;

@@ -255,7 +255,7 @@ impl Process {
         self.read(buffer).ok().flatten()
     }
 
-    /// After [`Process::finish`], gives what is left in the kernel and then stops.
+    /// Gives what is left in the kernel, and stops even if something goes on writing.
     pub(super) fn drain(&mut self, buffer: &mut [u8]) -> Option<(Stream, usize)> {
         let (stream, count) = self.read_now(buffer).filter(|_| self.drained < DRAIN_BYTES)?;
         self.drained += count;

@@ -110,10 +110,12 @@ impl Supervisor {
         let Turn { request, binding, .. } = *turn;
         let allowance = *control.allowance.borrow();
         let mut scratch = Scratch::under(&self.scratch_root);
+        let is_rooted = binding.kind.shipped.as_ref().is_some_and(|cli| cli.stays_where_it_began);
         let call = Call {
             request,
             binding,
             resume,
+            has_moved: is_rooted && resume.is_some_and(|id| !self.origins.began_in(id, &request.directory)),
             capped: allowance.is_set(),
             scratch: scratch.path(),
             now: Timestamp::now(),
@@ -193,6 +195,9 @@ impl Supervisor {
         let priced = watch.publish_usage();
         let parser = watch.reader.parser;
         *facts = parser.facts;
+        if let Some(session) = facts.session.as_deref().filter(|_| is_rooted) {
+            self.origins.note(session, &request.directory);
+        }
         let result = result.map_err(|failure| parser.dialect.explain(failure)).and_then(|output| {
             priced?;
             match &turn.schema {

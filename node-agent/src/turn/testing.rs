@@ -133,3 +133,10 @@ pub(crate) fn state_of(pid: &str) -> Option<char> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.chars().next()
 }
+
+/// The bindings of a file in `examples/bindings`.
+pub(crate) fn example(name: &str) -> BTreeMap<String, BindingConfig> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../examples/bindings/{name}.toml"));
+    let mut file: BTreeMap<String, _> = toml::from_str(&fs::read_to_string(path).unwrap()).unwrap();
+    file.remove("bindings").unwrap()
+}

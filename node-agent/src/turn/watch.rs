@@ -83,14 +83,16 @@ impl<'a> Watch<'a> {
             Some(Stop::Interrupted(failure)) => (None, Some(failure)),
             None => (None, None),
         };
-        let was_finished = self.reader.parser.facts.finished;
-        let flushed = stop.is_some() && self.flush_usage(process).await;
-        let mut outcome = process.finish().await;
-        while let Some((stream, count)) = process.drain(&mut self.buffer) {
-            // Read on after a failure too: the last lines may hold usage.
-            let taken = self.take(stream, count);
-            found = found.or(taken.err());
+        // Catch up first: a CLI that has already finished must not be prodded, and lose its result.
+        if stop.is_some() && self.reader.parser.dialect.flush(&self.reader.parser.facts).is_some() {
+            found = found.or(self.drain(process));
+            self.poll_trails(false);
         }
+        let was_finished = self.reader.parser.facts.finished;
+        let has_failed = found.is_some_and(|failure| failure.category == Category::ProviderRejected);
+        let flushed = stop.is_some() && !was_finished && !has_failed && self.flush_usage(process).await;
+        let mut outcome = process.finish().await;
+        found = found.or(self.drain(process));
         self.poll_trails(true);
         self.reader.parser.facts.settle();
         if flushed {
@@ -103,6 +105,15 @@ impl<'a> Watch<'a> {
             ending => Some(ending.failure(asked.or(found))),
         };
         (outcome, failure)
+    }
+
+    /// Gives the first failure in what the kernel holds, and reads on: the last lines may hold usage.
+    fn drain(&mut self, process: &mut Process) -> Option<Failure> {
+        let mut found = None;
+        while let Some((stream, count)) = process.drain(&mut self.buffer) {
+            found = found.or(self.take(stream, count).err());
+        }
+        found
     }
 
     async fn follow(&mut self, process: &mut Process) -> Result<(), Stop> {
@@ -188,7 +199,7 @@ impl<'a> Watch<'a> {
             if Instant::now() >= until {
                 return Err(Category::SpendCap.into());
             }
-        } else if is_due && !(facts.said_last_word && !std::mem::replace(&mut self.excused, true)) {
+        } else if is_due && (!facts.said_last_word || std::mem::replace(&mut self.excused, true)) {
             self.held_until = Some(Instant::now() + GRANT_WAIT);
         }
         process.set_pace(if self.held_until.is_some() { Pace::HELD } else { pace(self.allowance) });

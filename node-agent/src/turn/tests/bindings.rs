@@ -9,9 +9,9 @@ use remuda_common::money::Usd;
 use remuda_common::signal::Signal;
 
 use super::DONE;
-use crate::provider::{Health, diagnose};
-use crate::turn::Session;
-use crate::turn::testing::{Rig, providers};
+use crate::provider::{Health, Providers, diagnose};
+use crate::turn::testing::{Rig, example, providers};
+use crate::turn::{Control, Session, Supervisor, SupervisorSettings, TurnRequest};
 
 const SCHEMA: &str = r#"{"type":"object","required":["ok"]}"#;
 
@@ -170,15 +170,14 @@ fn rule_10_2_a_bad_binding_is_refused_by_name_before_any_turn() {
 async fn rule_10_3_stderr_renews_the_lease_and_is_no_part_of_the_result() {
     let script = "[ -p /dev/stdout ] && [ -t 2 ] && for i in $(seq 25); do echo noise >&2; sleep 0.1; done; echo answer";
     let [plain, wrapper] = ["plain-stdout", "claude-wrapper"].map(|kind| Rig::script(kind, script, ""));
-    let stall =
-        |request: &mut crate::turn::TurnRequest| request.clocks.stall = std::time::Duration::from_secs(2);
+    let stall = |request: &mut TurnRequest| request.clocks.stall = std::time::Duration::from_secs(2);
     let (plain, wrapper) = tokio::join!(plain.run(stall), wrapper.run(stall));
     assert_eq!([plain.output(), wrapper.output()], ["answer\n"; 2]);
 }
 
 #[tokio::test]
 async fn rule_10_4_every_provider_s_output_is_held_to_the_schema() {
-    let with_schema = |request: &mut crate::turn::TurnRequest| request.schema = Some(SCHEMA.into());
+    let with_schema = |request: &mut TurnRequest| request.schema = Some(SCHEMA.into());
     let chatty = Rig::script("plain-stdout", r#"echo 'Sure: {"ok":"}"} Bye.'"#, "");
     assert_eq!(chatty.run(with_schema).await.output(), r#"{"ok":"}"}"#);
     let ignores = Rig::script("claude", &format!("echo '{DONE}'"), "");
@@ -215,4 +214,27 @@ async fn case_p8_doctor_names_each_problem_and_its_fix() {
         assert!(finding.health == health && finding.fix.as_ref().unwrap().contains(fix), "{finding:?}");
     }
     assert!(!format!("{diagnosis:?}").contains("secret"));
+}
+
+#[tokio::test]
+async fn the_example_bindings_for_other_clis_call_them_as_documented() {
+    let rig = Rig::script("plain-stdout", r#"echo "$*|$(cat)|$ANTIGRAVITY_AGENT""#, "");
+    for (file, name, expected) in [
+        ("antigravity", "agy", "--dangerously-skip-permissions --print-timeout 2h -p Do it.||\n"),
+        ("ollama", "ollama", "run --nowordwrap m|Do it.|\n"),
+    ] {
+        let mut configs = example(file);
+        configs.get_mut(name).unwrap().binary = Some(rig.path("program").display().to_string());
+        let variables = [("PATH", "/usr/bin:/bin"), ("ANTIGRAVITY_AGENT", "1")]
+            .map(|(name, value)| (name.into(), value.into()));
+        let settings = SupervisorSettings::new(
+            Arc::new(Providers::new(&configs, variables).unwrap()),
+            rig.path("state"),
+        );
+        let request = TurnRequest { binding: name.into(), model: Some("m".into()), ..rig.request() };
+        assert_eq!(
+            Supervisor::new(settings).unwrap().run_turn(request, Control::default()).await.output(),
+            expected
+        );
+    }
 }

@@ -20,8 +20,9 @@ use tokio::task::JoinSet;
 use super::{BRIEF, DONE, alone, assert_passes, is_alone};
 use crate::platform::{is_root, uptime};
 use crate::shim::protocol::{Ending, Outcome};
+use crate::turn::command::Capture;
 use crate::turn::testing::{PATIENCE, Rig, state_of, until};
-use crate::turn::{Access, Capture, CommandRequest, Control, Leash};
+use crate::turn::{Access, CommandRequest, Control, Leash};
 
 /// Leaves a double-forked child in a session of its own, and returns once it has written its pid.
 pub(super) const LEAVE_CHILD: &str = r#"file=$PWD/child$REMUDA_STEP_ID

@@ -12,8 +12,8 @@ use tokio::sync::watch;
 
 use super::{ALONE, assert_passes, is_alone, only_this_test};
 use crate::provider::{Health, Providers, diagnose};
-use crate::turn::testing::{state_of, until};
-use crate::turn::{Control, Session, Supervisor, SupervisorSettings, TurnReport, TurnRequest};
+use crate::turn::testing::{PATIENCE, example, state_of, until};
+use crate::turn::{Clocks, Control, Session, Supervisor, SupervisorSettings, TurnReport, TurnRequest};
 
 /// What the stub bills for each reply.
 const REPLY: Tokens = Tokens { input: 800, cache_read: 200, cache_write: 0, output: 50 };
@@ -73,6 +73,7 @@ impl Bench {
             directory: self.work(),
             prompt: prompt.into(),
             model: model.map(Into::into),
+            clocks: Clocks { turn: PATIENCE, ..Clocks::default() },
             ..TurnRequest::default()
         }
     }
@@ -197,6 +198,7 @@ real! {
     schemas_and_tool_lists_reach_the_cli => options_are_honoured();
     case_p8_opencode_turns_share_a_new_home => opencode_turns_start_together();
     doctor_finds_the_verified_versions_for_free => doctor_spends_nothing();
+    the_example_binding_calls_an_http_endpoint => example_calls_an_endpoint();
 }
 
 async fn loops_are_capped() {
@@ -271,4 +273,25 @@ async fn doctor_spends_nothing() {
         assert_eq!(finding("signed_in").health == Health::Ok, binding.name == "claude", "{binding:?}");
     }
     assert_eq!(fs::read_to_string(std::env::var(ALONE).unwrap()).unwrap(), "");
+}
+
+/// It needs `curl` and `jq`.
+async fn example_calls_an_endpoint() {
+    let mut configs = example("openai-compatible");
+    let url = std::env::var("MODEL_STUB_URL").unwrap();
+    configs.get_mut("openrouter").unwrap().env.insert("BASE_URL".into(), format!("{url}/v1"));
+    let mut bench = Bench::new("claude", "");
+    let providers = Arc::new(Providers::new(&configs, std::env::vars_os()).unwrap());
+    bench.supervisor =
+        Supervisor::new(SupervisorSettings::new(providers, bench.root.path().join("state"))).unwrap();
+    let request = |prompt| TurnRequest {
+        binding: "openrouter".into(),
+        model: Some("gpt-5".into()),
+        ..bench.request(prompt)
+    };
+    let (answered, _) = bench.run(request("[[say: hi]]"), capped(9)).await;
+    assert_eq!(answered.output(), "hi");
+    assert_billed(&answered, 1);
+    let (refused, _) = bench.run(request("[[status: 401]]"), capped(9)).await;
+    assert_eq!(refused.failed(), (Category::ProviderRejected, Some(Cause::Authentication)));
 }
