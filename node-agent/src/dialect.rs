@@ -117,8 +117,7 @@ pub(crate) struct Call<'a> {
     pub(crate) request: &'a TurnRequest,
     pub(crate) binding: &'a Binding,
     pub(crate) resume: Option<&'a str>,
-    /// The session is not known to have begun in this directory.
-    pub(crate) has_moved: bool,
+
     pub(crate) capped: bool,
     /// Where the launch's files go.
     pub(crate) scratch: &'a Path,

@@ -65,10 +65,7 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
         call.effort().or_else(|| variants.into_iter().find_map(|name| call.variable(name))),
     );
     launch.option("--session", call.resume);
-    if call.has_moved {
-        // The fork has the same history, and belongs to this directory.
-        launch.arg("--fork");
-    }
+
     launch.args.extend_from_slice(call.binding.args());
     launch.stdin = Some(call.prompt(false, true));
 

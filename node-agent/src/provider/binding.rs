@@ -125,6 +125,10 @@ impl Binding {
         self.config.supports_resume != Some(false) && (self.kind.shipped.is_some() || self.uses("session_id"))
     }
 
+    pub(crate) fn stays_where_it_began(&self) -> bool {
+        self.kind.shipped.as_ref().is_some_and(|cli| cli.stays_where_it_began)
+    }
+
     pub(crate) fn limits_tools(&self) -> bool {
         self.kind.shipped.as_ref().map_or(self.uses("allowed_tools"), |cli| cli.limits_tools)
     }

@@ -8,7 +8,7 @@ use super::meter::fingerprint;
 
 const RETENTION: Duration = Duration::from_hours(30 * 24);
 
-/// One empty file per session and directory. Losing one only costs a fork of that session.
+/// One file per session, which holds its directory.
 pub(super) struct Origins(PathBuf);
 
 impl Origins {
@@ -22,15 +22,17 @@ impl Origins {
         Self(directory)
     }
 
-    fn marker(&self, session: &str, directory: &Path) -> PathBuf {
-        self.0.join(format!("{:016x}", fingerprint(&format!("{session} {}", directory.display()))))
+    fn file(&self, session: &str) -> PathBuf {
+        self.0.join(format!("{:016x}", fingerprint(session)))
     }
 
     pub(super) fn note(&self, session: &str, directory: &Path) {
-        let _ = fs::create_dir_all(&self.0).and_then(|()| fs::write(self.marker(session, directory), ""));
+        let directory = directory.as_os_str().as_encoded_bytes();
+        let _ = fs::create_dir_all(&self.0).and_then(|()| fs::write(self.file(session), directory));
     }
 
-    pub(super) fn began_in(&self, session: &str, directory: &Path) -> bool {
-        self.marker(session, directory).exists()
+    /// `None` for a session that did not begin on this node.
+    pub(super) fn began_in(&self, session: &str, directory: &Path) -> Option<bool> {
+        Some(fs::read(self.file(session)).ok()? == directory.as_os_str().as_encoded_bytes())
     }
 }

@@ -77,6 +77,14 @@ impl Supervisor {
 
         let mut session =
             request.session.as_ref().filter(|session| binding.resumes() && is_identifier(&session.id));
+        if let Some(asked) = session.filter(|_| binding.stays_where_it_began()) {
+            // Resumed from elsewhere, it would edit another attempt's workspace and print nothing.
+            match (self.origins.began_in(&asked.id, &request.directory), asked.required) {
+                (Some(true), _) | (None, true) => {}
+                (Some(false), true) => return Err(rejected(Cause::InvalidRequest)),
+                (_, false) => session = None,
+            }
+        }
         let (mut retries, mut false_starts) = (binding.config.max_retries.unwrap_or(0), FALSE_STARTS);
         loop {
             let failure = match self
@@ -110,12 +118,12 @@ impl Supervisor {
         let Turn { request, binding, .. } = *turn;
         let allowance = *control.allowance.borrow();
         let mut scratch = Scratch::under(&self.scratch_root);
-        let is_rooted = binding.kind.shipped.as_ref().is_some_and(|cli| cli.stays_where_it_began);
+
         let call = Call {
             request,
             binding,
             resume,
-            has_moved: is_rooted && resume.is_some_and(|id| !self.origins.began_in(id, &request.directory)),
+
             capped: allowance.is_set(),
             scratch: scratch.path(),
             now: Timestamp::now(),
@@ -195,7 +203,7 @@ impl Supervisor {
         let priced = watch.publish_usage();
         let parser = watch.reader.parser;
         *facts = parser.facts;
-        if let Some(session) = facts.session.as_deref().filter(|_| is_rooted) {
+        if let Some(session) = facts.session.as_deref().filter(|_| binding.stays_where_it_began()) {
             self.origins.note(session, &request.directory);
         }
         let result = result.map_err(|failure| parser.dialect.explain(failure)).and_then(|output| {

@@ -238,3 +238,17 @@ async fn the_example_bindings_for_other_clis_call_them_as_documented() {
         );
     }
 }
+
+#[tokio::test]
+async fn opencode_resumes_a_session_only_where_it_began() {
+    let finish = r#"{"type":"step_finish","sessionID":"s","part":{"reason":"stop"}}"#;
+    let rig = Rig::script("opencode", &format!(r#"echo "$*" >~/../work/args; echo '{finish}'"#), "");
+    let resume = |directory, required| {
+        let directory = rig.path(directory);
+        rig.run(move |request| (request.directory, request.session) = (directory, session("s", required)))
+    };
+    assert!(rig.run(|_| {}).await.result.is_ok());
+    assert!(resume("work", false).await.result.is_ok() && rig.read("args").contains("--session s"));
+    assert_eq!(resume("home", true).await.failed(), (ProviderRejected, Some(Cause::InvalidRequest)));
+    assert!(resume("home", false).await.result.is_ok() && !rig.read("args").contains("--session"));
+}

@@ -90,8 +90,9 @@ impl Bench {
             report.result,
             String::from_utf8_lossy(&transcript[transcript.len().saturating_sub(1500)..])
         );
-        let is_billed =
-            |line: &&str| !line[..200].contains("count_tokens") && !line[..200].contains("countTokens");
+        let is_billed = |line: &&str| {
+            !["count_tokens\", \"body", "countTokens\", \"body"].iter().any(|path| line.contains(path))
+        };
         (report, log()[before..].lines().filter(is_billed).map(str::to_owned).collect())
     }
 

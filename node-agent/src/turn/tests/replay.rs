@@ -69,7 +69,7 @@ impl Replay {
             request: &self.request,
             binding: self.binding(),
             resume: self.resume.as_deref(),
-            has_moved: false,
+
             capped: self.capped,
             scratch: Path::new("/scratch"),
             now: self.now,
