@@ -1,5 +1,7 @@
 //! Prometheus metrics. Labels are names that operators chose, or closed sets; never ids.
 
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use prometheus::core::Collector;
@@ -9,11 +11,14 @@ use crate::model::EventKind;
 use crate::scheduler::{Batch, Presence, Scheduler};
 
 const SECONDS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0];
+/// A submitter can give a binding any alias, so past this many names the rest count as `other`.
+const MAX_PROVIDERS: usize = 64;
 const VALID: &str = "metric names are valid and distinct";
 
 pub(crate) struct Metrics {
     registry: Registry,
     turns: IntCounterVec,
+    providers: Mutex<BTreeSet<String>>,
     runs: IntCounterVec,
     dispatch_delay: Histogram,
     turn_duration: Histogram,
@@ -54,6 +59,7 @@ impl Default for Metrics {
                 "From a turn's assignment to its report.",
             ),
             commit_duration: histogram("remuda_commit_duration_seconds", "One transaction of the store."),
+            providers: Mutex::default(),
             registry,
         }
     }
@@ -68,12 +74,20 @@ impl Metrics {
                 EventKind::AgentCompleted => self.runs.with_label_values(&[event.outcome]).inc(),
                 EventKind::AttemptEnded => {
                     let category = event.failure.map_or("success", |failure| failure.category.name());
-                    self.turns.with_label_values(&[event.provider.as_str(), category]).inc();
+                    self.turns.with_label_values(&[self.provider_label(&event.provider), category]).inc();
                     self.turn_duration.observe(event.duration.unwrap_or_default().as_secs_f64());
                 }
                 _ => {}
             }
         }
+    }
+
+    fn provider_label<'a>(&self, provider: &'a str) -> &'a str {
+        let mut known = self.providers.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.len() < MAX_PROVIDERS {
+            known.insert(provider.to_owned());
+        }
+        if known.contains(provider) { provider } else { "other" }
     }
 
     /// The exposition text: this process's counters, then the leader's gauges if it leads.
@@ -104,7 +118,10 @@ pub(crate) fn gauges(scheduler: &Scheduler) -> Registry {
         "Steps that are ready and wait for a node, an account or budget.",
         scheduler.queued_steps(),
     );
-    single("remuda_running_attempts", "Attempts on nodes.", nodes().map(|node| node.attempts.len()).sum());
+    let running = nodes().map(|node| node.attempts.len()).sum();
+    single("remuda_running_attempts", "Attempts on nodes.", running);
+    // Scaling on the queue alone would remove nodes as soon as they had taken its steps.
+    single("remuda_wanted_slots", "Queued steps plus running attempts.", scheduler.queued_steps() + running);
     let ready = nodes().filter(|node| node.presence() == Presence::Ready);
     single(
         "remuda_slots",
@@ -150,4 +167,25 @@ pub(crate) fn gauges(scheduler: &Scheduler) -> Registry {
         }
     }
     registry
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Event;
+
+    #[test]
+    fn aliases_cannot_make_series_without_end() {
+        let ended = |n| Event { provider: format!("alias-{n}"), ..EventKind::AttemptEnded.event() };
+        let metrics = Metrics::default();
+        let events = (0..MAX_PROVIDERS + 10).chain([0]).map(ended).collect();
+        metrics.observe(&Batch { events, ..Batch::default() }, Duration::ZERO);
+
+        let text = metrics.render(None);
+        assert_eq!(text.matches("remuda_turns_total{").count(), MAX_PROVIDERS + 1);
+        assert!(
+            text.contains(r#"provider="other"} 10"#) && text.contains(r#"provider="alias-0"} 2"#),
+            "{text}"
+        );
+    }
 }

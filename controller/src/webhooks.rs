@@ -74,7 +74,7 @@ pub(crate) async fn deliver(shared: Arc<Shared>, engine: Handle) {
             tokio::time::sleep(BACKOFF.0 * 4).await;
         }
     };
-    futures_util::future::join_all(webhooks.iter().map(|webhook| keep_following(webhook))).await;
+    futures_util::future::join_all(webhooks.iter().map(keep_following)).await;
 }
 
 async fn follow(

@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(crate) use self::leadership::{Leader, Part};
 use self::listener::Listener;
-use crate::access::{Certificates, TlsOptions};
+use crate::access::{Certificates, TlsOptions, new_secret};
 use crate::metrics::Metrics;
 use crate::store::{Addresses, Database, Store, StoreError};
 
@@ -79,6 +79,8 @@ pub(crate) struct Shared {
     pub metrics: Arc<Metrics>,
     pub part: watch::Sender<Part>,
     pub stop: CancellationToken,
+    /// A local controller's socket is private but its HTTP port is not, so that one asks for this.
+    pub dashboard_key: Option<String>,
     addresses: Addresses,
     credentials: watch::Sender<Option<Credentials>>,
 }
@@ -114,6 +116,7 @@ impl Controller {
         };
         let shared = Arc::new(Shared {
             addresses: Addresses { grpc: reachable(address), http: reachable(http_address) },
+            dashboard_key: matches!(options.listen, Listen::Local(_)).then(|| new_secret(None)),
             options,
             store,
             metrics: Arc::default(),
@@ -147,6 +150,12 @@ impl Controller {
 
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http_address
+    }
+
+    /// The link to show the user. A local controller's holds the key to its dashboard.
+    pub fn dashboard_url(&self) -> Option<String> {
+        let key = self.shared.dashboard_key.as_ref().map(|key| format!("#key={key}")).unwrap_or_default();
+        self.http_address.map(|address| format!("http://{address}/{key}"))
     }
 
     /// Completes when this controller first leads.
