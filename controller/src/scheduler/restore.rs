@@ -27,6 +27,10 @@ impl Scheduler {
             scheduler.fleet.restore_attempts(&run);
             if scheduler.fleet.policy.local {
                 run.state.pause.get_or_insert(Pause::Interrupted);
+                // Otherwise one that its node never journalled would be sent again, and start.
+                for position in run.running.keys().copied().collect::<Vec<_>>() {
+                    scheduler.fleet.stop_attempt(&mut run, position);
+                }
             }
             scheduler.adopt(run);
         }

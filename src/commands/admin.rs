@@ -1,0 +1,161 @@
+//! `nodes`, `accounts` and `token`.
+
+use remuda_common::wire;
+use remuda_proto::v1 as pb;
+use serde_json::{Value, json};
+
+use crate::args::{AccountsAction, NodesAction, TokenAction};
+use crate::exit::{Failure, Result};
+use crate::output::{self, harmless, json, local_time, short_name, table};
+use crate::session::Session;
+
+pub(super) async fn nodes(session: &mut Session, action: Option<NodesAction>, as_json: bool) -> Result<()> {
+    let nodes = match action {
+        None => session.nodes().await?,
+        Some(action) => {
+            let changed = session.call(async |c| {
+                Ok(match &action {
+                    NodesAction::Drain { name } => {
+                        c.admin
+                            .drain_node(pb::DrainNodeRequest { name: name.clone() })
+                            .await?
+                            .into_inner()
+                            .node
+                    }
+                    NodesAction::Resume { name } => {
+                        c.admin
+                            .resume_node(pb::ResumeNodeRequest { name: name.clone() })
+                            .await?
+                            .into_inner()
+                            .node
+                    }
+                })
+            });
+            changed.await?.into_iter().collect()
+        }
+    };
+    if as_json {
+        output::print(json!({"nodes": nodes.iter().map(json::node).collect::<Value>()}));
+        return Ok(());
+    }
+    let row = |node: &pb::Node| {
+        let troubles = node
+            .sidelined
+            .iter()
+            .map(|(binding, failure)| format!("{binding} is sidelined: {}", failure.summary));
+        [
+            node.name.clone(),
+            short_name(node.state().as_str_name(), "NODE_STATE_"),
+            format!("{}/{}", node.running_attempts, node.slots),
+            node.offers.iter().map(|offer| offer.name.as_str()).collect::<Vec<_>>().join(","),
+            harmless(
+                &node
+                    .labels
+                    .iter()
+                    .map(|(key, value)| format!("{key}={value}"))
+                    .collect::<Vec<_>>()
+                    .join(","),
+            ),
+            harmless(&node.containment.join(",")),
+            node.unavailable
+                .iter()
+                .map(|failure| failure.summary.clone())
+                .chain(troubles)
+                .collect::<Vec<_>>()
+                .join("; "),
+        ]
+    };
+    output::print(table(
+        ["NODE", "STATE", "BUSY", "PROVIDERS", "LABELS", "CONTAINMENT", "NOTE"],
+        nodes.iter().map(row),
+    ));
+    Ok(())
+}
+
+pub(super) async fn accounts(
+    session: &mut Session,
+    action: Option<AccountsAction>,
+    as_json: bool,
+) -> Result<()> {
+    if let Some(AccountsAction::Resume { name }) = action {
+        session
+            .call(async |c| c.admin.resume_account(pb::ResumeAccountRequest { name: name.clone() }).await)
+            .await?;
+    }
+    let listed = session.all(async |c, page_token| {
+        let page =
+            c.admin.list_accounts(pb::ListAccountsRequest { page_token, page_size: 0 }).await?.into_inner();
+        Ok((page.accounts, page.next_page_token))
+    });
+    let accounts = listed.await?;
+    let row = |account: &pb::Account| {
+        let limit = account.max_concurrent.map(|limit| format!("/{limit}")).unwrap_or_default();
+        let why = account.parked_for.as_ref().map(|failure| failure.summary.clone()).unwrap_or_default();
+        [
+            account.name.clone(),
+            format!("{}{limit}", account.running_attempts),
+            local_time(account.parked_until_time),
+            why,
+        ]
+    };
+    if as_json {
+        output::print(json!({"accounts": accounts.iter().map(json::account).collect::<Value>()}));
+    } else {
+        output::print(table(["ACCOUNT", "TURNS", "PARKED UNTIL", "WHY"], accounts.iter().map(row)));
+    }
+    Ok(())
+}
+
+pub(super) async fn token(session: &mut Session, action: TokenAction, as_json: bool) -> Result<()> {
+    if session.is_local() {
+        return Err(Failure::usage("tokens are for a fleet; name its controller with --controller"));
+    }
+    let tokens = match action {
+        TokenAction::Create { name, role, mut projects, ttl } => {
+            projects.extend(
+                Some(session.project.clone()).filter(|project| projects.is_empty() && !project.is_empty()),
+            );
+            let request =
+                pb::CreateTokenRequest { name, role: role.into(), projects, ttl: ttl.map(wire::duration) };
+            let created =
+                session.call(async |c| c.admin.create_token(request.clone()).await).await?.into_inner();
+            let mut described = json::token(&created.token.unwrap_or_default());
+            described["token"] = created.secret.clone().into();
+            output::print(if as_json { described.to_string() } else { created.secret });
+            return Ok(());
+        }
+        TokenAction::Revoke { name } => {
+            let revoked = session
+                .call(async |c| c.admin.revoke_token(pb::RevokeTokenRequest { name: name.clone() }).await);
+            revoked.await?.into_inner().token.into_iter().collect()
+        }
+        TokenAction::List => {
+            let listed = session.all(async |c, page_token| {
+                let page = c
+                    .admin
+                    .list_tokens(pb::ListTokensRequest { page_token, page_size: 0 })
+                    .await?
+                    .into_inner();
+                Ok((page.tokens, page.next_page_token))
+            });
+            listed.await?
+        }
+    };
+    let row = |token: &pb::Token| {
+        let projects = if token.projects.is_empty() { "all".to_owned() } else { token.projects.join(",") };
+        let ends = if token.revoked { "revoked".to_owned() } else { local_time(token.expire_time) };
+        [
+            token.name.clone(),
+            short_name(token.role().as_str_name(), "ROLE_"),
+            projects,
+            local_time(token.create_time),
+            ends,
+        ]
+    };
+    if as_json {
+        output::print(json!({"tokens": tokens.iter().map(json::token).collect::<Value>()}));
+    } else {
+        output::print(table(["TOKEN", "ROLE", "PROJECTS", "CREATED", "EXPIRES"], tokens.iter().map(row)));
+    }
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! `plan new`: questions, a draft, and accept, revise or reject.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use remuda_common::usage::Amount;
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::draft_exchange::Prompt;
+use remuda_proto::v1::get_draft_response::Reply;
+
+use super::follow::{self, Ending};
+use super::options::Layers;
+use super::place::{Place, current_repository};
+use super::work::{Work, prepare};
+use crate::args::{OnBudget, PlanNew, WorkArgs};
+use crate::exit::{Exit, Failure, Result};
+use crate::local::Hosting;
+use crate::output::{self, harmless};
+use crate::session::Session;
+use crate::settings::Settings;
+
+const DEFAULT_FOLDER: &str = "docs/plans";
+const MAX_ROUNDS: usize = 30;
+/// Unusable replies in a row before the agent is given up on.
+const MAX_CORRECTIONS: u32 = 3;
+
+pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
+    if let Some(path) = args.output.as_ref().filter(|path| path.exists()) {
+        return Err(Failure::usage(format!("{} exists; name a new file", path.display())));
+    }
+    let root = Place::Scratch.settings_root();
+    let layers = Layers::load(settings, root.as_deref())?;
+    let work_args = WorkArgs {
+        provider: args.provider.into_iter().collect(),
+        model: args.model.or_else(|| layers.first(|config| config.plan_model.clone())),
+        budget: args.budget,
+        on_budget: OnBudget::Fail,
+        ..WorkArgs::default()
+    };
+    let has_commits = current_repository().is_some_and(|repository| repository.commit_of("HEAD").is_some());
+    let place = Place::find(&work_args, (!has_commits).then_some(Place::Scratch))?;
+    let source =
+        pb::submit_run_request::Source::Draft(pb::DraftSource { goal: args.goal, exchanges: Vec::new() });
+    let mut session = Session::open(settings, Hosting::shared()).await?;
+    let drafted =
+        match prepare(&mut session, settings, &Work { source, place, args: work_args, review: None }).await {
+            Ok(request) => converse(&mut session, request).await,
+            Err(failure) => Err(failure),
+        };
+    // The plan is written first, so that it is not lost while another run keeps this process.
+    let outcome = drafted.and_then(|plan| {
+        let folder =
+            layers.first(|config| config.plans_dir.clone()).unwrap_or_else(|| DEFAULT_FOLDER.to_owned());
+        let path = save(&plan, args.output, &root.clone().unwrap_or_default().join(folder))?;
+        output::print(if settings.global.json {
+            serde_json::json!({"plan": path}).to_string()
+        } else {
+            path.display().to_string()
+        });
+        output::note(format_args!("Run it with `remuda run {}`.", path.display()));
+        Ok(Exit::Done)
+    });
+    follow::leave(&mut session, None).await;
+    outcome
+}
+
+/// Goes round until a draft is accepted.
+async fn converse(session: &mut Session, mut request: pb::SubmitRunRequest) -> Result<String> {
+    let mut corrections = 0;
+    for round in 0..MAX_ROUNDS {
+        let keyed = pb::SubmitRunRequest {
+            idempotency_key: format!("{}-{round}", request.idempotency_key),
+            ..request.clone()
+        };
+        let run = session
+            .call(async |c| c.client.submit_run(keyed.clone()).await)
+            .await?
+            .into_inner()
+            .run
+            .unwrap_or_default();
+        let run = match follow::until_settled(session, run, None, false).await? {
+            Ending::Settled(run) if run.state() == pb::RunState::Succeeded => run,
+            Ending::Settled(run) => {
+                return Err(Failure::failed(format!("no plan was drafted: {}", run.reason)));
+            }
+            Ending::Interrupted | Ending::Silent => return Err(Failure::failed("no plan was drafted")),
+        };
+        if let Some(left) =
+            request.options.as_mut().and_then(|options| options.budget.as_mut()?.usd_micros.as_mut())
+        {
+            *left = (*left - Amount::from(run.spent).usd.to_wire()).max(0);
+        }
+        let draft = session
+            .call(async |c| c.client.get_draft(pb::GetDraftRequest { run_id: run.id.clone() }).await)
+            .await?
+            .into_inner();
+        corrections = if matches!(draft.reply, Some(Reply::Correction(_))) { corrections + 1 } else { 0 };
+        let exchange = match draft.reply {
+            Some(Reply::Question(asked)) => pb::DraftExchange {
+                reply: answer(&asked).await?,
+                prompt: Some(Prompt::Question(asked.question)),
+            },
+            Some(Reply::Plan(plan)) => match verdict(&plan).await? {
+                None => return Ok(plan),
+                Some(feedback) => pb::DraftExchange { prompt: Some(Prompt::Plan(plan)), reply: feedback },
+            },
+            Some(Reply::Correction(correction)) if corrections < MAX_CORRECTIONS => {
+                output::note("warning: the reply held no usable question or draft; asking again");
+                correction
+            }
+            _ => {
+                return Err(Failure::failed(
+                    "the agent gives no usable question or draft; try another --provider or --model",
+                ));
+            }
+        };
+        if let Some(pb::submit_run_request::Source::Draft(source)) = &mut request.source {
+            source.exchanges.push(exchange);
+        }
+    }
+    Err(Failure::failed(format!("no plan was accepted in {MAX_ROUNDS} rounds; try a narrower goal")))
+}
+
+/// The next line that is not blank.
+async fn ask(prompt: &'static str) -> Result<String> {
+    let read = tokio::task::spawn_blocking(move || {
+        let mut line = String::new();
+        while line.trim().is_empty() {
+            let _ = write!(io::stderr(), "{prompt}");
+            io::stdin().read_line(&mut line).ok().filter(|&bytes| bytes > 0)?;
+        }
+        Some(line.trim().to_owned())
+    });
+    read.await.ok().flatten().ok_or_else(|| Failure::failed("the input ended before a plan was accepted"))
+}
+
+async fn answer(asked: &pb::DraftQuestion) -> Result<String> {
+    output::note(format_args!("\n{}", harmless(format!("{}\n{}", asked.question, asked.context).trim_end())));
+    (1..)
+        .zip(&asked.options)
+        .for_each(|(number, option)| output::note(format_args!("  {number}. {}", harmless(option))));
+    let typed = ask("A number, or your own answer: ").await?;
+    let chosen = typed.parse::<usize>().ok().and_then(|number| asked.options.get(number.checked_sub(1)?));
+    Ok(chosen.cloned().unwrap_or(typed))
+}
+
+/// `None` accepts the draft; otherwise what to change.
+async fn verdict(plan: &str) -> Result<Option<String>> {
+    output::note(format_args!("\n{}", harmless(plan)));
+    loop {
+        match ask("[a]ccept, [r]evise or re[j]ect? ").await?.to_lowercase().as_str() {
+            "a" | "accept" | "y" | "yes" => return Ok(None),
+            "r" | "revise" => return ask("What should change? ").await.map(Some),
+            "j" | "reject" | "n" | "no" => {
+                return Err(Failure::failed("the draft was rejected, and nothing was written"));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn save(plan: &str, named: Option<PathBuf>, folder: &Path) -> Result<PathBuf> {
+    let title = plan.lines().find_map(|line| line.strip_prefix("# ")).unwrap_or("plan").to_lowercase();
+    let words: Vec<_> =
+        title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(6).collect();
+    let stem = format!(
+        "{}-{:.60}",
+        jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y%m%d"),
+        words.join("-")
+    );
+    let numbered = (2..1000).map(|number| format!("{stem}-{number}.md"));
+    let free = [format!("{stem}.md")]
+        .into_iter()
+        .chain(numbered)
+        .map(|name| folder.join(name))
+        .find(|path| !path.exists());
+    let path = named.or(free).unwrap_or_default();
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::File::create_new(&path)?.write_all(plan.as_bytes())
+    };
+    write().map_err(|cause| {
+        Failure::failed(format!("cannot write {}: {cause}; the draft is printed above", path.display()))
+    })?;
+    Ok(path)
+}

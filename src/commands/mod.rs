@@ -1,0 +1,126 @@
+//! One module for each family of commands.
+
+mod admin;
+mod budget;
+mod delivery;
+mod demo;
+mod detach;
+mod doctor;
+mod draft;
+mod follow;
+mod inspect;
+mod options;
+mod place;
+mod plan;
+mod serve;
+mod steer;
+mod work;
+
+use clap::CommandFactory;
+use remuda_common::telemetry::{self, LogFormat};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::Instrument;
+
+use self::steer::Steering;
+use crate::args::{Cli, Command, PlanAction};
+use crate::exit::{Exit, Failure, Result};
+use crate::local::Hosting;
+use crate::session::Session;
+use crate::settings::Settings;
+
+pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
+    let _telemetry = match &cli.command {
+        Command::Controller(args) => {
+            telemetry::init("remuda-controller", "warn,remuda=info", args.log_format.into())
+        }
+        Command::Node(args) => telemetry::init("remuda-node", "warn,remuda=info", args.log_format.into()),
+        _ => telemetry::init("remuda", "off,remuda=warn", LogFormat::Text),
+    };
+    let settings = Settings::load(cli.global)?;
+    let traced = |name: &'static str| tracing::info_span!("command", otel.name = name, otel.kind = "client");
+    match cli.command {
+        Command::Demo(args) => demo::run(settings, args).instrument(traced("remuda demo")).await,
+        Command::Run(args) => work::run(settings, *args).instrument(traced("remuda run")).await,
+        Command::Step(args) => work::step(settings, *args).instrument(traced("remuda step")).await,
+        Command::Review(args) => work::review(settings, *args).instrument(traced("remuda review")).await,
+        Command::Plan(PlanAction::New(args)) => draft::run(&settings, args).await,
+        Command::Plan(PlanAction::Check { plan, provider, mermaid, no_validation_commands }) => {
+            plan::check(settings, &plan, provider, mermaid, no_validation_commands).await
+        }
+        Command::Watch { run, timeout, delivery } => follow::watch(&settings, &run, timeout, delivery).await,
+        Command::Events { after, follow } => inspect::events(&settings, after, follow).await,
+        Command::Doctor => doctor::run(&settings).await,
+        Command::Backup { folder, database } => serve::backup(&settings, database, &folder),
+        Command::Controller(args) => serve::controller(settings, args).await,
+        Command::Node(args) => serve::node(settings, args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "remuda", &mut script);
+            crate::output::print_content(&script);
+            Ok(Exit::Done)
+        }
+        brief => {
+            let mut session = Session::open(&settings, Hosting::brief()).await?;
+            let outcome = answer(&mut session, &settings, brief).await;
+            session.stop_hosting().await;
+            outcome.map(|()| Exit::Done)
+        }
+    }
+}
+
+/// The commands that make a call or two and are done.
+async fn answer(session: &mut Session, settings: &Settings, command: Command) -> Result<()> {
+    let json = settings.global.json;
+    match command {
+        Command::Status { run } => inspect::status(session, run, json).await,
+        Command::Report(run) => inspect::report(session, &run.run, json).await,
+        Command::Logs(step) => inspect::logs(session, &step).await,
+        Command::Fetch { run, delivery } => delivery::fetch(session, &run, &delivery, json).await,
+        Command::Cancel(run) => steer::steer(session, &run.run, Steering::Cancel, json).await,
+        Command::Pause(run) => steer::steer(session, &run.run, Steering::Pause, json).await,
+        Command::Resume(run) => steer::steer(session, &run.run, Steering::Resume, json).await,
+        Command::Approve(at) => steer::steer(session, &at.run, Steering::Approve(at.step), json).await,
+        Command::Retry(at) => steer::steer(session, &at.run, Steering::Retry(at.step), json).await,
+        Command::Skip(at) => steer::steer(session, &at.run, Steering::Skip(at.step), json).await,
+        Command::Budget(action) => budget::run(session, action, json).await,
+        Command::Nodes { action } => admin::nodes(session, action, json).await,
+        Command::Accounts { action } => admin::accounts(session, action, json).await,
+        Command::Token(action) => admin::token(session, action, json).await,
+        _ => unreachable!("`dispatch` runs the other commands itself"),
+    }
+}
+
+/// The signals that ask a command to stop.
+struct Stop {
+    interrupt: Signal,
+    terminate: Signal,
+    /// `None` when hang-ups are ignored, as under nohup.
+    hangup: Option<Signal>,
+}
+
+impl Stop {
+    /// From here on, these signals no longer end the process by themselves.
+    fn listen() -> Result<Self> {
+        let listen = |kind| signal(kind).map_err(Failure::failed);
+        Ok(Self {
+            interrupt: listen(SignalKind::interrupt())?,
+            terminate: listen(SignalKind::terminate())?,
+            hangup: (!ignores_hangup()).then(|| listen(SignalKind::hangup())).transpose()?,
+        })
+    }
+
+    async fn asked(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => {}
+        }
+    }
+}
+
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals & 1 != 0)
+}

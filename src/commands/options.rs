@@ -1,0 +1,179 @@
+//! Flags over the repository's file over the operator's, as the options of a run.
+
+use std::path::Path;
+
+use remuda_common::binding::{BindingSettings, SHELL, SHIPPED};
+use remuda_common::config::Config;
+use remuda_common::usage::Cap;
+use remuda_common::wire;
+use remuda_proto::v1 as pb;
+
+use crate::args::{OnBudget, ReviewArgs, WorkArgs};
+use crate::exit::{Failure, Result};
+use crate::output;
+use crate::session::Session;
+use crate::settings::{Settings, repository_config};
+
+const DEFAULT_EXTERNAL_PROVIDER: &str = "codex";
+
+/// The two files that a run's options come from.
+pub(super) struct Layers<'a> {
+    settings: &'a Settings,
+    root: Option<&'a Path>,
+    repository: Config,
+}
+
+impl<'a> Layers<'a> {
+    pub(super) fn load(settings: &'a Settings, root: Option<&'a Path>) -> Result<Self> {
+        Ok(Self { settings, root, repository: repository_config(root)? })
+    }
+
+    /// The repository's value, or else the operator's.
+    pub(super) fn first<T>(&self, read: impl Fn(&Config) -> Option<T>) -> Option<T> {
+        read(&self.repository).or_else(|| read(&self.settings.config))
+    }
+
+    fn list(&self, read: impl Fn(&Config) -> &Vec<String>) -> Vec<String> {
+        self.first(|config| Some(read(config).clone()).filter(|list| !list.is_empty())).unwrap_or_default()
+    }
+
+    pub(super) fn options(&self, args: &WorkArgs) -> Result<pb::RunOptions> {
+        let given = |list: &Vec<String>| Some(list.clone()).filter(|list| !list.is_empty());
+        let model = BindingSettings::for_model(args.model.as_deref().unwrap_or_default());
+        let settings = BindingSettings {
+            effort: args.effort.clone().or(model.effort.clone()),
+            turn_timeout: args.turn_timeout,
+            stall_timeout: args.stall_timeout,
+            allowed_tools: args.allowed_tools.clone(),
+            ..model
+        };
+        settings.validate().map_err(|invalid| {
+            Failure::usage(format!("--{} {}", invalid.key.replace('_', "-"), invalid.problem))
+        })?;
+        let budget = Cap { usd: args.budget, tokens: args.budget_tokens };
+        Ok(pb::RunOptions {
+            providers: given(&args.provider).or_else(|| self.first(Config::pool)).unwrap_or_default(),
+            settings: Some(settings.into()),
+            bindings: self.bindings(),
+            defaults: Some(self.repository.defaults().or(&self.settings.config.defaults()).into()),
+            checks: given(&args.check)
+                .or_else(|| self.first(|config| config.checks.clone()))
+                .unwrap_or_default(),
+            final_check: args
+                .final_check
+                .clone()
+                .or_else(|| self.first(|config| config.final_check.clone()))
+                .unwrap_or_default(),
+            check_timeout: self.first(|config| config.check_timeout).map(wire::duration),
+            workspace: Some(pb::WorkspaceSettings {
+                setup: self.list(|config| &config.workspace.setup),
+                cache: self.list(|config| &config.workspace.cache),
+                copy: self.list(|config| &config.workspace.copy),
+            }),
+            attempts: args.attempts.or_else(|| self.first(|config| config.attempts)).unwrap_or_default(),
+            jobs: args.jobs.or_else(|| self.first(|config| config.jobs)).unwrap_or_default(),
+            budget: budget.is_set().then(|| budget.into()),
+            on_budget: if args.on_budget == OnBudget::Fail {
+                pb::OnBudget::Fail
+            } else {
+                pb::OnBudget::Pause
+            }
+            .into(),
+            deadline: args.deadline.map(wire::duration),
+            node_labels: args.label.iter().cloned().collect(),
+            push: false,
+            review: None,
+            prompts: self.settings.templates(self.root, "prompts")?,
+            reviewers: self.settings.templates(self.root, "agents")?,
+            pass_claude_md: self.first(|config| config.pass_claude_md).unwrap_or_default(),
+            require_passing_base: args.require_passing_base,
+        })
+    }
+
+    /// Each binding's table in the repository's file, then that file's top level, then the operator's table.
+    fn bindings(&self) -> std::collections::BTreeMap<String, pb::BindingSettings> {
+        let (shared, operators) = (&self.repository.bindings, &self.settings.config.bindings);
+        let layered = |name: &String| {
+            // A type that comes with a binary or arguments is a node's to define, not a request's.
+            let own = operators.get(name).map(|binding| {
+                let alias = binding.binary.is_none()
+                    && binding.kind.as_deref().is_some_and(|kind| SHIPPED.contains(&kind));
+                BindingSettings { kind: binding.kind.clone().filter(|_| alias), ..binding.settings() }
+            });
+            let settings = shared.get(name).map(|binding| binding.settings()).unwrap_or_default();
+            (name.clone(), settings.or(&self.repository.defaults()).or(&own.unwrap_or_default()).into())
+        };
+        shared.keys().chain(operators.keys()).map(layered).collect()
+    }
+
+    /// A local node offers `shell` to any command, so each command holds itself to the operator's word.
+    pub(super) fn check_shell(&self, args: &WorkArgs, used: &[String]) -> Result<()> {
+        let operators = &self.settings.config;
+        let is_on = operators.bindings.contains_key(SHELL)
+            || args.provider.iter().chain(operators.pool().iter().flatten()).any(|name| name == SHELL);
+        if !is_on && used.iter().any(|name| name == SHELL) {
+            return Err(Failure::usage(
+                "the `shell` provider is off; pass `--provider shell`, or add `[bindings.shell]` to your config.toml",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Everything about the review but what it compares against.
+    pub(super) async fn review(
+        &self,
+        session: &mut Session,
+        args: &ReviewArgs,
+        pool: &[String],
+    ) -> Result<pb::ReviewOptions> {
+        let text = |flag: &Option<String>, read: fn(&Config) -> &Option<String>| {
+            flag.clone().or_else(|| self.first(|config| read(config).clone()))
+        };
+        let number = |flag: Option<u32>, read: fn(&Config) -> Option<u32>| {
+            flag.or_else(|| self.first(read)).unwrap_or_default()
+        };
+        let external_provider = match text(&args.external_provider, |config| &config.review.external_provider)
+        {
+            Some(name) if name == "none" => String::new(),
+            Some(name) => name,
+            // An opinion is no second one when it comes from the author.
+            None if pool == [DEFAULT_EXTERNAL_PROVIDER] => String::new(),
+            None if session
+                .nodes()
+                .await?
+                .iter()
+                .flat_map(|node| &node.offers)
+                .any(|offer| offer.name == DEFAULT_EXTERNAL_PROVIDER) =>
+            {
+                DEFAULT_EXTERNAL_PROVIDER.to_owned()
+            }
+            None => {
+                output::note(
+                    "warning: there is no `codex`, so the external review is skipped; --external-provider names another",
+                );
+                String::new()
+            }
+        };
+        if args.external_only && external_provider.is_empty() {
+            return Err(Failure::usage(
+                "--external-only needs an external reviewer; name one with --external-provider",
+            ));
+        }
+        Ok(pb::ReviewOptions {
+            external_provider,
+            external_only: args.external_only,
+            finalize: args.finalize || self.first(|config| config.review.finalize).unwrap_or_default(),
+            max_iterations: number(args.max_review_iterations, |config| config.review.max_iterations),
+            max_external_iterations: number(args.max_external_iterations, |config| {
+                config.review.max_external_iterations
+            }),
+            patience: number(args.review_patience, |config| config.review.patience),
+            model: text(&args.review_model, |config| &config.review.model).unwrap_or_default(),
+            external_model: text(&args.external_model, |config| &config.review.external_model)
+                .unwrap_or_default(),
+            finalize_model: text(&args.finalize_model, |config| &config.review.finalize_model)
+                .unwrap_or_default(),
+            ..pb::ReviewOptions::default()
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! `controller`, `node` and `backup`.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use remuda_controller::{Controller, Credentials, Database, Listen, Options, TlsOptions};
+use remuda_node_agent::{Node, NodeOptions};
+use tokio::sync::watch;
+
+use super::Stop;
+use crate::args::{ControllerArgs, NodeArgs};
+use crate::exit::{Exit, Failure, Result};
+use crate::local::STORE_FOLDER;
+use crate::output;
+use crate::settings::Settings;
+
+const DEFAULT_SLOTS: u32 = 4;
+
+fn host_name() -> String {
+    nix::unistd::gethostname()
+        .ok()
+        .and_then(|name| name.into_string().ok())
+        .unwrap_or_else(|| "localhost".to_owned())
+}
+
+fn database(settings: &Settings, url: Option<String>) -> Result<Database> {
+    match url.filter(|url| !url.is_empty()) {
+        Some(url) => url.parse().map_err(Failure::usage),
+        None => Ok(Database::sqlite(settings.state_dir()?.join(Database::FILE_NAME))),
+    }
+}
+
+pub(super) async fn controller(settings: Settings, args: ControllerArgs) -> Result<Exit> {
+    let mut stop = Stop::listen()?;
+    let advertise = args.advertise.or_else(|| args.listen.ip().is_unspecified().then(host_name));
+    let host = advertise.clone().unwrap_or_else(|| args.listen.ip().to_string());
+    let given =
+        |token: Option<String>| token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
+    let (admin_token, node_token) = (given(args.admin_token), given(args.node_token));
+    let listen = if args.insecure {
+        if args.tls_cert.is_some()
+            || args.client_ca.is_some()
+            || admin_token.is_some()
+            || node_token.is_some()
+        {
+            return Err(Failure::usage(
+                "--insecure turns off TLS and tokens, so it cannot be used with their flags",
+            ));
+        }
+        Listen::Insecure(args.listen)
+    } else {
+        let names = args.tls_name.into_iter().chain([host.clone()]).collect();
+        let tls = TlsOptions { identity: args.tls_cert.zip(args.tls_key), client_ca: args.client_ca, names };
+        Listen::Secure { address: args.listen, tls, admin_token, node_token }
+    };
+    let database = database(&settings, args.database)?;
+    let options = Options {
+        database,
+        listen,
+        http: args.http,
+        advertise,
+        lease: args.lease,
+        config: settings.config.clone(),
+    };
+    let mut controller = Controller::start(options).await?;
+
+    let (scheme, port) = (
+        if args.insecure { "http" } else { "https" },
+        controller.address().map_or(0, |address| address.port()),
+    );
+    let url = if host.contains(':') {
+        format!("{scheme}://[{host}]:{port}")
+    } else {
+        format!("{scheme}://{host}:{port}")
+    };
+    tracing::info!(url, http = controller.http_address().map(|address| address.to_string()), "listening");
+    let credentials = controller.credentials();
+    tokio::spawn(async move { hand_out(&settings, &url, credentials.await) });
+    tokio::select! {
+        stopped = controller.stopped() => return Ok(stopped.map(|()| Exit::Done)?),
+        () = stop.asked() => {}
+    }
+    tracing::info!("handing over");
+    controller.stop();
+    Ok(controller.stopped().await.map(|()| Exit::Done)?)
+}
+
+/// Leaves the CA where other gRPC clients can be pointed at it, and prints a first start's tokens.
+fn hand_out(settings: &Settings, url: &str, credentials: Credentials) {
+    if let (Some(pem), Ok(folder)) = (credentials.ca_pem, settings.state_dir()) {
+        let path = folder.join("ca.pem");
+        if let Err(cause) = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, pem)) {
+            tracing::warn!("cannot write {}: {cause}", path.display());
+        }
+    }
+    let Some((admin, node)) = credentials.first_tokens else { return };
+    if settings.global.json {
+        output::print(serde_json::json!({"url": url, "admin_token": admin, "node_token": node}));
+    } else {
+        output::print(format_args!(
+            "These two tokens are shown only now.\n\n\
+             Join a node:\n  remuda node --controller {url} --token {node}\n\n\
+             Connect a client:\n  export REMUDA_CONTROLLER={url} REMUDA_TOKEN={admin}\n"
+        ));
+    }
+}
+
+pub(super) async fn node(settings: Settings, args: NodeArgs) -> Result<Exit> {
+    let mut stop = Stop::listen()?;
+    let endpoint = settings
+        .endpoint()?
+        .ok_or_else(|| Failure::usage("a node needs its controller; pass --controller URL"))?;
+    let name = args.name.unwrap_or_else(host_name);
+    let slots = args.slots.or(settings.config.node.slots).unwrap_or(DEFAULT_SLOTS);
+    // By name, so that several nodes can share a machine's state directory.
+    let folder = settings.state_dir()?.join("nodes").join(&name);
+    let mut options = NodeOptions::new(name, endpoint, slots, folder, settings.config);
+    options.labels = args.label.into_iter().collect();
+    options.hidden = settings.global.token_file.into_iter().chain(settings.global.client_key).collect();
+    let node = Node::start(options)?;
+    if let Some(address) = args.http {
+        serve_probes(address, node.connected()).await?;
+    }
+    tokio::select! {
+        ended = node.ended() => return Ok(ended.map(|()| Exit::Done)?),
+        () = stop.asked() => tracing::info!("draining: running turns finish; a second signal stops them"),
+    }
+    tokio::select! {
+        drained = node.drain() => drained?,
+        () = stop.asked() => node.stop().await?,
+    }
+    Ok(Exit::Done)
+}
+
+async fn serve_probes(address: SocketAddr, connected: watch::Receiver<bool>) -> Result<()> {
+    let listener = tokio::net::TcpListener::bind(address).await;
+    let listener = listener.map_err(|cause| {
+        Failure::usage(format!("cannot listen on {address}: {cause}; choose another --http"))
+    })?;
+    let ready = move || {
+        std::future::ready(if *connected.borrow() {
+            (StatusCode::OK, "connected\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "not connected\n")
+        })
+    };
+    let routes = Router::new().route("/healthz", get(|| async { "ok\n" })).route("/readyz", get(ready));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(())
+}
+
+pub(super) fn backup(settings: &Settings, url: Option<String>, folder: &Path) -> Result<Exit> {
+    let state = settings.state_dir()?;
+    let local = state.join(STORE_FOLDER).join(Database::FILE_NAME);
+    let copied = if url.is_none() && !state.join(Database::FILE_NAME).exists() && local.exists() {
+        Database::sqlite(local).back_up(&folder.join(STORE_FOLDER))
+    } else {
+        database(settings, url)?.back_up(folder)
+    };
+    copied.map_err(Failure::usage)?;
+    output::print(format_args!("Backed up to {0}. To restore it, use `--state-dir {0}`.", folder.display()));
+    Ok(Exit::Done)
+}

@@ -1,0 +1,127 @@
+//! Building the commit that a run starts from, and a bundle of it.
+
+use std::path::Path;
+
+use remuda_common::limits::BLOB_BYTES;
+use tempfile::NamedTempFile;
+
+use super::Repository;
+use crate::exit::{Failure, Result};
+
+/// Files of the working tree to commit on top of the base.
+#[derive(Default)]
+pub(crate) struct Overlay {
+    pub plan: Option<String>,
+    pub includes: Vec<String>,
+}
+
+impl Overlay {
+    fn paths(&self) -> impl Iterator<Item = &String> {
+        self.plan.iter().chain(&self.includes)
+    }
+}
+
+fn scratch(cause: std::io::Error) -> Failure {
+    Failure::usage(format!("cannot make a temporary file: {cause}; set TMPDIR to a folder with room"))
+}
+
+impl Repository {
+    /// `commit`, or a child of it that holds the overlay's files as they are now.
+    pub(crate) fn with_overlay(&self, commit: &str, overlay: &Overlay) -> Result<String> {
+        let tree = self.overlay_tree(commit, overlay)?;
+        if tree == self.git(&["rev-parse", &format!("{commit}^{{tree}}")]).run()? {
+            return Ok(commit.to_owned());
+        }
+        let paths: Vec<_> = overlay.paths().map(String::as_str).collect();
+        self.commit_tree(&tree, &[commit], &format!("Add {}", paths.join(", ")))
+    }
+
+    fn overlay_tree(&self, tree: &str, overlay: &Overlay) -> Result<String> {
+        if overlay.paths().next().is_none() {
+            return self.git(&["rev-parse", &format!("{tree}^{{tree}}")]).run();
+        }
+        let folder = tempfile::tempdir().map_err(scratch)?;
+        let git =
+            |arguments: &[&str]| self.git(arguments).env("GIT_INDEX_FILE", folder.path().join("index")).run();
+        git(&["read-tree", tree])?;
+        for path in overlay.paths() {
+            // A file that is named is wanted even if ignored; the ignored files of a folder are not.
+            let force = if self.root.join(path).is_dir() { "--all" } else { "--force" };
+            git(&["add", force, "--sparse", "--", path])?;
+        }
+        git(&["write-tree"])
+    }
+
+    /// A commit with both an earlier run's `head` and the user's `source`, or `None` if they conflict
+    /// in anything but the plan, whose working copy settles it.
+    pub(crate) fn combine(&self, head: &str, source: &str, plan: Option<&str>) -> Result<Option<String>> {
+        if self.is_ancestor(source, head) {
+            return Ok(Some(head.to_owned()));
+        }
+        if self.is_ancestor(head, source) {
+            return Ok(Some(source.to_owned()));
+        }
+        let merged = self
+            .git(&["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", head, source])
+            .output()?;
+        let listing = String::from_utf8_lossy(&merged.stdout);
+        let mut parts = listing.split('\0').filter(|part| !part.is_empty());
+        let (Some(tree), conflicts) = (parts.next(), parts.collect::<Vec<_>>()) else { return Ok(None) };
+        if conflicts.iter().any(|&file| Some(file) != plan) {
+            return Ok(None);
+        }
+        let settled =
+            Overlay { plan: plan.filter(|_| !conflicts.is_empty()).map(str::to_owned), includes: Vec::new() };
+        self.commit_tree(
+            &self.overlay_tree(tree, &settled)?,
+            &[head, source],
+            "Merge what was committed since the last run",
+        )
+        .map(Some)
+    }
+
+    /// The tip of `branch`, if the user has built on `head` there; otherwise `head`.
+    pub(crate) fn with_own_commits(&self, head: &str, branch: &str) -> String {
+        self.commit_of(&format!("refs/heads/{branch}"))
+            .filter(|tip| self.is_ancestor(head, tip))
+            .unwrap_or_else(|| head.to_owned())
+    }
+
+    /// Changed and untracked paths that the run will not see.
+    pub(crate) fn left_behind(&self, overlay: &Overlay, copied: &[String]) -> Result<Vec<String>> {
+        let status =
+            self.git(&["status", "--porcelain=v1", "-z", "--no-renames", "--untracked-files=all"]).run()?;
+        let carried = |path: &str| {
+            overlay.paths().chain(copied).any(|taken| taken == "." || Path::new(path).starts_with(taken))
+        };
+        let settings = |path: &str| path == ".remuda.toml" || path.starts_with(".remuda/");
+        let paths = status.split('\0').filter_map(|entry| entry.get(3..));
+        Ok(paths.filter(|path| !carried(path) && !settings(path)).map(str::to_owned).collect())
+    }
+
+    /// A bundle with the whole history of `commits`.
+    pub(crate) fn bundle(&self, commits: &[&str]) -> Result<NamedTempFile> {
+        if self.git(&["rev-parse", "--is-shallow-repository"]).run()? == "true" {
+            return Err(Failure::usage(
+                "a shallow clone cannot be sent to a fleet; run `git fetch --unshallow`, or use `--repo URL`",
+            ));
+        }
+        let file = NamedTempFile::new().map_err(scratch)?;
+        let refs: Vec<_> = (0..commits.len())
+            .map(|place| format!("refs/remuda/sending/{}-{place}", std::process::id()))
+            .collect();
+        let named = refs.iter().zip(commits).try_for_each(|(name, commit)| self.set_ref(name, commit));
+        let create = refs
+            .iter()
+            .fold(self.git(&["bundle", "create", "--quiet"]).arg(file.path()), |git, name| git.arg(name));
+        let created = named.and_then(|()| create.run());
+        refs.iter().for_each(|name| _ = self.git(&["update-ref", "-d", name]).answer());
+        created?;
+        if std::fs::metadata(file.path()).map_err(scratch)?.len() > BLOB_BYTES {
+            return Err(Failure::usage(
+                "the repository's history is over 512 MiB, too much to send; let nodes fetch it with `--repo URL`",
+            ));
+        }
+        Ok(file)
+    }
+}

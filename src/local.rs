@@ -1,0 +1,138 @@
+//! A controller and its nodes inside this process, joined by real gRPC on a private socket.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use remuda_common::binding::SHELL;
+use remuda_common::config::Config;
+use remuda_common::transport::Endpoint;
+use remuda_controller::{Controller, Database, Error, Listen, Options, StoreError};
+use remuda_node_agent::{Node, NodeOptions};
+
+use crate::exit::{Failure, Result};
+
+/// Both ends are in one process, so the lease matters only across a suspend.
+const LEASE: Duration = Duration::from_mins(10);
+const DEFAULT_SLOTS: u32 = 8;
+const SHARED_SOCKET: &str = "socket";
+const PRIVATE_SOCKET: &str = "brief.socket";
+pub(crate) const STORE_FOLDER: &str = "local";
+
+/// What the process is going to do with its controller.
+#[derive(Clone, Default)]
+pub(crate) struct Hosting {
+    /// It runs turns, so other commands may join it. A brief one is not joined, and so can leave at once.
+    pub shared: bool,
+    pub nodes: Vec<&'static str>,
+    pub slots: Option<u32>,
+    pub http: Option<SocketAddr>,
+}
+
+impl Hosting {
+    pub(crate) fn brief() -> Self {
+        Self { nodes: vec!["local"], ..Self::default() }
+    }
+
+    pub(crate) fn shared() -> Self {
+        Self { shared: true, ..Self::brief() }
+    }
+}
+
+/// The folder of the local store, which only its owner can enter.
+pub(crate) struct Home {
+    state_dir: PathBuf,
+    folder: File,
+}
+
+impl Home {
+    pub(crate) fn open(state_dir: &Path) -> Result<Self> {
+        let path = state_dir.join(STORE_FOLDER);
+        let open = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o700))?;
+            File::open(&path)
+        };
+        let folder = open().map_err(|cause| {
+            Failure::usage(format!("cannot use {}: {cause}; choose another --state-dir", path.display()))
+        })?;
+        Ok(Self { state_dir: state_dir.to_owned(), folder })
+    }
+
+    /// Through the open folder, since a socket's whole path may have only 107 bytes.
+    fn socket(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
+    }
+
+    /// Where another process's controller would be.
+    pub(crate) fn shared_endpoint(&self) -> Endpoint {
+        Endpoint::unix(&self.socket(SHARED_SOCKET))
+    }
+}
+
+pub(crate) struct Host {
+    pub endpoint: Endpoint,
+    pub controller: Controller,
+    nodes: Vec<Node>,
+}
+
+impl Host {
+    /// `None` when another process holds the store.
+    pub(crate) async fn start(home: &Home, config: &Config, hosting: &Hosting) -> Result<Option<Self>> {
+        let store = home.state_dir.join(STORE_FOLDER);
+        let socket = home.socket(if hosting.shared { SHARED_SOCKET } else { PRIVATE_SOCKET });
+        let options = Options {
+            database: Database::sqlite(store.join(Database::FILE_NAME)),
+            listen: Listen::Local(socket.clone()),
+            http: hosting.http,
+            advertise: None,
+            lease: LEASE,
+            config: config.clone(),
+        };
+        let controller = match Controller::start(options).await {
+            Err(Error::Store(StoreError::InUse(_))) => return Ok(None),
+            started => started?,
+        };
+        // Always offered, since a command that joins later may ask for it. Each command decides for itself.
+        let mut config = config.clone();
+        config.bindings.entry(SHELL.to_owned()).or_default();
+        let endpoint = Endpoint::unix(&socket);
+        let slots = hosting
+            .slots
+            .or(config.node.slots)
+            .unwrap_or(DEFAULT_SLOTS)
+            .min(remuda_common::limits::NODE_SLOTS);
+        let mut nodes = Vec::new();
+        for &name in &hosting.nodes {
+            let folder = home.state_dir.join(format!("{name}-node"));
+            let mut options =
+                NodeOptions::new(name.to_owned(), endpoint.clone(), slots, folder, config.clone());
+            (options.local, options.hidden) = (true, vec![store.clone()]);
+            nodes.push(Node::start(options)?);
+        }
+        for node in &nodes {
+            let mut connected = node.connected();
+            tokio::select! {
+                Ok(_) = connected.wait_for(|connected| *connected) => {}
+                ended = node.ended() => ended?,
+            }
+        }
+        Ok(Some(Self { endpoint, controller, nodes }))
+    }
+
+    /// Ends any turns, with their work saved, and then the controller.
+    pub(crate) async fn stop(mut self) {
+        for node in self.nodes.drain(..) {
+            if let Err(error) = node.stop().await {
+                tracing::warn!("{error}");
+            }
+        }
+        self.controller.stop();
+        if let Err(error) = self.controller.stopped().await {
+            tracing::warn!("{error}");
+        }
+    }
+}

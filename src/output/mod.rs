@@ -1,0 +1,71 @@
+//! Terminal output: results on stdout, and progress on stderr.
+
+pub(crate) mod json;
+pub(crate) mod progress;
+pub(crate) mod status;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use console::{Alignment, measure_text_width, pad_str};
+
+/// Prints a line of the result. A reader that has gone is no error: `remuda events | head`.
+pub(crate) fn print(text: impl Display) -> bool {
+    writeln!(io::stdout().lock(), "{text}").is_ok()
+}
+
+/// Prints a line of progress. The run matters more than a terminal that has gone.
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+/// Prints content as it is, except on a terminal, where control sequences in it must not act.
+pub(crate) fn print_content(bytes: &[u8]) {
+    let mut stdout = io::stdout().lock();
+    let _ = if io::IsTerminal::is_terminal(&stdout) {
+        stdout.write_all(harmless(&String::from_utf8_lossy(bytes)).as_bytes())
+    } else {
+        stdout.write_all(bytes)
+    };
+    let _ = stdout.flush();
+}
+
+pub(crate) fn harmless(text: &str) -> String {
+    console::strip_ansi_codes(text).chars().filter(|&c| !c.is_control() || c == '\n' || c == '\t').collect()
+}
+
+/// `RUN_STATE_RUNNING` as `running`, given `RUN_STATE_`.
+pub(crate) fn short_name(name: &str, prefix: &str) -> String {
+    name.trim_start_matches(prefix).to_lowercase()
+}
+
+/// RFC 3339.
+pub(crate) fn time(time: Option<prost_types::Timestamp>) -> Option<String> {
+    time.and_then(remuda_common::wire::time).map(|time| time.to_string())
+}
+
+/// To the second, in the user's zone.
+pub(crate) fn local_time(time: Option<prost_types::Timestamp>) -> String {
+    let zoned = time
+        .and_then(remuda_common::wire::time)
+        .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
+    zoned.map(|time| time.strftime("%Y-%m-%d %H:%M:%S %Z").to_string()).unwrap_or_default()
+}
+
+/// Lines up rows under a header.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let header = header.map(|title| console::style(title).bold().to_string());
+    let rows: Vec<_> = [header].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> =
+            row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None)).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

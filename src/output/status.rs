@@ -1,0 +1,126 @@
+//! A run as it stands, for people.
+
+use console::{style, truncate_str};
+use remuda_common::usage::{Amount, Usage};
+use remuda_proto::v1 as pb;
+
+use super::{harmless, json, local_time, short_name, table};
+
+const TITLE_COLUMNS: usize = 48;
+const CHECK_LINES: usize = 15;
+
+pub(crate) fn title(text: &str) -> String {
+    truncate_str(&harmless(text), TITLE_COLUMNS, "…").into_owned()
+}
+
+fn coloured(state: String) -> String {
+    match state.as_str() {
+        "succeeded" | "done" => style(state).green(),
+        "failed" | "blocked" | "canceled" => style(state).red(),
+        "paused" | "awaiting_approval" => style(state).yellow(),
+        _ => style(state),
+    }
+    .to_string()
+}
+
+fn run_state(run: &pb::Run) -> String {
+    coloured(short_name(run.state().as_str_name(), "RUN_STATE_"))
+}
+
+pub(crate) fn cost(run: &pb::Run) -> String {
+    let (spent, estimated) = (Amount::from(run.spent).usd, Amount::from(run.estimated).usd);
+    let estimate = if estimated.micros() > 0 { format!(" ({estimated} estimated)") } else { String::new() };
+    format!("{spent}{estimate}{}", if run.cost_incomplete { " + unknown" } else { "" })
+}
+
+pub(crate) fn headline(run: &pb::Run) -> String {
+    let mut text = format!(
+        "Run {} {}: {} of {} steps finished, {}",
+        run.id,
+        run_state(run),
+        run.finished_step_count,
+        run.step_count,
+        cost(run)
+    );
+    if !run.reason.is_empty() {
+        text += &format!("\n  {}", harmless(&run.reason));
+    }
+    match run.review_outcome() {
+        pb::ReviewOutcome::Passed => text + "\n  the review passed",
+        pb::ReviewOutcome::Unresolved => {
+            text + &format!("\n  the review is unresolved; see `remuda report {}`", run.id)
+        }
+        pb::ReviewOutcome::Unspecified => text,
+    }
+}
+
+pub(crate) fn waiting(wait: &pb::Wait) -> String {
+    let until = wait.end_time.map(|end| format!(" (until {})", local_time(Some(end)))).unwrap_or_default();
+    match wait.reason() {
+        pb::WaitReason::Operator => format!("held: {}", wait.detail),
+        pb::WaitReason::Budget => {
+            format!("{}{until}", wait.detail.replacen("budget that", "waits for budget that", 1))
+        }
+        _ => format!("waits for {}{until}", wait.detail),
+    }
+}
+
+pub(crate) fn steps(steps: &[pb::Step]) -> String {
+    let row = |step: &pb::Step| {
+        let last = step.attempts.last();
+        let spent = step
+            .attempts
+            .iter()
+            .map(|attempt| Usage::from(attempt.usage.as_ref()).charge().usd)
+            .sum::<remuda_common::money::Usd>();
+        let note = match (&step.wait, step.state()) {
+            (Some(wait), _) => waiting(wait),
+            (None, pb::StepState::Done) if step.verified => "verified".to_owned(),
+            (None, pb::StepState::Done) => format!("unverified: {}", step.reason),
+            (None, _) => step.reason.clone(),
+        };
+        [
+            harmless(&step.id),
+            title(&step.title),
+            coloured(short_name(step.state().as_str_name(), "STEP_STATE_")),
+            last.map(|attempt| {
+                [attempt.provider.as_str(), &attempt.node].join("@").trim_start_matches('@').to_owned()
+            })
+            .unwrap_or_default(),
+            step.attempts.len().to_string(),
+            spent.to_string(),
+            harmless(&note),
+        ]
+    };
+    table(["STEP", "TITLE", "STATE", "WHERE", "TRIES", "COST", "NOTE"], steps.iter().map(row))
+}
+
+/// The end of what a failed step's last failed check printed.
+pub(crate) fn failed_check(step: &pb::Step) -> Option<String> {
+    let attempt = step.attempts.last().filter(|_| step.state() == pb::StepState::Failed)?;
+    let output = harmless(&String::from_utf8_lossy(&attempt.check_output));
+    let lines: Vec<_> = output.lines().collect();
+    let tail = lines[lines.len().saturating_sub(CHECK_LINES)..].iter().map(|line| format!("\n  {line}"));
+    Some(format!(
+        "Step {}: $ {}{}",
+        harmless(&step.id),
+        harmless(&json::check(attempt.failed_check.as_ref()?)),
+        tail.collect::<String>()
+    ))
+}
+
+pub(crate) fn runs(runs: &[pb::Run]) -> String {
+    let row = |run: &pb::Run| {
+        let steps = format!("{}/{}", run.finished_step_count, run.step_count);
+        [
+            run.id.clone(),
+            title(&run.title),
+            run_state(run),
+            steps,
+            cost(run),
+            local_time(run.create_time),
+            run.branch.clone(),
+        ]
+    };
+    table(["RUN", "TITLE", "STATE", "STEPS", "COST", "STARTED", "BRANCH"], runs.iter().map(row))
+}

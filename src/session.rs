@@ -1,0 +1,294 @@
+//! A command's connection to its controller: a fleet's, another process's, or its own.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use remuda_common::config::Config;
+use remuda_common::limits::MESSAGE_BYTES;
+use remuda_common::transport::{self, Connection, Endpoint};
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::admin_service_client::AdminServiceClient;
+use remuda_proto::v1::client_service_client::ClientServiceClient;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Status};
+
+use crate::exit::{Failure, Result};
+use crate::local::{Home, Host, Hosting};
+use crate::settings::Settings;
+
+/// How long a controller that was reached may then be away: a restart, a failover, an upgrade.
+const OUTAGE_PATIENCE: Duration = Duration::from_mins(5);
+/// How long another process may take to start or stop on the local store.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(15);
+const LOCAL_POLL: Duration = Duration::from_millis(25);
+const FLEET_POLL: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub(crate) struct Clients {
+    pub client: ClientServiceClient<Connection>,
+    pub admin: AdminServiceClient<Connection>,
+}
+
+impl Clients {
+    fn new(endpoint: &Endpoint) -> Self {
+        let connection = endpoint.connect();
+        Self {
+            client: ClientServiceClient::new(connection.clone()).max_decoding_message_size(2 * MESSAGE_BYTES),
+            admin: AdminServiceClient::new(connection),
+        }
+    }
+
+    pub(crate) async fn server_info(mut self) -> std::result::Result<pb::GetServerInfoResponse, Status> {
+        let answer =
+            timeout(FIRST_CONTACT_TIMEOUT, self.admin.get_server_info(pb::GetServerInfoRequest {})).await;
+        Ok(answer.map_err(|_| Status::unavailable("it does not answer"))??.into_inner())
+    }
+}
+
+/// Whether the connection broke, rather than the controller saying no.
+pub(crate) fn is_outage(status: &Status) -> bool {
+    let from_transport = std::error::Error::source(status).is_some();
+    matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown)
+        || (status.code() == Code::Internal && from_transport)
+}
+
+pub(crate) struct Session {
+    clients: Clients,
+    place: Place,
+    /// When the controller was first found missing, if it has not answered since.
+    outage: Option<Instant>,
+    pub project: String,
+}
+
+enum Place {
+    Fleet(Endpoint),
+    Local { home: Home, config: Box<Config>, hosting: Hosting, host: Option<Host> },
+}
+
+impl Session {
+    /// `hosting` is used when there is no fleet and no other local process.
+    pub(crate) async fn open(settings: &Settings, hosting: Hosting) -> Result<Self> {
+        let project = settings.project();
+        let Some(endpoint) = settings.endpoint()? else {
+            let home = Home::open(&settings.state_dir()?)?;
+            let (clients, host) = find_or_host(&home, &settings.config, &hosting).await?;
+            let place = Place::Local { home, config: Box::new(settings.config.clone()), hosting, host };
+            return Ok(Self { clients, place, outage: None, project });
+        };
+        let clients = Clients::new(&endpoint);
+        match clients.clone().server_info().await {
+            Err(status) if is_outage(&status) => Err(cannot_reach(&endpoint, &status)),
+            answer => answer
+                .map(|_| Self { clients, place: Place::Fleet(endpoint), outage: None, project })
+                .map_err(Into::into),
+        }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.place, Place::Local { .. })
+    }
+
+    /// This process's own controller, if it has one.
+    pub(crate) fn host(&self) -> Option<&Host> {
+        match &self.place {
+            Place::Local { host, .. } => host.as_ref(),
+            Place::Fleet(_) => None,
+        }
+    }
+
+    pub(crate) fn clients(&self) -> Clients {
+        self.clients.clone()
+    }
+
+    /// Makes a call, and again if the connection breaks. Every call of the API may be repeated.
+    pub(crate) async fn call<T>(
+        &mut self,
+        mut call: impl AsyncFnMut(&mut Clients) -> std::result::Result<T, Status>,
+    ) -> Result<T> {
+        loop {
+            match call(&mut self.clients).await {
+                Err(status) => self.recover(status).await?,
+                Ok(answer) => {
+                    self.outage = None;
+                    return Ok(answer);
+                }
+            }
+        }
+    }
+
+    /// Gets ready to try again after `status`, or gives up with it.
+    pub(crate) async fn recover(&mut self, status: Status) -> Result<()> {
+        if !is_outage(&status) {
+            return Err(status.into());
+        }
+        let first = self.outage.is_none();
+        let waited = self.outage.get_or_insert_with(Instant::now).elapsed();
+        match &mut self.place {
+            Place::Fleet(endpoint) if waited > OUTAGE_PATIENCE => {
+                return Err(cannot_reach(endpoint, &status));
+            }
+            Place::Fleet(endpoint) => {
+                if first {
+                    crate::output::note(format_args!("lost the controller at {endpoint}; trying again"));
+                }
+                sleep(FLEET_POLL).await;
+                self.clients = Clients::new(endpoint);
+            }
+            Place::Local { .. } if waited > HANDOVER_PATIENCE => return Err(status.into()),
+            Place::Local { host: Some(_), .. } => sleep(FLEET_POLL).await,
+            // The process that hosted has gone, so this one takes over.
+            Place::Local { home, config, hosting, host } => {
+                (self.clients, *host) = find_or_host(home, config, hosting).await?
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that a stream is flowing again.
+    pub(crate) fn recovered(&mut self) {
+        self.outage = None;
+    }
+
+    /// Stops this process's controller and turns. A later call finds or starts a brief one.
+    pub(crate) async fn stop_hosting(&mut self) {
+        if let Place::Local { host, hosting, home, .. } = &mut self.place {
+            *hosting = Hosting { nodes: hosting.nodes.clone(), ..Hosting::default() };
+            self.clients = Clients::new(&home.shared_endpoint());
+            if let Some(host) = host.take() {
+                host.stop().await;
+            }
+        }
+    }
+
+    pub(crate) async fn run(&mut self, id: &str) -> Result<pb::Run> {
+        let request = pb::GetRunRequest { run_id: id.to_owned() };
+        Ok(self
+            .call(async |c| c.client.get_run(request.clone()).await)
+            .await?
+            .into_inner()
+            .run
+            .unwrap_or_default())
+    }
+
+    /// Collects every page of a list. `page` gives a page's items and the token of the next.
+    pub(crate) async fn all<T>(
+        &mut self,
+        mut page: impl AsyncFnMut(&mut Clients, String) -> std::result::Result<(Vec<T>, String), Status>,
+    ) -> Result<Vec<T>> {
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let (more, next) = self.call(async |clients| page(clients, token.clone()).await).await?;
+            items.extend(more);
+            if next.is_empty() {
+                return Ok(items);
+            }
+            token = next;
+        }
+    }
+
+    pub(crate) async fn steps(&mut self, run: &str) -> Result<Vec<pb::Step>> {
+        self.all(async |c, page_token| {
+            let page = c
+                .client
+                .list_steps(pb::ListStepsRequest { run_id: run.to_owned(), page_token, page_size: 0 })
+                .await?
+                .into_inner();
+            Ok((page.steps, page.next_page_token))
+        })
+        .await
+    }
+
+    pub(crate) async fn nodes(&mut self) -> Result<Vec<pb::Node>> {
+        self.all(async |c, page_token| {
+            let page =
+                c.admin.list_nodes(pb::ListNodesRequest { page_token, page_size: 0 }).await?.into_inner();
+            Ok((page.nodes, page.next_page_token))
+        })
+        .await
+    }
+
+    /// The first page of runs, newest first.
+    pub(crate) async fn runs(&mut self, request: pb::ListRunsRequest) -> Result<Vec<pb::Run>> {
+        Ok(self.call(async |c| c.client.list_runs(request.clone()).await).await?.into_inner().runs)
+    }
+
+    /// Hands some content to `sink` piece by piece. `sink` gets `None` when it must start over.
+    pub(crate) async fn read(
+        &mut self,
+        project: &str,
+        content: &pb::Content,
+        mut sink: impl FnMut(Option<&Bytes>) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let mut put = |piece: Option<&Bytes>| {
+            sink(piece).map_err(|cause| Status::aborted(format!("cannot save a download: {cause}")))
+        };
+        match &content.source {
+            None => Ok(()),
+            Some(pb::content::Source::Inline(bytes)) => Ok(put(Some(bytes))?),
+            Some(pb::content::Source::Blob(blob)) => {
+                let request =
+                    pb::ReadBlobRequest { project: project.to_owned(), sha256: blob.sha256.clone() };
+                self.call(async |c| {
+                    put(None)?;
+                    let mut pieces = c.client.read_blob(request.clone()).await?.into_inner();
+                    while let Some(piece) = pieces.message().await? {
+                        put(Some(&piece.data))?;
+                    }
+                    Ok(())
+                })
+                .await
+            }
+        }
+    }
+
+    pub(crate) async fn read_all(&mut self, project: &str, content: &pb::Content) -> Result<Vec<u8>> {
+        let mut whole = Vec::new();
+        let collect = |piece: Option<&Bytes>| {
+            match piece {
+                Some(piece) => whole.extend_from_slice(piece),
+                None => whole.clear(),
+            }
+            Ok(())
+        };
+        self.read(project, content, collect).await?;
+        Ok(whole)
+    }
+}
+
+fn cannot_reach(endpoint: &Endpoint, status: &Status) -> Failure {
+    let cause = transport::describe(status);
+    Failure::unreachable(format!(
+        "cannot reach the controller at {endpoint}: {cause}; check that it runs, and the URL and its scheme"
+    ))
+}
+
+async fn find_or_host(home: &Home, config: &Config, hosting: &Hosting) -> Result<(Clients, Option<Host>)> {
+    let deadline = Instant::now() + HANDOVER_PATIENCE;
+    while Instant::now() < deadline {
+        let host = Host::start(home, config, hosting).await?;
+        let mut clients =
+            Clients::new(&host.as_ref().map_or_else(|| home.shared_endpoint(), |host| host.endpoint.clone()));
+        // A new host first settles the attempts that the last one left. Another's must have its node.
+        while let Ok(listed) = clients.admin.list_nodes(pb::ListNodesRequest::default()).await {
+            let nodes = &listed.get_ref().nodes;
+            let ready = match &host {
+                Some(_) => hosting.nodes.is_empty() || nodes.iter().all(|node| node.running_attempts == 0),
+                None => nodes
+                    .iter()
+                    .any(|node| !matches!(node.state(), pb::NodeState::Silent | pb::NodeState::Offline)),
+            };
+            if ready || Instant::now() > deadline {
+                return Ok((clients, host));
+            }
+            sleep(LOCAL_POLL).await;
+        }
+        if let Some(host) = host {
+            host.stop().await;
+        }
+        sleep(LOCAL_POLL).await;
+    }
+    Err(Failure::unreachable(
+        "another remuda holds the state directory and does not answer; stop it, or use another --state-dir",
+    ))
+}

@@ -1,0 +1,128 @@
+//! Where things are, and what the operator's and the repository's files say.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use remuda_common::config::{Config, Trust};
+use remuda_common::text;
+use remuda_common::transport::Endpoint;
+use remuda_common::transport::tls::ClientFiles;
+
+use crate::args::Global;
+use crate::exit::{Failure, Result};
+
+const REPOSITORY_FILE: &str = ".remuda.toml";
+const REPOSITORY_FOLDER: &str = ".remuda";
+
+/// The global flags, with the operator's configuration read.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub global: Global,
+    pub config: Config,
+}
+
+/// `$variable/remuda`, or its default under the home folder.
+fn xdg(variable: &str, default: &str) -> Option<PathBuf> {
+    let set = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(set.or_else(|| Some(env::home_dir()?.join(default)))?.join("remuda"))
+}
+
+impl Global {
+    pub(crate) fn config_path(&self) -> Option<PathBuf> {
+        self.config.clone().or_else(|| Some(xdg("XDG_CONFIG_HOME", ".config")?.join("config.toml")))
+    }
+}
+
+impl Settings {
+    pub(crate) fn load(mut global: Global) -> Result<Self> {
+        global.controller.take_if(|url| url.is_empty());
+        let config = match global.config_path().filter(|path| global.config.is_some() || path.exists()) {
+            Some(path) => Config::load(&path, Trust::Operator)?,
+            None => Config::default(),
+        };
+        Ok(Self { global, config })
+    }
+
+    pub(crate) fn state_dir(&self) -> Result<PathBuf> {
+        let found = self.global.state_dir.clone().or_else(|| xdg("XDG_STATE_HOME", ".local/state"));
+        let path = found
+            .ok_or_else(|| Failure::usage("there is no home folder to keep state in; pass --state-dir"))?;
+        std::path::absolute(&path)
+            .map_err(|cause| Failure::usage(format!("cannot use --state-dir {}: {cause}", path.display())))
+    }
+
+    pub(crate) fn project(&self) -> String {
+        self.global.project.clone().unwrap_or_default()
+    }
+
+    /// The fleet's controller, if one is named.
+    pub(crate) fn endpoint(&self) -> Result<Option<Endpoint>> {
+        let Global { controller, token, token_file, ca, client_cert, client_key, .. } = &self.global;
+        let Some(url) = controller else { return Ok(None) };
+        let token = match (token, token_file) {
+            (None, Some(path)) => Some(read_text(path, "token")?),
+            _ => token.clone(),
+        };
+        let files = ClientFiles { ca: ca.clone(), identity: client_cert.clone().zip(client_key.clone()) };
+        Ok(Some(Endpoint::new(url, token.as_deref(), &files)?))
+    }
+
+    /// The templates in `kind` (`prompts` or `agents`): the repository's over the operator's, by name.
+    pub(crate) fn templates(
+        &self,
+        repository: Option<&Path>,
+        kind: &str,
+    ) -> Result<BTreeMap<String, String>> {
+        let operators = self.global.config_path().and_then(|path| Some(path.parent()?.join(kind)));
+        let folders =
+            operators.into_iter().chain(repository.map(|root| root.join(REPOSITORY_FOLDER).join(kind)));
+        let mut templates = BTreeMap::new();
+        for path in folders
+            .flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten())
+            .map(|entry| entry.path())
+        {
+            let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".txt")) else {
+                continue;
+            };
+            let text = read_text(&path, "template")?;
+            // A file of nothing but comments is a placeholder.
+            if !text.lines().all(|line| line.trim().is_empty() || line.starts_with('#')) {
+                templates.insert(name.to_owned(), text);
+            }
+        }
+        Ok(templates)
+    }
+}
+
+/// A repository's own settings, which are empty when it has none.
+pub(crate) fn repository_config(root: Option<&Path>) -> Result<Config> {
+    match root.map(|root| root.join(REPOSITORY_FILE)).filter(|path| path.exists()) {
+        Some(path) => Ok(Config::load(&path, Trust::Shared)?),
+        None => Ok(Config::default()),
+    }
+}
+
+/// Reads at most `limit` bytes and one more, so that the caller can refuse a larger source quickly.
+pub(crate) fn read_bounded(source: impl std::io::Read, limit: usize) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::io::Read::read_to_end(&mut source.take(limit as u64 + 1), &mut bytes)?;
+    Ok(bytes)
+}
+
+pub(crate) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>> {
+    let limit = remuda_common::limits::PLAN_BYTES;
+    match fs::File::open(path).and_then(|file| read_bounded(file, limit)) {
+        Ok(bytes) if bytes.len() > limit => {
+            Err(Failure::usage(format!("{}: a {what} is at most 8 MiB; split it", path.display())))
+        }
+        read => read.map_err(|cause| {
+            Failure::usage(format!("cannot read the {what} {}: {cause}; check the path", path.display()))
+        }),
+    }
+}
+
+pub(crate) fn read_text(path: &Path, what: &str) -> Result<String> {
+    text::decode(&read_file(path, what)?)
+        .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))
+}
