@@ -217,7 +217,9 @@ pub(super) async fn prepare(
                 against(repository, source, named, matches!(work.source, Source::Plan(_)))?
             }
             _ if args.against.is_some() => {
-                return Err(Failure::usage("--against needs a local repository; with a URL the base is used"));
+                return Err(Failure::usage(
+                    "--against needs a local repository; with a URL the base is used",
+                ));
             }
             _ => Default::default(),
         };

@@ -1,0 +1,5 @@
+//! End-to-end tests of the `remuda` binary. They are one test binary, because each one costs a link.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+
+mod support;

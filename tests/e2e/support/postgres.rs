@@ -1,0 +1,101 @@
+//! A PostgreSQL server of the test's own, which it may stop and start.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use super::{Process, loopback_address, tool, wait_until};
+
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+
+pub(crate) struct Postgres {
+    pub url: String,
+    server: Option<Process>,
+    address: String,
+    settings: Vec<String>,
+    folder: tempfile::TempDir,
+}
+
+impl Postgres {
+    /// `settings` are `name=value`.
+    pub(crate) fn start(settings: &[&str]) -> Self {
+        let (folder, address) = (tempfile::tempdir().unwrap(), loopback_address());
+        if nix::unistd::geteuid().is_root() {
+            std::os::unix::fs::chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        let settings = settings.iter().map(|&setting| setting.to_owned()).collect();
+        let mut postgres = Self {
+            url: format!("postgres://remuda@{address}/postgres"),
+            server: None,
+            address,
+            settings,
+            folder,
+        };
+        Process::spawn(postgres.command("initdb").args([
+            "--username=remuda",
+            "--auth=trust",
+            "--no-sync",
+            "--encoding=UTF8",
+        ]))
+        .wait()
+        .exits(0);
+        let rules = postgres.folder.path().join("data/pg_hba.conf");
+        std::fs::write(rules, "host all all 127.0.0.0/8 trust\n").unwrap();
+        postgres.restart();
+        postgres
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(tool(program));
+        command
+            .env_clear()
+            .env("PGDATA", self.folder.path().join("data"))
+            .env("HOME", self.folder.path())
+            .current_dir(self.folder.path());
+        if nix::unistd::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// An immediate shutdown, as in a crash.
+    fn stop(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            server.signal(Signal::SIGQUIT);
+            server.wait();
+        }
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.stop();
+        let (host, port) = self.address.split_once(':').unwrap();
+        let mut command = self.command("postgres");
+        command
+            .args(["-h", host, "-p", port, "-k", ""])
+            .args(self.settings.iter().flat_map(|setting| ["-c", setting]));
+        let mut server = Process::spawn(&mut command);
+        wait_until("PostgreSQL", || {
+            assert!(!server.has_ended(), "{}", server.stderr());
+            server.stderr().contains("ready to accept connections")
+        });
+        self.server = Some(server);
+    }
+
+    /// Runs SQL, and gives its rows unadorned.
+    pub(crate) fn query(&self, sql: &str) -> String {
+        Process::spawn(self.command("psql").args(["-XAtc", sql, &self.url]))
+            .wait()
+            .exits(0)
+            .stdout
+            .trim()
+            .to_owned()
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
