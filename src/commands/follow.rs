@@ -281,8 +281,8 @@ impl Watch {
 }
 
 pub(super) fn announce_dashboard(session: &Session, wanted: bool) {
-    match session.host().and_then(|host| host.controller.http_address()) {
-        Some(address) => output::note(format_args!("Dashboard: http://{address}/")),
+    match session.host().and_then(|host| host.controller.dashboard_url()) {
+        Some(url) => output::note(format_args!("Dashboard: {url}")),
         None if wanted => output::note("warning: another remuda is hosting, so --http is not served"),
         None => {}
     }
