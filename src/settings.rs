@@ -12,8 +12,8 @@ use remuda_common::transport::tls::ClientFiles;
 use crate::args::Global;
 use crate::exit::{Failure, Result};
 
-const REPOSITORY_FILE: &str = ".remuda.toml";
-const REPOSITORY_FOLDER: &str = ".remuda";
+pub(crate) const REPOSITORY_FILE: &str = ".remuda.toml";
+pub(crate) const REPOSITORY_FOLDER: &str = ".remuda";
 
 /// The global flags, with the operator's configuration read.
 #[derive(Clone)]
@@ -86,13 +86,17 @@ impl Settings {
                 continue;
             };
             let text = read_text(&path, "template")?;
-            // A file of nothing but comments is a placeholder.
-            if !text.lines().all(|line| line.trim().is_empty() || line.starts_with('#')) {
+            if !is_placeholder(&text) {
                 templates.insert(name.to_owned(), text);
             }
         }
         Ok(templates)
     }
+}
+
+/// A template of nothing but comments counts as absent.
+pub(crate) fn is_placeholder(template: &str) -> bool {
+    template.lines().all(|line| line.trim().is_empty() || line.starts_with('#'))
 }
 
 /// A repository's own settings, which are empty when it has none.

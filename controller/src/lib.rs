@@ -20,5 +20,6 @@ mod store;
 mod webhooks;
 
 pub use self::access::TlsOptions;
+pub use self::prompt::check_override;
 pub use self::server::{Controller, Credentials, Error, Listen, Options};
 pub use self::store::{Database, StoreError};

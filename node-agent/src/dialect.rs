@@ -12,6 +12,7 @@ mod gemini;
 mod opencode;
 mod pi;
 mod reset;
+mod review_script;
 mod shell;
 mod template;
 mod usage_fields;
@@ -47,7 +48,7 @@ pub(crate) const WRAPPER: &str = "claude-wrapper";
 pub(crate) const COMMON_KEYS: &[&str] =
     &["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"];
 
-pub(crate) const KINDS: [&Kind; 11] = [
+pub(crate) const KINDS: [&Kind; 12] = [
     &claude::KIND,
     &codex::KIND,
     &opencode::KIND,
@@ -59,6 +60,7 @@ pub(crate) const KINDS: [&Kind; 11] = [
     &declarative::PLAIN_STDOUT,
     &declarative::LAST_MESSAGE_FILE,
     &wrapper::KIND,
+    &review_script::KIND,
 ];
 
 /// A binding's `type`.
@@ -83,6 +85,8 @@ pub(crate) enum Framing {
     Pipe,
     /// What comes through a pipe is the answer.
     Raw,
+    /// Stdout and stderr share a pipe, and together are the answer.
+    Merged,
 }
 
 /// What is known about a CLI that needs no configuration.

@@ -2,6 +2,7 @@
 
 mod admin;
 mod server;
+mod switching;
 mod work;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use remuda_common::duration;
 
 pub(crate) use self::admin::{AccountsAction, BudgetAction, BudgetList, BudgetSet, NodesAction, TokenAction};
 pub(crate) use self::server::{ControllerArgs, NodeArgs};
+pub(crate) use self::switching::{ImportArgs, RalphexArgs, ReviewTool};
 pub(crate) use self::work::{
     DeliveryArgs, DemoArgs, OnBudget, PlanAction, PlanNew, ReviewArgs, ReviewCommand, RunArgs, StepArgs,
     WorkArgs,
@@ -152,6 +154,8 @@ pub(crate) enum Command {
     /// Create, list or revoke tokens
     #[command(subcommand)]
     Token(TokenAction),
+    /// Add the settings of ralphex or radioactive-ralph to Remuda's
+    Import(ImportArgs),
     /// Check the providers, git, containment and the controller
     Doctor,
     /// Copy a SQLite store and its blobs, even while it is in use

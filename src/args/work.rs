@@ -8,7 +8,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use remuda_common::duration;
 use remuda_common::money::Usd;
 
-use super::key_value;
+use super::{RalphexArgs, key_value};
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct WorkArgs {
@@ -87,6 +87,9 @@ pub(crate) struct WorkArgs {
     /// Serve the dashboard of a local run on this loopback address
     #[arg(long, value_name = "ADDR")]
     pub http: Option<SocketAddr>,
+    /// Set by `--pass-claude-md`, which only some commands take.
+    #[arg(skip)]
+    pub pass_claude_md: bool,
     #[command(flatten)]
     pub delivery: DeliveryArgs,
 }
@@ -123,7 +126,7 @@ pub(crate) struct ReviewArgs {
     #[arg(long, value_name = "NAME")]
     pub external_provider: Option<String>,
     /// Begin at the external review
-    #[arg(long)]
+    #[arg(long, short = 'e', alias = "codex-only", short_alias = 'c')]
     pub external_only: bool,
     /// Rebase and tidy the commits at the end
     #[arg(long)]
@@ -165,6 +168,8 @@ pub(crate) struct RunArgs {
     pub work: WorkArgs,
     #[command(flatten)]
     pub reviewing: ReviewArgs,
+    #[command(flatten)]
+    pub ralphex: RalphexArgs,
 }
 
 #[derive(Args)]
@@ -190,6 +195,8 @@ pub(crate) struct ReviewCommand {
     pub work: WorkArgs,
     #[command(flatten)]
     pub reviewing: ReviewArgs,
+    #[command(flatten)]
+    pub ralphex: RalphexArgs,
 }
 
 #[derive(Args)]

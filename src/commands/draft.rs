@@ -1,10 +1,11 @@
 //! `plan new`: questions, a draft, and accept, revise or reject.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use remuda_common::usage::Amount;
+use remuda_common::money::Usd;
+use remuda_common::usage::{Amount, Cap};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::draft_exchange::Prompt;
 use remuda_proto::v1::get_draft_response::Reply;
@@ -12,8 +13,8 @@ use remuda_proto::v1::get_draft_response::Reply;
 use super::follow::{self, Ending};
 use super::options::Layers;
 use super::place::{Place, current_repository};
-use super::work::{Work, prepare};
-use crate::args::{OnBudget, PlanNew, WorkArgs};
+use super::work::{self, Work, prepare};
+use crate::args::{OnBudget, PlanNew, RunArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::local::Hosting;
 use crate::output::{self, harmless};
@@ -43,30 +44,45 @@ pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
     let source =
         pb::submit_run_request::Source::Draft(pb::DraftSource { goal: args.goal, exchanges: Vec::new() });
     let mut session = Session::open(settings, Hosting::shared()).await?;
-    let drafted =
-        match prepare(&mut session, settings, &Work { source, place, args: work_args, review: None }).await {
-            Ok(request) => converse(&mut session, request).await,
-            Err(failure) => Err(failure),
-        };
+    let provider = work_args.provider.clone();
+    let work = Work { source, place, args: work_args, review: None };
+    let drafted = match prepare(&mut session, settings, &work).await {
+        Ok(request) => converse(&mut session, request).await,
+        Err(failure) => Err(failure),
+    };
     // The plan is written first, so that it is not lost while another run keeps this process.
-    let outcome = drafted.and_then(|plan| {
+    let saved = drafted.and_then(|(plan, budget)| {
         let folder =
             layers.first(|config| config.plans_dir.clone()).unwrap_or_else(|| DEFAULT_FOLDER.to_owned());
         let path = save(&plan, args.output, &root.clone().unwrap_or_default().join(folder))?;
         output::print(if settings.global.json {
-            serde_json::json!({"plan": path}).to_string()
+            serde_json::json!({"plan": path.to_string_lossy()}).to_string()
         } else {
             path.display().to_string()
         });
-        output::note(format_args!("Run it with `remuda run {}`.", path.display()));
-        Ok(Exit::Done)
+        Ok((path, budget))
     });
     follow::leave(&mut session, None).await;
-    outcome
+    let (plan, budget) = saved?;
+    let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal() && !settings.global.json;
+    if is_attended && has_commits && wants_run(budget).await {
+        let work = WorkArgs { provider, budget, ..WorkArgs::default() };
+        return work::run(settings.clone(), RunArgs { plan, work, ..RunArgs::default() }).await;
+    }
+    output::note(format_args!("Run it with `remuda run {}`.", plan.display()));
+    Ok(Exit::Done)
 }
 
-/// Goes round until a draft is accepted.
-async fn converse(session: &mut Session, mut request: pb::SubmitRunRequest) -> Result<String> {
+/// Anything but a yes is a no, since a run costs money.
+async fn wants_run(budget: Option<Usd>) -> bool {
+    let within = budget.map(|left| format!(", within the {left} that is left")).unwrap_or_default();
+    let _ = write!(io::stderr(), "Run it now{within}? [y/N] ");
+    let typed = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await.ok().flatten();
+    typed.is_some_and(|line| ["y", "yes"].contains(&line.trim().to_lowercase().as_str()))
+}
+
+/// Goes round until a draft is accepted. Gives it, and what is left of the budget.
+async fn converse(session: &mut Session, mut request: pb::SubmitRunRequest) -> Result<(String, Option<Usd>)> {
     let mut corrections = 0;
     for round in 0..MAX_ROUNDS {
         let keyed = pb::SubmitRunRequest {
@@ -102,7 +118,7 @@ async fn converse(session: &mut Session, mut request: pb::SubmitRunRequest) -> R
                 prompt: Some(Prompt::Question(asked.question)),
             },
             Some(Reply::Plan(plan)) => match verdict(&plan).await? {
-                None => return Ok(plan),
+                None => return Ok((plan, Cap::from(request.options.and_then(|options| options.budget)).usd)),
                 Some(feedback) => pb::DraftExchange { prompt: Some(Prompt::Plan(plan)), reply: feedback },
             },
             Some(Reply::Correction(correction)) if corrections < MAX_CORRECTIONS => {

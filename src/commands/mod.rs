@@ -8,10 +8,12 @@ mod detach;
 mod doctor;
 mod draft;
 mod follow;
+mod import;
 mod inspect;
 mod options;
 mod place;
 mod plan;
+mod ralphex;
 mod serve;
 mod steer;
 mod work;
@@ -36,6 +38,10 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Node(args) => telemetry::init("remuda-node", "warn,remuda=info", args.log_format.into()),
         _ => telemetry::init("remuda", "off,remuda=warn", LogFormat::Text),
     };
+    // It may be what creates the file that `--config` names.
+    if let Command::Import(args) = &cli.command {
+        return import::run(&cli.global, args);
+    }
     let settings = Settings::load(cli.global)?;
     let traced = |name: &'static str| tracing::info_span!("command", otel.name = name, otel.kind = "client");
     match cli.command {

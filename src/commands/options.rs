@@ -85,7 +85,8 @@ impl<'a> Layers<'a> {
             review: None,
             prompts: self.settings.templates(self.root, "prompts")?,
             reviewers: self.settings.templates(self.root, "agents")?,
-            pass_claude_md: self.first(|config| config.pass_claude_md).unwrap_or_default(),
+            pass_claude_md: args.pass_claude_md
+                || self.first(|config| config.pass_claude_md).unwrap_or_default(),
             require_passing_base: args.require_passing_base,
         })
     }

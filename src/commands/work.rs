@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use remuda_common::binding;
 use remuda_common::content::sha256;
 use remuda_common::limits::PLAN_BYTES;
 use remuda_proto::v1 as pb;
@@ -10,7 +11,7 @@ use remuda_proto::v1::submit_run_request::Source;
 use super::follow::{self, Following};
 use super::options::Layers;
 use super::place::{Place, current_dir};
-use super::{Stop, delivery, detach, inspect, plan};
+use super::{Stop, delivery, detach, inspect, plan, ralphex};
 use crate::args::{ReviewArgs, ReviewCommand, RunArgs, StepArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::git::Repository;
@@ -48,16 +49,19 @@ pub(super) fn plan_work(args: RunArgs) -> Result<Work> {
             sha256(format!("{}\n{}\n{:?}", place.identity()?, real.display(), args.work.base).as_bytes());
     }
     plan.fresh = args.fresh || plan.key.is_empty();
-    let review =
-        (args.review || args.reviewing.external_only || args.reviewing.finalize).then_some(args.reviewing);
+    let implied = args.reviewing.external_only || args.reviewing.finalize || args.ralphex.asks_for_review();
+    let review = (args.review || implied).then_some(args.reviewing);
     Ok(Work { source: Source::Plan(plan), place, args: args.work, review })
 }
 
-pub(super) async fn run(settings: Settings, args: RunArgs) -> Result<Exit> {
+pub(super) async fn run(mut settings: Settings, args: RunArgs) -> Result<Exit> {
     if detach::is_needed(&settings, &args.work) {
         return detach::relaunch();
     }
-    carry_out(&settings, plan_work(args)?).await
+    let flags = args.ralphex.clone();
+    let mut work = plan_work(args)?;
+    ralphex::apply(&flags, &mut settings, &mut work)?;
+    carry_out(&settings, work).await
 }
 
 pub(super) async fn step(settings: Settings, args: StepArgs) -> Result<Exit> {
@@ -100,7 +104,7 @@ pub(super) async fn step(settings: Settings, args: StepArgs) -> Result<Exit> {
     .await
 }
 
-pub(super) async fn review(settings: Settings, mut args: ReviewCommand) -> Result<Exit> {
+pub(super) async fn review(mut settings: Settings, mut args: ReviewCommand) -> Result<Exit> {
     if detach::is_needed(&settings, &args.work) {
         return detach::relaunch();
     }
@@ -108,16 +112,10 @@ pub(super) async fn review(settings: Settings, mut args: ReviewCommand) -> Resul
     let repository = place.repository().ok_or_else(|| Failure::usage("`review` needs a local repository"))?;
     let reviewed = repository.current_branch().unwrap_or_else(|| "head".to_owned()).replace('/', "-");
     args.work.branch.get_or_insert(format!("remuda/review-{reviewed}"));
-    carry_out(
-        &settings,
-        Work {
-            source: Source::ReviewOnly(pb::ReviewSource {}),
-            place,
-            args: args.work,
-            review: Some(args.reviewing),
-        },
-    )
-    .await
+    let source = Source::ReviewOnly(pb::ReviewSource {});
+    let mut work = Work { source, place, args: args.work, review: Some(args.reviewing) };
+    ralphex::apply(&args.ralphex, &mut settings, &mut work)?;
+    carry_out(&settings, work).await
 }
 
 async fn carry_out(settings: &Settings, work: Work) -> Result<Exit> {
@@ -228,6 +226,9 @@ pub(super) async fn prepare(
     }
     if session.is_local() {
         layers.check_shell(&work.args, &used)?;
+        used.extend(options.providers.is_empty().then(|| binding::DEFAULT.to_owned()));
+        ralphex::check_host(session, settings, &used).await?;
+        ralphex::hint_at_users_claude_md(settings, &options);
     }
     let mut request = pb::SubmitRunRequest {
         project: session.project.clone(),

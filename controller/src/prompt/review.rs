@@ -40,6 +40,12 @@ pub(crate) fn reviewers_of(options: &Options, task: &Task) -> Vec<String> {
     names
 }
 
+/// The model that a reviewer's front matter asks for, and the type of subagent. Both are Claude's.
+pub(crate) fn front_matter_of<'a>(options: &'a Options, name: &str) -> (Option<&'a str>, Option<&'a str>) {
+    template::reviewer(&options.reviewers, name)
+        .map_or((None, None), |reviewer| (reviewer.model, reviewer.agent))
+}
+
 pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: usize, kind: &str) {
     let options = &run.spec.options;
     let step = &run.steps()[index].spec;

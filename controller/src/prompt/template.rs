@@ -98,6 +98,17 @@ pub(super) fn pieces(template: &str) -> Vec<Piece<'_>> {
     pieces
 }
 
+/// Says what would keep a run from taking `text` as the prompt or the reviewer of that name.
+pub fn check_override(name: &str, is_prompt: bool, text: &str) -> Result<(), String> {
+    if is_prompt && !PROMPT_NAMES.contains(&name) {
+        return Err(format!("must be named one of {}", PROMPT_NAMES.join(", ")));
+    }
+    if !remuda_common::limits::is_name(name) {
+        return Err("must be named with letters, digits, `_` and `-`".to_owned());
+    }
+    check_template(text, &BTreeMap::new()).map(drop)
+}
+
 /// Refuses a template that is too large, and lists the reviewers that it names and nobody defines.
 pub(crate) fn check_template<'a>(
     text: &'a str,

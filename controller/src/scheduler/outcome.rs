@@ -14,6 +14,11 @@ impl Fleet {
         if report.succeeded && is_empty_success(run, position, &report) {
             (report.succeeded, report.failure) = (false, Some(Category::ProviderRuntime.into()));
         }
+        // A node judges the signal only of turns that may write.
+        if report.succeeded && report.result.signal == Some(Signal::TaskFailed) && is_draft(run, position) {
+            let gave_up = Failure::because(Category::ProviderRejected, Cause::GaveUp);
+            (report.succeeded, report.failure) = (false, Some(gave_up));
+        }
         let attempt = run.attempt_mut(position);
         attempt.ended = Some(self.now);
         attempt.failure = report.failure;
@@ -140,6 +145,10 @@ impl Fleet {
 
 fn task_of(run: &Run, position: usize) -> &Task {
     &run.steps()[run.attempts()[position].steps[0]].spec.task
+}
+
+fn is_draft(run: &Run, position: usize) -> bool {
+    run.attempts()[position].steps.iter().any(|&index| run.steps()[index].spec.task == Task::Draft)
 }
 
 /// With no check to judge it, a turn that said nothing proves nothing. A script may be silent.

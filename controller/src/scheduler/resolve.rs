@@ -1,10 +1,13 @@
 //! The last step of binding resolution: the run's settings meet the chosen node's offer.
 
 use remuda_common::binding::{BindingSettings, Offer};
-use remuda_common::limits::{DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT};
+use remuda_common::limits::{
+    DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT, is_identifier,
+};
 
 use super::Run;
 use crate::model::{NodeName, Task, Turn};
+use crate::prompt;
 
 const TIERS: [&str; 3] = ["haiku", "sonnet", "opus"];
 const FALLBACK_TIER: &str = "sonnet";
@@ -39,6 +42,10 @@ pub(super) fn settings_for(run: &Run, index: usize, provider: &str, offer: &Offe
     let phase = options.review.as_ref().and_then(|review| match &run.steps()[index].spec.task {
         Task::ExternalReview => Some(review.external_model.clone()),
         Task::Finalize => Some(review.finalize_model.clone().or(&review.model)),
+        Task::Reviewer(name) if kind_of(offer) == "claude" => {
+            let tier = prompt::front_matter_of(options, name).0.filter(|model| is_identifier(model));
+            Some(BindingSettings { model: tier.map(str::to_owned), ..Default::default() }.or(&review.model))
+        }
         task => task.is_review().then(|| review.model.clone()),
     });
     let own = options.members.get(provider).map(|member| &member.settings);

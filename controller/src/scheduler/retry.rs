@@ -38,6 +38,8 @@ fn toll_of(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
         (Category::ProviderRejected, Some(Cause::RateLimit | Cause::Quota | Cause::Authentication)) => {
             Toll::FreeRetry
         }
+        // A person is waiting, and can say the goal better.
+        (_, Some(Cause::GaveUp)) if *task == Task::Draft => Toll::Everything,
         (Category::ProviderRejected, Some(Cause::InvalidRequest)) => Toll::Everything,
         (Category::InteractivePrompt | Category::OutputLimit | Category::ProcessCleanup, _) => {
             Toll::Everything

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use remuda_common::content::Content;
 use remuda_common::signal::Signal;
 
 use super::lanes::Need;
-use super::{Fleet, Run};
+use super::{Fleet, Run, Step};
 use crate::model::{ReviewOptions, ReviewPhase, StepSpec, StepStatus, Task};
 use crate::prompt;
 
@@ -13,13 +14,19 @@ impl Fleet {
     /// The steps of the review's next round, or `None` when there is no more.
     pub(super) fn next_review_steps(&mut self, run: &mut Run) -> Option<Vec<StepSpec>> {
         let options = run.spec.options.review.clone()?;
+        let step = |id: String, title: String, task| StepSpec { id, title, task, ..StepSpec::default() };
+        if run.steps().last().is_some_and(has_findings) {
+            let round = run.state.review.round;
+            let evaluation =
+                step(format!("@evaluate.{round}"), format!("Evaluation, round {round}"), Task::Evaluation);
+            return Some(vec![StepSpec { after: vec![run.steps().len() - 1], ..evaluation }]);
+        }
         let before = run.state.review.phase;
         let phase = next_phase(run, &options);
         let review = &mut run.state.review;
         review.round = if phase == before { review.round + 1 } else { 1 };
         review.phase = phase;
         let round = review.round;
-        let step = |id: String, title: String, task| StepSpec { id, title, task, ..StepSpec::default() };
         Some(match phase {
             ReviewPhase::NotStarted | ReviewPhase::Over => return None,
             ReviewPhase::First => {
@@ -32,20 +39,9 @@ impl Fleet {
                 self.with_reviewers(run, step(format!("@{id}.{round}"), title, Task::SecondReview))
             }
             ReviewPhase::External => {
-                let review = step(
-                    format!("@external.{round}"),
-                    format!("External review, round {round}"),
-                    Task::ExternalReview,
-                );
-                let evaluation = step(
-                    format!("@evaluate.{round}"),
-                    format!("Evaluation, round {round}"),
-                    Task::Evaluation,
-                );
-                vec![
-                    StepSpec { pool: options.external_provider.map(|provider| vec![provider]), ..review },
-                    StepSpec { after: vec![run.steps().len()], ..evaluation },
-                ]
+                let title = format!("External review, round {round}");
+                let review = step(format!("@external.{round}"), title, Task::ExternalReview);
+                vec![StepSpec { pool: options.external_provider.map(|provider| vec![provider]), ..review }]
             }
             ReviewPhase::Finalize => {
                 vec![step("@finalize".into(), "Finalize the branch".into(), Task::Finalize)]
@@ -91,6 +87,13 @@ impl Fleet {
     }
 }
 
+/// Whether a step is an external review that left something to evaluate.
+fn has_findings(step: &Step) -> bool {
+    let is_blank =
+        |output: &Content| matches!(output, Content::Inline(bytes) if bytes.trim_ascii().is_empty());
+    step.spec.task == Task::ExternalReview && !step.state.output.as_ref().is_none_or(is_blank)
+}
+
 /// Reads the verdict of the round that has just ended.
 fn next_phase(run: &mut Run, options: &ReviewOptions) -> ReviewPhase {
     let finalize = if options.finalize { ReviewPhase::Finalize } else { ReviewPhase::Over };
@@ -98,6 +101,8 @@ fn next_phase(run: &mut Run, options: &ReviewOptions) -> ReviewPhase {
     let last = run.steps().last().map(|step| &step.state);
     let (signal, changed) = last.map_or((None, false), |state| (state.signal, state.changed));
     let skipped = last.is_some_and(|state| state.status == StepStatus::Skipped);
+    let nothing_found =
+        !skipped && run.steps().last().is_some_and(|step| step.spec.task == Task::ExternalReview);
     let review = &mut run.state.review;
     let (next, unresolved) = match review.phase {
         ReviewPhase::NotStarted if options.external_only => (external, None),
@@ -116,13 +121,13 @@ fn next_phase(run: &mut Run, options: &ReviewOptions) -> ReviewPhase {
             }
         }
         ReviewPhase::External => {
-            let agreed = signal == Some(Signal::ExternalReviewDone);
+            let agreed = nothing_found || signal == Some(Signal::ExternalReviewDone);
             review.needs_another_look |= changed || !agreed;
             review.idle_rounds = if changed { 0 } else { review.idle_rounds + 1 };
             let after = if review.needs_another_look { ReviewPhase::SecondAgain } else { finalize };
             match options.patience {
                 _ if agreed => (after, None),
-                _ if skipped => (after, Some("an evaluation was skipped")),
+                _ if skipped => (after, Some("a round of the external review was skipped")),
                 Some(patience) if review.idle_rounds >= patience => {
                     (after, Some("the external review ended in a stalemate"))
                 }

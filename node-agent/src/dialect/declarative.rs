@@ -96,7 +96,7 @@ fn launch(call: &Call<'_>, dialect: impl Dialect + 'static) -> Launch {
 }
 
 /// Passes a clean exit. Otherwise stderr may name a cause; it is the only error field there is.
-fn require_success(status: Status, facts: &mut Facts) -> Result<(), Failure> {
+pub(super) fn require_success(status: Status, facts: &mut Facts) -> Result<(), Failure> {
     if status == Status::SUCCESS {
         return Ok(());
     }

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use super::Environment;
 use super::version::Version;
-use crate::dialect::{self, KINDS, Kind, MAX_LINE_BYTES, WRAPPER};
+use crate::dialect::{self, Framing, KINDS, Kind, MAX_LINE_BYTES, WRAPPER};
 use crate::turn::TurnRequest;
 
 const MAX_RETRIES: u32 = 10;
@@ -225,6 +225,10 @@ fn validate(name: &str, kind: &Kind, config: &BindingConfig) -> Result<(), Strin
     require(
         kind.shipped.is_none() || config.usage.is_none() && config.session_id_regex.is_none(),
         "a shipped CLI's usage and session are found without `usage` or `session_id_regex`",
+    )?;
+    require(
+        kind.framing != Framing::Merged || config.usage.is_none(),
+        "all that a review script prints is its findings, so it takes `flat_usd` rather than `usage`",
     )?;
     dialect::validate(kind, config)
 }

@@ -47,7 +47,7 @@ impl<'a> Reader<'a> {
         let within = &bytes[..bytes.len().min(usize::try_from(room).unwrap_or(usize::MAX))];
         self.bytes += bytes.len() as u64;
         match (stream, self.parser.binding.kind.framing) {
-            (Stream::Stdout, Framing::Raw) => self.push_raw(within),
+            (Stream::Stdout, Framing::Raw) | (_, Framing::Merged) => self.push_raw(within),
             (Stream::Stdout, _) => self.stdout.push(within, |piece| self.parser.take(stream, piece)),
             (Stream::Shared, _) => self.shared.push(within, |piece| self.parser.take(stream, piece)),
         }?;

@@ -161,10 +161,10 @@ impl Supervisor {
             directory: &request.directory,
             environment: &environment,
             stdin: stdin.map(Into::into),
-            wiring: if binding.kind.framing == Framing::Terminal {
-                Wiring::Terminal
-            } else {
-                Wiring::PipeAndTerminal
+            wiring: match binding.kind.framing {
+                Framing::Terminal => Wiring::Terminal,
+                Framing::Pipe | Framing::Raw => Wiring::PipeAndTerminal,
+                Framing::Merged => Wiring::OnePipe,
             },
             deadline: turn.deadline,
             pace: watch::pace(allowance),

@@ -15,6 +15,7 @@ use tonic::Status;
 use super::Draft;
 use crate::api::{Api, invalid, malformed, violation};
 use crate::model::Member;
+use crate::prompt;
 use crate::scheduler::{BudgetTarget, BudgetView, model_of};
 
 const FIELD: &str = "options.providers";
@@ -202,7 +203,16 @@ impl Draft<'_> {
         let options = &self.image.spec.options;
         let is_codex = |name: &String| self.catalogue.kind_of(name).as_deref() == Some("codex");
         if options.pass_claude_md && !options.pool.iter().any(is_codex) {
-            return Err(invalid("options.pass_claude_md", "is for Codex; drop it, or use --provider codex"));
+            let problem = "`pass_claude_md` (--pass-claude-md) is for Codex; drop it, or use --codex";
+            return Err(violation("options.pass_claude_md", problem.to_owned()));
+        }
+        let codex_reviews = options.review.as_ref().is_some_and(|review| !review.external_only)
+            && options.pool.iter().any(is_codex);
+        let has_front_matter = |name: &&String| prompt::front_matter_of(options, name) != (None, None);
+        let dropped: Vec<_> =
+            options.reviewers.keys().filter(|_| codex_reviews).filter(has_front_matter).cloned().collect();
+        for name in dropped {
+            self.warn(format!("reviewer `{name}`: its front matter is for Claude, and is dropped for Codex"));
         }
         Ok(())
     }
