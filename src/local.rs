@@ -130,6 +130,7 @@ impl Host {
                 tracing::warn!("{error}");
             }
         }
+        self.controller.flush_webhooks().await;
         self.controller.stop();
         if let Err(error) = self.controller.stopped().await {
             tracing::warn!("{error}");

@@ -1,7 +1,8 @@
 //! Pushing the event log to webhooks: in order, at least once, and from the leader only.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use base64::Engine;
@@ -33,8 +34,20 @@ const BACKOFF: (Duration, Duration) = (Duration::from_millis(500), Duration::fro
 /// About three days. After that the event is given up, so that one which the receiver will never take
 /// cannot hold back the rest for ever.
 const MAX_TRIES: u32 = 4320;
+/// How long a controller that is about to exit waits for receivers, and how often it looks.
+const FLUSH: (Duration, Duration) = (Duration::from_secs(2), Duration::from_millis(10));
 
 type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+
+/// The cursor keys of the webhooks whose last try failed.
+#[derive(Default)]
+pub(crate) struct Failing(Mutex<BTreeSet<String>>);
+
+impl Failing {
+    fn keys(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// A digest, since a URL is often a secret.
 fn cursor_key(webhook: &WebhookConfig) -> String {
@@ -46,6 +59,26 @@ pub(crate) async fn delivered_through(shared: &Shared) -> Result<u64, StoreError
     let cursors: BTreeMap<String, u64> = shared.store.records(Kind::WebhookCursor).await?;
     let cursor_of = |webhook| cursors.get(&cursor_key(webhook)).copied().unwrap_or(0);
     Ok(shared.options.config.webhooks.iter().map(cursor_of).min().unwrap_or(u64::MAX))
+}
+
+/// Waits briefly until each webhook has had the whole log, or is failing.
+pub(crate) async fn flush(shared: &Shared) {
+    let flush_one = async |key: String| {
+        while !shared.failing_webhooks.keys().contains(&key) {
+            if shared.store.events(None, cursor(shared, &key).await?, 1).await?.is_empty() {
+                break;
+            }
+            tokio::time::sleep(FLUSH.1).await;
+        }
+        Ok::<_, StoreError>(())
+    };
+    let flushes = shared.options.config.webhooks.iter().map(cursor_key).map(flush_one);
+    // Whatever is left stays in the log, for the next start.
+    let _ = tokio::time::timeout(FLUSH.0, futures_util::future::join_all(flushes)).await;
+}
+
+async fn cursor(shared: &Shared, key: &str) -> Result<u64, StoreError> {
+    Ok(shared.store.records::<String, u64>(Kind::WebhookCursor).await?.remove(key).unwrap_or(0))
 }
 
 /// Starts each new webhook at the end of the log, before the term adds anything to it.
@@ -84,8 +117,7 @@ async fn follow(
     webhook: &WebhookConfig,
 ) -> Result<(), Status> {
     let key = cursor_key(webhook);
-    let mut cursor =
-        shared.store.records::<String, u64>(Kind::WebhookCursor).await?.remove(&key).unwrap_or(0);
+    let mut cursor = cursor(shared, &key).await?;
     let save = |cursor: u64| {
         let row = put_record(Kind::WebhookCursor, &key, Some(&cursor));
         engine.call(|term| term.writes.push(row))
@@ -96,7 +128,8 @@ async fn follow(
         for event in &events {
             cursor = event.sequence;
             if wants(webhook, &event.r#type) {
-                send_until_taken(client, webhook, event).await;
+                send_until_taken(client, webhook, event, &shared.failing_webhooks).await;
+                shared.failing_webhooks.keys().remove(&key);
                 save(cursor).await?;
             }
         }
@@ -116,7 +149,7 @@ fn wants(webhook: &WebhookConfig, kind: &str) -> bool {
     }
 }
 
-async fn send_until_taken(client: &Client, webhook: &WebhookConfig, event: &pb::Event) {
+async fn send_until_taken(client: &Client, webhook: &WebhookConfig, event: &pb::Event, failing: &Failing) {
     let host = webhook
         .url
         .parse::<http::Uri>()
@@ -129,10 +162,14 @@ async fn send_until_taken(client: &Client, webhook: &WebhookConfig, event: &pb::
         let problem = match tokio::time::timeout(REQUEST_TIMEOUT, client.request(request)).await {
             Ok(Ok(response)) if response.status().is_success() => return,
             Ok(Ok(response)) => format!("it answered {}", response.status()),
-            Ok(Err(error)) => error.to_string(),
+            Ok(Err(error)) => {
+                let causes = std::iter::successors(error.source(), |&cause| cause.source());
+                causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+            }
             Err(_) => "it did not answer".to_owned(),
         };
         tracing::warn!(host, event = event.sequence, "a webhook did not take an event: {problem}");
+        failing.keys().insert(cursor_key(webhook));
         tokio::time::sleep(wait).await;
         wait = (wait * 2).min(BACKOFF.1);
     }

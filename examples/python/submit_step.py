@@ -17,6 +17,7 @@ import uuid
 from pathlib import Path
 
 import grpc
+
 from remuda.v1 import client_pb2, client_pb2_grpc, run_pb2
 
 

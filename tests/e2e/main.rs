@@ -2,4 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
+mod chart;
+mod clients;
+mod dashboard;
 mod support;
+mod systemd;
+mod telemetry;
+mod web;
+mod webhooks;

@@ -21,6 +21,7 @@ use self::listener::Listener;
 use crate::access::{Certificates, TlsOptions, new_secret};
 use crate::metrics::Metrics;
 use crate::store::{Addresses, Database, Store, StoreError};
+use crate::webhooks;
 
 const MIN_LEASE: Duration = Duration::from_secs(1);
 /// Below this, a token could be guessed.
@@ -81,6 +82,7 @@ pub(crate) struct Shared {
     pub stop: CancellationToken,
     /// A local controller's socket is private but its HTTP port is not, so that one asks for this.
     pub dashboard_key: Option<String>,
+    pub failing_webhooks: webhooks::Failing,
     addresses: Addresses,
     credentials: watch::Sender<Option<Credentials>>,
 }
@@ -120,6 +122,7 @@ impl Controller {
             options,
             store,
             metrics: Arc::default(),
+            failing_webhooks: webhooks::Failing::default(),
             part: watch::Sender::new(Part::Undecided),
             stop: CancellationToken::new(),
             credentials: watch::Sender::new(None),
@@ -169,6 +172,11 @@ impl Controller {
                 .and_then(|found| found.clone())
                 .unwrap_or_default()
         }
+    }
+
+    /// Gives webhooks a moment to take the last events. For a controller that has no successor.
+    pub async fn flush_webhooks(&self) {
+        webhooks::flush(&self.shared).await;
     }
 
     /// Hands over: ends every stream and gives up the lead, and touches no turn.

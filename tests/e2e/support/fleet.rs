@@ -11,7 +11,7 @@ use super::{Process, Sandbox, each, wait_for, wait_until};
 pub(crate) fn loopback_address() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let (process, count) = (std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
-    format!("127.{}.{}.{}:{}", 1 + process % 250, process / 250 % 250, 1 + count % 250, 7420 + count / 250)
+    format!("127.{}.{}.{}:{}", 1 + process % 250, process / 250 % 250, 1 + count % 250, 17420 + count / 250)
 }
 
 pub(crate) struct Fleet {
