@@ -5,7 +5,12 @@
 mod chart;
 mod clients;
 mod dashboard;
+mod drafting;
+mod limits;
+mod money;
+mod review;
 mod support;
+mod switching;
 mod systemd;
 mod telemetry;
 mod web;
