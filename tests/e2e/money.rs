@@ -2,9 +2,10 @@
 
 mod real_clis;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Fleet, Sandbox, each, of_steps, wait_for};
+use crate::support::{Fleet, Sandbox, each, is_alive, of_steps, wait_for, wait_until};
 
 /// `request` bills the vendor's own log before it reports, as a real model request does.
 const VENDOR: &str = r#"
@@ -273,6 +274,7 @@ fn a_steps_budget_holds_that_step_alone() {
     let run = sandbox.run(&["--json", "run", "plan.md"]).exits(3).json();
     assert_eq!(of_steps(&run, "state"), ["pending", "done"]);
     assert!((1..=5).contains(&sandbox.lines("billed").iter().filter(|step| *step == "thrifty").count()));
+    assert_eq!(each(&json!(budget_events(&sandbox)), "type"), ["budget.warning", "budget.reached"]);
 
     let id = run["run_id"].as_str().unwrap();
     sandbox.run(&["budget", "set", "--run", id, "--step", "thrifty", "--usd", "1"]).exits(0);
@@ -291,6 +293,24 @@ fn a_budget_set_during_an_uncapped_turn_stops_it() {
     let budget = &sandbox.json(&["budget", "list"])["budgets"][0];
     assert_eq!(cents(&budget["reserved_usd"]), 0);
     assert!(cents(&budget["spent_usd"]) >= billed(&sandbox), "{budget}");
+}
+
+#[test]
+fn a_node_that_is_cut_off_stops_within_its_allowance_and_is_charged_when_it_returns() {
+    let mut sandbox = paying(&format!("echo $$ >>$SANDBOX/pids; {FOR_EVER}"));
+    sandbox.configure("[[budgets]]\nusd = 0.60");
+    let mut fleet = Fleet::start(&mut sandbox, &[]);
+    fleet.add_node(&sandbox, "a", &[]);
+    let mut step = sandbox.spawn(&["--json", "step", "go"]);
+    sandbox.wait_for_lines("billed", 10);
+    fleet.controller.signal(Signal::SIGSTOP);
+    let before = billed(&sandbox);
+    wait_until("the node to end the turn", || !sandbox.lines("pids").iter().any(|pid| is_alive(pid)));
+    assert!(billed(&sandbox) <= before + 4, "{before} cents became {}", billed(&sandbox));
+
+    fleet.controller.signal(Signal::SIGCONT);
+    let run = step.wait().exits(3).json();
+    assert!(billed(&sandbox) > 50 && (billed(&sandbox)..=60).contains(&cents(&run["cost_usd"])), "{run:#}");
 }
 
 #[test]

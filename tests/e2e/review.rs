@@ -53,7 +53,7 @@ fn assert_unresolved(run: &Value, why: &str) {
 #[test]
 fn findings_are_fixed_and_checked_again_and_appear_in_the_report() {
     let sandbox = reviewing(
-        "@review.testing) echo 'work.txt:1 has no test'; echo stray >stray.txt ;;
+        "@review.testing) echo 'work.txt:1 has no test'; seq 1000; echo stray >stray.txt ;;
         @review | @second.1) fix ;;",
     );
     let run = review(&sandbox, &[]).exits(0).json();

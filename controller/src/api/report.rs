@@ -200,7 +200,9 @@ fn step_row(run: &Run, index: usize, Step { spec, state, .. }: &Step, now: Momen
 }
 
 fn reported(Step { spec, state, .. }: &Step) -> Option<String> {
-    let summary = Some(state.summary.trim()).filter(|summary| !summary.is_empty())?;
+    // A summary is only the end of a reply, and a review's first findings are its worst.
+    let whole = state.output.as_ref().filter(|_| spec.task.is_review()).map(inline_text).unwrap_or_default();
+    let summary = [whole.trim(), state.summary.trim()].into_iter().find(|text| !text.is_empty())?;
     Some(format!("**{}** {}\n\n{}\n", text(&spec.id), text(&spec.title), fenced(summary)))
 }
 

@@ -327,10 +327,16 @@ impl Fleet {
     }
 
     /// Emits the events for budgets that a charge has taken past 80% or 100%.
-    pub(super) fn raise_alerts(&mut self, run: &mut Run, index: usize, binding: &str) {
+    pub(super) fn raise_alerts(&mut self, run: &mut Run, index: usize, binding: &str, added: Amount) {
         for budget in self.budgets_over(run, index, binding) {
-            // A step's budget has no record of its alerts; it speaks when it holds the step.
-            if !matches!(budget.target, BudgetTarget::Step(..)) {
+            if matches!(budget.target, BudgetTarget::Step(..)) {
+                // It has no record of its alerts, so it warns as the line is crossed, and is reached
+                // when it holds the step.
+                let before = BudgetView { spent: budget.spent - added, ..budget.clone() };
+                if budget.has_used(WARNING_PERCENT) && !before.has_used(WARNING_PERCENT) {
+                    self.alert(run, &budget, Alert::Warned);
+                }
+            } else {
                 for (percent, alert) in [(WARNING_PERCENT, Alert::Warned), (100, Alert::Reached)] {
                     if budget.has_used(percent) {
                         self.alert(run, &budget, alert);

@@ -198,7 +198,7 @@ impl Fleet {
             }
         }
         if added != Amount::ZERO {
-            self.raise_alerts(run, index, &binding);
+            self.raise_alerts(run, index, &binding, added);
         }
     }
 
