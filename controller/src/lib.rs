@@ -16,6 +16,8 @@ mod plan;
 mod prompt;
 mod scheduler;
 mod server;
+#[doc(hidden)]
+pub mod simulation;
 mod store;
 mod webhooks;
 

@@ -38,7 +38,7 @@ pub(crate) struct Global {
     /// Where state is kept [default: $XDG_STATE_HOME/remuda]
     #[arg(long, global = true, env = "REMUDA_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// A fleet's controller; without it, everything runs on this machine
+    /// A fleet's controller, or several with commas between them; without it, everything runs on this machine
     #[arg(long, global = true, env = "REMUDA_CONTROLLER", value_name = "URL")]
     pub controller: Option<String>,
     /// The token for that controller

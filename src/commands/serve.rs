@@ -71,11 +71,7 @@ pub(super) async fn controller(settings: Settings, args: ControllerArgs) -> Resu
         if args.insecure { "http" } else { "https" },
         controller.address().map_or(0, |address| address.port()),
     );
-    let url = if host.contains(':') {
-        format!("{scheme}://[{host}]:{port}")
-    } else {
-        format!("{scheme}://{host}:{port}")
-    };
+    let url = format!("{scheme}://{}", remuda_common::transport::authority(&host, port));
     tracing::info!(url, http = controller.http_address().map(|address| address.to_string()), "listening");
     let credentials = controller.credentials();
     tokio::spawn(async move { hand_out(&settings, &url, credentials.await) });

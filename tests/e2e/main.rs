@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
+mod agents;
 mod chart;
 mod clients;
 mod dashboard;
@@ -9,9 +10,18 @@ mod drafting;
 mod limits;
 mod money;
 mod review;
+mod delivery;
+mod failover;
+mod faults;
+mod grpcurl;
+mod local;
+mod plans;
+mod security;
+mod simulation;
 mod support;
 mod switching;
 mod systemd;
 mod telemetry;
+mod turns;
 mod web;
 mod webhooks;

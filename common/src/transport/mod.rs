@@ -2,15 +2,18 @@
 
 pub mod tls;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -40,7 +43,15 @@ pub struct Endpoint {
 #[derive(Clone)]
 enum Route {
     Unix(PathBuf),
-    Tcp { host: String, port: u16, tls: Option<(Arc<rustls::ClientConfig>, ServerName<'static>)> },
+    Tcp(Arc<Controllers>),
+}
+
+/// The controllers of one fleet. Any will do, since a standby forwards.
+struct Controllers {
+    hosts: Vec<(ServerName<'static>, u16)>,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    /// Each dial begins at the next address, so that a frozen controller is not tried for ever.
+    dials: AtomicUsize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,30 +72,35 @@ impl Endpoint {
         Self { route: Route::Unix(path.to_owned()), credentials: Credentials(None) }
     }
 
-    /// With no scheme, `url` means TLS unless it is on loopback and there is no token.
-    pub fn new(url: &str, token: Option<&str>, files: &ClientFiles) -> Result<Self, EndpointError> {
+    /// `urls` is one URL, or several of one fleet with commas between them. With no scheme, a URL means
+    /// TLS unless it is on loopback and there is no token.
+    pub fn new(urls: &str, token: Option<&str>, files: &ClientFiles) -> Result<Self, EndpointError> {
         let token = token.map(str::trim).filter(|token| !token.is_empty());
-        let invalid = || EndpointError::Url(url.to_owned());
-        let uri: http::Uri = url.trim().parse().map_err(|_| invalid())?;
-        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(invalid)?.trim_matches(['[', ']']);
-        let loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        let secure = match uri.scheme_str() {
-            Some("https") => true,
-            Some("http") if loopback => false,
-            Some("http") => return Err(EndpointError::Plain(url.to_owned())),
-            Some(_) => return Err(invalid()),
-            None => token.is_some() || !loopback,
-        };
-        let tls = if secure {
-            let name = ServerName::try_from(host.to_owned()).map_err(|_| invalid())?;
-            Some((Arc::new(tls::client(token.and_then(tls::pin_of), files)?), name))
-        } else {
-            None
-        };
+        let (mut hosts, mut secure) = (Vec::new(), false);
+        for url in urls.split(',') {
+            let invalid = || EndpointError::Url(url.to_owned());
+            let uri: http::Uri = url.trim().parse().map_err(|_| invalid())?;
+            let host = uri.host().ok_or_else(invalid)?.trim_matches(['[', ']']);
+            let loopback =
+                host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+            secure |= match uri.scheme_str() {
+                Some("https") => true,
+                Some("http") if loopback => false,
+                Some("http") => return Err(EndpointError::Plain(url.to_owned())),
+                Some(_) => return Err(invalid()),
+                None => token.is_some() || !loopback,
+            };
+            hosts.push((
+                host.to_owned().try_into().map_err(|_| invalid())?,
+                uri.port_u16().unwrap_or(DEFAULT_PORT),
+            ));
+        }
+        let tls =
+            secure.then(|| tls::client(token.and_then(tls::pin_of), files).map(Arc::new)).transpose()?;
         let header = token.map(|token| format!("Bearer {token}").parse()).transpose();
         let mut header: Option<AsciiMetadataValue> = header.map_err(|_| EndpointError::Token)?;
         header.iter_mut().for_each(|header| header.set_sensitive(true));
-        let route = Route::Tcp { host: host.to_owned(), port: uri.port_u16().unwrap_or(DEFAULT_PORT), tls };
+        let route = Route::Tcp(Arc::new(Controllers { hosts, tls, dials: AtomicUsize::new(0) }));
         Ok(Self { route, credentials: Credentials(header) })
     }
 
@@ -93,13 +109,15 @@ impl Endpoint {
         let route = self.route.clone();
         let dial = tower::service_fn(move |_| {
             let route = route.clone();
-            async move { tokio::time::timeout(CONNECT_TIMEOUT, route.dial()).await?.map(TokioIo::new) }
+            async move { route.dial().await.map(TokioIo::new) }
         });
         // The connector ignores this URI; `origin` is what requests carry.
         let mut endpoint = tonic::transport::Endpoint::from_static("http://localhost")
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
-        if let (Route::Tcp { .. }, Ok(origin)) = (&self.route, self.to_string().parse()) {
+        if let (Route::Tcp(_), Some(Ok(origin))) =
+            (&self.route, self.to_string().split(',').next().map(str::parse))
+        {
             endpoint = endpoint.origin(origin);
         }
         InterceptedService::new(endpoint.connect_with_connector_lazy(dial), self.credentials.clone())
@@ -110,16 +128,20 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.route {
             Route::Unix(path) => write!(f, "unix:{}", path.display()),
-            Route::Tcp { host, port, tls } => {
-                let scheme = if tls.is_some() { "https" } else { "http" };
-                if host.contains(':') {
-                    write!(f, "{scheme}://[{host}]:{port}")
-                } else {
-                    write!(f, "{scheme}://{host}:{port}")
-                }
+            Route::Tcp(controllers) => {
+                let scheme = if controllers.tls.is_some() { "https" } else { "http" };
+                let url = |(host, port): &(ServerName<'_>, u16)| {
+                    format!("{scheme}://{}", authority(&host.to_str(), *port))
+                };
+                f.write_str(&controllers.hosts.iter().map(url).collect::<Vec<_>>().join(","))
             }
         }
     }
+}
+
+/// `host:port`, with an IPv6 address in brackets.
+pub fn authority(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 /// A connection of any kind.
@@ -130,16 +152,42 @@ impl Route {
     async fn dial(self) -> io::Result<Box<dyn Socket>> {
         match self {
             Self::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
-            Self::Tcp { host, port, tls } => {
-                let stream = TcpStream::connect((host, port)).await?;
-                stream.set_nodelay(true)?;
-                match tls {
-                    Some((config, name)) => {
-                        Ok(Box::new(TlsConnector::from(config).connect(name, stream).await?))
-                    }
-                    None => Ok(Box::new(stream)),
-                }
+            Self::Tcp(controllers) => controllers.dial().await,
+        }
+    }
+}
+
+impl Controllers {
+    async fn dial(&self) -> io::Result<Box<dyn Socket>> {
+        let mut failure = io::Error::other("the name has no address");
+        let mut addresses = Vec::new();
+        for (host, port) in &self.hosts {
+            match timeout(CONNECT_TIMEOUT, lookup_host((host.to_str().into_owned(), *port))).await {
+                Ok(Ok(found)) => addresses.extend(found.map(|address| (host, address))),
+                Ok(Err(error)) => failure = error,
+                Err(late) => failure = late.into(),
             }
+        }
+        let first = self.dials.fetch_add(1, Ordering::Relaxed).checked_rem(addresses.len()).unwrap_or(0);
+        addresses.rotate_left(first);
+        for (host, address) in addresses {
+            match timeout(CONNECT_TIMEOUT, self.dial_one(host, address)).await {
+                Ok(Ok(socket)) => return Ok(socket),
+                Ok(Err(error)) => failure = error,
+                Err(late) => failure = late.into(),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn dial_one(&self, host: &ServerName<'static>, address: SocketAddr) -> io::Result<Box<dyn Socket>> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        match &self.tls {
+            Some(config) => {
+                Ok(Box::new(TlsConnector::from(config.clone()).connect(host.clone(), stream).await?))
+            }
+            None => Ok(Box::new(stream)),
         }
     }
 }

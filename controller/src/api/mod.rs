@@ -7,7 +7,7 @@ mod node;
 mod report;
 mod submit;
 mod transcripts;
-mod view;
+pub(crate) mod view;
 mod watch;
 
 use std::hash::{BuildHasher, RandomState};

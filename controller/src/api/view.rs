@@ -20,7 +20,7 @@ pub(super) fn time(moment: Moment) -> prost_types::Timestamp {
     wire::timestamp(moment.timestamp())
 }
 
-pub(super) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
+pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
     let at_lines = spec.warnings.iter().map(|warning| (warning.line, &warning.message));
     let warnings = at_lines.chain(state.warnings.iter().map(|message| (0, message)));
     pb::Run {
@@ -99,7 +99,7 @@ pub(super) fn planned_step<'a>(
 }
 
 /// `content` says whether the caller may see what agents and checks printed.
-pub(super) fn step(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool) -> pb::Step {
+pub(crate) fn step(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool) -> pb::Step {
     let crate::scheduler::Step { spec, state, .. } = &run.steps()[index];
     let latest = state.attempts.iter().rev().take(ATTEMPTS_SHOWN).enumerate();
     let attempts =

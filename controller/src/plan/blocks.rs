@@ -48,7 +48,7 @@ pub(super) struct Item {
     pub(super) range: Range<usize>,
     /// From the start of its first own paragraph to the end of its last.
     pub(super) own: Option<Range<usize>>,
-    /// Its own paragraphs as plain text, without acceptance spans.
+    /// Its own paragraphs as plain text, a line each, without acceptance spans.
     pub(super) plain: String,
     pub(super) spans: Vec<Span>,
     pub(super) metadata: Vec<(Range<usize>, String)>,
@@ -179,7 +179,7 @@ impl<'a> Document<'a> {
             }
             ([Block::List { .. }, Block::Item], Block::Paragraph, _) => {
                 if let Some(item) = self.section().items.last_mut() {
-                    item.plain.push(' ');
+                    item.plain.push('\n');
                 }
             }
             (_, Block::Metadata, _) => self.stray_metadata.push(line),

@@ -203,6 +203,7 @@ fn read_item(source: &Source<'_>, item: &Item, strict: bool, warnings: &mut Warn
     }
     let plain = item.plain.trim();
     let plain = acceptance::strip_approval(plain).unwrap_or(plain);
+    let plain = plain.lines().next().unwrap_or_default();
     let title = one_line(lines::checkbox(plain).map_or(plain, |(_, rest)| rest));
     PlanStep {
         title: if title.is_empty() { one_line(&text) } else { title },

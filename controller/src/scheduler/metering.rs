@@ -141,7 +141,8 @@ impl Fleet {
             attempt.usage.estimate = match attempt.turn().map(|turn| turn.metering) {
                 None => Amount::ZERO,
                 Some(Metering::Flat(usd)) => Amount { usd, tokens: 0 } - metered,
-                Some(_) if attempt.allowance.is_set() => unspent,
+                // Even past its allowance, a request may have been in flight.
+                Some(_) if attempt.allowance.is_set() => unspent.max(attempt.usage.largest_request),
                 Some(_) => {
                     attempt.usage_unknown = attempt.usage.models.is_empty();
                     attempt.usage.largest_request

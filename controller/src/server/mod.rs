@@ -112,8 +112,7 @@ impl Controller {
         let (address, http_address) =
             (listener.address(), http.as_ref().and_then(|http| http.local_addr().ok()));
         let reachable = |address: Option<SocketAddr>| match (address, &options.advertise) {
-            (Some(address), Some(host)) if host.contains(':') => format!("[{host}]:{}", address.port()),
-            (Some(address), Some(host)) => format!("{host}:{}", address.port()),
+            (Some(address), Some(host)) => remuda_common::transport::authority(host, address.port()),
             (address, _) => address.map(|address| address.to_string()).unwrap_or_default(),
         };
         let shared = Arc::new(Shared {

@@ -53,7 +53,8 @@ impl Transcripts {
         }
     }
 
-    /// `None` if transcripts are off or the attempt has none.
+    /// The whole of a transcript.
+    #[cfg(test)]
     pub(crate) fn read(&self, attempt: &str) -> io::Result<Option<Vec<u8>>> {
         match self.path(attempt).map(fs::read).transpose() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -29,12 +29,16 @@ pub(crate) struct Fleet {
 impl Fleet {
     /// Starts `remuda controller --insecure`, and points the sandbox's later commands at it.
     pub(crate) fn start(sandbox: &mut Sandbox, arguments: &[&str]) -> Self {
-        Self::launch(sandbox, "http", &[&["--insecure"], arguments].concat())
+        Self::launch(sandbox, "http", loopback_address(), &[&["--insecure"], arguments].concat())
     }
 
     /// As [`Self::start`], with TLS and tokens. Later commands use the administrator's.
     pub(crate) fn start_secure(sandbox: &mut Sandbox, arguments: &[&str]) -> Self {
-        let mut fleet = Self::launch(sandbox, "https", &[&["--json"], arguments].concat());
+        Self::start_secure_at(sandbox, loopback_address(), arguments)
+    }
+
+    pub(crate) fn start_secure_at(sandbox: &mut Sandbox, address: String, arguments: &[&str]) -> Self {
+        let mut fleet = Self::launch(sandbox, "https", address, &[&["--json"], arguments].concat());
         let tokens: Value =
             wait_for("the first tokens", || serde_json::from_str(&fleet.controller.stdout()).ok());
         sandbox.set_env("REMUDA_TOKEN", tokens["admin_token"].as_str().unwrap());
@@ -42,8 +46,7 @@ impl Fleet {
         fleet
     }
 
-    fn launch(sandbox: &mut Sandbox, scheme: &str, arguments: &[&str]) -> Self {
-        let address = loopback_address();
+    fn launch(sandbox: &mut Sandbox, scheme: &str, address: String, arguments: &[&str]) -> Self {
         let url = format!("{scheme}://{address}");
         let arguments: Vec<_> =
             ["controller", "--listen", &address].iter().chain(arguments).map(|&a| a.to_owned()).collect();

@@ -1,6 +1,7 @@
 //! What the tests share: a sandbox for each, processes that end with it, and waiting on conditions.
 
 mod fleet;
+mod hosts;
 mod postgres;
 mod process;
 mod sandbox;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub(crate) use self::fleet::{Fleet, loopback_address};
+pub(crate) use self::hosts::{CONTROLLER_HOST, Hosts};
 pub(crate) use self::postgres::Postgres;
 pub(crate) use self::process::{Outcome, Process, is_alive};
 pub(crate) use self::sandbox::Sandbox;

@@ -1,0 +1,61 @@
+//! The controller's core and the nodes' link logic together, on virtual time, under seeded faults.
+//!
+//! `REMUDA_TEST_SEEDS=0..10000` runs more seeds, and `=17..18` the one that a failure names.
+
+mod invariants;
+mod network;
+mod node;
+mod world;
+
+use std::ops::Range;
+
+use self::world::{Flaw, Scenario, World};
+
+/// A broken invariant.
+type Verdict = Result<(), String>;
+
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let given = std::env::var("REMUDA_TEST_SEEDS").ok();
+    given.map_or(default, |range| {
+        range.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap()).unwrap()
+    })
+}
+
+fn first_failure(seeds: Range<u64>, scenario: impl Fn(u64) -> Scenario) -> Option<String> {
+    seeds.into_iter().find_map(|seed| {
+        World::new(seed, scenario(seed)).run().err().map(|broken| format!("seed {seed}: {broken}"))
+    })
+}
+
+fn small(seed: u64) -> Scenario {
+    Scenario { nodes: 2 + seed as usize % 3, steps: 12, capped: seed % 2 == 1, flaw: None }
+}
+
+#[test]
+fn the_invariants_hold_through_crashes_partitions_and_leader_changes() {
+    assert_eq!(first_failure(seeds(0..300), small), None);
+}
+
+#[test]
+fn a_cap_holds_with_up_to_two_hundred_nodes() {
+    let large = |seed: u64| {
+        let nodes = [10, 25, 50, 200][seed as usize % 4];
+        Scenario { nodes, steps: 3 * nodes, capped: true, flaw: None }
+    };
+    assert_eq!(first_failure(0..8, large), None);
+}
+
+#[test]
+fn the_simulation_catches_each_safeguard_being_taken_away() {
+    for (flaw, symptoms) in [
+        (Flaw::NoEpochFence, &["event log", "two live turns"][..]),
+        (Flaw::NoAttemptFence, &["another attempt's result", "two live turns", "was not built on"]),
+        (Flaw::AcknowledgeBeforeCommit, &["forgot a report", "the store does not know"]),
+    ] {
+        let failure = first_failure(0..300, |seed| Scenario { flaw: Some(flaw), ..small(seed) });
+        assert!(
+            failure.as_ref().is_some_and(|failure| symptoms.iter().any(|symptom| failure.contains(symptom))),
+            "{flaw:?}: {failure:?}"
+        );
+    }
+}
