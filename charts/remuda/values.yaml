@@ -52,7 +52,7 @@ tokens:
 tls:
   # A Secret with `tls.crt`, `tls.key` and `ca.crt`. One is made when this is empty.
   existingSecret: ""
-  # Host names by which clients outside the cluster reach the controller.
+  # Host names and addresses by which clients outside the cluster reach the controller.
   extraNames: []
   certManager:
     enabled: false

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::env;
+use std::error::Error;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
@@ -63,9 +64,12 @@ fn wants_traces() -> bool {
     (has_endpoint || exporter == "otlp") && exporter != "none" && value("OTEL_SDK_DISABLED") != "true"
 }
 
-fn tracer_provider(
-    service: &'static str,
-) -> Result<SdkTracerProvider, opentelemetry_otlp::ExporterBuildError> {
+fn tracer_provider(service: &'static str) -> Result<SdkTracerProvider, Box<dyn Error>> {
+    let protocols = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"].map(env::var);
+    let protocol = protocols.into_iter().flatten().find(|protocol| !protocol.is_empty());
+    if let Some(other) = protocol.filter(|protocol| protocol != "grpc") {
+        return Err(format!("the OTLP protocol is set to {other:?}, and only \"grpc\" is spoken").into());
+    }
     let anchors = crate::transport::tls::roots(None).map(|roots| roots.roots).unwrap_or_default();
     let tls = tonic::transport::ClientTlsConfig::new().trust_anchors(anchors);
     let exporter = opentelemetry_otlp::SpanExporter::builder().with_tonic().with_tls_config(tls).build()?;

@@ -5,6 +5,8 @@ mod pod;
 
 use std::os::unix::fs::symlink;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
 use self::cluster::{CHART, Cluster};
@@ -103,11 +105,16 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
 
     // A new name changes the certificate alone, and a reinstall nothing.
     let before = made_secrets(&cluster, "remuda");
-    cluster.helm("upgrade remuda CHART --set=tls.extraNames={fleet.example.test}");
+    cluster.helm("upgrade remuda CHART --set=tls.extraNames={fleet.example.test,192.0.2.7}");
     let renamed = made_secrets(&cluster, "remuda");
     assert!(renamed[..2] == before[..2] && renamed[2] != before[2]);
+    let certificate = cluster.get("secret", "remuda-tls")["data"]["tls.crt"].take();
+    let certificate = String::from_utf8(BASE64.decode(certificate.as_str().unwrap()).unwrap()).unwrap();
+    let mut openssl = cluster.sandbox.command(tool("openssl"));
+    openssl.args(["x509", "-noout", "-text", "-in"]).arg(cluster.sandbox.write("tls.crt", &certificate));
+    Process::spawn(&mut openssl).wait().says("DNS:fleet.example.test").says("IP Address:192.0.2.7");
     cluster.helm("uninstall remuda");
-    cluster.helm("install remuda CHART --set=tls.extraNames={fleet.example.test}");
+    cluster.helm("install remuda CHART --set=tls.extraNames={fleet.example.test,192.0.2.7}");
     assert_eq!(made_secrets(&cluster, "remuda"), renamed);
 
     // The longest names that Helm and the schema allow, and a certificate from cert-manager.

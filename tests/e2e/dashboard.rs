@@ -5,7 +5,9 @@ mod browser;
 use serde_json::{Value, json};
 
 use self::browser::Browser;
-use crate::support::{Fleet, Postgres, Sandbox, loopback_address, of_steps, wait_for, wait_until};
+use crate::support::{
+    Fleet, Postgres, Process, Sandbox, in_namespaces, loopback_address, of_steps, tool, wait_for, wait_until,
+};
 use crate::web::{self, Reply, Server};
 
 const MARKUP: &str = r#"<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>"#;
@@ -56,7 +58,11 @@ fn a_run_is_followed_live_and_approved_by_a_submitter_but_not_by_a_viewer() {
     browser.wait_for_text("form", "not one of this controller's");
     sign_in(&browser, &viewer);
     browser.wait_for_text("main", "No runs yet");
-    browser.script("window.neverReloaded = true", json!([]));
+    // With the page's polling stopped, only the stream of events can bring what follows.
+    let stop_polling = "const wait = setTimeout;
+        window.setTimeout = (wake, ms) => [1000, 10000, 30000].includes(ms) || wait(wake, ms);
+        window.neverReloaded = true";
+    browser.script(stop_polling, json!([]));
 
     let run =
         submit(&sandbox, &format!("# Ship `{MARKUP}`\n\n1. build `{MARKUP}`\n2. publish [approval]\n"), &[]);
@@ -121,7 +127,7 @@ fn failures_spend_and_parked_accounts_are_shown_and_runs_can_be_retried_and_canc
     let remedy = call(&http, "ListSteps", &[JSON], &json!({"runId": failed})).json()["steps"][0]["attempts"]
         [0]["failure"]["hint"]
         .take();
-    browser.wait_for_text(".attempt .failure", remedy.as_str().unwrap());
+    browser.wait_for_text(".attempt .failure", &remedy.as_str().unwrap()[1..].replace('`', ""));
     sandbox.write("mended", "");
     browser.click("[data-call=RetryStep]");
     browser.wait_for_text(".heading .badge", "succeeded");
@@ -153,7 +159,7 @@ fn failures_spend_and_parked_accounts_are_shown_and_runs_can_be_retried_and_canc
     fleet.restart_controller(&sandbox);
     browser.wait_for_text("#bar", "live");
     open("runs/missing");
-    browser.wait_for_text("main", "there is no run");
+    browser.wait_for_text("main", "There is no run");
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 
@@ -257,4 +263,28 @@ fn a_standby_forwards_calls_with_the_caller_s_own_rights() {
     assert_eq!(approve_as("stranger", &["--role", "submitter", "--projects", "another"]), 404);
     assert_eq!(approve_as("submitter", &["--role", "submitter"]), 200);
     sandbox.run(&["watch", &run]).exits(0);
+    let reader = format!("Bearer {}", token(&sandbox, "reader", &["--role", "viewer"]));
+    let log = call(&http, "StreamEvents", &[JSON, ("authorization", &reader)], &json!({})).body;
+    let last: Value = serde_json::from_str(log.lines().last().unwrap()).unwrap();
+    assert_eq!(last["event"]["type"], "agent.completed");
+}
+
+#[test]
+#[ignore = "needs root and openssl"]
+fn where_client_certificates_are_required_the_dashboard_answers_only_on_loopback() {
+    if !in_namespaces() {
+        return;
+    }
+    let mut sandbox = Sandbox::new();
+    let run = |program: &str, arguments: &str| {
+        Process::spawn(sandbox.command(tool(program)).args(arguments.split(' '))).wait().exits(0)
+    };
+    run("ip", "address add 192.0.2.1/32 dev lo");
+    run("openssl", "req -x509 -newkey ed25519 -nodes -subj /CN=clients -keyout ca.key -out ca.crt");
+    let fleet = Fleet::start_secure(&mut sandbox, &["--client-ca", "ca.crt", "--http", "0.0.0.0:7421"]);
+    let tokens: Value = serde_json::from_str(&fleet.controller.stdout()).unwrap();
+    let admin = format!("Bearer {}", tokens["admin_token"].as_str().unwrap());
+
+    let list = |http: &str| call(http, "ListRuns", &[JSON, ("authorization", &admin)], &json!({})).status;
+    assert_eq!([list("127.0.0.1:7421"), list("192.0.2.1:7421")], [200, 403]);
 }

@@ -142,6 +142,14 @@ fn a_collector_that_never_answers_holds_up_nothing() {
 }
 
 #[test]
+fn an_otlp_protocol_that_is_not_spoken_draws_a_warning() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{}", loopback_address()));
+    sandbox.set_env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf");
+    sandbox.run(&["status"]).exits(0).says("traces are off");
+}
+
+#[test]
 fn json_logs_are_one_object_a_line_with_no_provider_text_even_at_debug() {
     let mut sandbox = with_metered_agent();
     sandbox.set_env("REMUDA_LOG", "debug");

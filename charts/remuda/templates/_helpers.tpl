@@ -23,7 +23,7 @@
 {{/* The certificate's names, comma-separated. `localhost` is for `kubectl port-forward`. */}}
 {{- define "remuda.tlsNames" -}}
 {{- $name := include "remuda.name" . -}}
-{{- $own := list $name (printf "%s.%s" $name .Release.Namespace) (include "remuda.host" .) "localhost" -}}
+{{- $own := list $name (printf "%s.%s" $name .Release.Namespace) (include "remuda.host" .) "localhost" "127.0.0.1" -}}
 {{ concat $own .Values.tls.extraNames | uniq | join "," }}
 {{- end }}
 

@@ -1,5 +1,14 @@
 {{- $name := include "remuda.tlsSecret" . }}
 {{- $names := include "remuda.tlsNames" . }}
+{{- $hosts := list }}
+{{- $addresses := list }}
+{{- range splitList "," $names }}
+{{- if regexMatch "^[0-9.]+$|:" . }}
+{{- $addresses = append $addresses . }}
+{{- else }}
+{{- $hosts = append $hosts . }}
+{{- end }}
+{{- end }}
 {{- if .Values.tls.certManager.enabled }}
 {{- if .Values.tls.existingSecret }}
 {{- fail "set tls.existingSecret or tls.certManager.enabled, not both" }}
@@ -12,7 +21,8 @@ metadata:
   labels: {{- include "remuda.labels" . | nindent 4 }}
 spec:
   secretName: {{ $name }}
-  dnsNames: {{ splitList "," $names | toJson }}
+  dnsNames: {{ toJson $hosts }}
+  ipAddresses: {{ toJson $addresses }}
   usages: [digital signature, key encipherment, server auth]
   issuerRef: {{ toJson .Values.tls.certManager.issuerRef }}
 {{- else if not .Values.tls.existingSecret }}
@@ -27,7 +37,7 @@ spec:
 {{- $kept := lookup "v1" "Secret" .Release.Namespace $name }}
 {{- $data := $kept.data | default dict }}
 {{- if or (ne (dig "metadata" "annotations" "remuda/names" "" $kept) $names) (ne (get $data "ca.crt") (b64enc $ca.Cert)) }}
-{{- $issued := genSignedCert (include "remuda.name" .) (list "127.0.0.1" "::1") (splitList "," $names | toJson | fromJsonArray) 3650 $ca }}
+{{- $issued := genSignedCert (include "remuda.name" .) $addresses $hosts 3650 $ca }}
 {{- $data = dict "tls.crt" (b64enc $issued.Cert) "tls.key" (b64enc $issued.Key) "ca.crt" (b64enc $ca.Cert) }}
 {{- end }}
 apiVersion: v1

@@ -4,14 +4,14 @@ import { call, followLog, session } from "./api.js";
 import { html, show } from "./dom.js";
 import { fleetPage } from "./fleet.js";
 import { word } from "./format.js";
-import { empty, runLink } from "./parts.js";
+import { empty, prose, runLink } from "./parts.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { spendPage } from "./spend.js";
 
 /** Events refresh the page at once. The timers are for progress and clocks, which emit none. */
 const REFRESH_MS = { soonest: 200, moving: 1000, still: 10_000, hidden: 30_000, retry: 2000 };
-const PAGES = new Map([["", runsPage], ["older", runsPage], ["runs", runPage], ["spend", spendPage], ["fleet", fleetPage]]);
+const PAGES = new Map([["runs", runPage], ["spend", spendPage], ["fleet", fleetPage]]);
 const TABS = [["", "Runs"], ["spend", "Spend"], ["fleet", "Fleet"]];
 
 const [bar, notice, page] = ["bar", "notice", "page"].map((id) => document.getElementById(id));
@@ -58,7 +58,7 @@ function showBar(section, problem) {
     html("a.brand", { href: "#/" }, html("img", { src: "icon.svg", alt: "" }), "Remuda"),
     html("nav", caller && TABS.map(tab)),
     caller && html(`span.badge.${problem ? "bad" : "good"}`, { title: problem }, problem ? "reconnecting" : "live"),
-    caller && html("span.quiet", `${caller.name} · ${word(caller.role)}`),
+    caller && html("span.quiet", [...new Set([caller.name, word(caller.role)])].join(" · ")),
     caller && session.token && html("button", { onclick: () => useToken(null) }, "Sign out"),
   );
 }
@@ -74,25 +74,28 @@ function signInForm(problem) {
     html("h1", "Sign in"),
     html("label.quiet", { for: "token" }, "Paste a token from ", html("code", "remuda token create")),
     html("input", { id: "token", type: "password", required: "", pattern: "\\s*[!-~]+\\s*", autofocus: "" }),
-    !isSecureContext && html("p.reason", "This page is plain HTTP, so the token will cross the network unencrypted."),
-    problem && html("p.failure", problem),
+    !isSecureContext && html("p.reason.warn", "This page is plain HTTP: the token will travel unencrypted."),
+    problem && html("p.failure", prose(problem)),
     html("button.primary", "Sign in"),
   );
 }
 
 /** Draws the page that the address names, and says how soon to draw it again. */
 async function draw() {
-  const address = location.hash;
+  const [address, token] = [location.hash, session.token];
   const [section = "", ...parts] = address.split("/").slice(1);
   try {
-    session.info ??= await call("GetServerInfo");
+    const info = session.info ?? (await call("GetServerInfo"));
+    if (token !== session.token) return REFRESH_MS.soonest;
+    session.info = info;
     const { title, content, moving } = await (PAGES.get(section) ?? runsPage)(...parts.map(decodeURIComponent));
-    if (address !== location.hash) return REFRESH_MS.soonest;
+    if (address !== location.hash || token !== session.token) return REFRESH_MS.soonest;
     document.title = `${title} · Remuda`;
     showBar(section);
     show(page, content);
     return moving ? REFRESH_MS.moving : REFRESH_MS.still;
   } catch (error) {
+    if (token !== session.token) return REFRESH_MS.soonest;
     if (error.status === 401 || error.status === 403) {
       session.info = null;
       document.title = "Remuda";
@@ -103,20 +106,22 @@ async function draw() {
     // Through an outage, what was last seen stays up.
     const lasting = error.status === 400 || error.status === 404 || error instanceof URIError;
     showBar(section, !lasting && error.message);
-    if (lasting || !session.info || !page.hasChildNodes()) show(page, empty(error.message));
+    if (lasting || !session.info || !page.hasChildNodes()) show(page, empty(prose(error.message)));
     return lasting ? REFRESH_MS.still : REFRESH_MS.retry;
   }
 }
 
 async function act({ detail: { method, request, question } }) {
   if (question && !confirm(question)) return;
+  // Otherwise the next step that needs approval would take this one's place, under a double click.
+  if (request.stepId) location.hash = runLink(request.runId, request.stepId);
   try {
     const { run } = await call(method, request);
     show(notice);
     // Going on from a run that has ended makes a new one.
     if (run && run.id !== request.runId) location.hash = runLink(run.id);
   } catch (error) {
-    show(notice, html("p.failure", error.message), html("button", { onclick: () => show(notice) }, "Dismiss"));
+    show(notice, html("p.failure", prose(error.message)), html("button", { onclick: () => show(notice) }, "Dismiss"));
   }
   refresh();
 }

@@ -19,7 +19,7 @@ const administers = () => session.has("ROLE_ADMIN") && !session.info.caller.proj
 
 function nodeRow(node) {
   const { name, state, slots, runningAttempts = 0, offers = [], labels = {}, sidelined = {}, containment = [] } = node;
-  const troubles = Object.entries(sidelined).map(([binding, why]) => failure({ ...why, summary: `${binding}: ${why.summary}` }));
+  const troubles = Object.entries(sidelined).map(([binding, why]) => failure(why, chip(binding), " "));
   const resumable = state === "NODE_STATE_DRAINING" || troubles.length > 0;
   return [
     [html("span.name", name), html("div.quiet.small", [node.version, ...containment].join(" · "))],
@@ -40,7 +40,10 @@ function nodeRow(node) {
 function accountRow({ name, runningAttempts = 0, maxConcurrent, parkedUntilTime, parkedFor }) {
   return [
     html("span.name", name),
-    parkedUntilTime ? [badge("parked"), html("div.quiet.small", "tried again ", when(parkedUntilTime))] : badge("ready"),
+    [
+      badge(parkedUntilTime ? "parked" : "ready"),
+      parkedUntilTime && html("div.quiet.small", "next try ", when(parkedUntilTime)),
+    ],
     maxConcurrent ? `${runningAttempts}/${maxConcurrent}` : runningAttempts,
     parkedFor && failure(parkedFor),
     administers() && parkedUntilTime && html("div.actions", action("Resume", "ResumeAccount", { name })),

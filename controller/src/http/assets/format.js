@@ -16,6 +16,7 @@ export function dollars(micros = 0) {
 
 /** The two largest units, such as `3h 20m`. */
 export function duration(milliseconds) {
+  if (milliseconds > 0 && milliseconds < 950) return `${Math.round(milliseconds)}ms`;
   if (milliseconds < 9950) return `${Number((Math.max(0, milliseconds) / 1000).toFixed(1))}s`;
   const seconds = Math.round(milliseconds / 1000);
   const first = UNITS.findIndex(([, size]) => seconds >= size);
@@ -26,7 +27,7 @@ export function duration(milliseconds) {
 
 /** What has not ended ends now. */
 export const endOf = (time) => (time ? Date.parse(time) : Date.now());
-export const elapsed = (start, end) => duration(Math.floor((endOf(end) - Date.parse(start)) / 100) * 100);
+export const elapsed = (start, end) => duration(endOf(end) - Date.parse(start));
 
 export function relative(time) {
   const ahead = Date.parse(time) - Date.now();

@@ -10,6 +10,12 @@ export const when = (time) => html("time", { datetime: time, title: moment(time)
 export const empty = (...message) => html("p.empty", message);
 export const card = (title, ...content) => html("section.card", html("h2", title), content);
 
+/** One of the controller's messages as a sentence, with whatever it quotes in backticks as code. */
+export function prose(message = "") {
+  const pieces = message.replace(/^[a-z]/, (first) => first.toUpperCase()).split(/`([^`]+)`/);
+  return pieces.map((piece, index) => (index % 2 ? html("code", piece) : piece));
+}
+
 export function tile(label, value, note) {
   return html("div.tile", html("span.quiet", label), html("strong", value), html("span.quiet", note));
 }
@@ -38,7 +44,7 @@ export function action(label, method, request, { primary, question } = {}) {
   return html(primary ? "button.primary" : "button", { onclick, "data-call": method }, label);
 }
 
-export function failure({ summary, hint, resetTime }) {
+export function failure({ summary, hint, resetTime }, ...subject) {
   const lifts = resetTime && html("span.quiet", " Lifts ", when(resetTime), ".");
-  return html("div.failure", html("strong", summary), hint && html("p", hint), lifts);
+  return html("div.failure", subject, html("strong", prose(summary)), hint && html("p", prose(hint)), lifts);
 }

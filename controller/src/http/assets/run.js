@@ -2,9 +2,9 @@
 
 import { call, list, session } from "./api.js";
 import { html } from "./dom.js";
-import { count, dollars, elapsed, plural, sum, text, word } from "./format.js";
+import { count, dollars, elapsed, plural, sum, text, tone, word } from "./format.js";
 import { graph } from "./graph.js";
-import { action, badge, card, chip, failure, runLink, table, tile, when } from "./parts.js";
+import { action, badge, card, chip, failure, prose, runLink, table, tile, when } from "./parts.js";
 import { cost } from "./runs.js";
 import { timeline } from "./timeline.js";
 
@@ -42,12 +42,12 @@ function heading(run) {
     [run.project, run.id, run.branch].filter(Boolean).map(chip),
     run.previousRunId && html("a", { href: runLink(run.previousRunId) }, `goes on from ${run.previousRunId}`),
   ];
-  const warning = ({ line, message }) => html("p.quiet", line ? `Line ${line}: ${message}` : message);
+  const warning = ({ line, message }) => html("p.quiet", prose(line ? `Line ${line}: ${message}` : message));
   return html(
     "div.heading",
     html("div.row", html("h1", run.title || run.id), badge(run.state), html("div.actions", actions)),
     html("div.row", facts),
-    run.reason && html("p.reason", run.reason),
+    run.reason && html(`p.reason.${tone(run.state)}`, prose(run.reason)),
     (run.warnings ?? []).slice(0, 5).map(warning),
   );
 }
@@ -56,12 +56,16 @@ function tiles(run, steps) {
   const attempts = [...new Map(steps.flatMap((step) => step.attempts ?? []).map((a) => [a.id, a])).values()];
   const failed = attempts.filter((attempt) => attempt.failure).length;
   const verified = steps.filter((step) => step.verified && step.kind !== "STEP_KIND_CHORE").length;
-  const cap = run.budget?.usdMicros === undefined ? "" : ` · budget ${dollars(run.budget.usdMicros)}`;
+  const costNotes = [
+    run.spent?.tokens && `${count(run.spent.tokens)} tokens`,
+    run.budget?.usdMicros && `budget ${dollars(run.budget.usdMicros)}`,
+    run.costIncomplete && "some has no price",
+  ];
   return html(
     "div.tiles",
     tile("Steps", `${run.finishedStepCount ?? 0} / ${run.stepCount ?? 0}`, `${verified} verified by checks`),
     tile("Attempts", attempts.length, `${failed} failed`),
-    tile("Cost", cost(run), `${count(run.spent?.tokens)} tokens${cap}`),
+    tile("Cost", cost(run), costNotes.filter(Boolean).join(" · ") || "no budget of its own"),
     tile("Time", elapsed(run.createTime, run.endTime), ["started ", when(run.createTime)]),
   );
 }
@@ -85,14 +89,14 @@ function stepCard(run, step) {
     (awaits || failed) && action("Skip", "SkipStep", request, { question: "Go on without this step?" }),
   ];
   const { wait, output, checks = [], attempts = [] } = step;
-  const unverified = word(step.state) === "done" && !step.verified;
+  const state = [badge(step.state), word(step.state) === "done" && !step.verified && chip("unverified")];
   return html(
     "section.card",
     { id: `step-${step.id}` },
-    html("div.row", html("h2", `Step ${step.id}`), badge(step.state), unverified && chip("unverified"), html("div.actions", actions)),
+    html("div.row", html("h2", `Step ${step.id}`), state, html("div.actions", actions)),
     html("p.title", step.title),
-    step.reason && html("p.quiet", step.reason),
-    wait && html("p.quiet", wait.detail, wait.endTime && [" (", when(wait.endTime), ")"]),
+    step.reason && html("p.quiet", prose(step.reason)),
+    wait && html("p.quiet", prose(`Waits for ${wait.detail}`), wait.endTime && [" (", when(wait.endTime), ")"]),
     checks.length > 0 && [html("h3", "Checks"), html("div.row", checks.map(check))],
     output?.inline && [html("h3", "Output"), html("pre", text(output.inline))],
     output?.blob && html("p.quiet", "The output is long; see ", html("code", `remuda status ${run.id} --json`)),

@@ -3,7 +3,7 @@
 import { call, list } from "./api.js";
 import { html } from "./dom.js";
 import { count, dollars, elapsed, plural, sum, tone } from "./format.js";
-import { badge, card, empty, meter, runLink, table, tile, when } from "./parts.js";
+import { badge, card, empty, meter, prose, runLink, table, tile, when } from "./parts.js";
 import { spendByDay } from "./spend.js";
 
 export async function runsPage(pageToken = "") {
@@ -22,7 +22,7 @@ export async function runsPage(pageToken = "") {
     html(
       "div.tiles",
       tile("Running", `${open.length - paused.length}${more ? "+" : ""}`, `${plural(stepsLeft, "step")} to go`),
-      tile("Paused", paused.length, paused.length ? "waiting for you" : "nothing waits for you"),
+      tile("Paused", paused.length, "until someone acts"),
       tile("Slots in use", slots, `${ready.length} of ${plural(nodes.length, "node")} ready`),
       tile("Spent today", dollars(today.usdMicros), `${count(today.tokens)} tokens`),
     ),
@@ -38,7 +38,7 @@ export async function runsPage(pageToken = "") {
 
 const name = (run) => html("a.name", { href: runLink(run.id) }, run.title || run.id);
 
-const pausedRun = (run) => html("p.needs", name(run), html("span.quiet", run.reason));
+const pausedRun = (run) => html("p.needs", name(run), html("span.quiet", prose(run.reason)));
 
 export const cost = (run) => `${dollars(run.spent?.usdMicros)}${run.costIncomplete ? "+" : ""}`;
 

@@ -31,10 +31,12 @@ export async function spendPage() {
     const own = days.slice(-length).flatMap((day) => day.entries);
     return tile(label, dollars(total(own, "usdMicros")), UNITS.tokens(total(own, "tokens")));
   };
-  const caps = budgets.flatMap((budget) => Object.keys(budget.limit ?? {}).map((unit) => budgetRow(budget, unit, entries)));
+  const caps = budgets.flatMap((budget) =>
+    Object.keys(budget.limit ?? {}).map((unit) => budgetRow(budget, unit, entries)),
+  );
   const content = [
     html("div.tiles", period("Today (UTC)", 1), period("Last 7 days", 7), period(`Last ${DAYS} days`, DAYS)),
-    card("By day and provider", days.some((day) => day.entries.length) ? chart(days) : empty("Nothing has been spent.")),
+    card("By day and provider", entries.length ? chart(days) : empty("Nothing has been spent.")),
     card(
       "Budgets",
       caps.length

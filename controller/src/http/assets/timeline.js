@@ -20,6 +20,12 @@ export function timeline(run, steps) {
   const span = Math.max(1, ...attempts.map((attempt) => attempt.end - start));
   const percent = (milliseconds) => `${Math.max(0, (100 * milliseconds) / span)}%`;
 
+  const place = (attempt, lane) => ({
+    x: percent(attempt.start - start),
+    y: lane * LANE + 2,
+    width: percent(Math.max(attempt.end - attempt.start, span / 300)),
+    height: LANE - 4,
+  });
   const bar = (attempt, lane) =>
     svg(
       `a.bar.${attempt.failure ? "bad" : attempt.endTime ? "good" : "active"}`,
@@ -27,7 +33,7 @@ export function timeline(run, steps) {
       svg("title", describe(attempt)),
       svg(
         "svg",
-        { x: percent(attempt.start - start), y: lane * LANE + 2, width: percent(Math.max(attempt.end - attempt.start, span / 300)), height: LANE - 4 },
+        place(attempt, lane),
         svg("rect", { width: "100%", height: "100%", rx: 5 }),
         attempt.end - attempt.start > span / 25 && svg("text", { x: 8, y: 15 }, attempt.step.title),
       ),
