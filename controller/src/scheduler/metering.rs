@@ -24,7 +24,7 @@ pub(super) enum Shortfall {
         own: bool,
     },
     /// This budget has less than this amount left.
-    Spent(BudgetView, Amount),
+    Spent(Box<BudgetView>, Amount),
     Unmetered(Hold),
 }
 
@@ -106,7 +106,7 @@ impl Fleet {
             }
         };
         if let Some(budget) = budgets.iter().find(|budget| !budget.cap.covers(budget.spent + least)) {
-            return Err(Shortfall::Spent(budget.clone(), least));
+            return Err(Shortfall::Spent(Box::new(budget.clone()), least));
         }
         match budgets.iter().rfind(|budget| !budget.room().covers(least)) {
             Some(budget) => {

@@ -86,9 +86,7 @@ pub(super) fn translate(import: &mut Import, file: &File, repository: Option<Rep
     for (key, value) in file.values.iter().filter(|(key, _)| !COMMAND_KEYS.contains(&key.as_str())) {
         let from = Origin { file: &file.path, key };
         match translation.map(key, value) {
-            Ok(settings) if settings.is_empty() => {
-                translation.import.note(from, Outcome::AlreadyThere, "this is the default");
-            }
+            Ok(settings) if settings.is_empty() => translation.note_default(from),
             Ok(settings) => _ = translation.import.set(from, trust, &settings),
             Err((outcome, why)) => translation.import.note(from, outcome, why),
         }
@@ -107,6 +105,16 @@ impl<'a> Translation<'a> {
     /// This file's value, or else the one that it inherits.
     fn effective(&self, key: &str) -> Option<&'a str> {
         self.file.get(key).or_else(|| self.repository?.inherited.get(key))
+    }
+
+    /// Writing nothing gives the default, unless the global file has set something else.
+    fn note_default(&mut self, from: Origin<'_>) {
+        let global = self.repository.and_then(|repository| repository.inherited.get(from.key));
+        if global.is_some_and(|global| Some(global) != self.file.get(from.key)) {
+            self.import.note(from, Outcome::NotImported, "a repository cannot undo the global value");
+        } else {
+            self.import.note(from, Outcome::AlreadyThere, "this is the default");
+        }
     }
 
     fn codex_executes(&self) -> bool {
@@ -203,7 +211,7 @@ impl<'a> Translation<'a> {
     /// own, so that accepting it does not make it run for other repositories.
     fn adopt(&mut self, from: Origin<'_>, base: &str, keys: Vec<(&str, Value)>) -> Option<String> {
         if keys.is_empty() {
-            self.import.note(from, Outcome::AlreadyThere, "this is the default");
+            self.note_default(from);
             return None;
         }
         let name = self.repository.map_or(base.to_owned(), |repository| {
@@ -263,7 +271,7 @@ impl<'a> Translation<'a> {
                     derives_external.then_some(rounds("max_external_iterations", (number()? / 5).max(3)));
                 Ok([rounds(key, (number()? / 10).max(3))].into_iter().chain(external).collect())
             }
-            "max_external_iterations" | "review_patience" | "session_timeout" | "idle_timeout"
+            "max_external_iterations" | "session_timeout" | "idle_timeout"
                 if ["0", "0s"].contains(&value) =>
             {
                 Ok(Vec::new())

@@ -34,6 +34,31 @@ fn m1_real_claude_stays_within_fifty_cents() {
     assert!(each(&attempts(&run), "failure_category").iter().all(|category| category == "spend_cap"));
 }
 
+#[test]
+#[ignore = "needs the real CLIs"]
+fn a_real_turn_stopped_at_the_cap_goes_on_in_its_own_session() {
+    if !beside_stub() {
+        return;
+    }
+    for provider in ["claude", "codex"] {
+        let before = model_requests().len();
+        let sandbox = looping();
+        write_plan(&sandbox, 1, "[[loop: echo line >>work.txt; echo earlier-$REMUDA_ATTEMPT]]");
+        let run =
+            |budget| sandbox.run(&["--json", "run", "plan.md", "--provider", provider, "--budget", budget]);
+        let paused = run("0.25").exits(3).json();
+        let first = model_requests().len();
+        let again = run("0.35").exits(3).json();
+
+        assert_eq!(of_steps(&again, "session_id"), of_steps(&paused, "session_id"));
+        assert!(model_requests()[first].to_string().contains("earlier-1"), "{provider} has its history");
+        let billed = model_requests().len() - before;
+        assert!((billed..=35).contains(&cents(&again["cost_usd"])), "{billed} cents: {again:#}");
+        let saved = of_steps(&again, "saved_commit").concat();
+        assert!(sandbox.git(&["show", &format!("{saved}:work.txt")]).lines().count() > first - before);
+    }
+}
+
 /// `REMUDA_TEST_CAP_ROUNDS` repeats it.
 #[test]
 #[ignore = "needs the real CLIs"]

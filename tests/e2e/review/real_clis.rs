@@ -13,6 +13,14 @@ fn requests_with(text: &str) -> Vec<String> {
     model_requests().iter().map(|request| request.to_string()).filter(|body| body.contains(text)).collect()
 }
 
+/// All that Claude's tools have answered.
+fn tool_results() -> String {
+    let requests = model_requests();
+    let messages = requests.iter().filter_map(|request| request["body"]["messages"].as_array()).flatten();
+    let parts = messages.filter_map(|message| message["content"].as_array()).flatten();
+    parts.filter(|part| part["type"] == "tool_result").map(|part| part["content"].to_string()).collect()
+}
+
 fn scripted(prompts: &[(&str, &str)]) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.configure(REAL_BINDINGS);
@@ -34,7 +42,9 @@ fn a_plan_goes_through_every_phase_and_resumes_in_the_review_where_it_was_killed
     let sandbox = scripted(&[
         (
             "review_first",
-            "{{agent:quality}} [[run: sed -i s/helo/hello/ greeting.txt]] [[say: Fixed a misspelling.]]",
+            r#"{{agent:quality}}
+            [[tool: Agent {"description": "quality", "prompt": "[[say: A word is misspelt.]\u005d"}]]
+            [[run: sed -i s/helo/hello/ greeting.txt]] [[say: Fixed a misspelling.]]"#,
         ),
         (
             "review_second",
@@ -68,6 +78,7 @@ fn a_plan_goes_through_every_phase_and_resumes_in_the_review_where_it_was_killed
     assert!(step(&run, "@evaluate.1")["output"].as_str().unwrap().starts_with("Greetings need none."));
     assert_eq!(step(&run, "@external.2")["output"], "NO ISSUES FOUND");
     assert!(!requests_with("general-purpose subagent on the haiku model").is_empty());
+    assert!(tool_results().contains("A word is misspelt."), "the lead was told {}", tool_results());
     assert_eq!(sandbox.git(&["log", "--format=%s", "main..remuda/plan"]), "Add the greeting");
     assert_eq!(sandbox.git(&["show", "remuda/plan:greeting.txt"]), "hello");
     assert!(sandbox.git(&["show", "remuda/plan:plan.md"]).contains("- [x] write it"));

@@ -133,6 +133,15 @@ fn a_repositorys_command_is_shown_and_runs_only_once_accepted_and_only_there() {
 }
 
 #[test]
+fn a_repository_that_turns_a_global_setting_off_is_followed_or_told() {
+    let sandbox = Sandbox::new();
+    sandbox.write("home/.config/ralphex/config", "review_patience = 3\nidle_timeout = 5m\n");
+    sandbox.write("repo/.ralphex/config", "review_patience = 0\nidle_timeout = 0\nsession_timeout = 0\n");
+    assert_eq!(keys(&sandbox.json(&["import"]), "not_imported"), ["idle_timeout"]);
+    assert_toml(&sandbox, "repo/.remuda.toml", "review.patience = 0");
+}
+
+#[test]
 fn radioactive_ralphs_providers_are_translated() {
     let sandbox = Sandbox::new();
     sandbox.script("agent", "echo \"$1\"");
