@@ -201,7 +201,8 @@ async fn a_store_of_format_1_opens_whole() {
     use StepStatus::{AwaitingApproval, Done, Failed, Running};
     assert_eq!(statuses, [(RunStatus::Running, vec![Done, Done, Running, AwaitingApproval, Done]), (RunStatus::Failed, vec![Failed])]);
     assert_eq!(scheduler.live_runs().map(|run| (run.running.len(), run.history_tips.len())).collect::<Vec<_>>(), [(1, 3)]);
-    assert_eq!(scheduler.shared_budgets().map(|budget| budget.spent.usd.micros()).collect::<Vec<_>>(), [4000]);
+    assert_eq!(scheduler.spend_from(Default::default()).map(|(_, spent)| spent.usd.micros()).collect::<Vec<_>>(), [4000]);
+    assert_eq!(store.load().await.unwrap().0.budgets.len(), 1);
     assert_eq!(scheduler.node("a").unwrap().record.profile.offers.len(), 1);
     assert_eq!(store.ledger("", Moment(0), "", 10).await.unwrap().len(), 3);
     assert_eq!(store.records::<String, crate::access::TokenRecord>(Kind::Token).await.unwrap().len(), 2);

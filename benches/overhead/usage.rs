@@ -1,0 +1,36 @@
+//! What a process uses, from `/proc`.
+
+use std::fs;
+
+fn mebibytes(pid: u32, field: &str) -> f64 {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
+    let line = rollup.lines().find_map(|line| line.strip_prefix(field));
+    line.map_or(0.0, |line| line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0)
+}
+
+pub(crate) fn resident(pid: u32) -> f64 {
+    mebibytes(pid, "Rss:")
+}
+
+/// The proportional share of a process and its direct children, which for a node are its shims.
+pub(crate) fn proportional_with_children(pid: u32) -> f64 {
+    let is_child = |other: &u32| stat(*other).get(1) == Some(&pid.to_string());
+    let everyone = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    everyone.filter(is_child).chain([pid]).map(|pid| mebibytes(pid, "Pss:")).sum()
+}
+
+/// The fields after the name.
+fn stat(pid: u32) -> Vec<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").map(|(_, fields)| fields.split(' ').map(str::to_owned).collect()).unwrap_or_default()
+}
+
+/// Milliseconds of CPU: the process's own, and its reaped descendants'.
+pub(crate) fn cpu(pid: u32) -> [f64; 2] {
+    let ticks: Vec<f64> = stat(pid)[11..15].iter().map(|field| field.parse().unwrap()).collect();
+    [10.0 * (ticks[0] + ticks[1]), 10.0 * (ticks[2] + ticks[3])]
+}
+
+pub(crate) fn descriptors(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
+}
