@@ -63,7 +63,7 @@ pub(crate) struct Session {
 
 enum Place {
     Fleet(Endpoint),
-    Local { home: Home, config: Box<Config>, hosting: Hosting, host: Option<Host> },
+    Local { home: Home, config: Box<Config>, hosting: Hosting, host: Option<Box<Host>> },
 }
 
 impl Session {
@@ -92,7 +92,7 @@ impl Session {
     /// This process's own controller, if it has one.
     pub(crate) fn host(&self) -> Option<&Host> {
         match &self.place {
-            Place::Local { host, .. } => host.as_ref(),
+            Place::Local { host, .. } => host.as_deref(),
             Place::Fleet(_) => None,
         }
     }
@@ -263,10 +263,14 @@ fn cannot_reach(endpoint: &Endpoint, status: &Status) -> Failure {
     ))
 }
 
-async fn find_or_host(home: &Home, config: &Config, hosting: &Hosting) -> Result<(Clients, Option<Host>)> {
+async fn find_or_host(
+    home: &Home,
+    config: &Config,
+    hosting: &Hosting,
+) -> Result<(Clients, Option<Box<Host>>)> {
     let deadline = Instant::now() + HANDOVER_PATIENCE;
     while Instant::now() < deadline {
-        let host = Host::start(home, config, hosting).await?;
+        let host = Host::start(home, config, hosting).await?.map(Box::new);
         let mut clients =
             Clients::new(&host.as_ref().map_or_else(|| home.shared_endpoint(), |host| host.endpoint.clone()));
         // A new host first settles the attempts that the last one left. Another's must have its node.

@@ -25,7 +25,8 @@ impl Client {
     }
 
     pub(crate) async fn submit_step(&mut self, provider: &str) -> String {
-        self.submit(provider, Source::Step(pb::StepSource { prompt: "go".to_owned(), ..Default::default() })).await
+        self.submit(provider, Source::Step(pb::StepSource { prompt: "go".to_owned(), ..Default::default() }))
+            .await
     }
 
     /// `marker` is `-` for parallel steps and `1.` for sequential ones.
@@ -42,14 +43,23 @@ impl Client {
         while let Some(message) = updates.message().await.unwrap() {
             last = message.update;
         }
-        assert!(matches!(&last, Some(pb::watch_run_response::Update::Run(run)) if run.state() == pb::RunState::Succeeded), "{last:?}");
+        assert!(
+            matches!(&last, Some(pb::watch_run_response::Update::Run(run)) if run.state() == pb::RunState::Succeeded),
+            "{last:?}"
+        );
     }
 
     /// Each step's output, read as a number.
     pub(crate) async fn numbers(&mut self, run: &str) -> Vec<u128> {
-        let steps = self.0.list_steps(pb::ListStepsRequest { run_id: run.to_owned(), ..Default::default() }).await.unwrap();
+        let steps = self
+            .0
+            .list_steps(pb::ListStepsRequest { run_id: run.to_owned(), ..Default::default() })
+            .await
+            .unwrap();
         let number = |step: pb::Step| match step.output.and_then(|output| output.source) {
-            Some(pb::content::Source::Inline(bytes)) => str::from_utf8(&bytes).unwrap().trim().parse().unwrap(),
+            Some(pb::content::Source::Inline(bytes)) => {
+                str::from_utf8(&bytes).unwrap().trim().parse().unwrap()
+            }
             _ => panic!("a step has no output"),
         };
         steps.into_inner().steps.into_iter().map(number).collect()

@@ -27,7 +27,8 @@ fn drain(sandbox: &Sandbox) -> f64 {
 
 fn supervise(sandbox: &Sandbox) -> f64 {
     let attempt = &sandbox.json(&["step", "go"])["steps"][0]["attempts"][0];
-    let [from, to] = ["started_at", "ended_at"].map(|field| attempt[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+    let [from, to] = ["started_at", "ended_at"]
+        .map(|field| attempt[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
     to.duration_since(from).as_secs_f64()
 }
 
@@ -37,12 +38,21 @@ pub(crate) fn measure() {
     let frame = delta.replace("TEXT", &"a word ".repeat(20)) + "\n";
     let mut noise = BufWriter::new(File::create(sandbox.path("noise")).unwrap());
     (0..BYTES / frame.len()).for_each(|_| noise.write_all(frame.as_bytes()).unwrap());
-    writeln!(noise, r#"{{"type":"result","subtype":"success","is_error":false,"num_turns":1,"result":"ok"}}"#).unwrap();
+    writeln!(
+        noise,
+        r#"{{"type":"result","subtype":"success","is_error":false,"num_turns":1,"result":"ok"}}"#
+    )
+    .unwrap();
     noise.flush().unwrap();
     sandbox.script("claude", "exec cat $SANDBOX/noise");
 
-    let (bare, supervised): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| (drain(&sandbox), supervise(&sandbox))).unzip();
+    let (bare, supervised): (Vec<_>, Vec<_>) =
+        (0..ROUNDS).map(|_| (drain(&sandbox), supervise(&sandbox))).unzip();
 
     let [floor, speed] = [bare, supervised].map(|seconds| BYTES as f64 / 1e6 / percentile(seconds, 50));
-    figure("a noisy provider", format_args!("{speed:.0} MB/s, bare reader {floor:.0} MB/s: {:.0}%", 100.0 * speed / floor), "80%");
+    figure(
+        "a noisy provider",
+        format_args!("{speed:.0} MB/s, bare reader {floor:.0} MB/s: {:.0}%", 100.0 * speed / floor),
+        "80%",
+    );
 }

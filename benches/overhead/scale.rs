@@ -55,8 +55,11 @@ async fn node(name: String, endpoint: Endpoint, tally: Arc<Tally>, mut endings: 
             attempt_ids: running.iter().cloned().collect(),
             ..Default::default()
         }));
-        if let Ok(mut down) = NodeServiceClient::new(endpoint.connect()).link(ReceiverStream::new(outbound)).await {
-            let mut beats = interval_at(tokio::time::Instant::now() + HEARTBEAT.mul_f64(fastrand::f64()), HEARTBEAT);
+        if let Ok(mut down) =
+            NodeServiceClient::new(endpoint.connect()).link(ReceiverStream::new(outbound)).await
+        {
+            let mut beats =
+                interval_at(tokio::time::Instant::now() + HEARTBEAT.mul_f64(fastrand::f64()), HEARTBEAT);
             loop {
                 tokio::select! {
                     _ = beats.tick() => send(Up::Heartbeat(pb::Heartbeat { sequence: 1 })),
@@ -100,7 +103,10 @@ async fn churn(fleet: &Fleet, tally: &Tally, nodes: &[mpsc::Sender<()>]) -> (Vec
         node.send(()).await.unwrap();
     }
     until(&tally.assignments, assigned + TIMED).await;
-    (std::mem::take(&mut tally.dispatches.lock().unwrap()), (usage::cpu(fleet.controller.id())[0] - cpu) / TIMED as f64)
+    (
+        std::mem::take(&mut tally.dispatches.lock().unwrap()),
+        (usage::cpu(fleet.controller.id())[0] - cpu) / TIMED as f64,
+    )
 }
 
 pub(crate) async fn measure() {
@@ -120,14 +126,29 @@ pub(crate) async fn measure() {
     until(&tally.assignments, NODES * SLOTS).await;
 
     let (dispatches, at_ten_thousand) = churn(&fleet, &tally, &nodes).await;
-    figure("2,000 nodes, 20,000 turns", format_args!("{:.0} MiB resident", usage::resident(fleet.controller.id())), "500 MiB");
-    figure("dispatch, p99", format_args!("{:.1} ms at {ENDINGS} turns a second", percentile(dispatches, 99)), "100 ms");
+    figure(
+        "2,000 nodes, 20,000 turns",
+        format_args!("{:.0} MiB resident", usage::resident(fleet.controller.id())),
+        "500 MiB",
+    );
+    figure(
+        "dispatch, p99",
+        format_args!("{:.1} ms at {ENDINGS} turns a second", percentile(dispatches, 99)),
+        "100 ms",
+    );
 
     let began = Instant::now();
     tokio::task::block_in_place(|| fleet.restart_controller(&sandbox));
     until(&tally.welcomes, 2 * NODES).await;
-    let (took, lost) = (began.elapsed().as_secs_f64(), tally.disturbed.load(Relaxed) + tally.assignments.load(Relaxed) - NODES * SLOTS - TIMED);
-    figure("all reconnected after SIGKILL", format_args!("in {took:.1} s, with {lost} turns lost"), "none lost");
+    let (took, lost) = (
+        began.elapsed().as_secs_f64(),
+        tally.disturbed.load(Relaxed) + tally.assignments.load(Relaxed) - NODES * SLOTS - TIMED,
+    );
+    figure(
+        "all reconnected after SIGKILL",
+        format_args!("in {took:.1} s, with {lost} turns lost"),
+        "none lost",
+    );
 
     let mut client = Client::of(&fleet);
     for steps in [PLAN; 9].into_iter().chain([TIMED]) {
@@ -135,7 +156,11 @@ pub(crate) async fn measure() {
     }
     let (_, at_hundred_thousand) = churn(&fleet, &tally, &nodes).await;
     let growth = at_hundred_thousand / at_ten_thousand;
-    figure("CPU a step, 10,000 to 100,000 queued", format_args!("{at_ten_thousand:.2} ms to {at_hundred_thousand:.2} ms: {growth:.2}x"), "1.5x");
+    figure(
+        "CPU a step, 10,000 to 100,000 queued",
+        format_args!("{at_ten_thousand:.2} ms to {at_hundred_thousand:.2} ms: {growth:.2}x"),
+        "1.5x",
+    );
     drop((tasks, fleet));
     start_up().await;
 }
@@ -157,7 +182,8 @@ async fn start_up() {
         percentile((0..9).map(timed).collect(), 50)
     };
     let empty = restart(&mut fleet);
-    let (tally, (end_one, endings), mut client) = (Arc::<Tally>::default(), mpsc::channel(RUNS), Client::of(&fleet));
+    let (tally, (end_one, endings), mut client) =
+        (Arc::<Tally>::default(), mpsc::channel(RUNS), Client::of(&fleet));
     let worker = tokio::spawn(node("n".to_owned(), endpoint(&fleet), tally, endings));
     for _ in 0..RUNS {
         end_one.send(()).await.unwrap();
@@ -168,5 +194,9 @@ async fn start_up() {
     // An orderly stop folds the write-ahead log in, as the empty store's was.
     fleet.controller.signal(nix::sys::signal::Signal::SIGTERM);
     fleet.controller.wait();
-    figure("start-up, 0 and 5,000 ended runs", format_args!("{empty:.0} ms and {:.0} ms", restart(&mut fleet)), "the same");
+    figure(
+        "start-up, 0 and 5,000 ended runs",
+        format_args!("{empty:.0} ms and {:.0} ms", restart(&mut fleet)),
+        "the same",
+    );
 }

@@ -12,7 +12,8 @@ const SAMPLED_EVERY: usize = 10;
 
 fn bytes_in(path: &Path) -> u64 {
     let inside = std::fs::read_dir(path).into_iter().flatten().flatten();
-    inside.map(|entry| bytes_in(&entry.path())).sum::<u64>() + path.symlink_metadata().map_or(0, |about| about.len())
+    inside.map(|entry| bytes_in(&entry.path())).sum::<u64>()
+        + path.symlink_metadata().map_or(0, |about| about.len())
 }
 
 pub(crate) async fn measure() {
@@ -28,8 +29,13 @@ pub(crate) async fn measure() {
             wait_until("retention", || sandbox.json(&["status"])["runs"] == serde_json::json!([]));
             let memory: f64 = pids.map(usage::resident).iter().sum();
             let descriptors: usize = pids.map(usage::descriptors).iter().sum();
-            let disk = (bytes_in(&sandbox.path("state")) + bytes_in(&sandbox.path("state-a"))) as f64 / 1_048_576.0;
-            figure(&format!("after {} steps", plan * STEPS), format_args!("{memory:.1} MiB, {descriptors} descriptors, {disk:.1} MiB on disk"), "flat");
+            let disk =
+                (bytes_in(&sandbox.path("state")) + bytes_in(&sandbox.path("state-a"))) as f64 / 1_048_576.0;
+            figure(
+                &format!("after {} steps", plan * STEPS),
+                format_args!("{memory:.1} MiB, {descriptors} descriptors, {disk:.1} MiB on disk"),
+                "flat",
+            );
         }
     }
 }

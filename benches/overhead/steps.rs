@@ -12,7 +12,8 @@ const PARALLEL_STEPS: usize = 3000;
 const SAMPLES: usize = 300;
 const SLEEPERS: usize = 50;
 /// The provider prints the time at which it ran.
-pub(crate) const PROVIDER: &str = "[bindings.clock]\ntype = 'plain-stdout'\nbinary = 'date'\nargs = ['+%s%N']";
+pub(crate) const PROVIDER: &str =
+    "[bindings.clock]\ntype = 'plain-stdout'\nbinary = 'date'\nargs = ['+%s%N']";
 
 fn now() -> u128 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos()
@@ -27,18 +28,29 @@ fn median_gap(starts: &[u128]) -> f64 {
 }
 
 fn xargs(sandbox: &Sandbox, at_once: &str) -> Child {
-    sandbox.command("xargs").args(["-P", at_once, "-n", "1", "date"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+    sandbox
+        .command("xargs")
+        .args(["-P", at_once, "-n", "1", "date"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
 fn through_xargs(sandbox: &Sandbox, at_once: &str, count: usize) -> Vec<u128> {
     let mut xargs = xargs(sandbox, at_once);
     xargs.stdin.take().unwrap().write_all("+%s%N\n".repeat(count).as_bytes()).unwrap();
-    String::from_utf8(xargs.wait_with_output().unwrap().stdout).unwrap().lines().map(|line| line.parse().unwrap()).collect()
+    String::from_utf8(xargs.wait_with_output().unwrap().stdout)
+        .unwrap()
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect()
 }
 
 fn xargs_latency(sandbox: &Sandbox) -> f64 {
     let mut xargs = xargs(sandbox, "8");
-    let (mut stdin, mut lines) = (xargs.stdin.take().unwrap(), BufReader::new(xargs.stdout.take().unwrap()).lines());
+    let (mut stdin, mut lines) =
+        (xargs.stdin.take().unwrap(), BufReader::new(xargs.stdout.take().unwrap()).lines());
     let sample = |_| {
         let submitted = now();
         stdin.write_all(b"+%s%N\n").unwrap();
@@ -67,9 +79,18 @@ pub(crate) async fn measure(controller_arguments: &[&str]) {
     let run = client.submit_plan("clock", "-", PARALLEL_STEPS).await;
     client.finish(&run).await;
     let (rate, after) = (PARALLEL_STEPS as f64 / began.elapsed().as_secs_f64(), pids.map(usage::cpu));
-    figure("steps a second, 8 at once", format_args!("{rate:.0}, xargs {floor:.0}: 1/{:.1}", floor / rate), "1/4");
-    let [controller, node, turns] = [(0, 0), (1, 0), (1, 1)].map(|(pid, part)| (after[pid][part] - before[pid][part]) / PARALLEL_STEPS as f64);
-    figure("  CPU ms a step", format_args!("controller {controller:.2}, node {node:.2}, shim and provider {turns:.2}"), "none");
+    figure(
+        "steps a second, 8 at once",
+        format_args!("{rate:.0}, xargs {floor:.0}: 1/{:.1}", floor / rate),
+        "1/4",
+    );
+    let [controller, node, turns] = [(0, 0), (1, 0), (1, 1)]
+        .map(|(pid, part)| (after[pid][part] - before[pid][part]) / PARALLEL_STEPS as f64);
+    figure(
+        "  CPU ms a step",
+        format_args!("controller {controller:.2}, node {node:.2}, shim and provider {turns:.2}"),
+        "none",
+    );
 
     let mut latencies = Vec::new();
     for _ in 0..SAMPLES {
@@ -79,12 +100,21 @@ pub(crate) async fn measure(controller_arguments: &[&str]) {
         latencies.push(millis(submitted, client.numbers(&run).await[0]));
     }
     let (latency, floor) = (percentile(latencies, 50), xargs_latency(&sandbox));
-    figure("submit to start, p50", format_args!("{latency:.2} ms, xargs {floor:.2} ms: {:.1}x", latency / floor), "8x");
+    figure(
+        "submit to start, p50",
+        format_args!("{latency:.2} ms, xargs {floor:.2} ms: {:.1}x", latency / floor),
+        "8x",
+    );
 
     let run = client.submit_plan("clock", "1.", SAMPLES).await;
     client.finish(&run).await;
-    let (gap, floor) = (median_gap(&client.numbers(&run).await), median_gap(&through_xargs(&sandbox, "1", SAMPLES)));
-    figure("gap between sequential steps", format_args!("{gap:.2} ms, xargs {floor:.2} ms: {:.1}x", gap / floor), "10x");
+    let (gap, floor) =
+        (median_gap(&client.numbers(&run).await), median_gap(&through_xargs(&sandbox, "1", SAMPLES)));
+    figure(
+        "gap between sequential steps",
+        format_args!("{gap:.2} ms, xargs {floor:.2} ms: {:.1}x", gap / floor),
+        "10x",
+    );
     figure("idle memory, controller and node", format_args!("{idle:.1} MiB resident"), "40 MiB");
 
     fleet.nodes.clear();

@@ -15,14 +15,17 @@ pub(crate) fn resident(pid: u32) -> f64 {
 /// The proportional share of a process and its direct children, which for a node are its shims.
 pub(crate) fn proportional_with_children(pid: u32) -> f64 {
     let is_child = |other: &u32| stat(*other).get(1) == Some(&pid.to_string());
-    let everyone = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let everyone =
+        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     everyone.filter(is_child).chain([pid]).map(|pid| mebibytes(pid, "Pss:")).sum()
 }
 
 /// The fields after the name.
 fn stat(pid: u32) -> Vec<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").map(|(_, fields)| fields.split(' ').map(str::to_owned).collect()).unwrap_or_default()
+    stat.rsplit_once(") ")
+        .map(|(_, fields)| fields.split(' ').map(str::to_owned).collect())
+        .unwrap_or_default()
 }
 
 /// Milliseconds of CPU: the process's own, and its reaped descendants'.

@@ -58,15 +58,12 @@ pub(crate) struct Link {
 }
 
 type Reply = Box<dyn FnOnce(Result<(), &StoreError>) + Send>;
+/// Gives its reply, to be sent after the commit. It gets the store's error when it cannot run.
+type Call = Box<dyn FnOnce(Result<&mut Term, &StoreError>) -> Reply + Send>;
 
 enum Input {
-    /// Gives its reply, to be sent after the commit. It gets the store's error when it cannot run.
-    Call(Box<dyn FnOnce(Result<&mut Term, &StoreError>) -> Reply + Send>),
-    FromNode {
-        node: NodeName,
-        link: u64,
-        message: Option<Box<pb::link_request::Message>>,
-    },
+    Call(Call),
+    FromNode { node: NodeName, link: u64, message: Option<Box<pb::link_request::Message>> },
 }
 
 /// How the services reach the loop.

@@ -61,7 +61,11 @@ pub(super) async fn watch(
         Ok(run) => following.to_the_end(&mut session, run, &mut stop).await.map_err(Failure::midway),
         Err(failure) => Err(failure),
     };
-    leave(&mut session, Some(stop)).await;
+    match outcome {
+        // Staying for the very run that it gave up on would not be giving up. The run stays resumable.
+        Ok(Exit::StillRunning) => session.stop_hosting().await,
+        _ => leave(&mut session, Some(stop)).await,
+    }
     outcome
 }
 
@@ -165,6 +169,7 @@ pub(super) async fn until_settled(
     progress.learn(&steps);
     progress.adopt_running(&steps);
     let mut watch = Watch {
+        known_warnings: run.warnings.len(),
         id: run.id,
         after: run.event_sequence,
         progress,
@@ -182,6 +187,8 @@ pub(super) async fn until_settled(
 struct Watch {
     id: String,
     after: u64,
+    /// Those that the run had when the watch began. It only ever adds to them.
+    known_warnings: usize,
     progress: Progress,
     heard: Instant,
     silence: Option<Duration>,
@@ -232,12 +239,9 @@ impl Watch {
             };
             match update {
                 Ok(Some(pb::WatchRunResponse { update: Some(Update::Run(run)) })) => {
-                    run.warnings
-                        .iter()
-                        .filter(|warning| warning.message.starts_with("the ") && warning.line == 0)
-                        .for_each(|warning| {
-                            self.progress.notice(&format!("warning: {}", warning.message));
-                        });
+                    for warning in run.warnings.iter().skip(self.known_warnings) {
+                        self.progress.notice(&format!("warning: {}", warning.message));
+                    }
                     match run.state() {
                         pb::RunState::Running => paused = None,
                         pb::RunState::Paused => paused = Some(Box::new(run)),

@@ -198,8 +198,10 @@ pub(super) async fn prepare(
     let mut options = layers.options(&work.args)?;
     match (&work.place, &work.source) {
         (Place::Git(..) | Place::Url(_), _) | (_, Source::Plan(_)) => {}
-        // A project's checks and set-up are about its repository, which a bare step is not working on.
-        _ => (options.checks, options.workspace) = (work.args.check.clone(), None),
+        // Set-up makes a clone ready, and must not redo the user's own directory.
+        (Place::Directory(_), _) => options.workspace = None,
+        // A project's checks are about its files, and this step has none of them.
+        (Place::Scratch, _) => (options.checks, options.workspace) = (work.args.check.clone(), None),
     }
     let mut used = options.providers.clone();
     if let Source::Plan(plan) = &work.source {

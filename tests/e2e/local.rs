@@ -209,6 +209,17 @@ fn a_step_runs_in_the_current_directory_and_its_key_makes_a_repeat_harmless() {
 }
 
 #[test]
+fn a_key_also_makes_a_repeat_of_an_uncommitted_plan_harmless() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("repo/plan.md", &plan(&[("-", &[("one", "echo 1 > one")])]));
+    let [first, second] = ["2030-01-01T00:00:00Z", "2031-01-01T00:00:00Z"].map(|time| {
+        sandbox.set_env("GIT_COMMITTER_DATE", time);
+        sandbox.json(&["run", "plan.md", "--provider", "shell", "--key", "k"])
+    });
+    assert_eq!(first["run_id"], second["run_id"]);
+}
+
+#[test]
 fn bad_input_gets_one_line_with_the_fix_and_starts_nothing() {
     let sandbox = Sandbox::new();
     sandbox.write("repo/plan.md", "# P\n- a step\n");

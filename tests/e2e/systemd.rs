@@ -1,7 +1,5 @@
 //! The systemd units: as systemd reads them, and the processes that they describe.
 
-use serde_json::Value;
-
 use crate::support::{Process, REMUDA, Sandbox, in_namespaces, tool, wait_for};
 use crate::web;
 
@@ -72,7 +70,7 @@ fn the_units_commands_and_variables_make_a_working_fleet() {
     sandbox.set_env("REMUDA_CONTROLLER", "https://127.0.0.1:7420");
     let _node = start(&sandbox, NODE, &[("REMUDA_TOKEN", &tokens[0])]);
     sandbox.set_env("REMUDA_TOKEN", &tokens[1]);
-    wait_for("the node", || sandbox.json(&["nodes"])["nodes"].get(0).map(Value::clone));
+    wait_for("the node", || sandbox.json(&["nodes"])["nodes"].get(0).cloned());
 
     sandbox.run(&["step", "hello", "--provider", "agent"]).exits(0).says("done");
     assert_eq!(web::get("http://127.0.0.1:7421/readyz").unwrap().status, 200);

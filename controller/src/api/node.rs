@@ -45,7 +45,10 @@ impl Api {
                 },
             };
             let passed = match message {
-                Some(Message::Transcript(piece)) => Ok(self.transcripts.answer(&name, piece)),
+                Some(Message::Transcript(piece)) => {
+                    self.transcripts.answer(&name, piece);
+                    Ok(())
+                }
                 Some(Message::Report(report)) => match self.with_stored_blobs(&name, report).await {
                     Ok(report) => {
                         self.engine.forward(name.clone(), link, Some(Message::Report(report))).await

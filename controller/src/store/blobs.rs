@@ -176,12 +176,7 @@ impl Store {
             let select = "SELECT run FROM blob_uses WHERE project = $1 AND sha256 = $2 LIMIT 1";
             if self.query(sql!(select, project.as_str(), name.as_str())).await?.is_empty() {
                 // Looked at again, since it may have been uploaded anew meanwhile.
-                blocking(move || {
-                    Ok(if is_old(&path) {
-                        fs::remove_file(path)?
-                    })
-                })
-                .await?;
+                blocking(move || if is_old(&path) { Ok(fs::remove_file(path)?) } else { Ok(()) }).await?;
             }
         }
         Ok(())

@@ -122,7 +122,7 @@ fn pending_migrations(found: usize) -> Result<impl Iterator<Item = (usize, &'sta
 
 enum Connection {
     Sqlite(sqlite::Connection),
-    Postgres(postgres::Connection),
+    Postgres(Box<postgres::Connection>),
 }
 
 impl Connection {
@@ -185,7 +185,7 @@ impl Store {
                 let mut candidate = self.readers[0].lock().await;
                 let mut connection = match candidate.take() {
                     Some(Connection::Postgres(connection)) => connection,
-                    _ => postgres::Connection::open(target).await?,
+                    _ => Box::new(postgres::Connection::open(target).await?),
                 };
                 Ok(match connection.try_to_lead(own).await? {
                     None => Election::Won(Writer(Connection::Postgres(connection))),
@@ -213,7 +213,7 @@ impl Store {
                 Connection::Sqlite(sqlite::Connection::reader(path.clone()).await?)
             }
             (_, Location::Postgres(target)) => {
-                Connection::Postgres(postgres::Connection::open(target).await?)
+                Connection::Postgres(Box::new(postgres::Connection::open(target).await?))
             }
         };
         let rows = connection.query(statement).await?;

@@ -35,7 +35,10 @@ impl Subject {
         let name = format!("test_{}", fastrand::u64(..));
         let create = format!("CREATE DATABASE {name}").leak();
         Store::new(server.parse().unwrap()).query(sql!(create)).await.unwrap();
-        Self::at(format!("{}/{name}", server.rsplit_once('/').unwrap().0).parse().unwrap(), tempfile::tempdir().unwrap())
+        Self::at(
+            format!("{}/{name}", server.rsplit_once('/').unwrap().0).parse().unwrap(),
+            tempfile::tempdir().unwrap(),
+        )
     }
 
     /// Waits for the last leader's connection to close, if there was one.
@@ -93,12 +96,21 @@ async fn a_new_leader_loads_open_runs_whole_and_ended_ones_not_at_all(subject: S
 
     let (_, runs, last_event) = subject.store.load().await.unwrap();
 
-    assert_eq!(runs.iter().map(|run| (&run.spec, &run.steps)).collect::<Vec<_>>(), [(&open.spec, &open.steps)]);
+    assert_eq!(
+        runs.iter().map(|run| (&run.spec, &run.steps)).collect::<Vec<_>>(),
+        [(&open.spec, &open.steps)]
+    );
     let events = subject.store.events(None, 0, 100).await.unwrap();
-    assert_eq!(events.iter().map(|event| event.sequence).collect::<Vec<_>>(), (1..=last_event).collect::<Vec<_>>());
+    assert_eq!(
+        events.iter().map(|event| event.sequence).collect::<Vec<_>>(),
+        (1..=last_event).collect::<Vec<_>>()
+    );
     assert_eq!(subject.store.events(Some("ended"), 2, 100).await.unwrap(), events[2..]);
     let listed = subject.store.runs(&RunFilter::All, "default", u64::MAX, 10).await.unwrap();
-    assert_eq!(listed.iter().map(|run| run.state.status).collect::<Vec<_>>(), [RunStatus::Canceled, RunStatus::Running]);
+    assert_eq!(
+        listed.iter().map(|run| run.state.status).collect::<Vec<_>>(),
+        [RunStatus::Canceled, RunStatus::Running]
+    );
     assert!(subject.store.run_with_key("default", "'; DROP TABLE runs; --").await.unwrap().is_some());
     assert!(subject.store.run_with_key("other", "'; DROP TABLE runs; --").await.unwrap().is_none());
     assert!(subject.store.run("a\0b").await.unwrap().is_none());
@@ -119,19 +131,28 @@ async fn a_transaction_is_all_or_nothing(subject: Subject) {
 async fn there_is_one_leader_at_a_time(subject: Subject) {
     let (writer, _) = subject.lead().await;
     let rival = Store::new(subject.database.clone());
-    assert!(matches!(rival.elect(&Addresses::default()).await, Ok(Election::Lost(_)) | Err(StoreError::InUse(_))));
+    assert!(matches!(
+        rival.elect(&Addresses::default()).await,
+        Ok(Election::Lost(_)) | Err(StoreError::InUse(_))
+    ));
     drop(writer);
     subject.lead().await.0.commit(vec![put_record(Kind::Probe, &(), Some(&1))]).await.unwrap();
 }
 
 async fn a_newer_format_is_refused_untouched(subject: Subject) {
     let (mut writer, _) = subject.lead().await;
-    let newer = if subject.store.is_shared() { "INSERT INTO schema_version VALUES (99)" } else { "PRAGMA user_version = 99" };
+    let newer = if subject.store.is_shared() {
+        "INSERT INTO schema_version VALUES (99)"
+    } else {
+        "PRAGMA user_version = 99"
+    };
     writer.commit(vec![sql!(newer)]).await.unwrap();
     drop(writer);
     let contents = async || match &subject.store.location {
         Location::Sqlite(path) => std::fs::read(path).unwrap(),
-        Location::Postgres(_) => format!("{:?}", subject.store.query(sql!("SELECT * FROM leader")).await.unwrap()[0].0).into(),
+        Location::Postgres(_) => {
+            format!("{:?}", subject.store.query(sql!("SELECT * FROM leader")).await.unwrap()[0].0).into()
+        }
     };
     let before = contents().await;
 
@@ -144,13 +165,17 @@ async fn blobs_belong_to_a_project_and_go_with_the_last_run_that_names_them(subj
     let (store, text) = (&subject.store, "blob".repeat(CHUNK_BYTES) + "!");
     let (mut writer, mut scheduler) = subject.lead().await;
     let now = Moment::from(jiff::Timestamp::now());
-    let (named, stray) = (store.keep("default", text.clone(), now).await.unwrap(), store.keep("default", text.repeat(2), now).await.unwrap());
+    let (named, stray) = (
+        store.keep("default", text.clone(), now).await.unwrap(),
+        store.keep("default", text.repeat(2), now).await.unwrap(),
+    );
     let mut run = graph("r", &["a"], &[vec![]], NOW);
     run.steps[0].0.text = named.clone();
     scheduler.submit(run).unwrap();
     scheduler.cancel("r", "test", "enough");
     commit(&mut writer, &mut scheduler).await;
-    let has = async |project, content: &Content| store.has_blob(project, content.blob().unwrap()).await.unwrap();
+    let has =
+        async |project, content: &Content| store.has_blob(project, content.blob().unwrap()).await.unwrap();
     assert!(store.read("default", &named).await.unwrap() == text.as_bytes());
     assert!(!has("other", &named).await);
 
@@ -196,12 +221,27 @@ async fn a_store_of_format_1_opens_whole() {
     let mut statuses = Vec::new();
     for run in store.runs(&RunFilter::All, "", u64::MAX, 10).await.unwrap() {
         let image = store.image(run).await.unwrap();
-        statuses.push((image.state.status, image.steps.iter().map(|(_, state)| state.status).collect::<Vec<_>>()));
+        statuses.push((
+            image.state.status,
+            image.steps.iter().map(|(_, state)| state.status).collect::<Vec<_>>(),
+        ));
     }
     use StepStatus::{AwaitingApproval, Done, Failed, Running};
-    assert_eq!(statuses, [(RunStatus::Running, vec![Done, Done, Running, AwaitingApproval, Done]), (RunStatus::Failed, vec![Failed])]);
-    assert_eq!(scheduler.live_runs().map(|run| (run.running.len(), run.history_tips.len())).collect::<Vec<_>>(), [(1, 3)]);
-    assert_eq!(scheduler.spend_from(Default::default()).map(|(_, spent)| spent.usd.micros()).collect::<Vec<_>>(), [4000]);
+    assert_eq!(
+        statuses,
+        [
+            (RunStatus::Running, vec![Done, Done, Running, AwaitingApproval, Done]),
+            (RunStatus::Failed, vec![Failed])
+        ]
+    );
+    assert_eq!(
+        scheduler.live_runs().map(|run| (run.running.len(), run.history_tips.len())).collect::<Vec<_>>(),
+        [(1, 3)]
+    );
+    assert_eq!(
+        scheduler.spend_from(Default::default()).map(|(_, spent)| spent.usd.micros()).collect::<Vec<_>>(),
+        [4000]
+    );
     assert_eq!(store.load().await.unwrap().0.budgets.len(), 1);
     assert_eq!(scheduler.node("a").unwrap().record.profile.offers.len(), 1);
     assert_eq!(store.ledger("", Moment(0), "", 10).await.unwrap().len(), 3);

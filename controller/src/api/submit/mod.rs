@@ -78,11 +78,15 @@ fn check_pairs(field: &str, pairs: &BTreeMap<String, String>) -> Result<(), Stat
     Ok(())
 }
 
-/// A bundle is left out, since git does not make the same bytes twice; its base says what it holds.
+/// Git does not make the same bundle twice, nor the same commit on top of the submitter's own, so those
+/// are left out.
 fn digest_of(request: &pb::SubmitRunRequest) -> String {
     let mut request = pb::SubmitRunRequest { project: String::new(), ..request.clone() };
     if let Some(repository) = &mut request.repository {
         repository.source.take_if(|source| matches!(source, pb::repository::Source::Bundle(_)));
+        if !repository.source_commit.is_empty() {
+            (repository.base, repository.continues) = Default::default();
+        }
     }
     sha256(&request.encode_to_vec())
 }

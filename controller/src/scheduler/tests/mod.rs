@@ -11,7 +11,9 @@ use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Cause, Failure};
 
 use super::{Effect, Hello, Policy, RunImage, Scheduler};
-use crate::model::{Attempt, AttemptId, Moment, NodeName, NodeProfile, Report, RunStatus, StepStatus, TurnResult};
+use crate::model::{
+    Attempt, AttemptId, Moment, NodeName, NodeProfile, Report, RunStatus, StepStatus, TurnResult,
+};
 use crate::simulation::{Disk, graph};
 
 const LEASE: Duration = Duration::from_mins(2);
@@ -39,7 +41,10 @@ fn rejected(cause: Cause) -> Failure {
 impl Bench {
     fn new() -> Self {
         let mut disk = Disk::default();
-        let scheduler = disk.restore(Policy { lease: LEASE, max_queued_steps: 1000, ..Policy::default() }, Moment(1_800_000_000_000));
+        let scheduler = disk.restore(
+            Policy { lease: LEASE, max_queued_steps: 1000, ..Policy::default() },
+            Moment(1_800_000_000_000),
+        );
         Self { scheduler, disk, nodes: BTreeSet::new(), effects: Vec::new() }
     }
 
@@ -51,7 +56,8 @@ impl Bench {
 
     fn join(&mut self, name: &str, slots: u32, offers: &[Offer]) {
         let profile = NodeProfile { slots, offers: offers.to_vec(), ..NodeProfile::default() };
-        let hello = Hello { name: name.into(), profile, status: Default::default(), attempts: BTreeSet::new() };
+        let hello =
+            Hello { name: name.into(), profile, status: Default::default(), attempts: BTreeSet::new() };
         self.scheduler.handle_hello(hello).unwrap();
         self.nodes.insert(name.into());
         self.commit();
@@ -70,12 +76,21 @@ impl Bench {
     }
 
     fn running(&self, run: &str) -> Vec<Attempt> {
-        self.disk.image(run).attempts.iter().filter(|attempt| attempt.standing.is_on_node()).cloned().collect()
+        self.disk
+            .image(run)
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.standing.is_on_node())
+            .cloned()
+            .collect()
     }
 
     /// Each running turn as `binding@node`.
     fn places(&self, run: &str) -> Vec<String> {
-        self.running(run).iter().filter_map(|attempt| Some(format!("{}@{}", attempt.turn()?.binding, attempt.node))).collect()
+        self.running(run)
+            .iter()
+            .filter_map(|attempt| Some(format!("{}@{}", attempt.turn()?.binding, attempt.node)))
+            .collect()
     }
 
     fn report(&mut self, attempt: &Attempt, report: Report) {
@@ -89,7 +104,14 @@ impl Bench {
 
     fn succeed_with_commit(&mut self, attempt: &Attempt, tip: &str) {
         let commits = Some(Commits { tip: tip.to_owned(), bundle: Content::default() });
-        self.report(attempt, Report { succeeded: true, result: TurnResult { commits, ..TurnResult::default() }, ..Report::default() });
+        self.report(
+            attempt,
+            Report {
+                succeeded: true,
+                result: TurnResult { commits, ..TurnResult::default() },
+                ..Report::default()
+            },
+        );
     }
 
     /// Fails the run's first running attempt.

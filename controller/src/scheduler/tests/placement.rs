@@ -46,7 +46,9 @@ fn a_setting_a_cap_or_a_steps_own_budget_gives_one_turn_a_step() {
     let changes: [fn(&mut RunImage); 3] = [
         |image| image.spec.options.members.get_mut("a").unwrap().settings.native_fanout = Some(false),
         |image| image.state.budget.usd = Some(Usd::from_micros(9_000_000)),
-        |image| image.steps.iter_mut().for_each(|(_, state)| state.budget.usd = Some(Usd::from_micros(9_000_000))),
+        |image| {
+            image.steps.iter_mut().for_each(|(_, state)| state.budget.usd = Some(Usd::from_micros(9_000_000)))
+        },
     ];
     for change in changes {
         let (mut bench, mut image) = (Bench::new(), one_group(&["a"], 3));
@@ -88,18 +90,25 @@ fn runs_share_the_fleet_fairly_and_jobs_bounds_one() {
 
 #[test]
 fn rule_1_5_a_retry_resumes_its_session_only_where_it_lives_and_only_if_the_binding_can() {
-    for (resumes, drained, expected) in [(true, false, Some("s1")), (false, false, None), (true, true, None)] {
+    for (resumes, drained, expected) in [(true, false, Some("s1")), (false, false, None), (true, true, None)]
+    {
         let mut bench = Bench::new();
         ["m", "n"].iter().for_each(|node| bench.join(node, 2, &[Offer { resumes, ..offer("a") }]));
         bench.submit(parallel("r", &["a"], 1));
         let first = bench.running("r").remove(0);
         bench.scheduler.set_drained(&first.node, drained, "").unwrap();
 
-        bench.report(&first, Report { session: Some("s1".to_owned()), ..Report::failed(Category::CheckFailed) });
+        bench.report(
+            &first,
+            Report { session: Some("s1".to_owned()), ..Report::failed(Category::CheckFailed) },
+        );
         bench.wait(Duration::from_secs(1));
 
         let second = bench.running("r").remove(0);
-        assert_eq!((second.turn().unwrap().session.as_deref(), second.node == first.node), (expected, !drained));
+        assert_eq!(
+            (second.turn().unwrap().session.as_deref(), second.node == first.node),
+            (expected, !drained)
+        );
     }
 }
 
@@ -109,12 +118,22 @@ fn rules_2_1_to_2_4_clocks_fall_back_from_the_run_to_the_node_to_the_defaults() 
     let clocks = |stall_of_run, stall_of_node| {
         let (mut bench, mut image) = (Bench::new(), parallel("r", &["a"], 1));
         image.spec.options.members.get_mut("a").unwrap().settings.stall_timeout = stall_of_run;
-        bench.join("n", 1, &[Offer { settings: BindingSettings { stall_timeout: stall_of_node, ..Default::default() }, ..offer("a") }]);
+        bench.join(
+            "n",
+            1,
+            &[Offer {
+                settings: BindingSettings { stall_timeout: stall_of_node, ..Default::default() },
+                ..offer("a")
+            }],
+        );
         bench.submit(image);
         let turn = bench.running("r")[0].turn().unwrap().clone();
         [turn.turn_timeout, turn.stall_timeout, turn.tool_timeout].map(|clock| clock.as_secs() / 60)
     };
-    assert_eq!([clocks(None, None), clocks(None, minutes(7)), clocks(minutes(1), minutes(7))], [[30, 3, 15], [30, 7, 7], [30, 1, 1]]);
+    assert_eq!(
+        [clocks(None, None), clocks(None, minutes(7)), clocks(minutes(1), minutes(7))],
+        [[30, 3, 15], [30, 7, 7], [30, 1, 1]]
+    );
 }
 
 #[test]
@@ -175,15 +194,22 @@ fn a_failed_merge_is_split_until_the_step_that_breaks_it_is_found() {
     bench.submit(parallel("r", &["a"], 5));
     for (number, attempt) in bench.running("r").iter().enumerate() {
         let commits = Some(Commits { tip: number.to_string(), bundle: Content::default() });
-        let report = Report { succeeded: true, result: TurnResult { commits, ..TurnResult::default() }, ..Report::default() };
+        let report = Report {
+            succeeded: true,
+            result: TurnResult { commits, ..TurnResult::default() },
+            ..Report::default()
+        };
         bench.scheduler.handle_report(&attempt.node, attempt.id.clone(), report);
     }
     bench.commit();
 
     let mut batches = Vec::new();
-    while let Some((merge, Work::Merge(batch))) = bench.running("r").into_iter().map(|a| (a.clone(), a.work)).find(|(a, _)| a.turn().is_none()) {
+    while let Some((merge, Work::Merge(batch))) =
+        bench.running("r").into_iter().map(|a| (a.clone(), a.work)).find(|(a, _)| a.turn().is_none())
+    {
         if batch.contains(&3) {
-            let failed_check = Some(FailedCheck { check: Check::Command("build".to_owned()), output: Content::default() });
+            let failed_check =
+                Some(FailedCheck { check: Check::Command("build".to_owned()), output: Content::default() });
             bench.report(&merge, Report { failed_check, ..Report::failed(Category::CheckFailed) });
         } else {
             bench.succeed_with_commit(&merge, &format!("{batch:?}"));
@@ -192,7 +218,8 @@ fn a_failed_merge_is_split_until_the_step_that_breaks_it_is_found() {
     }
 
     assert_eq!(batches, [vec![1, 2, 3, 4], vec![1, 2], vec![3, 4], vec![3], vec![4]]);
-    let heads: Vec<_> = bench.disk.image("r").history.iter().map(|landing| landing.commits.tip.as_str()).collect();
+    let heads: Vec<_> =
+        bench.disk.image("r").history.iter().map(|landing| landing.commits.tip.as_str()).collect();
     assert_eq!(heads, ["0", "[1, 2]", "[4]"]);
     assert_eq!(bench.running("r").iter().map(|attempt| attempt.steps.clone()).collect::<Vec<_>>(), [[3]]);
 }

@@ -19,20 +19,56 @@ fn turns_given(failure: Failure) -> (usize, StepStatus) {
 #[test]
 fn rule_6_each_failure_is_tried_again_as_the_table_says_and_never_without_bound() {
     let table: [(usize, &[Failure]); 5] = [
-        (1, &[Category::InteractivePrompt.into(), Category::OutputLimit.into(), Category::ProcessCleanup.into(), rejected(Cause::InvalidRequest), rejected(Cause::ModelAccess)]),
+        (
+            1,
+            &[
+                Category::InteractivePrompt.into(),
+                Category::OutputLimit.into(),
+                Category::ProcessCleanup.into(),
+                rejected(Cause::InvalidRequest),
+                rejected(Cause::ModelAccess),
+            ],
+        ),
         (3, &[Failure::because(Category::Workspace, Cause::Setup)]),
-        (4, &[Category::TurnDeadline.into(), Category::StallTimeout.into(), Category::ProviderRuntime.into(), Category::Workspace.into(), Category::CheckFailed.into()]),
-        (4, &[Cause::ProviderService, Cause::Network, Cause::Generic, Cause::MaxTurns, Cause::ContextWindow].map(rejected)),
-        (200, &[Category::NodeLost.into(), Category::SpendCap.into(), rejected(Cause::RateLimit), rejected(Cause::Quota), rejected(Cause::Authentication)]),
+        (
+            4,
+            &[
+                Category::TurnDeadline.into(),
+                Category::StallTimeout.into(),
+                Category::ProviderRuntime.into(),
+                Category::Workspace.into(),
+                Category::CheckFailed.into(),
+            ],
+        ),
+        (
+            4,
+            &[Cause::ProviderService, Cause::Network, Cause::Generic, Cause::MaxTurns, Cause::ContextWindow]
+                .map(rejected),
+        ),
+        (
+            200,
+            &[
+                Category::NodeLost.into(),
+                Category::SpendCap.into(),
+                rejected(Cause::RateLimit),
+                rejected(Cause::Quota),
+                rejected(Cause::Authentication),
+            ],
+        ),
     ];
     for (turns, failures) in table.into_iter().chain([(20, &[Category::MergeConflict.into()][..])]) {
-        failures.iter().for_each(|&failure| assert_eq!(turns_given(failure), (turns, StepStatus::Failed), "{failure:?}"));
+        failures.iter().for_each(|&failure| {
+            assert_eq!(turns_given(failure), (turns, StepStatus::Failed), "{failure:?}")
+        });
     }
 }
 
 #[test]
 fn rule_4_7_a_failed_cleanup_is_never_tried_again_whatever_came_first() {
-    assert_eq!(turns_given(Failure { cleanup_failed: true, ..Category::StallTimeout.into() }), (1, StepStatus::Failed));
+    assert_eq!(
+        turns_given(Failure { cleanup_failed: true, ..Category::StallTimeout.into() }),
+        (1, StepStatus::Failed)
+    );
 }
 
 #[test]
@@ -68,7 +104,10 @@ fn a_full_context_is_tried_again_in_a_fresh_session() {
     let mut bench = Bench::new();
     bench.join("n", 1, &[offer("a")]);
     bench.submit(parallel("r", &["a"], 1));
-    bench.report(&bench.running("r")[0], Report { session: Some("s1".to_owned()), ..Report::failed(rejected(Cause::ContextWindow)) });
+    bench.report(
+        &bench.running("r")[0],
+        Report { session: Some("s1".to_owned()), ..Report::failed(rejected(Cause::ContextWindow)) },
+    );
     bench.wait(Duration::from_secs(1));
     assert_eq!(bench.running("r")[0].turn().unwrap().session, None);
 }
@@ -104,7 +143,16 @@ fn a_cancelled_run_ends_when_its_node_has_stopped_and_completes_exactly_once() {
     bench.commit();
 
     assert!(bench.effects.contains(&("n".into(), Effect::Cancel(stopped))));
-    assert_eq!((bench.status("r"), bench.statuses("r")), (RunStatus::Canceled, vec![StepStatus::Canceled; 2]));
-    let outcomes: Vec<_> = bench.disk.events.iter().filter(|event| event.r#type == "agent.completed").map(|event| &event.outcome).collect();
+    assert_eq!(
+        (bench.status("r"), bench.statuses("r")),
+        (RunStatus::Canceled, vec![StepStatus::Canceled; 2])
+    );
+    let outcomes: Vec<_> = bench
+        .disk
+        .events
+        .iter()
+        .filter(|event| event.r#type == "agent.completed")
+        .map(|event| &event.outcome)
+        .collect();
     assert_eq!(outcomes, ["cancelled"]);
 }
