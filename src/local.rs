@@ -11,6 +11,7 @@ use remuda_common::binding::SHELL;
 use remuda_common::config::Config;
 use remuda_common::transport::Endpoint;
 use remuda_controller::{Controller, Database, Error, Listen, Options, StoreError};
+use remuda_node_agent::provider::Providers;
 use remuda_node_agent::{Node, NodeOptions};
 
 use crate::exit::{Failure, Result};
@@ -99,6 +100,10 @@ impl Host {
         // Always offered, since a command that joins later may ask for it. Each command decides for itself.
         let mut config = config.clone();
         config.bindings.entry(SHELL.to_owned()).or_default();
+        // A brief host runs no turn, so a broken binding must not keep anyone from reading their runs.
+        if !hosting.shared && Providers::new(&config.bindings, std::env::vars_os()).is_err() {
+            config.bindings.clear();
+        }
         let endpoint = Endpoint::unix(&socket);
         let slots = hosting
             .slots

@@ -81,8 +81,7 @@ pub(super) async fn deliver(
                 if repository.has_commit(&run.source_commit) { &run.source_commit } else { &run.base };
             let head =
                 if args.sign { repository.signed(&run.head, source, &run.branch)? } else { run.head.clone() };
-            repository.move_branch(&run.id, &run.branch, &head)?;
-            done.push(format!("Branch {} is at {}", run.branch, head.get(..10).unwrap_or(&head)));
+            done.push(repository.move_branch(&run.id, &run.branch, &head)?);
             if publish && !pushed_by_node {
                 done.push(format!("Pushed to {}", repository.push(&run.branch)?));
             }

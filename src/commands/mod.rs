@@ -15,6 +15,7 @@ mod place;
 mod plan;
 mod ralphex;
 mod serve;
+mod start;
 mod steer;
 mod work;
 

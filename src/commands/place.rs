@@ -11,14 +11,11 @@ use tokio_stream::StreamExt;
 use tokio_util::io::ReaderStream;
 use tonic::Status;
 
-use super::delivery;
+use super::start::Start;
 use crate::args::WorkArgs;
 use crate::exit::{Failure, Result};
-use crate::git::{self, Overlay, Repository};
-use crate::output;
+use crate::git::{self, Repository};
 use crate::session::Session;
-
-const DIRTY_FILES_NAMED: usize = 3;
 
 pub(super) enum Place {
     Scratch,
@@ -120,6 +117,7 @@ impl Place {
         &self,
         session: &mut Session,
         args: &WorkArgs,
+        title: &str,
         request: &mut pb::SubmitRunRequest,
     ) -> Result<()> {
         let branch = args.branch.clone().unwrap_or_default();
@@ -141,7 +139,8 @@ impl Place {
                 })
             }
             Self::Git(repository, source) => {
-                let (base, continues) = starting_commit(session, repository, source, args, request).await?;
+                let (base, continues) =
+                    Start { repository, source, args, title }.commit(session, request).await?;
                 let (origin, key) = if session.is_local() {
                     (Source::LocalPath(as_text(&repository.root)?), String::new())
                 } else {
@@ -171,92 +170,6 @@ impl Place {
             }
         };
         Ok(())
-    }
-}
-
-/// The user's commit with the plan and the includes on top and, when the plan was run before, that
-/// run's work too. The second value is then that run's id.
-async fn starting_commit(
-    session: &mut Session,
-    repository: &Repository,
-    source: &str,
-    args: &WorkArgs,
-    request: &pb::SubmitRunRequest,
-) -> Result<(String, String)> {
-    let plan = match &request.source {
-        Some(pb::submit_run_request::Source::Plan(plan)) => Some(plan),
-        _ => None,
-    };
-    let copied = request
-        .options
-        .as_ref()
-        .and_then(|options| options.workspace.as_ref())
-        .map(|workspace| &workspace.copy[..])
-        .unwrap_or_default();
-    let include = |path: &PathBuf| match repository.relative(path).filter(|_| path.symlink_metadata().is_ok())
-    {
-        None => Err(Failure::usage(format!("--include {} is not a path in the repository", path.display()))),
-        Some(inside) if copied.contains(&inside) => {
-            Err(Failure::usage(format!("--include would commit {inside}, which `copy` says never to")))
-        }
-        Some(inside) => Ok(inside),
-    };
-    let plan_path = plan.map(|plan| plan.repository_path.clone()).filter(|path| !path.is_empty());
-    let mut overlay = Overlay {
-        plan: plan_path.clone(),
-        includes: args.include.iter().map(include).collect::<Result<_>>()?,
-    };
-    warn_of_dirt(&repository.left_behind(&overlay, copied)?);
-
-    let earlier = match plan.filter(|plan| !plan.fresh) {
-        Some(plan) => {
-            let project = if session.project.is_empty() {
-                session.call(async |c| c.clone().server_info().await).await?.default_project
-            } else {
-                session.project.clone()
-            };
-            session
-                .runs(pb::ListRunsRequest {
-                    project,
-                    plan_key: plan.key.clone(),
-                    page_size: 1,
-                    ..Default::default()
-                })
-                .await?
-                .pop()
-        }
-        None => None,
-    };
-    // One that is running may move its head at any moment, so the controller goes on from it instead.
-    let Some(earlier) = earlier.filter(|run| run.state() != pb::RunState::Running && !run.head.is_empty())
-    else {
-        return Ok((repository.with_overlay(source, &overlay)?, String::new()));
-    };
-    delivery::download_history(session, repository, &earlier).await?;
-    let head = repository.with_own_commits(&earlier.head, &earlier.branch);
-    let start = repository.combine(&head, source, plan_path.as_deref())?.unwrap_or_else(|| {
-        output::note(format_args!("warning: your new commits conflict with run {}'s work, so they are left out; --fresh starts over", earlier.id));
-        head
-    });
-    // The branch's copy of an unedited plan has its boxes ticked.
-    overlay.plan.take_if(|_| {
-        plan.is_some_and(|plan| remuda_common::content::sha256(&plan.markdown) == earlier.plan_sha256)
-    });
-    Ok((repository.with_overlay(&start, &overlay)?, earlier.id))
-}
-
-fn warn_of_dirt(paths: &[String]) {
-    if !paths.is_empty() {
-        let more = paths
-            .len()
-            .checked_sub(DIRTY_FILES_NAMED)
-            .filter(|&more| more > 0)
-            .map(|more| format!(" and {more} more"));
-        let named = output::harmless(&paths[..paths.len().min(DIRTY_FILES_NAMED)].join(", "));
-        output::note(format_args!(
-            "warning: the steps will not see your uncommitted changes to {named}{}; commit them, or use --include",
-            more.unwrap_or_default()
-        ));
     }
 }
 

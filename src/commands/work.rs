@@ -203,10 +203,12 @@ pub(super) async fn prepare(
         // A project's checks are about its files, and this step has none of them.
         (Place::Scratch, _) => (options.checks, options.workspace) = (work.args.check.clone(), None),
     }
-    let mut used = options.providers.clone();
+    let (mut used, mut title) = (options.providers.clone(), String::new());
     if let Source::Plan(plan) = &work.source {
         // Read first, so that a bad plan is refused before anything is built or uploaded.
-        used.extend(plan::parse(session, plan, &options).await?.providers);
+        let parsed = plan::parse(session, plan, &options).await?;
+        used.extend(parsed.providers);
+        title = parsed.title;
     }
     if let Some(args) = &work.review {
         let mut review = layers.review(session, args, &options.providers).await?;
@@ -241,7 +243,7 @@ pub(super) async fn prepare(
         options: Some(options),
         metadata: work.args.meta.iter().cloned().collect(),
     };
-    work.place.describe(session, &work.args, &mut request).await?;
+    work.place.describe(session, &work.args, &title, &mut request).await?;
     Ok(request)
 }
 

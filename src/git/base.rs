@@ -13,6 +13,8 @@ use crate::exit::{Failure, Result};
 pub(crate) struct Overlay {
     pub plan: Option<String>,
     pub includes: Vec<String>,
+    /// What an included folder must not bring along: secrets and caches.
+    pub never: Vec<String>,
 }
 
 impl Overlay {
@@ -49,7 +51,30 @@ impl Repository {
             let force = if self.root.join(path).is_dir() { "--all" } else { "--force" };
             git(&["add", force, "--sparse", "--", path])?;
         }
+        for path in overlay.never.iter().filter(|_| !overlay.includes.is_empty()) {
+            git(&["reset", "--quiet", "--no-refresh", tree, "--", path])?;
+        }
         git(&["write-tree"])
+    }
+
+    /// The included files in a state that `commit`'s history has never had. The others were included
+    /// before, and including them again would undo what steps have done to them since.
+    pub(crate) fn new_among(&self, overlay: &Overlay, commit: &str) -> Result<Vec<String>> {
+        let included =
+            Overlay { plan: None, includes: overlay.includes.clone(), never: overlay.never.clone() };
+        let tree = self.overlay_tree(commit, &included)?;
+        let changes = self.git(&["diff-tree", "-r", "-z", "--diff-filter=d", commit, &tree]).run()?;
+        let fields: Vec<_> = changes.split('\0').collect();
+        let mut new = Vec::new();
+        for (blob, path) in
+            fields.chunks_exact(2).filter_map(|pair| Some((pair[0].split(' ').nth(3)?, pair[1])))
+        {
+            let search = format!("--find-object={blob}");
+            if self.git(&["log", "-1", "--format=%H", &search, commit, "--", path]).run()?.is_empty() {
+                new.push(path.to_owned());
+            }
+        }
+        Ok(new)
     }
 
     /// A commit with both an earlier run's `head` and the user's `source`, or `None` if they conflict
@@ -71,7 +96,7 @@ impl Repository {
             return Ok(None);
         }
         let settled =
-            Overlay { plan: plan.filter(|_| !conflicts.is_empty()).map(str::to_owned), includes: Vec::new() };
+            Overlay { plan: plan.filter(|_| !conflicts.is_empty()).map(str::to_owned), ..Overlay::default() };
         self.commit_tree(
             &self.overlay_tree(tree, &settled)?,
             &[head, source],
@@ -88,11 +113,14 @@ impl Repository {
     }
 
     /// Changed and untracked paths that the run will not see.
-    pub(crate) fn left_behind(&self, overlay: &Overlay, copied: &[String]) -> Result<Vec<String>> {
+    pub(crate) fn left_behind(&self, overlay: &Overlay) -> Result<Vec<String>> {
         let status =
             self.git(&["status", "--porcelain=v1", "-z", "--no-renames", "--untracked-files=all"]).run()?;
         let carried = |path: &str| {
-            overlay.paths().chain(copied).any(|taken| taken == "." || Path::new(path).starts_with(taken))
+            overlay
+                .paths()
+                .chain(&overlay.never)
+                .any(|taken| taken == "." || Path::new(path).starts_with(taken))
         };
         let settings = |path: &str| path == ".remuda.toml" || path.starts_with(".remuda/");
         let paths = status.split('\0').filter_map(|entry| entry.get(3..));

@@ -48,41 +48,40 @@ impl Repository {
     }
 
     /// Points `branch` at `commit`, unless that would disturb a checkout or drop commits of the user's.
-    pub(crate) fn move_branch(&self, run: &str, branch: &str, commit: &str) -> Result<()> {
+    /// Says what it did.
+    pub(crate) fn move_branch(&self, run: &str, branch: &str, commit: &str) -> Result<String> {
         let name = format!("refs/heads/{branch}");
         let tip = self.commit_of(&name);
-        let ours = tip == self.commit_of(&delivered_ref(branch));
-        let obstacle = match &tip {
-            Some(tip) if tip == commit => return self.set_ref(&delivered_ref(branch), commit),
-            Some(tip) if !ours && self.is_ancestor(commit, tip) => return Ok(()),
-            _ if self.is_checked_out(branch) => Some("is checked out".to_owned()),
-            Some(tip) if !ours && !self.is_ancestor(tip, commit) => {
-                Some("has commits that are not the run's".to_owned())
-            }
-            _ => {
-                let update = self.git(&[
-                    "update-ref",
-                    "--create-reflog",
-                    "-m",
-                    &format!("remuda: run {run}"),
-                    &name,
-                    commit,
-                ]);
-                update
-                    .arg(tip.unwrap_or_default())
-                    .run()
-                    .err()
-                    .map(|failure| format!("cannot be set ({})", failure.message))
-            }
+        let mut done = format!("Branch {branch} is at {commit:.10}");
+        let leave_alone = |why: &str| {
+            let kept = self.keep(run, "head", commit)?;
+            let remedy = format!("merge the run's work from {kept}");
+            Err(Failure::failed(format!("branch {branch} {why}, so it was left alone; {remedy}")))
         };
-        match obstacle {
-            None => self.set_ref(&delivered_ref(branch), commit),
-            Some(why) => {
-                let kept = self.keep(run, "head", commit)?;
-                Err(Failure::failed(format!(
-                    "branch {branch} {why}, so it was left alone; merge the run's work from {kept}"
-                )))
+        match &tip {
+            Some(tip) if tip == commit => {}
+            Some(tip) if self.is_ancestor(commit, tip) => {
+                return Ok(format!("Branch {branch} already holds {commit:.10}, and more"));
             }
+            _ if self.is_checked_out(branch) => return leave_alone("is checked out"),
+            Some(tip) if self.is_ancestor(tip, commit) => {}
+            Some(_) if tip != self.commit_of(&delivered_ref(branch)) => {
+                return leave_alone("has commits that are not the run's");
+            }
+            Some(tip) => {
+                let kept = self.keep(run, &format!("replaced-{tip:.10}"), tip)?;
+                done += &format!("; what it held before is at {kept}");
+            }
+            None => {}
+        }
+        let reason = format!("remuda: run {run}");
+        let update = self.git(&["update-ref", "--create-reflog", "-m", &reason, &name, commit]);
+        match update.arg(tip.unwrap_or_default()).run() {
+            // Another follower of the same run may have got there first.
+            Err(failure) if self.commit_of(&name).as_deref() != Some(commit) => {
+                leave_alone(&format!("cannot be set ({})", failure.message))
+            }
+            _ => self.set_ref(&delivered_ref(branch), commit).map(|()| done),
         }
     }
 

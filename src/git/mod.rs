@@ -133,7 +133,7 @@ impl Repository {
         local.into_iter().chain(remote.clone()).chain(usual).find(|name| self.commit_of(name).is_some())
     }
 
-    fn is_ancestor(&self, older: &str, newer: &str) -> bool {
+    pub(crate) fn is_ancestor(&self, older: &str, newer: &str) -> bool {
         self.git(&["merge-base", "--is-ancestor", older, newer]).answer().is_some()
     }
 

@@ -288,6 +288,14 @@ fn rule_2_3_a_flag_beats_the_repository_which_beats_the_operator() {
 }
 
 #[test]
+fn a_binding_whose_binary_has_gone_stops_new_work_but_not_status() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("[bindings.gone]\ntype = 'plain-stdout'\nbinary = '$SANDBOX/gone'");
+    sandbox.run(&["step", "x", "--provider", "gone"]).exits(2).says("binding `gone`");
+    sandbox.run(&["status"]).exits(0);
+}
+
+#[test]
 fn doctor_names_the_fix_for_a_provider_that_is_selected_and_missing() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.json(&["doctor"])["git"]["health"], "ok");

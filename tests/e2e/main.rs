@@ -15,6 +15,7 @@ mod limits;
 mod local;
 mod money;
 mod plans;
+mod reruns;
 mod review;
 mod security;
 mod simulation;

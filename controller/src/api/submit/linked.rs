@@ -17,6 +17,14 @@ pub(crate) enum Amendment {
     Skip,
 }
 
+/// What became of a plan's last run when the plan was submitted again.
+#[derive(PartialEq)]
+enum Fate {
+    HadEnded,
+    Joined,
+    Superseded,
+}
+
 /// What a step keeps from its life in the earlier run. `fresh` is what it would be without one.
 fn carried(earlier: &StepState, fresh: &StepState) -> StepState {
     // A box that someone has unticked since is theirs to have done again.
@@ -53,32 +61,43 @@ impl Api {
         else {
             return Ok(None);
         };
+        // Another plan under the same key may well share a step's words, and means other work by them.
+        let fresh = fresh || (earlier.state.status.has_ended() && earlier.spec.title != image.spec.title);
         let same = !fresh && earlier.spec.plan().is_some_and(|theirs| theirs.work_digest == plan.work_digest);
+        let keeps_base = *earlier.spec.id == *continues;
+        let has_new_commits = keeps_base && image.state.head != earlier.state.head;
         let (id, actor, terms) = (earlier.spec.id.clone(), caller.name().to_owned(), image.state.clone());
-        let joined = self.engine.call(move |term| {
+        let fate = self.engine.call(move |term| {
             let scheduler = &mut term.scheduler;
-            let Some(run) = scheduler.run(&id).filter(|run| !run.state.status.has_ended()) else { return Ok(false) };
-            if same {
+            let Some(run) = scheduler.run(&id).filter(|run| !run.state.status.has_ended()) else {
+                return Ok(Fate::HadEnded);
+            };
+            let is_working = !run.running.is_empty();
+            if same && (is_working || !has_new_commits) {
                 scheduler.set_terms(&id, terms.fail_on_budget, terms.deadline)?;
                 if terms.budget.is_set() {
                     scheduler.set_budget(&BudgetTarget::Run(id.clone()), terms.budget, &actor)?;
                 }
-                return scheduler.resume(&id, &actor).map(|()| true);
+                return scheduler.resume(&id, &actor).map(|()| Fate::Joined);
             }
-            if !run.running.is_empty() {
-                let message = format!("run {id} is still working on this plan as it was; `remuda pause {id}` or `remuda cancel {id}` first");
-                return Err(Refusal::WrongState(message));
+            if is_working {
+                let remedy = format!("`remuda pause {id}` or `remuda cancel {id}` first");
+                return Err(Refusal::WrongState(format!("run {id} is still working on this plan; {remedy}")));
             }
             scheduler.cancel(&id, &actor, "its plan was run again with changes");
-            Ok(false)
+            Ok(Fate::Superseded)
         });
-        let joined = joined.await??;
+        let fate = fate.await??;
         let earlier = self.visible_run(caller, &earlier.spec.id).await?;
-        if joined || (same && earlier.state.status == RunStatus::Succeeded) {
+        if fate == Fate::Joined || (same && earlier.state.status == RunStatus::Succeeded) {
             return Ok(Some(view::run(&earlier.spec, &earlier.state)));
         }
+        if fate == Fate::Superseded && !fresh {
+            // To its submitter this is the same run going on, so its cap must not start again.
+            let given = Some(image.state.budget).filter(|given| given.is_set());
+            image.state.budget = given.unwrap_or(earlier.state.budget).less(earlier.state.spent);
+        }
         if !fresh && earlier.spec.git().is_some() == image.spec.git().is_some() {
-            let keeps_base = *earlier.spec.id == *continues;
             link(image, self.ended_image(earlier).await?, keeps_base);
         }
         Ok(None)

@@ -1,0 +1,115 @@
+//! The commit that a run starts from, also when it goes on from an earlier run of its plan.
+
+use std::path::{Path, PathBuf};
+
+use remuda_common::content::sha256;
+use remuda_proto::v1 as pb;
+
+use super::delivery;
+use crate::args::WorkArgs;
+use crate::exit::{Failure, Result};
+use crate::git::{Overlay, Repository};
+use crate::output;
+use crate::session::Session;
+
+const DIRTY_FILES_NAMED: usize = 3;
+
+pub(super) struct Start<'a> {
+    pub repository: &'a Repository,
+    /// The user's own commit.
+    pub source: &'a str,
+    pub args: &'a WorkArgs,
+    /// The plan's.
+    pub title: &'a str,
+}
+
+impl Start<'_> {
+    /// The user's commit with the plan and the includes on top and, when the plan was run before, that
+    /// run's work too. The second value is then that run's id.
+    pub(super) async fn commit(
+        &self,
+        session: &mut Session,
+        request: &mut pb::SubmitRunRequest,
+    ) -> Result<(String, String)> {
+        let Self { repository, source, .. } = *self;
+        let workspace = request.options.as_ref().and_then(|options| options.workspace.clone());
+        let mut overlay = self.overlay(workspace.unwrap_or_default())?;
+        let mut plan = match &mut request.source {
+            Some(pb::submit_run_request::Source::Plan(plan)) => Some(plan),
+            _ => None,
+        };
+        overlay.plan = plan.as_ref().map(|plan| plan.repository_path.clone()).filter(|path| !path.is_empty());
+        warn_of_dirt(&repository.left_behind(&overlay)?);
+
+        let earlier = match &mut plan {
+            Some(plan) if !plan.fresh => self.earlier_run(session, plan).await?,
+            _ => None,
+        };
+        let Some((earlier, plan)) = earlier.zip(plan) else {
+            return Ok((repository.with_overlay(source, &overlay)?, String::new()));
+        };
+        delivery::download_history(session, repository, &earlier).await?;
+        let head = repository.with_own_commits(&earlier.head, &earlier.branch);
+        let start = repository.combine(&head, source, overlay.plan.as_deref())?.unwrap_or_else(|| {
+            let why = format!("your new commits conflict with run {}'s work", earlier.id);
+            output::note(format_args!("warning: {why}, so they are left out; --fresh starts over"));
+            head
+        });
+        overlay.includes = repository.new_among(&overlay, &start)?;
+        // The branch's copy of an unedited plan has its boxes ticked.
+        overlay.plan.take_if(|_| sha256(&plan.markdown) == earlier.plan_sha256);
+        Ok((repository.with_overlay(&start, &overlay)?, earlier.id))
+    }
+
+    fn overlay(&self, workspace: pb::WorkspaceSettings) -> Result<Overlay> {
+        let never = [workspace.copy, workspace.cache].concat();
+        let include = |path: &PathBuf| {
+            let refuse = |why: &str| Err(Failure::usage(format!("--include {} {why}", path.display())));
+            match self.repository.relative(path).filter(|_| path.symlink_metadata().is_ok()) {
+                None => refuse("is not a path in the repository"),
+                Some(inside) if never.iter().any(|kept| Path::new(&inside).starts_with(kept)) => {
+                    refuse("is under `copy` or `cache`, which are never committed")
+                }
+                Some(inside) => Ok(inside),
+            }
+        };
+        let includes = self.args.include.iter().map(include).collect::<Result<_>>()?;
+        Ok(Overlay { plan: None, includes, never })
+    }
+
+    /// The run to build on. Where the last one was about other work, the plan is marked as fresh.
+    async fn earlier_run(&self, session: &mut Session, plan: &mut pb::PlanSource) -> Result<Option<pb::Run>> {
+        let mut project = session.project.clone();
+        if project.is_empty() {
+            project = session.call(async |c| c.clone().server_info().await).await?.default_project;
+        }
+        let latest =
+            pb::ListRunsRequest { project, plan_key: plan.key.clone(), page_size: 1, ..Default::default() };
+        let Some(run) = session.runs(latest).await?.pop() else { return Ok(None) };
+        let has_ended = run.end_time.is_some();
+        // Unchanged, it is simply done, wherever its commits have been squashed or rebased to since.
+        let asks_for_more = sha256(&plan.markdown) != run.plan_sha256
+            || self.args.branch.as_ref().is_some_and(|branch| *branch != run.branch);
+        let elsewhere = asks_for_more && !self.repository.is_ancestor(&run.source_commit, self.source);
+        plan.fresh =
+            (has_ended && run.title != self.title) || (run.state() == pb::RunState::Succeeded && elsewhere);
+        // One that is running may move its head at any moment, so the controller goes on from it instead.
+        Ok(Some(run)
+            .filter(|run| !plan.fresh && run.state() != pb::RunState::Running && !run.head.is_empty()))
+    }
+}
+
+fn warn_of_dirt(paths: &[String]) {
+    if !paths.is_empty() {
+        let more = paths
+            .len()
+            .checked_sub(DIRTY_FILES_NAMED)
+            .filter(|&more| more > 0)
+            .map(|more| format!(" and {more} more"));
+        let named = output::harmless(&paths[..paths.len().min(DIRTY_FILES_NAMED)].join(", "));
+        output::note(format_args!(
+            "warning: the steps will not see your uncommitted changes to {named}{}; commit them, or use --include",
+            more.unwrap_or_default()
+        ));
+    }
+}

@@ -1,0 +1,78 @@
+//! Running a plan again never undoes, skips or overwrites work.
+
+use crate::local::plan;
+use crate::support::{Sandbox, of_steps};
+
+const RUN: [&str; 7] = ["run", "plan.md", "--provider", "shell", "--attempts", "1", "--json"];
+
+#[test]
+fn an_include_is_taken_again_only_where_the_user_has_changed_it() {
+    let sandbox = Sandbox::new();
+    let improve = "echo improved >> in/kept; echo new > in/made";
+    sandbox
+        .write("repo/plan.md", &plan(&[("1.", &[("improve", improve), ("use", "grep mended in/edited")])]));
+    sandbox.write("repo/in/kept", "original\n");
+    sandbox.write("repo/in/edited", "broken\n");
+    let run = [&RUN[..], &["--include", "in"]].concat();
+    sandbox.run(&run).exits(1);
+
+    sandbox.write("repo/in/edited", "mended\n");
+    sandbox.run(&run).exits(0);
+
+    assert_eq!(
+        sandbox.git(&["show", "remuda/plan:in/kept", "remuda/plan:in/made"]),
+        "original\nimproved\nnew"
+    );
+}
+
+#[test]
+fn an_included_folder_brings_no_secret_or_cache_along() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("[workspace]\ncopy = ['.env']\ncache = ['target']");
+    sandbox.write("repo/plan.md", &plan(&[("-", &[("look", "test -s .env")])]));
+    ["repo/.env", "repo/target/built", "repo/wanted"].iter().for_each(|file| _ = sandbox.write(file, "x"));
+
+    sandbox.run(&[&RUN[..], &["--include", "."]].concat()).exits(0);
+
+    assert_eq!(sandbox.git(&["ls-tree", "--name-only", "remuda/plan"]), "README.md\nplan.md\nwanted");
+    sandbox.run(&[&RUN[..], &["--include", "target/built"]].concat()).exits(2).says("never committed");
+}
+
+#[test]
+fn another_plan_at_the_same_path_shares_nothing_and_the_first_ones_work_is_kept() {
+    let sandbox = Sandbox::new();
+    let steps = |file: &str| {
+        plan(&[("1.", &[("own", &format!("touch {file}")), ("changelog", "echo >> $SANDBOX/ran")])])
+    };
+    sandbox.write("repo/plan.md", &steps("csv"));
+    let first = sandbox.run(&RUN).exits(0).json();
+
+    sandbox.write("repo/plan.md", &steps("dark").replace("# Plan", "# Dark mode"));
+    sandbox.run(&RUN).exits(0).says("what it held before is at refs/remuda/");
+
+    assert_eq!(sandbox.lines("ran").len(), 2);
+    assert_eq!(sandbox.git(&["ls-tree", "--name-only", "remuda/plan"]), "README.md\ndark\nplan.md");
+    assert_ne!(sandbox.git(&["for-each-ref", "--points-at", first["head"].as_str().unwrap()]), "");
+}
+
+#[test]
+fn a_fix_committed_during_a_pause_is_built_on_and_an_older_run_does_not_rewind_the_branch() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("repo/plan.md", &plan(&[("1.", &[("one", "touch one"), ("two [approval]", "cp fix two")])]));
+    sandbox.commit_all();
+    let paused = sandbox.run(&[&RUN[..], &["--budget", "3"]].concat()).exits(3).json();
+    let id = paused["run_id"].as_str().unwrap();
+    sandbox.git(&["switch", "--quiet", "remuda/plan"]);
+    sandbox.write("repo/fix", "fixed\n");
+    sandbox.commit_all();
+    sandbox.git(&["switch", "--quiet", "main"]);
+
+    let linked = sandbox.run(&RUN).exits(3).json();
+    assert_eq!(sandbox.json(&["budget", "list"])["budgets"][0]["usd"], 3.0, "its cap goes with it");
+    sandbox.json(&["approve", linked["run_id"].as_str().unwrap(), "0.0.1"]);
+    assert_eq!(of_steps(&sandbox.run(&RUN).exits(0).json(), "state"), ["done"; 2]);
+
+    sandbox.run(&["fetch", id]).exits(0).says("already holds");
+    assert_eq!(sandbox.git(&["show", "remuda/plan:two"]), "fixed");
+}
