@@ -1,14 +1,19 @@
 //! Remuda's node agent: workspaces and supervised provider turns.
+//!
+//! This crate serves the `remuda` binary and is versioned with it. Programs should use the gRPC API
+//! in `remuda-proto`.
 
 mod agent;
 mod attempt;
 mod dialect;
 #[doc(hidden)]
 pub mod link;
+#[doc(hidden)]
 pub mod platform;
 pub mod provider;
 pub mod shim;
 mod spool;
+#[doc(hidden)]
 pub mod turn;
 mod workspace;
 
