@@ -100,7 +100,7 @@ fn chaos_loses_no_step_runs_none_twice_at_once_and_undercharges_nothing() {
     if !in_namespaces() {
         return;
     }
-    let steps: usize = std::env::var("REMUDA_TEST_CHAOS_STEPS").map_or(120, |steps| steps.parse().unwrap());
+    let steps: usize = std::env::var("REMUDA_TEST_CHAOS_STEPS").map_or(160, |steps| steps.parse().unwrap());
     let (mut postgres, mut sandbox) = (Postgres::start(&[]), Sandbox::new());
     metered_agent(
         &sandbox,
