@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use remuda_common::binding::SHELL;
 use remuda_common::config::Config;
+use remuda_common::limits::NODE_SLOTS;
 use remuda_common::transport::Endpoint;
 use remuda_controller::{Controller, Database, Error, Listen, Options, StoreError};
 use remuda_node_agent::provider::Providers;
@@ -18,13 +19,12 @@ use crate::exit::{Failure, Result};
 
 /// Both ends are in one process, so the lease matters only across a suspend.
 const LEASE: Duration = Duration::from_mins(10);
-const DEFAULT_SLOTS: u32 = 8;
+pub(crate) const DEFAULT_SLOTS: u32 = 8;
 const SHARED_SOCKET: &str = "socket";
 const PRIVATE_SOCKET: &str = "brief.socket";
 pub(crate) const STORE_FOLDER: &str = "local";
 
 /// What the process is going to do with its controller.
-#[derive(Clone, Default)]
 pub(crate) struct Hosting {
     /// It runs turns, so other commands may join it. A brief one is not joined, and so can leave at once.
     pub shared: bool,
@@ -34,8 +34,14 @@ pub(crate) struct Hosting {
 }
 
 impl Hosting {
+    /// For a command that only reads the store.
+    pub(crate) fn controller_only() -> Self {
+        Self { shared: false, nodes: Vec::new(), slots: None, http: None }
+    }
+
+    /// With the node too, which holds the transcripts and any reports that the last host left.
     pub(crate) fn brief() -> Self {
-        Self { nodes: vec!["local"], ..Self::default() }
+        Self { nodes: vec!["local"], ..Self::controller_only() }
     }
 
     pub(crate) fn shared() -> Self {
@@ -105,17 +111,14 @@ impl Host {
             config.bindings.clear();
         }
         let endpoint = Endpoint::unix(&socket);
-        let slots = hosting
-            .slots
-            .or(config.node.slots)
-            .unwrap_or(DEFAULT_SLOTS)
-            .min(remuda_common::limits::NODE_SLOTS);
+        let slots = hosting.slots.or(config.node.slots).unwrap_or(DEFAULT_SLOTS).min(NODE_SLOTS);
         let mut nodes = Vec::new();
         for &name in &hosting.nodes {
             let folder = home.state_dir.join(format!("{name}-node"));
             let mut options =
                 NodeOptions::new(name.to_owned(), endpoint.clone(), slots, folder, config.clone());
-            (options.local, options.hidden) = (true, vec![store.clone()]);
+            options.local = true;
+            options.hidden = vec![store.clone()];
             nodes.push(Node::start(options)?);
         }
         for node in &nodes {

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use remuda_common::config::{Config, Trust};
-use remuda_common::text;
 use remuda_common::transport::Endpoint;
 use remuda_common::transport::tls::ClientFiles;
 
 use crate::args::Global;
 use crate::exit::{Failure, Result};
+use crate::files::read_text;
 
 pub(crate) const REPOSITORY_FILE: &str = ".remuda.toml";
 pub(crate) const REPOSITORY_FOLDER: &str = ".remuda";
@@ -52,6 +52,11 @@ impl Settings {
             .map_err(|cause| Failure::usage(format!("cannot use --state-dir {}: {cause}", path.display())))
     }
 
+    /// No fleet is named, so everything runs on this machine.
+    pub(crate) fn is_local(&self) -> bool {
+        self.global.controller.is_none()
+    }
+
     pub(crate) fn project(&self) -> String {
         self.global.project.clone().unwrap_or_default()
     }
@@ -78,10 +83,8 @@ impl Settings {
         let folders =
             operators.into_iter().chain(repository.map(|root| root.join(REPOSITORY_FOLDER).join(kind)));
         let mut templates = BTreeMap::new();
-        for path in folders
-            .flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten())
-            .map(|entry| entry.path())
-        {
+        let entries = folders.filter_map(|folder| fs::read_dir(folder).ok()).flatten();
+        for path in entries.filter_map(|entry| Some(entry.ok()?.path())) {
             let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".txt")) else {
                 continue;
             };
@@ -105,28 +108,4 @@ pub(crate) fn repository_config(root: Option<&Path>) -> Result<Config> {
         Some(path) => Ok(Config::load(&path, Trust::Shared)?),
         None => Ok(Config::default()),
     }
-}
-
-/// Reads at most `limit` bytes and one more, so that the caller can refuse a larger source quickly.
-pub(crate) fn read_bounded(source: impl std::io::Read, limit: usize) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::io::Read::read_to_end(&mut source.take(limit as u64 + 1), &mut bytes)?;
-    Ok(bytes)
-}
-
-pub(crate) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>> {
-    let limit = remuda_common::limits::PLAN_BYTES;
-    match fs::File::open(path).and_then(|file| read_bounded(file, limit)) {
-        Ok(bytes) if bytes.len() > limit => {
-            Err(Failure::usage(format!("{}: a {what} is at most 8 MiB; split it", path.display())))
-        }
-        read => read.map_err(|cause| {
-            Failure::usage(format!("cannot read the {what} {}: {cause}; check the path", path.display()))
-        }),
-    }
-}
-
-pub(crate) fn read_text(path: &Path, what: &str) -> Result<String> {
-    text::decode(&read_file(path, what)?)
-        .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))
 }

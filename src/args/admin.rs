@@ -45,7 +45,7 @@ pub(crate) struct BudgetSet {
     #[arg(long, value_name = "NAME")]
     pub provider: Option<String>,
     /// How often it starts again, in UTC
-    #[arg(long, default_value = "total", value_parser = named(["day", "week", "month", "total"], "PERIOD_", pb::Period::from_str_name))]
+    #[arg(long, default_value = "total", value_parser = periods())]
     pub period: pb::Period,
     /// Cap this run
     #[arg(long, conflicts_with_all = ["provider", "period"])]
@@ -85,7 +85,7 @@ pub(crate) enum TokenAction {
         /// Shown in the audit events
         name: String,
         /// What it may do
-        #[arg(long, value_parser = named(["viewer", "submitter", "admin", "node"], "ROLE_", pb::Role::from_str_name))]
+        #[arg(long, value_parser = roles())]
         role: pb::Role,
         /// The projects that it may see and spend for [default: --project, or all]
         #[arg(long, value_delimiter = ',', value_name = "A[,B]")]
@@ -101,6 +101,14 @@ pub(crate) enum TokenAction {
         /// The token's name
         name: String,
     },
+}
+
+fn periods() -> impl TypedValueParser<Value = pb::Period> {
+    named(["day", "week", "month", "total"], "PERIOD_", pb::Period::from_str_name)
+}
+
+fn roles() -> impl TypedValueParser<Value = pb::Role> {
+    named(["viewer", "submitter", "admin", "node"], "ROLE_", pb::Role::from_str_name)
 }
 
 /// Reads one of the API's enums by its short, lower-case names.

@@ -15,8 +15,8 @@ pub(crate) use self::admin::{AccountsAction, BudgetAction, BudgetList, BudgetSet
 pub(crate) use self::server::{ControllerArgs, NodeArgs};
 pub(crate) use self::switching::{ImportArgs, RalphexArgs, ReviewTool};
 pub(crate) use self::work::{
-    DeliveryArgs, DemoArgs, OnBudget, PlanAction, PlanNew, ReviewArgs, ReviewCommand, RunArgs, StepArgs,
-    WorkArgs,
+    DeliveryArgs, DemoArgs, OnBudget, PlanAction, PlanCheck, PlanNew, ReviewArgs, ReviewCommand, RunArgs,
+    StepArgs, WorkArgs,
 };
 
 /// Runs Markdown plans through coding agents, on one machine or many, within a budget.
@@ -175,6 +175,18 @@ pub(crate) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+impl Command {
+    /// The flags of a command that submits a run and may leave it running.
+    pub(crate) fn work_args(&self) -> Option<&WorkArgs> {
+        match self {
+            Self::Run(args) => Some(&args.work),
+            Self::Step(args) => Some(&args.work),
+            Self::Review(args) => Some(&args.work),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Args)]

@@ -22,7 +22,13 @@ pub(crate) struct ControllerArgs {
     #[arg(long, env = "REMUDA_DATABASE", value_name = "URL", hide_env_values = true)]
     pub database: Option<String>,
     /// How long a node may be out of touch before its turns end
-    #[arg(long, env = "REMUDA_LEASE", value_parser = duration::parse, value_name = "DURATION", default_value = "2m")]
+    #[arg(
+        long,
+        env = "REMUDA_LEASE",
+        value_parser = duration::parse,
+        value_name = "DURATION",
+        default_value = "2m"
+    )]
     pub lease: Duration,
     /// Plain HTTP/2 and no tokens; loopback addresses only
     #[arg(long, env = "REMUDA_INSECURE", value_parser = FalseyValueParser::new())]

@@ -215,21 +215,24 @@ pub(crate) struct DemoArgs {
 #[derive(Subcommand)]
 pub(crate) enum PlanAction {
     /// Show a plan's steps, their order and their checks; starts and spends nothing
-    Check {
-        /// The Markdown plan
-        plan: PathBuf,
-        /// The providers that would run it, which decide whether steps share turns
-        #[arg(long, value_delimiter = ',', value_name = "A[,B]")]
-        provider: Vec<String>,
-        /// Draw the graph as Mermaid
-        #[arg(long)]
-        mermaid: bool,
-        /// Do not read `## Validation Commands` as checks
-        #[arg(long)]
-        no_validation_commands: bool,
-    },
+    Check(PlanCheck),
     /// Draft a plan by question and answer
     New(PlanNew),
+}
+
+#[derive(Args)]
+pub(crate) struct PlanCheck {
+    /// The Markdown plan
+    pub plan: PathBuf,
+    /// The providers that would run it, which decide whether steps share turns
+    #[arg(long, value_delimiter = ',', value_name = "A[,B]")]
+    pub provider: Vec<String>,
+    /// Draw the graph as Mermaid
+    #[arg(long)]
+    pub mermaid: bool,
+    /// Do not read `## Validation Commands` as checks
+    #[arg(long)]
+    pub no_validation_commands: bool,
 }
 
 #[derive(Args)]

@@ -6,32 +6,19 @@ use serde_json::{Value, json};
 
 use crate::args::{AccountsAction, NodesAction, TokenAction};
 use crate::exit::{Failure, Result};
-use crate::output::{self, harmless, json, local_time, short_name, table};
+use crate::output::{self, harmless, join, json, local_time, short_name, table};
 use crate::session::Session;
 
 pub(super) async fn nodes(session: &mut Session, action: Option<NodesAction>, as_json: bool) -> Result<()> {
     let nodes = match action {
         None => session.nodes().await?,
-        Some(action) => {
-            let changed = session.call(async |c| {
-                Ok(match &action {
-                    NodesAction::Drain { name } => {
-                        c.admin
-                            .drain_node(pb::DrainNodeRequest { name: name.clone() })
-                            .await?
-                            .into_inner()
-                            .node
-                    }
-                    NodesAction::Resume { name } => {
-                        c.admin
-                            .resume_node(pb::ResumeNodeRequest { name: name.clone() })
-                            .await?
-                            .into_inner()
-                            .node
-                    }
-                })
-            });
-            changed.await?.into_iter().collect()
+        Some(NodesAction::Drain { name }) => {
+            let request = pb::DrainNodeRequest { name };
+            Vec::from_iter(session.ask(async |c| c.admin.drain_node(request.clone()).await).await?.node)
+        }
+        Some(NodesAction::Resume { name }) => {
+            let request = pb::ResumeNodeRequest { name };
+            Vec::from_iter(session.ask(async |c| c.admin.resume_node(request.clone()).await).await?.node)
         }
     };
     if as_json {
@@ -39,30 +26,18 @@ pub(super) async fn nodes(session: &mut Session, action: Option<NodesAction>, as
         return Ok(());
     }
     let row = |node: &pb::Node| {
-        let troubles = node
-            .sidelined
-            .iter()
-            .map(|(binding, failure)| format!("{binding} is sidelined: {}", failure.summary));
+        let labels = node.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let unavailable = node.unavailable.iter().map(|failure| failure.summary.clone());
+        let sidelined =
+            node.sidelined.iter().map(|(name, why)| format!("{name} is sidelined: {}", why.summary));
         [
             node.name.clone(),
             short_name(node.state().as_str_name(), "NODE_STATE_"),
             format!("{}/{}", node.running_attempts, node.slots),
-            node.offers.iter().map(|offer| offer.name.as_str()).collect::<Vec<_>>().join(","),
-            harmless(
-                &node
-                    .labels
-                    .iter()
-                    .map(|(key, value)| format!("{key}={value}"))
-                    .collect::<Vec<_>>()
-                    .join(","),
-            ),
+            join(node.offers.iter().map(|offer| &offer.name), ","),
+            harmless(&join(labels, ",")),
             harmless(&node.containment.join(",")),
-            node.unavailable
-                .iter()
-                .map(|failure| failure.summary.clone())
-                .chain(troubles)
-                .collect::<Vec<_>>()
-                .join("; "),
+            join(unavailable.chain(sidelined), "; "),
         ]
     };
     output::print(table(
@@ -78,9 +53,8 @@ pub(super) async fn accounts(
     as_json: bool,
 ) -> Result<()> {
     if let Some(AccountsAction::Resume { name }) = action {
-        session
-            .call(async |c| c.admin.resume_account(pb::ResumeAccountRequest { name: name.clone() }).await)
-            .await?;
+        let request = pb::ResumeAccountRequest { name };
+        session.ask(async |c| c.admin.resume_account(request.clone()).await).await?;
     }
     let listed = session.all(async |c, page_token| {
         let page =
@@ -112,30 +86,25 @@ pub(super) async fn token(session: &mut Session, action: TokenAction, as_json: b
     }
     let tokens = match action {
         TokenAction::Create { name, role, mut projects, ttl } => {
-            projects.extend(
-                Some(session.project.clone()).filter(|project| projects.is_empty() && !project.is_empty()),
-            );
+            if projects.is_empty() && !session.project.is_empty() {
+                projects.push(session.project.clone());
+            }
             let request =
                 pb::CreateTokenRequest { name, role: role.into(), projects, ttl: ttl.map(wire::duration) };
-            let created =
-                session.call(async |c| c.admin.create_token(request.clone()).await).await?.into_inner();
+            let created = session.ask(async |c| c.admin.create_token(request.clone()).await).await?;
             let mut described = json::token(&created.token.unwrap_or_default());
             described["token"] = created.secret.clone().into();
             output::print(if as_json { described.to_string() } else { created.secret });
             return Ok(());
         }
         TokenAction::Revoke { name } => {
-            let revoked = session
-                .call(async |c| c.admin.revoke_token(pb::RevokeTokenRequest { name: name.clone() }).await);
-            revoked.await?.into_inner().token.into_iter().collect()
+            let request = pb::RevokeTokenRequest { name };
+            Vec::from_iter(session.ask(async |c| c.admin.revoke_token(request.clone()).await).await?.token)
         }
         TokenAction::List => {
             let listed = session.all(async |c, page_token| {
-                let page = c
-                    .admin
-                    .list_tokens(pb::ListTokensRequest { page_token, page_size: 0 })
-                    .await?
-                    .into_inner();
+                let request = pb::ListTokensRequest { page_token, page_size: 0 };
+                let page = c.admin.list_tokens(request).await?.into_inner();
                 Ok((page.tokens, page.next_page_token))
             });
             listed.await?

@@ -1,11 +1,13 @@
 //! Delivering a run's branch: into the user's repository, signed, pushed, and as a pull request.
 
-use std::io::{Seek, Write};
+use std::fmt::Display;
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 use remuda_proto::v1 as pb;
 use tempfile::NamedTempFile;
 
+use super::inspect::Printed;
 use super::place::{current_dir, current_repository};
 use crate::args::DeliveryArgs;
 use crate::exit::{Failure, Result};
@@ -15,6 +17,8 @@ use crate::session::Session;
 
 /// GitHub refuses a longer body.
 const PULL_REQUEST_CHARS: usize = 65_000;
+/// The chore in which a node pushes. `Step.kind` does not tell one chore from another.
+const PUSH_CHORE: &str = "@push";
 
 /// Finds out before anything is spent whether the delivery that was asked for can be made.
 pub(super) fn check_tools(repository: Option<&Repository>, args: &DeliveryArgs) -> Result<()> {
@@ -34,10 +38,13 @@ pub(super) async fn fetch(session: &mut Session, id: &str, args: &DeliveryArgs, 
     if run.branch.is_empty() || run.head.is_empty() {
         return Err(Failure::usage(format!("run {id} has no branch to fetch")));
     }
-    let not_a_repository =
-        || Ok(format!("{} is not a git repository; run this in a clone", current_dir()?.display()));
-    let repository = current_repository()
-        .ok_or_else(|| not_a_repository().map_or_else(|failure: Failure| failure, Failure::usage))?;
+    let Some(repository) = current_repository() else {
+        let here = current_dir()?;
+        return Err(Failure::usage(format!(
+            "{} is not a git repository; run this in a clone",
+            here.display()
+        )));
+    };
     check_tools(Some(&repository), args)?;
     let steps = session.steps(id).await?;
     let lines = deliver(session, Some(&repository), &run, &steps, args).await?;
@@ -45,7 +52,9 @@ pub(super) async fn fetch(session: &mut Session, id: &str, args: &DeliveryArgs, 
         let head = repository.commit_of(&format!("refs/heads/{}", run.branch));
         output::print(serde_json::json!({"run_id": run.id, "branch": run.branch, "head": head}));
     }
-    lines.into_iter().for_each(|line| if json { output::note(line) } else { _ = output::print(line) });
+    for line in lines {
+        Printed::json_or_table(json).remark(&line);
+    }
     Ok(())
 }
 
@@ -62,7 +71,8 @@ pub(super) async fn deliver(
         return Ok(done);
     }
     let publish = run.state() == pb::RunState::Succeeded && (args.push || args.pr);
-    let pushed_by_node = steps.iter().any(|step| step.id == "@push" && step.state() == pb::StepState::Done);
+    let pushed_by_node =
+        steps.iter().any(|step| step.id == PUSH_CHORE && step.state() == pb::StepState::Done);
     match repository {
         None if publish && !pushed_by_node => {
             return Err(Failure::failed(
@@ -72,7 +82,8 @@ pub(super) async fn deliver(
         None => done.push(format!("To get branch {}, run `remuda fetch {}` in a clone.", run.branch, run.id)),
         Some(repository) => {
             download_history(session, repository, run).await?;
-            for (step, saved) in steps.iter().filter_map(|step| Some((step, step.saved_work.as_ref()?))) {
+            for step in steps {
+                let Some(saved) = &step.saved_work else { continue };
                 download(session, repository, run, saved).await?;
                 let kept = repository.keep(&run.id, &format!("step-{}", step.id), &saved.tip)?;
                 done.push(format!("The unfinished work of step {} is at {kept}", output::harmless(&step.id)));
@@ -87,7 +98,9 @@ pub(super) async fn deliver(
             }
         }
     }
-    done.extend(pushed_by_node.then(|| format!("Pushed to {}", run.repository_url)));
+    if pushed_by_node {
+        done.push(format!("Pushed to {}", run.repository_url));
+    }
     if publish && args.pr {
         done.push(open_pull_request(session, repository, run).await?);
     }
@@ -135,13 +148,7 @@ async fn download(
     run: &pb::Run,
     commits: &pb::Commits,
 ) -> Result<()> {
-    let mut bundle = NamedTempFile::new()
-        .map_err(|cause| Failure::failed(format!("cannot make a temporary file: {cause}")))?;
-    let save = |piece: Option<&bytes::Bytes>| match piece {
-        Some(piece) => bundle.write_all(piece),
-        None => bundle.as_file().set_len(0).and_then(|()| bundle.rewind()),
-    };
-    session.read(&run.project, &commits.bundle.clone().unwrap_or_default(), save).await?;
+    let bundle = session.download(&run.project, &commits.bundle.clone().unwrap_or_default()).await?;
     repository.unbundle(bundle.path())
 }
 
@@ -150,37 +157,26 @@ async fn open_pull_request(
     repository: Option<&Repository>,
     run: &pb::Run,
 ) -> Result<String> {
-    let report = session
-        .call(async |c| c.client.get_report(pb::GetReportRequest { run_id: run.id.clone() }).await)
-        .await?;
-    let failed = |cause: &dyn std::fmt::Display| {
-        Failure::failed(format!("the branch is pushed, but `gh pr create` failed: {cause}"))
-    };
-    let mut body = NamedTempFile::new().map_err(|cause| failed(&cause))?;
-    body.write_all(
-        report.into_inner().markdown.chars().take(PULL_REQUEST_CHARS).collect::<String>().as_bytes(),
-    )
-    .map_err(|cause| failed(&cause))?;
+    let report: String = session.report(&run.id).await?.chars().take(PULL_REQUEST_CHARS).collect();
+    let mut body = NamedTempFile::new().map_err(no_pull_request)?;
+    body.write_all(report.as_bytes()).map_err(no_pull_request)?;
     let mut gh = Command::new("gh");
-    gh.args([
-        "pr",
-        "create",
-        &format!("--head={}", run.branch),
-        &format!("--title={}", run.title),
-        "--body-file",
-    ])
-    .arg(body.path());
+    gh.args(["pr", "create", &format!("--head={}", run.branch), &format!("--title={}", run.title)]);
+    gh.arg("--body-file").arg(body.path());
     if !run.repository_url.is_empty() {
         gh.arg(format!("--repo={}", run.repository_url));
     } else if let Some(repository) = repository {
         gh.current_dir(&repository.root);
     }
-    let output = gh.stdin(Stdio::null()).output().map_err(|cause| failed(&cause))?;
-    let [said, complaint] = [output.stdout, output.stderr]
-        .map(|bytes| String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" "));
-    match (output.status.success(), complaint.contains("already exists")) {
-        (true, _) => Ok(format!("Opened {said}")),
-        (false, true) => Ok(complaint),
-        (false, false) => Err(failed(&complaint)),
+    let output = gh.stdin(Stdio::null()).output().map_err(no_pull_request)?;
+    let one_line = |bytes| output::join(String::from_utf8_lossy(bytes).split_whitespace(), " ");
+    if output.status.success() {
+        return Ok(format!("Opened {}", one_line(&output.stdout)));
     }
+    let complaint = one_line(&output.stderr);
+    if complaint.contains("already exists") { Ok(complaint) } else { Err(no_pull_request(complaint)) }
+}
+
+fn no_pull_request(cause: impl Display) -> Failure {
+    Failure::failed(format!("the branch is pushed, but `gh pr create` failed: {cause}"))
 }

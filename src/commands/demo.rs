@@ -24,8 +24,10 @@ pub(super) async fn run(mut settings: Settings, args: DemoArgs) -> Result<Exit> 
 
     // Only the operator's bindings and prices apply: their checks, caps and hooks are about other work.
     let config = std::mem::take(&mut settings.config);
-    (settings.config.bindings, settings.config.prices) = (config.bindings, config.prices);
-    (settings.global.controller, settings.global.state_dir) = (None, Some(state.path().to_owned()));
+    settings.config.bindings = config.bindings;
+    settings.config.prices = config.prices;
+    settings.global.controller = None;
+    settings.global.state_dir = Some(state.path().to_owned());
     let repo = Some(scratch.path().display().to_string());
     let work = WorkArgs {
         provider: args.provider,

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use console::style;
 use remuda_common::binding::{DEFAULT, SHELL};
+use remuda_common::config::Config;
 use remuda_node_agent::provider::{Finding, Health, Providers, diagnose};
 use remuda_proto::v1 as pb;
 use serde_json::json;
 
 use super::options::Layers;
-use super::place::Place;
+use super::place::current_root;
 use crate::exit::{Exit, Failure, Result};
 use crate::local::Hosting;
 use crate::session::Session;
@@ -18,32 +19,32 @@ use crate::{git, output};
 
 const OLDEST_GIT: [u32; 2] = [2, 38];
 
-fn finding(check: &'static str, outcome: std::result::Result<String, (String, &str)>) -> Finding {
+/// A failure's message already says how to fix it.
+fn finding(check: &'static str, outcome: Result<String>) -> Finding {
     match outcome {
         Ok(detail) => Finding { check, health: Health::Ok, detail, fix: None },
-        Err((detail, fix)) => Finding {
-            check,
-            health: Health::Problem,
-            detail,
-            fix: Some(fix.to_owned()).filter(|fix| !fix.is_empty()),
-        },
+        Err(failure) => Finding { check, health: Health::Problem, detail: failure.message, fix: None },
     }
 }
 
 fn examine_git() -> Finding {
-    let outcome = git::version().map_err(|failure| (failure.message, "")).and_then(|version| {
+    let is_too_old = |version: &str| {
         let numbers: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
-        if numbers[..] >= OLDEST_GIT[..] {
-            Ok(version)
-        } else {
-            Err((format!("{version} is too old"), "install git 2.38 or later"))
-        }
-    });
-    finding("version", outcome)
+        numbers[..] < OLDEST_GIT[..]
+    };
+    match git::version() {
+        Ok(version) if is_too_old(&version) => Finding {
+            check: "version",
+            health: Health::Problem,
+            detail: format!("{version} is too old"),
+            fix: Some("install git 2.38 or later".to_owned()),
+        },
+        outcome => finding("version", outcome),
+    }
 }
 
 async fn examine_controller(settings: &Settings) -> Result<String> {
-    let mut session = Session::open(settings, Hosting::default()).await?;
+    let mut session = Session::open(settings, Hosting::controller_only()).await?;
     if session.is_local() {
         session.stop_hosting().await;
         return Ok(format!(
@@ -63,26 +64,24 @@ async fn examine_controller(settings: &Settings) -> Result<String> {
 }
 
 pub(super) async fn run(settings: &Settings) -> Result<Exit> {
-    let root = Place::Scratch.settings_root();
-    let selected = Layers::load(settings, root.as_deref())?.first(remuda_common::config::Config::pool);
+    let selected = Layers::load(settings, current_root())?.first(Config::pool);
     let providers = Providers::new(&settings.config.bindings, std::env::vars_os()).map_err(Failure::usage)?;
     let mut diagnosis = diagnose(Arc::new(providers), None).await.map_err(Failure::usage)?;
     let reached = examine_controller(settings).await;
     let exit_if_unwell = reached.as_ref().err().map_or(Exit::Failed, |failure| failure.exit);
-    let (git, controller) =
-        (examine_git(), finding("reachable", reached.map_err(|failure| (failure.message, ""))));
+    let git = examine_git();
+    let controller = finding("reachable", reached);
 
     // A provider that nobody has selected may be missing or signed out without anything being wrong.
-    let needed = |name: &str| {
-        let by_default = settings.global.controller.is_none() && name == DEFAULT;
-        name != SHELL && selected.as_ref().map_or(by_default, |pool| pool.iter().any(|own| own == name))
+    let needed = |name: &str| match &selected {
+        Some(pool) => name != SHELL && pool.iter().any(|member| member == name),
+        None => name == DEFAULT && settings.is_local(),
     };
-    for binding in diagnosis
-        .bindings
-        .iter_mut()
-        .filter(|binding| binding.path.is_none() && selected.is_some() && needed(&binding.name))
-    {
-        binding.findings.iter_mut().for_each(|finding| finding.health = Health::Problem);
+    // Being absent is only a warning, until the configuration names the provider.
+    for binding in &mut diagnosis.bindings {
+        if binding.path.is_none() && selected.is_some() && needed(&binding.name) {
+            binding.findings.iter_mut().for_each(|finding| finding.health = Health::Problem);
+        }
     }
     let of_needed = diagnosis
         .bindings
@@ -120,6 +119,8 @@ fn print_section(name: &str, findings: &[Finding]) {
             Health::Problem => style("problem").red(),
         };
         output::print(format_args!("  {mark}  {}: {}", finding.check.replace('_', " "), finding.detail));
-        finding.fix.iter().for_each(|fix| _ = output::print(format_args!("           fix: {fix}")));
+        if let Some(fix) = &finding.fix {
+            output::print(format_args!("           fix: {fix}"));
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! `plan new`: questions, a draft, and accept, revise or reject.
 
-use std::fs;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -10,12 +9,14 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::draft_exchange::Prompt;
 use remuda_proto::v1::get_draft_response::Reply;
 
-use super::follow::{self, Ending};
 use super::options::Layers;
-use super::place::{Place, current_repository};
-use super::work::{self, Work, prepare};
+use super::place::{Place, current_repository, current_root};
+use super::request::Work;
+use super::watch::{self, Patience};
+use super::{hosting, work};
 use crate::args::{OnBudget, PlanNew, RunArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
+use crate::files;
 use crate::local::Hosting;
 use crate::output::{self, harmless};
 use crate::session::Session;
@@ -30,8 +31,8 @@ pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
     if let Some(path) = args.output.as_ref().filter(|path| path.exists()) {
         return Err(Failure::usage(format!("{} exists; name a new file", path.display())));
     }
-    let root = Place::Scratch.settings_root();
-    let layers = Layers::load(settings, root.as_deref())?;
+    let root = current_root();
+    let layers = Layers::load(settings, root.clone())?;
     let work_args = WorkArgs {
         provider: args.provider.into_iter().collect(),
         model: args.model.or_else(|| layers.first(|config| config.plan_model.clone())),
@@ -46,7 +47,7 @@ pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
     let mut session = Session::open(settings, Hosting::shared()).await?;
     let provider = work_args.provider.clone();
     let work = Work { source, place, args: work_args, review: None };
-    let drafted = match prepare(&mut session, settings, &work).await {
+    let drafted = match work.request(&mut session, settings).await {
         Ok(request) => converse(&mut session, request).await,
         Err(failure) => Err(failure),
     };
@@ -54,7 +55,10 @@ pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
     let saved = drafted.and_then(|(plan, budget)| {
         let folder =
             layers.first(|config| config.plans_dir.clone()).unwrap_or_else(|| DEFAULT_FOLDER.to_owned());
-        let path = save(&plan, args.output, &root.clone().unwrap_or_default().join(folder))?;
+        let path = args.output.unwrap_or_else(|| free_path(&plan, &root.unwrap_or_default().join(folder)));
+        files::create(&path, &plan).map_err(|cause| {
+            Failure::failed(format!("cannot write {}: {cause}; the draft is printed above", path.display()))
+        })?;
         output::print(if settings.global.json {
             serde_json::json!({"plan": path.to_string_lossy()}).to_string()
         } else {
@@ -62,7 +66,7 @@ pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
         });
         Ok((path, budget))
     });
-    follow::leave(&mut session, None).await;
+    hosting::leave(&mut session, None).await;
     let (plan, budget) = saved?;
     let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal() && !settings.global.json;
     if is_attended && has_commits && wants_run(budget).await {
@@ -85,32 +89,7 @@ async fn wants_run(budget: Option<Usd>) -> bool {
 async fn converse(session: &mut Session, mut request: pb::SubmitRunRequest) -> Result<(String, Option<Usd>)> {
     let mut corrections = 0;
     for round in 0..MAX_ROUNDS {
-        let keyed = pb::SubmitRunRequest {
-            idempotency_key: format!("{}-{round}", request.idempotency_key),
-            ..request.clone()
-        };
-        let run = session
-            .call(async |c| c.client.submit_run(keyed.clone()).await)
-            .await?
-            .into_inner()
-            .run
-            .unwrap_or_default();
-        let run = match follow::until_settled(session, run, None, false).await? {
-            Ending::Settled(run) if run.state() == pb::RunState::Succeeded => run,
-            Ending::Settled(run) => {
-                return Err(Failure::failed(format!("no plan was drafted: {}", run.reason)));
-            }
-            Ending::Interrupted | Ending::Silent => return Err(Failure::failed("no plan was drafted")),
-        };
-        if let Some(left) =
-            request.options.as_mut().and_then(|options| options.budget.as_mut()?.usd_micros.as_mut())
-        {
-            *left = (*left - Amount::from(run.spent).usd.to_wire()).max(0);
-        }
-        let draft = session
-            .call(async |c| c.client.get_draft(pb::GetDraftRequest { run_id: run.id.clone() }).await)
-            .await?
-            .into_inner();
+        let draft = one_round(session, &mut request, round).await?;
         corrections = if matches!(draft.reply, Some(Reply::Correction(_))) { corrections + 1 } else { 0 };
         let exchange = match draft.reply {
             Some(Reply::Question(asked)) => pb::DraftExchange {
@@ -138,6 +117,27 @@ async fn converse(session: &mut Session, mut request: pb::SubmitRunRequest) -> R
     Err(Failure::failed(format!("no plan was accepted in {MAX_ROUNDS} rounds; try a narrower goal")))
 }
 
+/// Runs one round, and takes its cost off the budget in `request`.
+async fn one_round(
+    session: &mut Session,
+    request: &mut pb::SubmitRunRequest,
+    round: usize,
+) -> Result<pb::GetDraftResponse> {
+    let idempotency_key = format!("{}-{round}", request.idempotency_key);
+    let submitted = session.submit(&pb::SubmitRunRequest { idempotency_key, ..request.clone() }).await?;
+    let settled =
+        watch::until_settled(session, submitted.run.unwrap_or_default(), Patience::default()).await?;
+    let run = settled.ok_or_else(|| Failure::failed("no plan was drafted"))?;
+    if run.state() != pb::RunState::Succeeded {
+        return Err(Failure::failed(format!("no plan was drafted: {}", run.reason)));
+    }
+    let budget = request.options.as_mut().and_then(|options| options.budget.as_mut());
+    if let Some(left) = budget.and_then(|budget| budget.usd_micros.as_mut()) {
+        *left = (*left - Amount::from(run.spent).usd.to_wire()).max(0);
+    }
+    session.ask(async |c| c.client.get_draft(pb::GetDraftRequest { run_id: run.id.clone() }).await).await
+}
+
 /// The next line that is not blank.
 async fn ask(prompt: &'static str) -> Result<String> {
     let read = tokio::task::spawn_blocking(move || {
@@ -153,9 +153,9 @@ async fn ask(prompt: &'static str) -> Result<String> {
 
 async fn answer(asked: &pb::DraftQuestion) -> Result<String> {
     output::note(format_args!("\n{}", harmless(format!("{}\n{}", asked.question, asked.context).trim_end())));
-    (1..)
-        .zip(&asked.options)
-        .for_each(|(number, option)| output::note(format_args!("  {number}. {}", harmless(option))));
+    for (number, option) in (1..).zip(&asked.options) {
+        output::note(format_args!("  {number}. {}", harmless(option)));
+    }
     let typed = ask("A number, or your own answer: ").await?;
     let chosen = typed.parse::<usize>().ok().and_then(|number| asked.options.get(number.checked_sub(1)?));
     Ok(chosen.cloned().unwrap_or(typed))
@@ -176,28 +176,13 @@ async fn verdict(plan: &str) -> Result<Option<String>> {
     }
 }
 
-fn save(plan: &str, named: Option<PathBuf>, folder: &Path) -> Result<PathBuf> {
+/// `YYYYMMDD-<title>.md` in `folder`, with a number added if that is taken.
+fn free_path(plan: &str, folder: &Path) -> PathBuf {
     let title = plan.lines().find_map(|line| line.strip_prefix("# ")).unwrap_or("plan").to_lowercase();
-    let words: Vec<_> =
-        title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(6).collect();
-    let stem = format!(
-        "{}-{:.60}",
-        jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y%m%d"),
-        words.join("-")
-    );
+    let words = title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let today = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system());
+    let stem = format!("{}-{:.60}", today.strftime("%Y%m%d"), output::join(words.take(6), "-"));
     let numbered = (2..1000).map(|number| format!("{stem}-{number}.md"));
-    let free = [format!("{stem}.md")]
-        .into_iter()
-        .chain(numbered)
-        .map(|name| folder.join(name))
-        .find(|path| !path.exists());
-    let path = named.or(free).unwrap_or_default();
-    let write = || {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::File::create_new(&path)?.write_all(plan.as_bytes())
-    };
-    write().map_err(|cause| {
-        Failure::failed(format!("cannot write {}: {cause}; the draft is printed above", path.display()))
-    })?;
-    Ok(path)
+    let mut paths = [format!("{stem}.md")].into_iter().chain(numbered).map(|name| folder.join(name));
+    paths.find(|path| !path.exists()).unwrap_or_default()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
 use serde_json::{Value, json};
-use tonic::Code;
+use tonic::{Code, Status};
 
 use crate::args::StepRef;
 use crate::exit::{Exit, Failure, Result};
@@ -18,77 +18,102 @@ use crate::settings::Settings;
 const LOG_POLL: Duration = Duration::from_millis(500);
 const RUNS_LISTED: u32 = 50;
 
+/// What stands for a run on stdout.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Printed {
+    Table,
+    Json,
+    /// The output of its one step.
+    Output,
+}
+
+impl Printed {
+    pub(super) fn json_or_table(as_json: bool) -> Self {
+        if as_json { Self::Json } else { Self::Table }
+    }
+
+    /// A line for people, which goes to stderr where a program may be reading stdout.
+    pub(super) fn remark(self, line: &str) {
+        match self {
+            Self::Table => output::print(line),
+            Self::Json | Self::Output => output::note(line),
+        }
+    }
+}
+
 pub(super) async fn status(session: &mut Session, id: Option<String>, as_json: bool) -> Result<()> {
     if let Some(id) = id {
         let run = session.run(&id).await?;
-        return show(session, &run, as_json).await;
+        return show(session, &run, Printed::json_or_table(as_json)).await;
     }
-    let runs = session
-        .runs(pb::ListRunsRequest {
-            project: session.project.clone(),
-            page_size: RUNS_LISTED,
-            ..Default::default()
-        })
-        .await?;
-    match (as_json, runs.is_empty()) {
-        (true, _) => output::print(json!({"runs": runs.iter().map(json::run).collect::<Value>()})),
-        (false, true) => output::print("There are no runs yet. Start one with `remuda run plan.md`."),
-        (false, false) => output::print(status::runs(&runs)),
-    };
-    Ok(())
-}
-
-pub(super) async fn show(session: &mut Session, run: &pb::Run, json: bool) -> Result<()> {
-    let steps = session.steps(&run.id).await?;
-    if json {
-        output::print(as_json(session, run, &steps).await?);
+    let project = session.project.clone();
+    let runs =
+        session.runs(pb::ListRunsRequest { project, page_size: RUNS_LISTED, ..Default::default() }).await?;
+    if as_json {
+        output::print(json!({"runs": runs.iter().map(json::run).collect::<Value>()}));
+    } else if runs.is_empty() {
+        output::print("There are no runs yet. Start one with `remuda run plan.md`.");
     } else {
-        print_table(run, &steps);
+        output::print(status::runs(&runs));
     }
     Ok(())
 }
 
-/// The whole run as JSON, or else only its id, for a script to keep.
-pub(super) async fn show_briefly(session: &mut Session, run: &pb::Run, json: bool) -> Result<()> {
-    if json {
-        return show(session, run, true).await;
+pub(super) async fn show(session: &mut Session, run: &pb::Run, printed: Printed) -> Result<()> {
+    let steps = session.steps(&run.id).await?;
+    print_run(session, run, &steps, printed).await
+}
+
+pub(super) async fn print_run(
+    session: &mut Session,
+    run: &pb::Run,
+    steps: &[pb::Step],
+    printed: Printed,
+) -> Result<()> {
+    let failed_checks = steps.iter().filter_map(status::failed_check);
+    match printed {
+        Printed::Json => output::print(as_json(session, run, steps).await?),
+        Printed::Table => {
+            output::print(status::steps(steps));
+            for paragraph in failed_checks.chain([status::headline(run)]) {
+                output::print(format_args!("\n{paragraph}"));
+            }
+        }
+        Printed::Output => {
+            if let Some(content) = steps.first().and_then(|step| step.output.as_ref()) {
+                let mut text = session.read(&run.project, content).await?;
+                if !text.is_empty() && !text.ends_with(b"\n") {
+                    text.push(b'\n');
+                }
+                output::print_content(&text);
+            }
+            failed_checks.for_each(output::note);
+            output::note(status::headline(run));
+        }
     }
-    output::print(&run.id);
     Ok(())
 }
 
-pub(super) fn print_table(run: &pb::Run, steps: &[pb::Step]) {
-    output::print(status::steps(steps));
-    steps
-        .iter()
-        .filter_map(status::failed_check)
-        .for_each(|check| _ = output::print(format_args!("\n{check}")));
-    output::print(format_args!("\n{}", status::headline(run)));
-}
-
-pub(super) async fn as_json(session: &mut Session, run: &pb::Run, steps: &[pb::Step]) -> Result<Value> {
+async fn as_json(session: &mut Session, run: &pb::Run, steps: &[pb::Step]) -> Result<Value> {
     let (mut work, mut chores) = (Vec::new(), Vec::new());
     for step in steps {
         let output = match &step.output {
             Some(content) => {
-                Some(String::from_utf8_lossy(&session.read_all(&run.project, content).await?).into_owned())
+                Some(String::from_utf8_lossy(&session.read(&run.project, content).await?).into_owned())
             }
             None => None,
         };
-        if step.kind() == pb::StepKind::Chore { &mut chores } else { &mut work }
-            .push(json::step(step, output));
+        let list = if step.kind() == pb::StepKind::Chore { &mut chores } else { &mut work };
+        list.push(json::step(step, output));
     }
     let mut whole = json::run(run);
-    (whole["steps"], whole["chores"]) = (work.into(), chores.into());
+    whole["steps"] = work.into();
+    whole["chores"] = chores.into();
     Ok(whole)
 }
 
 pub(super) async fn report(session: &mut Session, id: &str, as_json: bool) -> Result<()> {
-    let markdown = session
-        .call(async |c| c.client.get_report(pb::GetReportRequest { run_id: id.to_owned() }).await)
-        .await?
-        .into_inner()
-        .markdown;
+    let markdown = session.report(id).await?;
     if as_json {
         output::print(json!({"run_id": id, "markdown": markdown}));
     } else {
@@ -108,25 +133,7 @@ pub(super) async fn logs(session: &mut Session, at: &StepRef) -> Result<()> {
         let outcome =
             attempt.failure.as_ref().map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
         output::note(format_args!("--- attempt {number} on {}{outcome}", attempt.node));
-        let read = session.call(async |c| {
-            let mut pieces = c
-                .client
-                .read_transcript(pb::ReadTranscriptRequest { attempt_id: attempt.id.clone() })
-                .await?
-                .into_inner();
-            let mut whole = Vec::new();
-            loop {
-                match pieces.message().await {
-                    Ok(Some(piece)) => whole.extend_from_slice(&piece.data),
-                    Ok(None) => return Ok(Ok(whole)),
-                    Err(status) if matches!(status.code(), Code::NotFound | Code::FailedPrecondition) => {
-                        return Ok(Err(status));
-                    }
-                    Err(status) => return Err(status),
-                }
-            }
-        });
-        match read.await? {
+        match transcript(session, &attempt.id).await? {
             Ok(transcript) => output::print_content(&transcript),
             Err(status) if attempt.failed_check.is_some() => {
                 output::note(format_args!("({}; this is the failed check's output)", status.message()));
@@ -142,8 +149,28 @@ pub(super) async fn logs(session: &mut Session, at: &StepRef) -> Result<()> {
     if shown { Ok(()) } else { Err(missing) }
 }
 
+/// The inner error says why the attempt has no transcript.
+async fn transcript(session: &mut Session, attempt: &str) -> Result<std::result::Result<Vec<u8>, Status>> {
+    let request = pb::ReadTranscriptRequest { attempt_id: attempt.to_owned() };
+    let read = session.call(async |c| {
+        let mut pieces = c.client.read_transcript(request.clone()).await?.into_inner();
+        let mut whole = Vec::new();
+        loop {
+            match pieces.message().await {
+                Ok(Some(piece)) => whole.extend_from_slice(&piece.data),
+                Ok(None) => return Ok(Ok(whole)),
+                Err(status) if matches!(status.code(), Code::NotFound | Code::FailedPrecondition) => {
+                    return Ok(Err(status));
+                }
+                Err(status) => return Err(status),
+            }
+        }
+    });
+    read.await
+}
+
 pub(super) async fn events(settings: &Settings, mut after: u64, follow: bool) -> Result<Exit> {
-    let mut session = Session::open(settings, Hosting::default()).await?;
+    let mut session = Session::open(settings, Hosting::controller_only()).await?;
     let project = session.project.clone();
     loop {
         // Waiting as the host would keep out the very commands whose events are awaited.
@@ -155,7 +182,7 @@ pub(super) async fn events(settings: &Settings, mut after: u64, follow: bool) ->
             session.recovered();
             while let Some(event) = events.message().await?.and_then(|message| message.event) {
                 after = event.sequence;
-                if !output::print(wire::event_json(&event)) {
+                if output::try_print(wire::event_json(&event)).is_err() {
                     return Ok(false);
                 }
             }

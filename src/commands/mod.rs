@@ -1,4 +1,7 @@
-//! One module for each family of commands.
+//! One module for each family of commands, and one for each stage that they share.
+//!
+//! `run` passes through `work`, `request` (with `options`, `place` and `start`), `follow` (with `watch`)
+//! and `delivery`, in that order.
 
 mod admin;
 mod budget;
@@ -8,25 +11,29 @@ mod detach;
 mod doctor;
 mod draft;
 mod follow;
+mod hosting;
 mod import;
 mod inspect;
+mod ledger;
 mod options;
 mod place;
 mod plan;
 mod ralphex;
+mod request;
 mod serve;
 mod start;
 mod steer;
+mod stop;
+mod watch;
 mod work;
 
 use clap::CommandFactory;
 use remuda_common::telemetry::{self, LogFormat};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Instrument;
 
 use self::steer::Steering;
 use crate::args::{Cli, Command, PlanAction};
-use crate::exit::{Exit, Failure, Result};
+use crate::exit::{Exit, Result};
 use crate::local::Hosting;
 use crate::session::Session;
 use crate::settings::Settings;
@@ -44,6 +51,13 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         return import::run(&cli.global, args);
     }
     let settings = Settings::load(cli.global)?;
+    if let Some(work) = cli.command.work_args() {
+        if work.in_background {
+            detach::start_own_session();
+        } else if work.detach && settings.is_local() {
+            return detach::relaunch();
+        }
+    }
     let traced = |name: &'static str| tracing::info_span!("command", otel.name = name, otel.kind = "client");
     match cli.command {
         Command::Demo(args) => demo::run(settings, args).instrument(traced("remuda demo")).await,
@@ -51,10 +65,8 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Step(args) => work::step(settings, *args).instrument(traced("remuda step")).await,
         Command::Review(args) => work::review(settings, *args).instrument(traced("remuda review")).await,
         Command::Plan(PlanAction::New(args)) => draft::run(&settings, args).await,
-        Command::Plan(PlanAction::Check { plan, provider, mermaid, no_validation_commands }) => {
-            plan::check(settings, &plan, provider, mermaid, no_validation_commands).await
-        }
-        Command::Watch { run, timeout, delivery } => follow::watch(&settings, &run, timeout, delivery).await,
+        Command::Plan(PlanAction::Check(args)) => plan::check(settings, args).await,
+        Command::Watch { run, timeout, delivery } => follow::run(&settings, &run, timeout, delivery).await,
         Command::Events { after, follow } => inspect::events(&settings, after, follow).await,
         Command::Doctor => doctor::run(&settings).await,
         Command::Backup { folder, database } => serve::backup(&settings, database, &folder),
@@ -95,39 +107,4 @@ async fn answer(session: &mut Session, settings: &Settings, command: Command) ->
         Command::Token(action) => admin::token(session, action, json).await,
         _ => unreachable!("`dispatch` runs the other commands itself"),
     }
-}
-
-/// The signals that ask a command to stop.
-struct Stop {
-    interrupt: Signal,
-    terminate: Signal,
-    /// `None` when hang-ups are ignored, as under nohup.
-    hangup: Option<Signal>,
-}
-
-impl Stop {
-    /// From here on, these signals no longer end the process by themselves.
-    fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).map_err(Failure::failed);
-        Ok(Self {
-            interrupt: listen(SignalKind::interrupt())?,
-            terminate: listen(SignalKind::terminate())?,
-            hangup: (!ignores_hangup()).then(|| listen(SignalKind::hangup())).transpose()?,
-        })
-    }
-
-    async fn asked(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-            Some(()) = async { self.hangup.as_mut()?.recv().await } => {}
-        }
-    }
-}
-
-fn ignores_hangup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|signals| signals & 1 != 0)
 }

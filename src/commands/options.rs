@@ -1,6 +1,7 @@
 //! Flags over the repository's file over the operator's, as the options of a run.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use remuda_common::binding::{BindingSettings, SHELL, SHIPPED};
 use remuda_common::config::Config;
@@ -19,13 +20,14 @@ const DEFAULT_EXTERNAL_PROVIDER: &str = "codex";
 /// The two files that a run's options come from.
 pub(super) struct Layers<'a> {
     settings: &'a Settings,
-    root: Option<&'a Path>,
+    /// The repository's folder.
+    root: Option<PathBuf>,
     repository: Config,
 }
 
 impl<'a> Layers<'a> {
-    pub(super) fn load(settings: &'a Settings, root: Option<&'a Path>) -> Result<Self> {
-        Ok(Self { settings, root, repository: repository_config(root)? })
+    pub(super) fn load(settings: &'a Settings, root: Option<PathBuf>) -> Result<Self> {
+        Ok(Self { settings, repository: repository_config(root.as_deref())?, root })
     }
 
     /// The repository's value, or else the operator's.
@@ -51,6 +53,10 @@ impl<'a> Layers<'a> {
             Failure::usage(format!("--{} {}", invalid.key.replace('_', "-"), invalid.problem))
         })?;
         let budget = Cap { usd: args.budget, tokens: args.budget_tokens };
+        let on_budget = match args.on_budget {
+            OnBudget::Pause => pb::OnBudget::Pause,
+            OnBudget::Fail => pb::OnBudget::Fail,
+        };
         Ok(pb::RunOptions {
             providers: given(&args.provider).or_else(|| self.first(Config::pool)).unwrap_or_default(),
             settings: Some(settings.into()),
@@ -73,18 +79,13 @@ impl<'a> Layers<'a> {
             attempts: args.attempts.or_else(|| self.first(|config| config.attempts)).unwrap_or_default(),
             jobs: args.jobs.or_else(|| self.first(|config| config.jobs)).unwrap_or_default(),
             budget: budget.is_set().then(|| budget.into()),
-            on_budget: if args.on_budget == OnBudget::Fail {
-                pb::OnBudget::Fail
-            } else {
-                pb::OnBudget::Pause
-            }
-            .into(),
+            on_budget: on_budget.into(),
             deadline: args.deadline.map(wire::duration),
             node_labels: args.label.iter().cloned().collect(),
             push: false,
             review: None,
-            prompts: self.settings.templates(self.root, "prompts")?,
-            reviewers: self.settings.templates(self.root, "agents")?,
+            prompts: self.settings.templates(self.root.as_deref(), "prompts")?,
+            reviewers: self.settings.templates(self.root.as_deref(), "agents")?,
             pass_claude_md: args.pass_claude_md
                 || self.first(|config| config.pass_claude_md).unwrap_or_default(),
             require_passing_base: args.require_passing_base,
@@ -92,7 +93,7 @@ impl<'a> Layers<'a> {
     }
 
     /// Each binding's table in the repository's file, then that file's top level, then the operator's table.
-    fn bindings(&self) -> std::collections::BTreeMap<String, pb::BindingSettings> {
+    fn bindings(&self) -> BTreeMap<String, pb::BindingSettings> {
         let (shared, operators) = (&self.repository.bindings, &self.settings.config.bindings);
         let layered = |name: &String| {
             // A type that comes with a binary or arguments is a node's to define, not a request's.
@@ -114,7 +115,8 @@ impl<'a> Layers<'a> {
             || args.provider.iter().chain(operators.pool().iter().flatten()).any(|name| name == SHELL);
         if !is_on && used.iter().any(|name| name == SHELL) {
             return Err(Failure::usage(
-                "the `shell` provider is off; pass `--provider shell`, or add `[bindings.shell]` to your config.toml",
+                "the `shell` provider is off; pass `--provider shell`, \
+                 or add `[bindings.shell]` to your config.toml",
             ));
         }
         Ok(())
@@ -137,23 +139,7 @@ impl<'a> Layers<'a> {
         {
             Some(name) if name == "none" => String::new(),
             Some(name) => name,
-            // An opinion is no second one when it comes from the author.
-            None if pool == [DEFAULT_EXTERNAL_PROVIDER] => String::new(),
-            None if session
-                .nodes()
-                .await?
-                .iter()
-                .flat_map(|node| &node.offers)
-                .any(|offer| offer.name == DEFAULT_EXTERNAL_PROVIDER) =>
-            {
-                DEFAULT_EXTERNAL_PROVIDER.to_owned()
-            }
-            None => {
-                output::note(
-                    "warning: there is no `codex`, so the external review is skipped; --external-provider names another",
-                );
-                String::new()
-            }
+            None => default_external_provider(session, pool).await?.unwrap_or_default().to_owned(),
         };
         if args.external_only && external_provider.is_empty() {
             return Err(Failure::usage(
@@ -177,4 +163,19 @@ impl<'a> Layers<'a> {
             ..pb::ReviewOptions::default()
         })
     }
+}
+
+async fn default_external_provider(session: &mut Session, pool: &[String]) -> Result<Option<&'static str>> {
+    // An opinion is no second one when it comes from the author.
+    if pool == [DEFAULT_EXTERNAL_PROVIDER] {
+        return Ok(None);
+    }
+    let nodes = session.nodes().await?;
+    if nodes.iter().flat_map(|node| &node.offers).any(|offer| offer.name == DEFAULT_EXTERNAL_PROVIDER) {
+        return Ok(Some(DEFAULT_EXTERNAL_PROVIDER));
+    }
+    output::note(
+        "warning: there is no `codex`, so the external review is skipped; --external-provider names another",
+    );
+    Ok(None)
 }

@@ -3,16 +3,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-use remuda_common::limits::CHUNK_BYTES;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::repository::Source;
-use tokio_stream::StreamExt;
-use tokio_util::io::ReaderStream;
-use tonic::Status;
 
-use super::start::Start;
-use crate::args::WorkArgs;
+use super::start::{Base, Start};
+use crate::args::{DeliveryArgs, WorkArgs};
 use crate::exit::{Failure, Result};
 use crate::git::{self, Repository};
 use crate::session::Session;
@@ -34,6 +29,17 @@ pub(super) fn current_repository() -> Option<Repository> {
     Repository::around(&current_dir().ok()?).ok().flatten()
 }
 
+/// The folder whose `.remuda.toml` applies when no repository is named.
+pub(super) fn current_root() -> Option<PathBuf> {
+    current_repository().map(|repository| repository.root).or_else(|| current_dir().ok())
+}
+
+/// `scheme://…`, or git's `host:path` unless a folder has that name.
+fn is_url(text: &str) -> bool {
+    let first_part = text.split('/').next().unwrap_or_default();
+    text.contains("://") || (first_part.contains(':') && !Path::new(text).exists())
+}
+
 fn as_text(path: &Path) -> Result<String> {
     path.to_str()
         .map(str::to_owned)
@@ -43,47 +49,50 @@ fn as_text(path: &Path) -> Result<String> {
 impl Place {
     /// `otherwise` is the place without `--repo`, when that is not the current repository.
     pub(super) fn find(args: &WorkArgs, otherwise: Option<Self>) -> Result<Self> {
-        let is_url = |text: &str| {
-            text.contains("://")
-                || (text.split('/').next().is_some_and(|start| start.contains(':'))
-                    && !Path::new(text).exists())
-        };
         let place = match (args.repo.as_deref(), otherwise) {
             (Some("none"), _) => Self::Scratch,
             (Some(url), _) if is_url(url) => Self::Url(url.to_owned()),
+            (Some(path), _) => Self::git(Path::new(path), args.base.as_deref())?,
             (None, Some(place)) => place,
-            (path, _) => {
-                let folder = path.map_or_else(current_dir, |path| Ok(path.into()))?;
-                let repository = Repository::around(&folder)?.ok_or_else(|| {
-                    Failure::usage(format!(
-                        "{} is not a git repository; run `git init` and commit, or pass `--repo none`",
-                        folder.display()
-                    ))
-                })?;
-                let base = repository.commit_of(args.base.as_deref().unwrap_or("HEAD")).ok_or_else(|| match &args.base {
-                    Some(base) => Failure::usage(format!("--base {base:?} is not a commit of this repository")),
-                    None => Failure::usage("the repository has no commit yet; make one, even with `git commit --allow-empty`"),
-                })?;
-                Self::Git(repository, base)
-            }
+            (None, None) => Self::git(&current_dir()?, args.base.as_deref())?,
         };
-        let delivery = &args.delivery;
-        let misplaced = match &place {
+        match place.misplaced_flag(args) {
+            Some(problem) => Err(Failure::usage(problem)),
+            None => Ok(place),
+        }
+    }
+
+    fn git(folder: &Path, base: Option<&str>) -> Result<Self> {
+        let repository = Repository::around(folder)?.ok_or_else(|| {
+            Failure::usage(format!(
+                "{} is not a git repository; run `git init` and commit, or pass `--repo none`",
+                folder.display()
+            ))
+        })?;
+        match (repository.commit_of(base.unwrap_or("HEAD")), base) {
+            (Some(commit), _) => Ok(Self::Git(repository, commit)),
+            (None, Some(base)) => {
+                Err(Failure::usage(format!("--base {base:?} is not a commit of this repository")))
+            }
+            (None, None) => Err(Failure::usage(
+                "the repository has no commit yet; make one, even with `git commit --allow-empty`",
+            )),
+        }
+    }
+
+    fn misplaced_flag(&self, args: &WorkArgs) -> Option<&'static str> {
+        let DeliveryArgs { sign, push, pr } = args.delivery;
+        let needs_repository = args.base.is_some() || args.branch.is_some() || sign || push || pr;
+        match self {
             Self::Git(..) => None,
             _ if !args.include.is_empty() => Some("--include needs a local repository"),
-            Self::Url(_) => delivery
-                .sign
-                .then_some("--sign needs a local repository; use `remuda fetch --sign` in a clone"),
-            _ => (args.base.is_some()
-                || args.branch.is_some()
-                || delivery.push
-                || delivery.pr
-                || delivery.sign)
-                .then_some(
-                    "--base, --branch, --sign, --push and --pr need a repository; name one with --repo",
-                ),
-        };
-        misplaced.map_or(Ok(place), |problem| Err(Failure::usage(problem)))
+            Self::Url(_) => {
+                sign.then_some("--sign needs a local repository; use `remuda fetch --sign` in a clone")
+            }
+            Self::Scratch | Self::Directory(_) => needs_repository.then_some(
+                "--base, --branch, --sign, --push and --pr need a repository; name one with --repo",
+            ),
+        }
     }
 
     pub(super) fn repository(&self) -> Option<&Repository> {
@@ -97,7 +106,7 @@ impl Place {
     pub(super) fn settings_root(&self) -> Option<PathBuf> {
         match self {
             Self::Git(repository, _) => Some(repository.root.clone()),
-            _ => current_repository().map(|repository| repository.root).or_else(|| current_dir().ok()),
+            _ => current_root(),
         }
     }
 
@@ -128,43 +137,32 @@ impl Place {
             }
             Self::Url(url) => {
                 request.options.get_or_insert_default().push = args.delivery.push || args.delivery.pr;
-                let (base, author) =
-                    (args.base.clone().unwrap_or_default(), Some(git::identity(Path::new("."))));
                 Some(pb::Repository {
                     source: Some(Source::Url(url.clone())),
-                    base,
+                    base: args.base.clone().unwrap_or_default(),
                     branch,
-                    author,
+                    author: Some(git::identity(Path::new("."))),
                     ..Default::default()
                 })
             }
             Self::Git(repository, source) => {
-                let (base, continues) =
-                    Start { repository, source, args, title }.commit(session, request).await?;
+                let start = Start { repository, source, args, title };
+                let Base { commit, continues } = start.base(session, request).await?;
                 let (origin, key) = if session.is_local() {
                     (Source::LocalPath(as_text(&repository.root)?), String::new())
                 } else {
-                    let against = request
-                        .options
-                        .iter()
-                        .flat_map(|options| &options.review)
-                        .map(|review| review.against_commit.as_str());
-                    let bundle = repository.bundle(
-                        &against
-                            .filter(|commit| !commit.is_empty())
-                            .chain([base.as_str()])
-                            .collect::<Vec<_>>(),
-                    )?;
-                    (Source::Bundle(upload(session, bundle.path()).await?), repository.first_commit(source)?)
+                    let commits: Vec<_> =
+                        compared_with(request).into_iter().chain([commit.as_str()]).collect();
+                    let blob = session.upload_bundle(repository.bundle(&commits)?.path()).await?;
+                    (Source::Bundle(blob), repository.first_commit(source)?)
                 };
-                let author = Some(git::identity(&repository.root));
                 Some(pb::Repository {
                     source: Some(origin),
-                    base,
+                    base: commit,
                     branch,
-                    author,
+                    author: Some(git::identity(&repository.root)),
                     key,
-                    continues,
+                    continues: continues.unwrap_or_default(),
                     source_commit: source.clone(),
                 })
             }
@@ -173,24 +171,8 @@ impl Place {
     }
 }
 
-async fn upload(session: &mut Session, path: &Path) -> Result<pb::Blob> {
-    let project = session.project.clone();
-    let unreadable = |cause| Status::aborted(format!("cannot read the bundle: {cause}"));
-    let stored = session.call(async |c| {
-        let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
-        let size = file.metadata().await.map_err(unreadable)?.len();
-        let project = project.clone();
-        let chunks = ReaderStream::with_capacity(file, CHUNK_BYTES).map_while(std::result::Result::ok);
-        let blob = c
-            .client
-            .write_blob(
-                chunks.map(move |data: Bytes| pb::WriteBlobRequest { project: project.clone(), data }),
-            )
-            .await?;
-        blob.into_inner()
-            .blob
-            .filter(|blob| blob.size_bytes == size)
-            .ok_or_else(|| Status::aborted("the bundle was cut short"))
-    });
-    stored.await
+/// The commit that the request's review compares with, which nodes need besides the base.
+fn compared_with(request: &pb::SubmitRunRequest) -> Option<&str> {
+    let commit = &request.options.as_ref()?.review.as_ref()?.against_commit;
+    (!commit.is_empty()).then_some(commit)
 }

@@ -1,4 +1,4 @@
-//! `plan check`.
+//! Reading a plan, having the controller parse it, and `plan check`.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,16 +7,21 @@ use remuda_proto::v1 as pb;
 use serde_json::{Value, json};
 
 use super::options::Layers;
-use super::place::Place;
-use super::work::plan_source;
-use crate::args::WorkArgs;
+use super::place::current_root;
+use crate::args::{PlanCheck, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
+use crate::files;
 use crate::local::Hosting;
 use crate::output::{self, harmless, json};
 use crate::session::Session;
 use crate::settings::Settings;
 
 const PREREQUISITES_NAMED: usize = 8;
+
+pub(super) fn read(path: &Path) -> Result<pb::PlanSource> {
+    let markdown = files::read(path, "plan")?.into();
+    Ok(pb::PlanSource { markdown, file_name: path.display().to_string(), ..Default::default() })
+}
 
 pub(super) async fn parse(
     session: &mut Session,
@@ -42,28 +47,22 @@ pub(super) fn warn(file: &str, warnings: &[pb::Warning]) {
     }
 }
 
-pub(super) async fn check(
-    mut settings: Settings,
-    path: &Path,
-    provider: Vec<String>,
-    mermaid: bool,
-    no_validation_commands: bool,
-) -> Result<Exit> {
-    let source = plan_source(path, no_validation_commands)?;
-    let root = Place::Scratch.settings_root();
-    let options =
-        Layers::load(&settings, root.as_deref())?.options(&WorkArgs { provider, ..WorkArgs::default() })?;
+pub(super) async fn check(mut settings: Settings, args: PlanCheck) -> Result<Exit> {
+    let mut source = read(&args.plan)?;
+    source.ignore_validation_commands = args.no_validation_commands;
+    let work = WorkArgs { provider: args.provider, ..WorkArgs::default() };
+    let options = Layers::load(&settings, current_root())?.options(&work)?;
     // Reading a plan needs no state, so it leaves the user's alone, and tells no webhook.
     let scratch = tempfile::tempdir()
         .map_err(|cause| Failure::usage(format!("cannot make a temporary folder: {cause}")))?;
     settings.global.state_dir = Some(scratch.path().to_owned());
     settings.config.webhooks.clear();
-    let mut session = Session::open(&settings, Hosting::default()).await?;
+    let mut session = Session::open(&settings, Hosting::controller_only()).await?;
     let parsed = parse(&mut session, &source, &options).await;
     session.stop_hosting().await;
     let plan = parsed?;
     warn(&source.file_name, &plan.warnings);
-    output::print(match (settings.global.json, mermaid) {
+    output::print(match (settings.global.json, args.mermaid) {
         (true, _) => as_json(&plan, &options).to_string(),
         (false, true) => as_mermaid(&plan),
         (false, false) => as_text(&plan, &options),
@@ -107,12 +106,8 @@ fn as_text(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> String {
             (step.needs_approval, " [needs approval]"),
             (step.may_share_turn, " [fan-out]"),
         ];
-        lines.push(format!(
-            "{}  {}{}",
-            step.id,
-            step.title,
-            marks.iter().filter(|(is, _)| *is).map(|(_, mark)| *mark).collect::<String>()
-        ));
+        let marks: String = marks.iter().filter(|(applies, _)| *applies).map(|(_, mark)| *mark).collect();
+        lines.push(format!("{}  {}{marks}", step.id, step.title));
         let more = if step.after.len() > PREREQUISITES_NAMED {
             format!(", … ({} in all)", step.after.len())
         } else {
@@ -135,31 +130,21 @@ fn as_text(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> String {
 fn as_mermaid(plan: &pb::ParsePlanResponse) -> String {
     let places: HashMap<_, _> =
         plan.steps.iter().enumerate().map(|(place, step)| (&step.id, place)).collect();
-    let escaped = |text: String| -> String {
-        text.chars()
-            .map(|c| {
-                if c.is_alphanumeric() || " .,:-_/".contains(c) {
-                    c.to_string()
-                } else {
-                    format!("#{};", u32::from(c))
-                }
-            })
-            .collect()
-    };
     let mut lines = vec!["flowchart TD".to_owned()];
     for (place, step) in plan.steps.iter().enumerate() {
         let class = if is_done(step) { ":::done" } else { "" };
-        lines.push(format!(
-            "    s{place}[\"{}\"]{class}",
-            escaped(format!("{} {}", step.id, output::status::title(&step.title)))
-        ));
-        lines.extend(
-            step.after
-                .iter()
-                .filter_map(|id| places.get(id))
-                .map(|earlier| format!("    s{earlier} --> s{place}")),
-        );
+        let label = mermaid_text(&format!("{} {}", step.id, output::status::title(&step.title)));
+        lines.push(format!("    s{place}[\"{label}\"]{class}"));
+        for earlier in step.after.iter().filter_map(|id| places.get(id)) {
+            lines.push(format!("    s{earlier} --> s{place}"));
+        }
     }
     lines.push("    classDef done stroke-dasharray: 4".to_owned());
     lines.join("\n")
+}
+
+/// Writes whatever Mermaid could take for syntax as an entity code.
+fn mermaid_text(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || " .,:-_/".contains(c);
+    text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
 }

@@ -1,7 +1,6 @@
 //! ralphex's flags, as Remuda's own flags and bindings.
 
 use std::fs;
-use std::path::Path;
 
 use remuda_common::binding::BindingConfig;
 use remuda_common::content::sha256;
@@ -9,7 +8,7 @@ use remuda_node_agent::provider::Providers;
 use remuda_proto::v1 as pb;
 
 use super::options::Layers;
-use super::work::Work;
+use super::request::Work;
 use crate::args::{RalphexArgs, ReviewArgs, ReviewTool};
 use crate::exit::{Failure, Result};
 use crate::output;
@@ -41,12 +40,11 @@ pub(super) fn apply(flags: &RalphexArgs, settings: &mut Settings, work: &mut Wor
     work.args.pass_claude_md = flags.pass_claude_md;
     if flags.codex {
         work.args.provider = vec![CODEX.to_owned()];
-        let root = work.place.settings_root();
-        let layers = Layers::load(settings, root.as_deref())?;
+        let layers = Layers::load(settings, work.place.settings_root())?;
         let configured = layers.first(|config| config.review.external_provider.clone());
-        work.review
-            .iter_mut()
-            .try_for_each(|review| drop_external_review(flags, review, configured.as_deref()))?;
+        if let Some(review) = &mut work.review {
+            drop_external_review(flags, review, configured.as_deref())?;
+        }
     }
     if flags.claude_command.is_some() || flags.claude_args.is_some() {
         replace_claude(flags, settings, work)?;
@@ -64,8 +62,7 @@ pub(super) fn apply(flags: &RalphexArgs, settings: &mut Settings, work: &mut Wor
             CUSTOM_REVIEW
         }
         (Some(ReviewTool::Custom), None)
-            if settings.global.controller.is_none()
-                && !settings.config.bindings.contains_key(CUSTOM_REVIEW) =>
+            if settings.is_local() && !settings.config.bindings.contains_key(CUSTOM_REVIEW) =>
         {
             return Err(Failure::usage("--external-review-tool custom needs --custom-review-script"));
         }
@@ -78,7 +75,9 @@ pub(super) fn apply(flags: &RalphexArgs, settings: &mut Settings, work: &mut Wor
         (Some(ReviewTool::Codex), None) => CODEX,
         (Some(ReviewTool::None), None) => "none",
     };
-    work.review.iter_mut().for_each(|review| review.external_provider = Some(external.to_owned()));
+    if let Some(review) = &mut work.review {
+        review.external_provider = Some(external.to_owned());
+    }
     Ok(())
 }
 
@@ -138,9 +137,10 @@ fn replace_claude(flags: &RalphexArgs, settings: &mut Settings, work: &mut Work)
 
 /// Leaves out the arguments that Remuda gives the real Claude itself.
 pub(super) fn beyond_remudas_own(mut args: Vec<String>) -> Vec<String> {
-    let mut is_format = false;
+    let mut follows_format_flag = false;
     args.retain(|arg| {
-        let is_value = std::mem::replace(&mut is_format, arg == "--output-format");
+        let is_value = follows_format_flag;
+        follows_format_flag = arg == "--output-format";
         let is_own = [SKIP_PERMISSIONS, "--verbose", "--print", "-p"].contains(&arg.as_str());
         !(is_value || is_own || arg.starts_with("--output-format"))
     });
@@ -159,7 +159,7 @@ fn bind(
     settings: &mut Settings,
     work: &mut Work,
 ) -> Result<()> {
-    if settings.global.controller.is_some() {
+    if !settings.is_local() {
         return Err(Failure::usage(format!(
             "{flag} is for local runs; on a fleet, each node names its programs in `[bindings.{name}]`"
         )));
@@ -188,7 +188,8 @@ pub(super) async fn check_host(session: &mut Session, settings: &Settings, used:
     };
     match [CLAUDE, CUSTOM_REVIEW].into_iter().find(differs) {
         Some(name) => Err(Failure::usage(format!(
-            "another remuda is running here with another command for `{name}`; wait for it, or use another --state-dir"
+            "another remuda is running here with another command for `{name}`; \
+             wait for it, or use another --state-dir"
         ))),
         None => Ok(()),
     }
@@ -199,7 +200,7 @@ pub(super) fn hint_at_users_claude_md(settings: &Settings, options: &pb::RunOpti
     let passes =
         |name: &String| settings.config.bindings.get(name).is_some_and(|b| b.pass_claude_md == Some(true));
     let (Some(home), Ok(state)) = (std::env::home_dir(), settings.state_dir()) else { return };
-    let exists = |path: &str| Path::exists(&home.join(path));
+    let exists = |path: &str| home.join(path).exists();
     if (options.pass_claude_md || options.providers.iter().any(passes))
         && exists(".claude/CLAUDE.md")
         && !exists(".codex/AGENTS.md")

@@ -10,7 +10,7 @@ use remuda_controller::{Controller, Credentials, Database, Listen, Options, TlsO
 use remuda_node_agent::{Node, NodeOptions};
 use tokio::sync::watch;
 
-use super::Stop;
+use super::stop::Stop;
 use crate::args::{ControllerArgs, NodeArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::local::STORE_FOLDER;
@@ -67,10 +67,8 @@ pub(super) async fn controller(settings: Settings, args: ControllerArgs) -> Resu
     };
     let mut controller = Controller::start(options).await?;
 
-    let (scheme, port) = (
-        if args.insecure { "http" } else { "https" },
-        controller.address().map_or(0, |address| address.port()),
-    );
+    let scheme = if args.insecure { "http" } else { "https" };
+    let port = controller.address().map_or(0, |address| address.port());
     let url = format!("{scheme}://{}", remuda_common::transport::authority(&host, port));
     tracing::info!(url, http = controller.http_address().map(|address| address.to_string()), "listening");
     let credentials = controller.credentials();

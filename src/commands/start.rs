@@ -23,14 +23,20 @@ pub(super) struct Start<'a> {
     pub title: &'a str,
 }
 
+pub(super) struct Base {
+    pub commit: String,
+    /// The earlier run whose work the commit holds.
+    pub continues: Option<String>,
+}
+
 impl Start<'_> {
     /// The user's commit with the plan and the includes on top and, when the plan was run before, that
-    /// run's work too. The second value is then that run's id.
-    pub(super) async fn commit(
+    /// run's work too.
+    pub(super) async fn base(
         &self,
         session: &mut Session,
         request: &mut pb::SubmitRunRequest,
-    ) -> Result<(String, String)> {
+    ) -> Result<Base> {
         let Self { repository, source, .. } = *self;
         let workspace = request.options.as_ref().and_then(|options| options.workspace.clone());
         let mut overlay = self.overlay(workspace.unwrap_or_default())?;
@@ -46,7 +52,7 @@ impl Start<'_> {
             _ => None,
         };
         let Some((earlier, plan)) = earlier.zip(plan) else {
-            return Ok((repository.with_overlay(source, &overlay)?, String::new()));
+            return Ok(Base { commit: repository.with_overlay(source, &overlay)?, continues: None });
         };
         delivery::download_history(session, repository, &earlier).await?;
         let head = repository.with_own_commits(&earlier.head, &earlier.branch);
@@ -57,8 +63,10 @@ impl Start<'_> {
         });
         overlay.includes = repository.new_among(&overlay, &start)?;
         // The branch's copy of an unedited plan has its boxes ticked.
-        overlay.plan.take_if(|_| sha256(&plan.markdown) == earlier.plan_sha256);
-        Ok((repository.with_overlay(&start, &overlay)?, earlier.id))
+        if sha256(&plan.markdown) == earlier.plan_sha256 {
+            overlay.plan = None;
+        }
+        Ok(Base { commit: repository.with_overlay(&start, &overlay)?, continues: Some(earlier.id) })
     }
 
     fn overlay(&self, workspace: pb::WorkspaceSettings) -> Result<Overlay> {
@@ -94,22 +102,20 @@ impl Start<'_> {
         plan.fresh =
             (has_ended && run.title != self.title) || (run.state() == pb::RunState::Succeeded && elsewhere);
         // One that is running may move its head at any moment, so the controller goes on from it instead.
-        Ok(Some(run)
-            .filter(|run| !plan.fresh && run.state() != pb::RunState::Running && !run.head.is_empty()))
+        let can_be_built_on = run.state() != pb::RunState::Running && !run.head.is_empty();
+        Ok((can_be_built_on && !plan.fresh).then_some(run))
     }
 }
 
 fn warn_of_dirt(paths: &[String]) {
-    if !paths.is_empty() {
-        let more = paths
-            .len()
-            .checked_sub(DIRTY_FILES_NAMED)
-            .filter(|&more| more > 0)
-            .map(|more| format!(" and {more} more"));
-        let named = output::harmless(&paths[..paths.len().min(DIRTY_FILES_NAMED)].join(", "));
-        output::note(format_args!(
-            "warning: the steps will not see your uncommitted changes to {named}{}; commit them, or use --include",
-            more.unwrap_or_default()
-        ));
+    if paths.is_empty() {
+        return;
     }
+    let (named, rest) = paths.split_at(paths.len().min(DIRTY_FILES_NAMED));
+    let named = output::harmless(&named.join(", "));
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    output::note(format_args!(
+        "warning: the steps will not see your uncommitted changes to {named}{more}; \
+         commit them, or use --include"
+    ));
 }

@@ -1,12 +1,16 @@
 //! `cancel`, `pause`, `resume`, `approve`, `retry` and `skip`.
 
+use remuda_common::transport::Connection;
 use remuda_proto::v1 as pb;
+use remuda_proto::v1::client_service_client::ClientServiceClient;
+use tonic::Status;
 
-use super::inspect;
+use super::inspect::{self, Printed};
 use crate::exit::Result;
 use crate::output::{self, status};
 use crate::session::Session;
 
+#[derive(Clone)]
 pub(super) enum Steering {
     Cancel,
     Pause,
@@ -17,44 +21,10 @@ pub(super) enum Steering {
 }
 
 pub(super) async fn steer(session: &mut Session, id: &str, steering: Steering, json: bool) -> Result<()> {
-    let steered = session.call(async |c| {
-        let (client, run_id) = (&mut c.client, id.to_owned());
-        Ok(match &steering {
-            Steering::Cancel => client.cancel_run(pb::CancelRunRequest { run_id }).await?.into_inner().run,
-            Steering::Pause => client.pause_run(pb::PauseRunRequest { run_id }).await?.into_inner().run,
-            Steering::Resume => {
-                client
-                    .resume_run(pb::ResumeRunRequest { run_id, ..Default::default() })
-                    .await?
-                    .into_inner()
-                    .run
-            }
-            Steering::Approve(step) => {
-                client
-                    .approve_step(pb::ApproveStepRequest { run_id, step_id: step.clone() })
-                    .await?
-                    .into_inner()
-                    .run
-            }
-            Steering::Retry(step) => {
-                client
-                    .retry_step(pb::RetryStepRequest { run_id, step_id: step.clone() })
-                    .await?
-                    .into_inner()
-                    .run
-            }
-            Steering::Skip(step) => {
-                client
-                    .skip_step(pb::SkipStepRequest { run_id, step_id: step.clone() })
-                    .await?
-                    .into_inner()
-                    .run
-            }
-        })
-    });
+    let steered = session.call(async |c| send(&mut c.client, id.to_owned(), steering.clone()).await);
     let run = steered.await?.unwrap_or_default();
     if json {
-        inspect::show(session, &run, true).await?;
+        inspect::show(session, &run, Printed::Json).await?;
     } else {
         output::print(status::headline(&run));
     }
@@ -65,4 +35,28 @@ pub(super) async fn steer(session: &mut Session, id: &str, steering: Steering, j
         ));
     }
     Ok(())
+}
+
+async fn send(
+    client: &mut ClientServiceClient<Connection>,
+    run_id: String,
+    steering: Steering,
+) -> std::result::Result<Option<pb::Run>, Status> {
+    Ok(match steering {
+        Steering::Cancel => client.cancel_run(pb::CancelRunRequest { run_id }).await?.into_inner().run,
+        Steering::Pause => client.pause_run(pb::PauseRunRequest { run_id }).await?.into_inner().run,
+        Steering::Resume => {
+            let request = pb::ResumeRunRequest { run_id, ..Default::default() };
+            client.resume_run(request).await?.into_inner().run
+        }
+        Steering::Approve(step_id) => {
+            client.approve_step(pb::ApproveStepRequest { run_id, step_id }).await?.into_inner().run
+        }
+        Steering::Retry(step_id) => {
+            client.retry_step(pb::RetryStepRequest { run_id, step_id }).await?.into_inner().run
+        }
+        Steering::Skip(step_id) => {
+            client.skip_step(pb::SkipStepRequest { run_id, step_id }).await?.into_inner().run
+        }
+    })
 }

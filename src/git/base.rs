@@ -7,6 +7,7 @@ use tempfile::NamedTempFile;
 
 use super::Repository;
 use crate::exit::{Failure, Result};
+use crate::settings::{REPOSITORY_FILE, REPOSITORY_FOLDER};
 
 /// Files of the working tree to commit on top of the base.
 #[derive(Default)]
@@ -66,9 +67,9 @@ impl Repository {
         let changes = self.git(&["diff-tree", "-r", "-z", "--diff-filter=d", commit, &tree]).run()?;
         let fields: Vec<_> = changes.split('\0').collect();
         let mut new = Vec::new();
-        for (blob, path) in
-            fields.chunks_exact(2).filter_map(|pair| Some((pair[0].split(' ').nth(3)?, pair[1])))
-        {
+        // Each change is `:MODE MODE OLD NEW STATUS`, and then its path.
+        for pair in fields.chunks_exact(2) {
+            let (Some(blob), path) = (pair[0].split(' ').nth(3), pair[1]) else { continue };
             let search = format!("--find-object={blob}");
             if self.git(&["log", "-1", "--format=%H", &search, commit, "--", path]).run()?.is_empty() {
                 new.push(path.to_owned());
@@ -97,12 +98,8 @@ impl Repository {
         }
         let settled =
             Overlay { plan: plan.filter(|_| !conflicts.is_empty()).map(str::to_owned), ..Overlay::default() };
-        self.commit_tree(
-            &self.overlay_tree(tree, &settled)?,
-            &[head, source],
-            "Merge what was committed since the last run",
-        )
-        .map(Some)
+        let tree = self.overlay_tree(tree, &settled)?;
+        self.commit_tree(&tree, &[head, source], "Merge what was committed since the last run").map(Some)
     }
 
     /// The tip of `branch`, if the user has built on `head` there; otherwise `head`.
@@ -122,7 +119,7 @@ impl Repository {
                 .chain(&overlay.never)
                 .any(|taken| taken == "." || Path::new(path).starts_with(taken))
         };
-        let settings = |path: &str| path == ".remuda.toml" || path.starts_with(".remuda/");
+        let settings = |path: &str| path == REPOSITORY_FILE || Path::new(path).starts_with(REPOSITORY_FOLDER);
         let paths = status.split('\0').filter_map(|entry| entry.get(3..));
         Ok(paths.filter(|path| !carried(path) && !settings(path)).map(str::to_owned).collect())
     }
@@ -135,19 +132,21 @@ impl Repository {
             ));
         }
         let file = NamedTempFile::new().map_err(scratch)?;
+        // git bundles only what a ref names.
         let refs: Vec<_> = (0..commits.len())
             .map(|place| format!("refs/remuda/sending/{}-{place}", std::process::id()))
             .collect();
         let named = refs.iter().zip(commits).try_for_each(|(name, commit)| self.set_ref(name, commit));
-        let create = refs
-            .iter()
-            .fold(self.git(&["bundle", "create", "--quiet"]).arg(file.path()), |git, name| git.arg(name));
+        let create = self.git(&["bundle", "create", "--quiet"]).arg(file.path()).args(&refs);
         let created = named.and_then(|()| create.run());
-        refs.iter().for_each(|name| _ = self.git(&["update-ref", "-d", name]).answer());
+        for name in &refs {
+            let _ = self.git(&["update-ref", "-d", name]).run();
+        }
         created?;
         if std::fs::metadata(file.path()).map_err(scratch)?.len() > BLOB_BYTES {
             return Err(Failure::usage(
-                "the repository's history is over 512 MiB, too much to send; let nodes fetch it with `--repo URL`",
+                "the repository's history is over 512 MiB, too much to send; \
+                 let nodes fetch it with `--repo URL`",
             ));
         }
         Ok(file)

@@ -2,12 +2,19 @@
 
 use std::path::Path;
 
+use remuda_common::content::sha256;
+
 use super::Repository;
 use crate::exit::{Failure, Result};
 
 /// What Remuda last set a branch to. A branch that is still there holds nothing of the user's.
 fn delivered_ref(branch: &str) -> String {
-    format!("refs/remuda/delivered/{}", &remuda_common::content::sha256(branch.as_bytes())[..16])
+    format!("refs/remuda/delivered/{:.16}", sha256(branch.as_bytes()))
+}
+
+/// What this clone last pushed as a branch.
+fn pushed_ref(branch: &str) -> String {
+    format!("refs/remuda/pushed/{:.16}", sha256(branch.as_bytes()))
 }
 
 impl Repository {
@@ -101,13 +108,14 @@ impl Repository {
     /// Replaces only what this clone pushed there before, so that nobody else's commits are lost.
     pub(crate) fn push(&self, branch: &str) -> Result<String> {
         let (remote, name) = (self.push_remote()?, format!("refs/heads/{branch}"));
-        let pushed = delivered_ref(branch).replace("delivered", "pushed");
-        let lease = self.commit_of(&pushed).map(|before| format!("--force-with-lease={name}:{before}"));
-        let push = |lease: &Option<String>| {
-            let git = lease.iter().fold(self.git(&["push", "--quiet"]), |git, lease| git.arg(lease));
-            git.arg("--").arg(&remote).arg(format!("{name}:{name}")).run()
+        let pushed = pushed_ref(branch);
+        let push = |flag: Option<String>| {
+            self.git(&["push", "--quiet"]).args(flag).args(["--", &remote, &format!("{name}:{name}")]).run()
         };
-        push(&None).or_else(|refused| if lease.is_some() { push(&lease) } else { Err(refused) })?;
+        if let Err(refused) = push(None) {
+            let before = self.commit_of(&pushed).ok_or(refused)?;
+            push(Some(format!("--force-with-lease={name}:{before}")))?;
+        }
         self.set_ref(&pushed, &name).map(|()| remote)
     }
 }

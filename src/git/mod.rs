@@ -20,7 +20,9 @@ pub(crate) struct Repository {
 }
 
 /// One call of git, being put together.
-pub(crate) struct Git {
+struct Git {
+    /// The subcommand, for errors.
+    name: String,
     command: Command,
     input: Vec<u8>,
 }
@@ -29,11 +31,16 @@ impl Git {
     fn at(folder: &Path, arguments: &[&str]) -> Self {
         let mut command = Command::new("git");
         command.arg("-C").arg(folder).args(["--literal-pathspecs", "--no-optional-locks"]).args(arguments);
-        Self { command, input: Vec::new() }
+        Self { name: arguments.first().copied().unwrap_or_default().to_owned(), command, input: Vec::new() }
     }
 
     fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
         self.command.arg(argument);
+        self
+    }
+
+    fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
         self
     }
 
@@ -66,7 +73,7 @@ impl Git {
 
     /// Its output, without the last newline.
     fn run(self) -> Result<String> {
-        let name = self.command.get_args().nth(4).unwrap_or_default().to_string_lossy().into_owned();
+        let name = self.name.clone();
         let output = self.output()?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&output.stderr);
@@ -77,6 +84,7 @@ impl Git {
         Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
     }
 
+    /// For a question whose failure only means no.
     fn answer(self) -> Option<String> {
         self.run().ok()
     }
@@ -125,6 +133,12 @@ impl Repository {
         self.git(&["symbolic-ref", "--quiet", "--short", "HEAD"]).answer()
     }
 
+    /// Whether `name` is a local or a remote-tracking branch, rather than some other revision.
+    pub(crate) fn is_branch(&self, name: &str) -> bool {
+        let is_under = |kind| self.commit_of(&format!("refs/{kind}/{name}")).is_some();
+        !name.contains(['~', '^', '@']) && (is_under("heads") || is_under("remotes"))
+    }
+
     /// The branch that work is usually merged into, as a name that resolves here.
     pub(crate) fn default_branch(&self) -> Option<String> {
         let remote = self.git(&["symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD"]).answer();
@@ -157,7 +171,7 @@ impl Repository {
             git =
                 git.env(&format!("GIT_{role}_NAME"), &who.name).env(&format!("GIT_{role}_EMAIL"), &who.email);
         }
-        parents.iter().fold(git, |git, parent| git.arg("-p").arg(parent)).run()
+        git.args(parents.iter().flat_map(|parent| ["-p", parent])).run()
     }
 
     /// `path` as git names it, if it is inside this repository. A last part that is a link stays one.
@@ -168,8 +182,10 @@ impl Repository {
             None => absolute.canonicalize().ok()?,
         };
         let inside = real.strip_prefix(self.root.canonicalize().ok()?).ok()?.to_str()?;
-        (!inside.split('/').any(|part| part == ".git"))
-            .then(|| if inside.is_empty() { "." } else { inside }.to_owned())
+        if inside.split('/').any(|part| part == ".git") {
+            return None;
+        }
+        Some(if inside.is_empty() { "." } else { inside }.to_owned())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The JSON that `--json` prints. Keys may be added; none may change.
 
 use remuda_common::failure::Failure;
+use remuda_common::money::Usd;
 use remuda_common::usage::{Amount, Cap, Tokens, Usage};
 use remuda_proto::v1 as pb;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ fn given(text: &str) -> Option<&str> {
 }
 
 fn dollars(micros: i64) -> f64 {
-    remuda_common::money::Usd::from_wire(micros).unwrap_or_default().dollars()
+    Usd::from_wire(micros).unwrap_or_default().dollars()
 }
 
 pub(crate) fn check(check: &pb::Check) -> String {
@@ -26,11 +27,14 @@ pub(crate) fn check(check: &pb::Check) -> String {
 }
 
 pub(crate) fn warnings(warnings: &[pb::Warning]) -> Value {
-    warnings.iter().map(|warning| json!({"line": Some(warning.line).filter(|&line| line > 0), "message": warning.message})).collect()
+    let warning = |warning: &pb::Warning| json!({"line": (warning.line > 0).then_some(warning.line), "message": warning.message});
+    warnings.iter().map(warning).collect()
 }
 
 /// A run without its steps.
 pub(crate) fn run(run: &pb::Run) -> Value {
+    let review =
+        (run.review_outcome != 0).then(|| short_name(run.review_outcome().as_str_name(), "REVIEW_OUTCOME_"));
     json!({
         "run_id": run.id,
         "state": short_name(run.state().as_str_name(), "RUN_STATE_"),
@@ -46,7 +50,7 @@ pub(crate) fn run(run: &pb::Run) -> Value {
         "created_at": time(run.create_time),
         "ended_at": time(run.end_time),
         "previous_run_id": given(&run.previous_run_id),
-        "review": (run.review_outcome != 0).then(|| short_name(run.review_outcome().as_str_name(), "REVIEW_OUTCOME_")),
+        "review": review,
         "metadata": run.metadata,
         "warnings": warnings(&run.warnings),
     })
@@ -75,6 +79,7 @@ pub(crate) fn step(step: &pb::Step, output: Option<String>) -> Value {
 
 fn attempt(attempt: &pb::Attempt) -> Value {
     let failure = attempt.failure.as_ref().map(Failure::from);
+    let causes = failure.iter().flat_map(|failure| failure.causes.iter());
     let usage = Usage::from(attempt.usage.as_ref());
     json!({
         "id": attempt.id,
@@ -84,7 +89,7 @@ fn attempt(attempt: &pb::Attempt) -> Value {
         "started_at": time(attempt.start_time),
         "ended_at": time(attempt.end_time),
         "failure_category": failure.map(|failure| failure.category.name()),
-        "failure_causes": failure.iter().flat_map(|failure| failure.causes.iter()).map(|cause| cause.name()).collect::<Value>(),
+        "failure_causes": causes.map(|cause| cause.name()).collect::<Value>(),
         "failure_summary": attempt.failure.as_ref().map(|failure| &failure.summary),
         "failure_hint": attempt.failure.as_ref().map(|failure| &failure.hint),
         "failed_check": attempt.failed_check.as_ref().map(check),
@@ -97,7 +102,7 @@ fn attempt(attempt: &pb::Attempt) -> Value {
     })
 }
 
-pub(crate) fn tokens(tokens: Tokens) -> Value {
+fn tokens(tokens: Tokens) -> Value {
     json!({
         "input_tokens": tokens.input,
         "cache_read_tokens": tokens.cache_read,
@@ -128,12 +133,13 @@ pub(crate) fn node(node: &pb::Node) -> Value {
 }
 
 pub(crate) fn account(account: &pb::Account) -> Value {
+    let parked_for = account.parked_for.as_ref().and_then(|failure| Failure::from(failure).cause());
     json!({
         "name": account.name,
         "running": account.running_attempts,
         "max_concurrent": account.max_concurrent,
         "parked_until": time(account.parked_until_time),
-        "parked_for": account.parked_for.as_ref().and_then(|failure| Failure::from(failure).cause()).map(|cause| cause.name()),
+        "parked_for": parked_for.map(|cause| cause.name()),
     })
 }
 

@@ -5,13 +5,18 @@ pub(crate) mod progress;
 pub(crate) mod status;
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use console::{Alignment, measure_text_width, pad_str};
 
-/// Prints a line of the result. A reader that has gone is no error: `remuda events | head`.
-pub(crate) fn print(text: impl Display) -> bool {
-    writeln!(io::stdout().lock(), "{text}").is_ok()
+/// Prints a line of the result. A reader that has gone is no error: `remuda status | head`.
+pub(crate) fn print(text: impl Display) {
+    let _ = try_print(text);
+}
+
+/// As [`print()`], for a command that would otherwise go on for ever.
+pub(crate) fn try_print(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{text}")
 }
 
 /// Prints a line of progress. The run matters more than a terminal that has gone.
@@ -22,7 +27,7 @@ pub(crate) fn note(text: impl Display) {
 /// Prints content as it is, except on a terminal, where control sequences in it must not act.
 pub(crate) fn print_content(bytes: &[u8]) {
     let mut stdout = io::stdout().lock();
-    let _ = if io::IsTerminal::is_terminal(&stdout) {
+    let _ = if stdout.is_terminal() {
         stdout.write_all(harmless(&String::from_utf8_lossy(bytes)).as_bytes())
     } else {
         stdout.write_all(bytes)
@@ -30,6 +35,7 @@ pub(crate) fn print_content(bytes: &[u8]) {
     let _ = stdout.flush();
 }
 
+/// `text` without anything that a terminal would act on.
 pub(crate) fn harmless(text: &str) -> String {
     console::strip_ansi_codes(text).chars().filter(|&c| !c.is_control() || c == '\n' || c == '\t').collect()
 }
@@ -37,6 +43,10 @@ pub(crate) fn harmless(text: &str) -> String {
 /// `RUN_STATE_RUNNING` as `running`, given `RUN_STATE_`.
 pub(crate) fn short_name(name: &str, prefix: &str) -> String {
     name.trim_start_matches(prefix).to_lowercase()
+}
+
+pub(crate) fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
 /// RFC 3339.

@@ -1,12 +1,12 @@
 //! Progress on stderr: a line for each thing that happens and, on a terminal, a live table below them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use console::{Term, style, truncate_str};
 use remuda_common::duration;
 use remuda_common::money::Usd;
-use remuda_common::usage::Amount;
+use remuda_common::usage::{Amount, Usage};
 use remuda_proto::v1 as pb;
 
 use super::{harmless, local_time, short_name, status};
@@ -25,10 +25,14 @@ struct Active {
 
 pub(crate) struct Progress {
     terminal: Option<Term>,
+    /// Lines of the table that are on the screen.
     drawn: usize,
     frame: usize,
     titles: HashMap<String, String>,
+    /// The steps that the run's counts leave out.
+    chores: HashSet<String>,
     active: BTreeMap<String, Active>,
+    /// By attempt.
     running_cost: HashMap<String, Usd>,
     settled_cost: Usd,
     finished: u32,
@@ -37,38 +41,45 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(crate) fn new(run: &pb::Run) -> Self {
+    pub(crate) fn new(run: &pb::Run, steps: &[pb::Step]) -> Self {
         let terminal = Term::buffered_stderr();
         let live = terminal.is_term() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-        Self {
+        let mut progress = Self {
             terminal: live.then_some(terminal),
             drawn: 0,
             frame: 0,
             titles: HashMap::new(),
+            chores: HashSet::new(),
             active: BTreeMap::new(),
             running_cost: HashMap::new(),
             settled_cost: Amount::from(run.spent).usd,
             finished: run.finished_step_count,
             total: run.step_count,
             noticed: HashSet::new(),
-        }
+        };
+        progress.learn(steps);
+        progress.adopt_running(steps);
+        progress
     }
 
-    /// Takes in the titles, and the steps that were running before the watch began.
+    /// Takes in what events do not say about a step.
     pub(crate) fn learn(&mut self, steps: &[pb::Step]) {
         for step in steps {
             self.titles.insert(step.id.clone(), status::title(&step.title));
+            if step.kind() == pb::StepKind::Chore {
+                self.chores.insert(step.id.clone());
+            }
         }
     }
 
-    pub(crate) fn adopt_running(&mut self, steps: &[pb::Step]) {
-        for (step, attempt) in steps
-            .iter()
-            .filter_map(|step| Some((step, step.attempts.last()?)))
-            .filter(|(_, a)| a.end_time.is_none())
-        {
-            self.settled_cost =
-                self.settled_cost - remuda_common::usage::Usage::from(attempt.usage.as_ref()).charge().usd;
+    /// Takes in the attempts that began before the watch did.
+    fn adopt_running(&mut self, steps: &[pb::Step]) {
+        for step in steps {
+            let Some(attempt) = step.attempts.last().filter(|attempt| attempt.end_time.is_none()) else {
+                continue;
+            };
+            // Its whole cost will come with its progress and its end.
+            self.settled_cost = self.settled_cost - Usage::from(attempt.usage.as_ref()).charge().usd;
             self.begin(&step.id, &attempt.id, &attempt.provider, &attempt.node);
         }
     }
@@ -96,50 +107,67 @@ impl Progress {
 
     pub(crate) fn event(&mut self, event: &pb::Event) {
         let step = &event.step_id;
-        let name = format!("{} {}", harmless(step), self.titles.get(step).map_or("", String::as_str));
+        if let Some(line) = self.describe(event) {
+            self.line(&line);
+        }
+        let counted = u32::from(!self.chores.contains(step));
+        match event.r#type.as_str() {
+            "step.added" => self.total += counted,
+            "step.started" => {
+                let place = self.begin(step, &event.attempt_id, &event.provider, &event.node);
+                // On a terminal, the table shows it.
+                if self.terminal.is_none() {
+                    super::note(format_args!("start    {} ({place})", self.name(step)));
+                }
+            }
+            "step.merging" => {
+                if let Some(active) = self.active.get_mut(step) {
+                    active.phase = "merging".to_owned();
+                }
+            }
+            "attempt.ended" => {
+                self.running_cost.remove(&event.attempt_id);
+                self.settled_cost += Amount::from(event.spent).usd;
+            }
+            "step.done" | "step.skipped" => {
+                self.finished += counted;
+                self.active.remove(step);
+            }
+            "step.waiting" | "step.failed" | "step.blocked" | "step.needs_approval" | "step.canceled" => {
+                self.active.remove(step);
+            }
+            _ => {}
+        }
+    }
+
+    fn name(&self, step: &str) -> String {
+        format!("{} {}", harmless(step), self.titles.get(step).map_or("", String::as_str))
+    }
+
+    /// The line for an event that gets one.
+    fn describe(&self, event: &pb::Event) -> Option<String> {
+        let name = self.name(&event.step_id);
         let why = event.failure.as_ref().map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
         let took = self
             .active
-            .get(step)
-            .map(|active| format!(" ({}, {})", active.place, duration::show(active.since.elapsed())));
-        let is_chore = ["@base", "@final", "@push"].contains(&step.as_str());
+            .get(&event.step_id)
+            .map(|active| format!(" ({}, {})", active.place, duration::show(active.since.elapsed())))
+            .unwrap_or_default();
+        let verb = |verb: &str| style(format!("{verb:8}")).for_stderr();
         let line = match event.r#type.as_str() {
-            "step.started" => {
-                let place = self.begin(step, &event.attempt_id, &event.provider, &event.node);
-                return self.plain(&format!("start    {name} ({place})"));
-            }
-            "step.merging" => {
-                return self
-                    .active
-                    .get_mut(step)
-                    .into_iter()
-                    .for_each(|active| "merging".clone_into(&mut active.phase));
-            }
-            "step.added" => return self.total += u32::from(!is_chore),
-            "attempt.ended" => {
-                self.running_cost.remove(&event.attempt_id);
-                return self.settled_cost += Amount::from(event.spent).usd;
-            }
-            "step.done" | "step.skipped" => {
-                self.finished += u32::from(!is_chore);
-                let verb = event.r#type.trim_start_matches("step.");
-                format!(
-                    "{} {name}{}{why}",
-                    style(format!("{verb:8}")).for_stderr().green(),
-                    took.unwrap_or_default()
-                )
-            }
-            "step.waiting" => format!("{} {name}{why}", style("again   ").for_stderr().yellow()),
-            "step.failed" => format!("{} {name}{why}", style("failed  ").for_stderr().red()),
-            "step.blocked" => format!("blocked  {name}"),
-            "step.needs_approval" => format!("{} {name}", style("approve?").for_stderr().yellow()),
-            "budget.warning" => "budget   80% is spent".to_owned(),
-            "step.canceled" => return drop(self.active.remove(step)),
-            _ => return,
+            "step.done" => format!("{} {name}{took}{why}", verb("done").green()),
+            "step.skipped" => format!("{} {name}{took}{why}", verb("skipped").green()),
+            "step.waiting" => format!("{} {name}{why}", verb("again").yellow()),
+            "step.failed" => format!("{} {name}{why}", verb("failed").red()),
+            "step.blocked" => format!("{} {name}", verb("blocked")),
+            "step.needs_approval" => format!("{} {name}", verb("approve?").yellow()),
+            "budget.warning" => format!("{} 80% is spent", verb("budget")),
+            _ => return None,
         };
-        self.active.remove(step);
-        let resets = event.failure.as_ref().and_then(|failure| failure.reset_time);
-        self.line(&resets.map_or(line.clone(), |at| format!("{line} (until {})", local_time(Some(at)))));
+        Some(match event.failure.as_ref().and_then(|failure| failure.reset_time) {
+            Some(reset) => format!("{line} (until {})", local_time(Some(reset))),
+            None => line,
+        })
     }
 
     pub(crate) fn attempt(&mut self, update: &pb::AttemptProgress) {
@@ -160,13 +188,6 @@ impl Progress {
     pub(crate) fn notice(&mut self, text: &str) {
         if self.noticed.len() < MAX_NOTICES && self.noticed.insert(text.to_owned()) {
             self.line(&harmless(text));
-        }
-    }
-
-    /// A line that the live table makes needless.
-    fn plain(&mut self, text: &str) {
-        if self.terminal.is_none() {
-            super::note(text);
         }
     }
 
@@ -195,7 +216,7 @@ impl Progress {
             } else {
                 String::new()
             };
-            let elapsed = duration::show(std::time::Duration::from_secs(active.since.elapsed().as_secs()));
+            let elapsed = duration::show(Duration::from_secs(active.since.elapsed().as_secs()));
             let title = self.titles.get(step).cloned().unwrap_or_default();
             [
                 format!("{spinner} {}", harmless(step)),
@@ -213,9 +234,9 @@ impl Progress {
         let lines: Vec<_> =
             table.lines().filter(|_| !self.active.is_empty()).chain([totals.as_str()]).collect();
         let _ = terminal.clear_last_lines(std::mem::replace(&mut self.drawn, lines.len()));
-        lines.iter().for_each(|line| {
-            _ = terminal.write_line(&truncate_str(line, usize::from(width).saturating_sub(1), "…"))
-        });
+        for line in lines {
+            let _ = terminal.write_line(&truncate_str(line, usize::from(width).saturating_sub(1), "…"));
+        }
         let _ = terminal.flush();
     }
 }

@@ -1,6 +1,7 @@
 //! A run as it stands, for people.
 
 use console::{style, truncate_str};
+use remuda_common::money::Usd;
 use remuda_common::usage::{Amount, Usage};
 use remuda_proto::v1 as pb;
 
@@ -27,10 +28,16 @@ fn run_state(run: &pb::Run) -> String {
     coloured(short_name(run.state().as_str_name(), "RUN_STATE_"))
 }
 
-pub(crate) fn cost(run: &pb::Run) -> String {
+fn cost(run: &pb::Run) -> String {
     let (spent, estimated) = (Amount::from(run.spent).usd, Amount::from(run.estimated).usd);
     let estimate = if estimated.micros() > 0 { format!(" ({estimated} estimated)") } else { String::new() };
     format!("{spent}{estimate}{}", if run.cost_incomplete { " + unknown" } else { "" })
+}
+
+fn step_cost(step: &pb::Step) -> String {
+    let spent: Usd =
+        step.attempts.iter().map(|attempt| Usage::from(attempt.usage.as_ref()).charge().usd).sum();
+    spent.to_string()
 }
 
 pub(crate) fn headline(run: &pb::Run) -> String {
@@ -67,12 +74,11 @@ pub(crate) fn waiting(wait: &pb::Wait) -> String {
 
 pub(crate) fn steps(steps: &[pb::Step]) -> String {
     let row = |step: &pb::Step| {
-        let last = step.attempts.last();
-        let spent = step
-            .attempts
-            .iter()
-            .map(|attempt| Usage::from(attempt.usage.as_ref()).charge().usd)
-            .sum::<remuda_common::money::Usd>();
+        let place = match step.attempts.last() {
+            None => String::new(),
+            Some(attempt) if attempt.provider.is_empty() => attempt.node.clone(),
+            Some(attempt) => format!("{}@{}", attempt.provider, attempt.node),
+        };
         let note = match (&step.wait, step.state()) {
             (Some(wait), _) => waiting(wait),
             (None, pb::StepState::Done) if step.verified => "verified".to_owned(),
@@ -83,12 +89,9 @@ pub(crate) fn steps(steps: &[pb::Step]) -> String {
             harmless(&step.id),
             title(&step.title),
             coloured(short_name(step.state().as_str_name(), "STEP_STATE_")),
-            last.map(|attempt| {
-                [attempt.provider.as_str(), &attempt.node].join("@").trim_start_matches('@').to_owned()
-            })
-            .unwrap_or_default(),
+            place,
             step.attempts.len().to_string(),
-            spent.to_string(),
+            step_cost(step),
             harmless(&note),
         ]
     };

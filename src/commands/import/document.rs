@@ -12,7 +12,7 @@ use toml_edit::{DocumentMut, Item, Table, Value};
 
 use super::Outcome;
 use crate::exit::{Failure, Result};
-use crate::settings::read_text;
+use crate::files::read_text;
 
 pub(super) struct Setting {
     tables: Vec<String>,

@@ -8,7 +8,7 @@ use toml_edit::{DocumentMut, Item, TableLike};
 use super::document::Setting;
 use super::{Import, Origin, Outcome};
 use crate::exit::{Failure, Result};
-use crate::settings::read_text;
+use crate::files::read_text;
 
 const BINDINGS: &str = "provider_config";
 const TOP_LEVEL: &str = "provider providers turn_timeout stall_timeout";

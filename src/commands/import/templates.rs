@@ -1,14 +1,14 @@
 //! Copying ralphex's prompts and agents.
 
-use std::io::Write;
+use std::fs;
 use std::path::Path;
-use std::{fs, io};
 
 use remuda_controller::check_override;
 
 use super::{Import, Origin, Outcome};
 use crate::exit::{Failure, Result};
-use crate::settings::{is_placeholder, read_text};
+use crate::files::{self, read_text};
+use crate::settings::is_placeholder;
 
 /// `root` is the repository, when both folders are in one.
 pub(super) fn gather(import: &mut Import, from: &Path, to: &Path, root: Option<&Path>) {
@@ -57,9 +57,6 @@ fn read(source: &Path, target: &Path, root: Option<&Path>) -> Result<String> {
 }
 
 pub(super) fn create(path: &Path, text: &str) -> Result<()> {
-    let write = || -> io::Result<()> {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::File::create_new(path)?.write_all(text.as_bytes())
-    };
-    write().map_err(|cause| Failure::failed(format!("cannot write {}: {cause}", path.display())))
+    files::create(path, text)
+        .map_err(|cause| Failure::failed(format!("cannot write {}: {cause}", path.display())))
 }

@@ -1,8 +1,10 @@
 //! A command's connection to its controller: a fleet's, another process's, or its own.
 
+mod content;
+mod queries;
+
 use std::time::Duration;
 
-use bytes::Bytes;
 use remuda_common::config::Config;
 use remuda_common::limits::MESSAGE_BYTES;
 use remuda_common::transport::{self, Connection, Endpoint};
@@ -10,7 +12,7 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::admin_service_client::AdminServiceClient;
 use remuda_proto::v1::client_service_client::ClientServiceClient;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{Code, Status};
+use tonic::{Code, Response, Status};
 
 use crate::exit::{Failure, Result};
 use crate::local::{Home, Host, Hosting};
@@ -47,7 +49,7 @@ impl Clients {
 }
 
 /// Whether the connection broke, rather than the controller saying no.
-pub(crate) fn is_outage(status: &Status) -> bool {
+fn is_outage(status: &Status) -> bool {
     let from_transport = std::error::Error::source(status).is_some();
     matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown)
         || (status.code() == Code::Internal && from_transport)
@@ -55,13 +57,14 @@ pub(crate) fn is_outage(status: &Status) -> bool {
 
 pub(crate) struct Session {
     clients: Clients,
-    place: Place,
+    peer: Peer,
     /// When the controller was first found missing, if it has not answered since.
     outage: Option<Instant>,
     pub project: String,
 }
 
-enum Place {
+/// Where the controller is. A local one is another process's while `host` is `None`.
+enum Peer {
     Fleet(Endpoint),
     Local { home: Home, config: Box<Config>, hosting: Hosting, host: Option<Box<Host>> },
 }
@@ -73,27 +76,26 @@ impl Session {
         let Some(endpoint) = settings.endpoint()? else {
             let home = Home::open(&settings.state_dir()?)?;
             let (clients, host) = find_or_host(&home, &settings.config, &hosting).await?;
-            let place = Place::Local { home, config: Box::new(settings.config.clone()), hosting, host };
-            return Ok(Self { clients, place, outage: None, project });
+            let peer = Peer::Local { home, config: Box::new(settings.config.clone()), hosting, host };
+            return Ok(Self { clients, peer, outage: None, project });
         };
         let clients = Clients::new(&endpoint);
         match clients.clone().server_info().await {
+            Ok(_) => Ok(Self { clients, peer: Peer::Fleet(endpoint), outage: None, project }),
             Err(status) if is_outage(&status) => Err(cannot_reach(&endpoint, &status)),
-            answer => answer
-                .map(|_| Self { clients, place: Place::Fleet(endpoint), outage: None, project })
-                .map_err(Into::into),
+            Err(status) => Err(status.into()),
         }
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        matches!(self.place, Place::Local { .. })
+        matches!(self.peer, Peer::Local { .. })
     }
 
     /// This process's own controller, if it has one.
     pub(crate) fn host(&self) -> Option<&Host> {
-        match &self.place {
-            Place::Local { host, .. } => host.as_deref(),
-            Place::Fleet(_) => None,
+        match &self.peer {
+            Peer::Local { host, .. } => host.as_deref(),
+            Peer::Fleet(_) => None,
         }
     }
 
@@ -117,6 +119,14 @@ impl Session {
         }
     }
 
+    /// As [`Self::call`], for a call that is one RPC. Gives its message.
+    pub(crate) async fn ask<T>(
+        &mut self,
+        call: impl AsyncFnMut(&mut Clients) -> std::result::Result<Response<T>, Status>,
+    ) -> Result<T> {
+        self.call(call).await.map(Response::into_inner)
+    }
+
     /// Gets ready to try again after `status`, or gives up with it.
     pub(crate) async fn recover(&mut self, status: Status) -> Result<()> {
         if !is_outage(&status) {
@@ -124,21 +134,21 @@ impl Session {
         }
         let first = self.outage.is_none();
         let waited = self.outage.get_or_insert_with(Instant::now).elapsed();
-        match &mut self.place {
-            Place::Fleet(endpoint) if waited > OUTAGE_PATIENCE => {
+        match &mut self.peer {
+            Peer::Fleet(endpoint) if waited > OUTAGE_PATIENCE => {
                 return Err(cannot_reach(endpoint, &status));
             }
-            Place::Fleet(endpoint) => {
+            Peer::Fleet(endpoint) => {
                 if first {
                     crate::output::note(format_args!("lost the controller at {endpoint}; trying again"));
                 }
                 sleep(FLEET_POLL).await;
                 self.clients = Clients::new(endpoint);
             }
-            Place::Local { .. } if waited > HANDOVER_PATIENCE => return Err(status.into()),
-            Place::Local { host: Some(_), .. } => sleep(FLEET_POLL).await,
+            Peer::Local { .. } if waited > HANDOVER_PATIENCE => return Err(status.into()),
+            Peer::Local { host: Some(_), .. } => sleep(FLEET_POLL).await,
             // The process that hosted has gone, so this one takes over.
-            Place::Local { home, config, hosting, host } => {
+            Peer::Local { home, config, hosting, host } => {
                 (self.clients, *host) = find_or_host(home, config, hosting).await?
             }
         }
@@ -152,107 +162,13 @@ impl Session {
 
     /// Stops this process's controller and turns. A later call finds or starts a brief one.
     pub(crate) async fn stop_hosting(&mut self) {
-        if let Place::Local { host, hosting, home, .. } = &mut self.place {
-            *hosting = Hosting { nodes: hosting.nodes.clone(), ..Hosting::default() };
+        if let Peer::Local { host, hosting, home, .. } = &mut self.peer {
+            *hosting = Hosting { nodes: hosting.nodes.clone(), ..Hosting::controller_only() };
             self.clients = Clients::new(&home.shared_endpoint());
             if let Some(host) = host.take() {
                 host.stop().await;
             }
         }
-    }
-
-    pub(crate) async fn run(&mut self, id: &str) -> Result<pb::Run> {
-        let request = pb::GetRunRequest { run_id: id.to_owned() };
-        Ok(self
-            .call(async |c| c.client.get_run(request.clone()).await)
-            .await?
-            .into_inner()
-            .run
-            .unwrap_or_default())
-    }
-
-    /// Collects every page of a list. `page` gives a page's items and the token of the next.
-    pub(crate) async fn all<T>(
-        &mut self,
-        mut page: impl AsyncFnMut(&mut Clients, String) -> std::result::Result<(Vec<T>, String), Status>,
-    ) -> Result<Vec<T>> {
-        let (mut items, mut token) = (Vec::new(), String::new());
-        loop {
-            let (more, next) = self.call(async |clients| page(clients, token.clone()).await).await?;
-            items.extend(more);
-            if next.is_empty() {
-                return Ok(items);
-            }
-            token = next;
-        }
-    }
-
-    pub(crate) async fn steps(&mut self, run: &str) -> Result<Vec<pb::Step>> {
-        self.all(async |c, page_token| {
-            let page = c
-                .client
-                .list_steps(pb::ListStepsRequest { run_id: run.to_owned(), page_token, page_size: 0 })
-                .await?
-                .into_inner();
-            Ok((page.steps, page.next_page_token))
-        })
-        .await
-    }
-
-    pub(crate) async fn nodes(&mut self) -> Result<Vec<pb::Node>> {
-        self.all(async |c, page_token| {
-            let page =
-                c.admin.list_nodes(pb::ListNodesRequest { page_token, page_size: 0 }).await?.into_inner();
-            Ok((page.nodes, page.next_page_token))
-        })
-        .await
-    }
-
-    /// The first page of runs, newest first.
-    pub(crate) async fn runs(&mut self, request: pb::ListRunsRequest) -> Result<Vec<pb::Run>> {
-        Ok(self.call(async |c| c.client.list_runs(request.clone()).await).await?.into_inner().runs)
-    }
-
-    /// Hands some content to `sink` piece by piece. `sink` gets `None` when it must start over.
-    pub(crate) async fn read(
-        &mut self,
-        project: &str,
-        content: &pb::Content,
-        mut sink: impl FnMut(Option<&Bytes>) -> std::io::Result<()>,
-    ) -> Result<()> {
-        let mut put = |piece: Option<&Bytes>| {
-            sink(piece).map_err(|cause| Status::aborted(format!("cannot save a download: {cause}")))
-        };
-        match &content.source {
-            None => Ok(()),
-            Some(pb::content::Source::Inline(bytes)) => Ok(put(Some(bytes))?),
-            Some(pb::content::Source::Blob(blob)) => {
-                let request =
-                    pb::ReadBlobRequest { project: project.to_owned(), sha256: blob.sha256.clone() };
-                self.call(async |c| {
-                    put(None)?;
-                    let mut pieces = c.client.read_blob(request.clone()).await?.into_inner();
-                    while let Some(piece) = pieces.message().await? {
-                        put(Some(&piece.data))?;
-                    }
-                    Ok(())
-                })
-                .await
-            }
-        }
-    }
-
-    pub(crate) async fn read_all(&mut self, project: &str, content: &pb::Content) -> Result<Vec<u8>> {
-        let mut whole = Vec::new();
-        let collect = |piece: Option<&Bytes>| {
-            match piece {
-                Some(piece) => whole.extend_from_slice(piece),
-                None => whole.clear(),
-            }
-            Ok(())
-        };
-        self.read(project, content, collect).await?;
-        Ok(whole)
     }
 }
 
@@ -271,8 +187,8 @@ async fn find_or_host(
     let deadline = Instant::now() + HANDOVER_PATIENCE;
     while Instant::now() < deadline {
         let host = Host::start(home, config, hosting).await?.map(Box::new);
-        let mut clients =
-            Clients::new(&host.as_ref().map_or_else(|| home.shared_endpoint(), |host| host.endpoint.clone()));
+        let endpoint = host.as_ref().map_or_else(|| home.shared_endpoint(), |host| host.endpoint.clone());
+        let mut clients = Clients::new(&endpoint);
         // A new host first settles the attempts that the last one left. Another's must have its node.
         while let Ok(listed) = clients.admin.list_nodes(pb::ListNodesRequest::default()).await {
             let nodes = &listed.get_ref().nodes;

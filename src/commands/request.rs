@@ -1,0 +1,130 @@
+//! From what a command was asked to do to the `SubmitRun` request for it.
+
+use remuda_common::binding;
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::submit_run_request::Source;
+
+use super::options::Layers;
+use super::place::Place;
+use super::{plan, ralphex};
+use crate::args::{ReviewArgs, WorkArgs};
+use crate::exit::{Failure, Result};
+use crate::session::Session;
+use crate::settings::Settings;
+
+/// Something to submit, before a controller has been found.
+pub(super) struct Work {
+    pub source: Source,
+    pub place: Place,
+    pub args: WorkArgs,
+    pub review: Option<ReviewArgs>,
+}
+
+/// What a review compares with. An empty field is left to the controller.
+#[derive(Default)]
+struct Against {
+    branch: String,
+    commit: String,
+}
+
+impl Work {
+    pub(super) fn plan(&self) -> Option<&pb::PlanSource> {
+        match &self.source {
+            Source::Plan(plan) => Some(plan),
+            _ => None,
+        }
+    }
+
+    /// Builds the base commit too, and uploads it to a fleet.
+    pub(super) async fn request(
+        &self,
+        session: &mut Session,
+        settings: &Settings,
+    ) -> Result<pb::SubmitRunRequest> {
+        let layers = Layers::load(settings, self.place.settings_root())?;
+        let mut options = self.options(&layers)?;
+        let mut providers = options.providers.clone();
+        let mut title = String::new();
+        if let Some(plan) = self.plan() {
+            // `SubmitRun` parses the plan again. Asking first refuses a bad plan before anything is
+            // built or uploaded, and gives the title that decides which earlier run to build on.
+            let parsed = plan::parse(session, plan, &options).await?;
+            providers.extend(parsed.providers);
+            title = parsed.title;
+        }
+        if let Some(args) = &self.review {
+            let review = layers.review(session, args, &options.providers).await?;
+            let Against { branch, commit } = self.against(args, &layers)?;
+            providers.push(review.external_provider.clone());
+            options.review =
+                Some(pb::ReviewOptions { against_branch: branch, against_commit: commit, ..review });
+        }
+        if session.is_local() {
+            if options.providers.is_empty() {
+                providers.push(binding::DEFAULT.to_owned());
+            }
+            layers.check_shell(&self.args, &providers)?;
+            ralphex::check_host(session, settings, &providers).await?;
+            ralphex::hint_at_users_claude_md(settings, &options);
+        }
+        let mut request = pb::SubmitRunRequest {
+            project: session.project.clone(),
+            // A key of its own makes the call safe to repeat when its answer is lost.
+            idempotency_key: self.args.key.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..))),
+            source: Some(self.source.clone()),
+            repository: None,
+            options: Some(options),
+            metadata: self.args.meta.iter().cloned().collect(),
+        };
+        self.place.describe(session, &self.args, &title, &mut request).await?;
+        Ok(request)
+    }
+
+    fn options(&self, layers: &Layers<'_>) -> Result<pb::RunOptions> {
+        let mut options = layers.options(&self.args)?;
+        match (&self.place, &self.source) {
+            (Place::Git(..) | Place::Url(_), _) | (_, Source::Plan(_)) => {}
+            // Set-up makes a clone ready, and must not redo the user's own directory.
+            (Place::Directory(_), _) => options.workspace = None,
+            // A project's checks are about its files, and this step has none of them.
+            (Place::Scratch, _) => {
+                options.checks = self.args.check.clone();
+                options.workspace = None;
+            }
+        }
+        Ok(options)
+    }
+
+    fn against(&self, args: &ReviewArgs, layers: &Layers<'_>) -> Result<Against> {
+        let Place::Git(repository, source) = &self.place else {
+            return match args.against {
+                Some(_) => {
+                    Err(Failure::usage("--against needs a local repository; with a URL the base is used"))
+                }
+                None => Ok(Against::default()),
+            };
+        };
+        let named =
+            args.against.clone().or_else(|| layers.first(|config| config.review.default_branch.clone()));
+        let name = match named {
+            Some(name) => name,
+            None if self.plan().is_some() => {
+                return Ok(Against { branch: String::new(), commit: source.clone() });
+            }
+            None => repository.default_branch().ok_or_else(|| {
+                Failure::usage("there is no default branch to compare with; name one with --against")
+            })?,
+        };
+        let commit = repository.commit_of(&name).ok_or_else(|| {
+            Failure::usage(format!("--against {name:?} is not a commit of this repository"))
+        })?;
+        if commit == *source && self.plan().is_none() {
+            return Err(Failure::usage(format!(
+                "there is nothing to review: the branch is the same as {name}; commit first, or use --against"
+            )));
+        }
+        // `HEAD~3` names a commit here, but cannot name a branch in a workspace.
+        let branch = if repository.is_branch(&name) { name } else { String::new() };
+        Ok(Against { branch, commit })
+    }
+}

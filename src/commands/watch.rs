@@ -1,0 +1,156 @@
+//! A run's stream of updates, shown as progress and opened again whenever it breaks.
+
+use std::time::Duration;
+
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::watch_run_response::Update;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tonic::{Status, Streaming};
+
+use crate::exit::Result;
+use crate::output::progress::Progress;
+use crate::output::status;
+use crate::session::Session;
+
+const FRAME: Duration = Duration::from_millis(100);
+/// With nothing running for this long, the user is told what the run waits for.
+const IDLE: Duration = Duration::from_secs(3);
+const IDLE_RECHECK: Duration = Duration::from_secs(30);
+
+/// By default a watch lasts until the run ends or pauses.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Patience {
+    /// Give up after this long with no news.
+    pub silence: Option<Duration>,
+    pub through_pauses: bool,
+}
+
+/// The run once it has ended or paused, or `None` if it was silent for too long.
+pub(super) async fn until_settled(
+    session: &mut Session,
+    run: pb::Run,
+    patience: Patience,
+) -> Result<Option<pb::Run>> {
+    let mut watch = Watch {
+        progress: Progress::new(&run, &session.steps(&run.id).await?),
+        known_warnings: run.warnings.len(),
+        id: run.id,
+        after: run.event_sequence,
+        heard: Instant::now(),
+        patience,
+    };
+    loop {
+        match watch.follow_one_stream(session).await? {
+            Ending::Settled(run) => return Ok(Some(*run)),
+            Ending::Silent => return Ok(None),
+            Ending::Broken(status) => {
+                watch.progress.clear();
+                session.recover(status).await?;
+            }
+        }
+    }
+}
+
+/// How one stream ended.
+enum Ending {
+    Settled(Box<pb::Run>),
+    Silent,
+    Broken(Status),
+}
+
+struct Watch {
+    id: String,
+    /// The sequence number of the last event seen.
+    after: u64,
+    /// Those that the run had when the watch began. It only ever adds to them.
+    known_warnings: usize,
+    progress: Progress,
+    heard: Instant,
+    patience: Patience,
+}
+
+impl Watch {
+    async fn open(&self, session: &mut Session) -> Result<Streaming<pb::WatchRunResponse>> {
+        let is_local = session.is_local();
+        let resume =
+            pb::ResumeRunRequest { run_id: self.id.clone(), only_if_interrupted: true, budget: None };
+        let watch = pb::WatchRunRequest { run_id: self.id.clone(), after_sequence: self.after };
+        let opened = session.ask(async |c| {
+            if is_local {
+                // Whoever follows a local run runs it, also after the process that did has gone.
+                c.client.resume_run(resume.clone()).await?;
+            }
+            c.client.watch_run(watch.clone()).await
+        });
+        opened.await
+    }
+
+    async fn follow_one_stream(&mut self, session: &mut Session) -> Result<Ending> {
+        let mut updates = self.open(session).await?;
+        let mut frames = interval(FRAME);
+        frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut next_explanation = Instant::now() + IDLE;
+        let mut paused = None;
+        loop {
+            let message = tokio::select! {
+                message = updates.message() => message,
+                _ = frames.tick() => {
+                    // After a frame, so that the events which led to the pause have been shown.
+                    if let Some(run) = paused.take().filter(|_| !self.patience.through_pauses) {
+                        return Ok(Ending::Settled(run));
+                    }
+                    if self.patience.silence.is_some_and(|limit| self.heard.elapsed() > limit) {
+                        return Ok(Ending::Silent);
+                    }
+                    if self.progress.is_idle() && next_explanation <= Instant::now() {
+                        next_explanation = Instant::now() + IDLE_RECHECK;
+                        self.explain_waits(session).await?;
+                    }
+                    self.progress.draw();
+                    continue;
+                }
+            };
+            let update = match message {
+                Ok(Some(message)) => message.update,
+                Ok(None) => return Ok(Ending::Broken(Status::unavailable("the stream ended early"))),
+                Err(status) => return Ok(Ending::Broken(status)),
+            };
+            match update {
+                Some(Update::Run(run)) => {
+                    for warning in run.warnings.iter().skip(self.known_warnings) {
+                        self.progress.notice(&format!("warning: {}", warning.message));
+                    }
+                    match run.state() {
+                        pb::RunState::Running => paused = None,
+                        pb::RunState::Paused => paused = Some(Box::new(run)),
+                        _ => return Ok(Ending::Settled(Box::new(run))),
+                    }
+                }
+                Some(Update::Event(event)) => {
+                    self.after = event.sequence;
+                    self.heard = Instant::now();
+                    next_explanation = self.heard + IDLE;
+                    if !self.progress.knows(&event.step_id) {
+                        self.progress.learn(&session.steps(&self.id).await?);
+                    }
+                    self.progress.event(&event);
+                }
+                Some(Update::Progress(progress)) => {
+                    self.heard = Instant::now();
+                    self.progress.attempt(&progress);
+                }
+                None => {}
+            }
+        }
+    }
+
+    async fn explain_waits(&mut self, session: &mut Session) -> Result<()> {
+        use pb::WaitReason::{Backoff, Merge, Steps};
+        for wait in session.steps(&self.id).await?.iter().filter_map(|step| step.wait.as_ref()) {
+            if !matches!(wait.reason(), Steps | Backoff | Merge) {
+                self.progress.notice(&format!("The run {}", status::waiting(wait)));
+            }
+        }
+        Ok(())
+    }
+}

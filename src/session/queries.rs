@@ -1,0 +1,64 @@
+//! The calls that several commands make.
+
+use remuda_proto::v1 as pb;
+use tonic::Status;
+
+use super::{Clients, Session};
+use crate::exit::Result;
+
+impl Session {
+    pub(crate) async fn submit(&mut self, request: &pb::SubmitRunRequest) -> Result<pb::SubmitRunResponse> {
+        self.ask(async |c| c.client.submit_run(request.clone()).await).await
+    }
+
+    pub(crate) async fn run(&mut self, id: &str) -> Result<pb::Run> {
+        let request = pb::GetRunRequest { run_id: id.to_owned() };
+        let answer = self.ask(async |c| c.client.get_run(request.clone()).await).await?;
+        Ok(answer.run.unwrap_or_default())
+    }
+
+    /// The first page of runs, newest first.
+    pub(crate) async fn runs(&mut self, request: pb::ListRunsRequest) -> Result<Vec<pb::Run>> {
+        Ok(self.ask(async |c| c.client.list_runs(request.clone()).await).await?.runs)
+    }
+
+    /// A run's summary, in Markdown.
+    pub(crate) async fn report(&mut self, id: &str) -> Result<String> {
+        let request = pb::GetReportRequest { run_id: id.to_owned() };
+        Ok(self.ask(async |c| c.client.get_report(request.clone()).await).await?.markdown)
+    }
+
+    pub(crate) async fn steps(&mut self, run: &str) -> Result<Vec<pb::Step>> {
+        self.all(async |c, page_token| {
+            let request = pb::ListStepsRequest { run_id: run.to_owned(), page_token, page_size: 0 };
+            let page = c.client.list_steps(request).await?.into_inner();
+            Ok((page.steps, page.next_page_token))
+        })
+        .await
+    }
+
+    pub(crate) async fn nodes(&mut self) -> Result<Vec<pb::Node>> {
+        self.all(async |c, page_token| {
+            let request = pb::ListNodesRequest { page_token, page_size: 0 };
+            let page = c.admin.list_nodes(request).await?.into_inner();
+            Ok((page.nodes, page.next_page_token))
+        })
+        .await
+    }
+
+    /// Collects every page of a list. `page` gives a page's items and the token of the next.
+    pub(crate) async fn all<T>(
+        &mut self,
+        mut page: impl AsyncFnMut(&mut Clients, String) -> std::result::Result<(Vec<T>, String), Status>,
+    ) -> Result<Vec<T>> {
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let (more, next) = self.call(async |clients| page(clients, token.clone()).await).await?;
+            items.extend(more);
+            if next.is_empty() {
+                return Ok(items);
+            }
+            token = next;
+        }
+    }
+}
