@@ -2,8 +2,9 @@
 //!
 //! The figures are those of the model catalogue in `@earendil-works/pi-ai` 1.10.0, read on 2026-12-25.
 //! Where it gives no price for a cache read or write, the input price stands in. It lacks
-//! `claude-sonnet-5-6` and `claude-sonnet-4-5`: their rows give the costs that Claude Code 2.1.358 and
-//! OpenCode 1.19.5 report, with cache writes at 1.25 times input, as for the other Claude models.
+//! `claude-opus-5-6`, `claude-sonnet-5-6` and `claude-sonnet-4-5`: their rows give the costs that Claude
+//! Code 2.1.358 and OpenCode 1.19.5 report, with cache writes at 1.25 times input, as for the other
+//! Claude models.
 
 use crate::money::Usd;
 use crate::usage::Price;
@@ -23,6 +24,7 @@ const MODELS: &[(&str, Rates)] = &[
     ("claude-opus-4-8", [5.0, 25.0, 0.5, 6.25]),
     ("claude-opus-5", [5.0, 25.0, 0.5, 6.25]),
     ("claude-opus-5-5", [4.0, 20.0, 0.2, 5.0]),
+    ("claude-opus-5-6", [4.0, 20.0, 0.2, 5.0]),
     ("claude-sonnet-4-5", [3.0, 15.0, 0.3, 3.75]),
     ("claude-sonnet-4-6", [3.0, 15.0, 0.3, 3.75]),
     ("claude-sonnet-5", [2.0, 10.0, 0.2, 2.5]),
@@ -106,7 +108,7 @@ const LONG_CONTEXT: &[(&str, u64, Rates)] = &[
 const ALIASES: [(&str, &str); 4] = [
     ("haiku", "claude-haiku-5-5"),
     ("sonnet", "claude-sonnet-5-6"),
-    ("opus", "claude-opus-5-5"),
+    ("opus", "claude-opus-5-6"),
     ("fable", "claude-fable-5-2"),
 ];
 
@@ -146,9 +148,12 @@ mod tests {
     #[test]
     fn the_table_gives_the_costs_that_the_clis_report() {
         let tokens = Tokens { input: 800, cache_read: 200, cache_write: 0, output: 50 };
-        for (model, micros) in
-            [("sonnet", 2120), ("claude-sonnet-5-5", 2120), ("anthropic/claude-sonnet-4-5", 3210)]
-        {
+        for (model, micros) in [
+            ("sonnet", 2120),
+            ("claude-opus-5-6", 4240),
+            ("claude-sonnet-5-5", 2120),
+            ("anthropic/claude-sonnet-4-5", 3210),
+        ] {
             assert_eq!(shipped(model).unwrap().of(tokens).micros(), micros, "{model}");
         }
     }

@@ -117,3 +117,17 @@ fn spend_a_dollar(kill_controller: bool) {
         assert!(each(&attempts, field).iter().any(|seen| seen == value), "no turn had {field} {value}");
     }
 }
+
+#[test]
+#[ignore = "needs the real CLIs"]
+fn claudes_default_model_has_a_shipped_price_that_agrees_with_its_own_figure() {
+    if !beside_stub() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.configure(&REAL_BINDINGS.replace("model = \"sonnet\"\n", ""));
+
+    let capped = sandbox.json(&["step", "hello", "--budget", "5"]);
+
+    assert_eq!(capped["cost_usd"], sandbox.json(&["step", "hello"])["cost_usd"]);
+}
