@@ -21,6 +21,12 @@ pub(super) enum Steering {
 }
 
 pub(super) async fn steer(session: &mut Session, id: &str, steering: Steering, json: bool) -> Result<()> {
+    // These can set a run going, and this process would cut its turns off a moment later.
+    if session.host().is_some()
+        && matches!(steering, Steering::Resume | Steering::Retry(_) | Steering::Skip(_))
+    {
+        session.go_on_without_nodes().await;
+    }
     let steered = session.call(async |c| send(&mut c.client, id.to_owned(), steering.clone()).await);
     let run = steered.await?.unwrap_or_default();
     if json {

@@ -160,6 +160,14 @@ impl Session {
         self.outage = None;
     }
 
+    /// From here on, a controller that this process hosts has no node, and so can start no turn.
+    pub(crate) async fn go_on_without_nodes(&mut self) {
+        self.stop_hosting().await;
+        if let Peer::Local { hosting, .. } = &mut self.peer {
+            hosting.nodes.clear();
+        }
+    }
+
     /// Stops this process's controller and turns. A later call finds or starts a brief one.
     pub(crate) async fn stop_hosting(&mut self) {
         if let Peer::Local { host, hosting, home, .. } = &mut self.peer {

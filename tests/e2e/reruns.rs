@@ -1,7 +1,9 @@
 //! Running a plan again never undoes, skips or overwrites work.
 
+use std::fs;
+
 use crate::local::plan;
-use crate::support::{Sandbox, of_steps};
+use crate::support::{Sandbox, each, of_steps};
 
 const RUN: [&str; 7] = ["run", "plan.md", "--provider", "shell", "--attempts", "1", "--json"];
 
@@ -75,4 +77,45 @@ fn a_fix_committed_during_a_pause_is_built_on_and_an_older_run_does_not_rewind_t
 
     sandbox.run(&["fetch", id]).exits(0).says("already holds");
     assert_eq!(sandbox.git(&["show", "remuda/plan:two"]), "fixed");
+}
+
+#[test]
+fn two_followers_that_move_the_branch_at_once_both_succeed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("repo/plan.md", &plan(&[("-", &[("one", "touch one")])]));
+    // Neither moves the branch until both have found it missing.
+    fs::create_dir(sandbox.path("real")).unwrap();
+    fs::rename(sandbox.path("bin/git"), sandbox.path("real/git")).unwrap();
+    sandbox.script(
+        "git",
+        r#"case "$*" in *update-ref*refs/heads/remuda/plan*)
+            echo >> $SANDBOX/movers
+            until [ $(wc -l < $SANDBOX/movers) -ge 2 ]; do sleep 0.05; done
+        esac
+        case "$*" in *update-ref*) set -- flock $SANDBOX/lock git "$@" ;; *) set -- git "$@" ;; esac
+        PATH=$SANDBOX/real:$PATH exec "$@""#,
+    );
+    let mut first = sandbox.spawn(&RUN);
+    sandbox.wait_for_lines("movers", 1);
+
+    let second = sandbox.json(&["watch", &each(&sandbox.json(&["status"])["runs"], "run_id")[0]]);
+
+    first.wait().exits(0);
+    assert_eq!(second["head"], sandbox.git(&["rev-parse", "remuda/plan"]));
+}
+
+#[test]
+fn steering_a_local_run_that_nobody_follows_starts_no_turn() {
+    let sandbox = Sandbox::new();
+    sandbox.write("repo/plan.md", &plan(&[("1.", &[("one", "false"), ("two", "true")])]));
+    let failed = sandbox.run(&RUN).exits(1).json();
+    let failed = failed["run_id"].as_str().unwrap();
+
+    let retried = sandbox.json(&["retry", failed, "0.0.0"]);
+    let id = retried["run_id"].as_str().unwrap();
+    sandbox.json(&["resume", id]);
+    sandbox.json(&["skip", id, "0.0.0"]);
+
+    assert_eq!(of_steps(&sandbox.json(&["status", id]), "attempts"), ["[]"; 2]);
+    assert_eq!(of_steps(&sandbox.json(&["watch", id]), "state"), ["skipped", "done"]);
 }
