@@ -77,7 +77,11 @@ fn a_run_delivers_a_branch_and_leaves_a_dirty_tree_untouched() {
 #[test]
 fn a_failed_check_goes_into_the_next_prompt_and_blocks_dependants_when_it_keeps_failing() {
     let sandbox = Sandbox::new();
-    sandbox.agent("agent", "cat > $SANDBOX/prompt-$REMUDA_STEP_ID-$REMUDA_ATTEMPT; echo tried > work; echo I did $REMUDA_STEP_ID");
+    sandbox.agent(
+        "agent",
+        "cat > $SANDBOX/prompt-$REMUDA_STEP_ID-$REMUDA_ATTEMPT
+        echo tried > work; echo I did $REMUDA_STEP_ID",
+    );
     sandbox.write(
         "repo/plan.md",
         "# P\n\nBe brief.\n\n1. easy\n2. hard `accept: echo want $((6 * 7)); false`\n3. later\n",
@@ -160,6 +164,26 @@ fn a_detached_run_goes_on_and_a_second_command_finds_it() {
     assert_eq!(sandbox.json(&["watch", id])["state"], "succeeded");
     assert_eq!(sandbox.lines("pids").len(), 2);
     sandbox.run(&["run", "missing.md", "--detach"]).exits(2).says("missing.md");
+}
+
+#[test]
+fn a_command_that_joins_another_is_told_whose_providers_count() {
+    let sandbox = Sandbox::new();
+    sandbox.write("repo/plan.md", &plan_that_waits());
+    let alone = sandbox.run(&["step", "hello", "--provider", "late"]).exits(2).says("unknown provider");
+    assert!(!alone.stderr.contains("another remuda"), "{alone:?}");
+    let mut first = sandbox.spawn(&["run", "plan.md", "--provider", "shell"]);
+    sandbox.wait_for_lines("pids", 2);
+    sandbox.agent("late", "echo here");
+
+    for command in [["step", "hello"], ["run", "plan.md"]] {
+        let joined = sandbox.run(&[&command[..], &["--provider", "late"]].concat()).exits(2);
+        joined.says("unknown provider \"late\"").says("another remuda is running here");
+    }
+
+    sandbox.write("go", "");
+    first.wait().exits(0);
+    sandbox.run(&["step", "hello", "--provider", "late"]).exits(0);
 }
 
 #[test]
@@ -276,7 +300,10 @@ fn rule_1_7_a_repository_cannot_turn_on_the_shell_or_name_a_binary() {
 fn rule_2_3_a_flag_beats_the_repository_which_beats_the_operator() {
     let sandbox = Sandbox::new();
     sandbox.agent("agent", "echo \"$@\"");
-    sandbox.configure("args = ['{model}', '{effort}']\nmodel = 'operators'\neffort = 'high'\nhigh_effort = 'xhigh'\nsonnet_model = 'middle'");
+    sandbox.configure(
+        "args = ['{model}', '{effort}']\nmodel = 'operators'\neffort = 'high'\n\
+         high_effort = 'xhigh'\nsonnet_model = 'middle'",
+    );
     let model = |flags: &[&str]| {
         sandbox.run(&[&["step", "x", "--provider", "agent"], flags].concat()).exits(0).stdout
     };
