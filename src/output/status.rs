@@ -37,7 +37,8 @@ fn cost(run: &pb::Run) -> String {
 fn step_cost(step: &pb::Step) -> String {
     let spent: Usd =
         step.attempts.iter().map(|attempt| Usage::from(attempt.usage.as_ref()).charge().usd).sum();
-    spent.to_string()
+    let is_incomplete = step.attempts.iter().any(|attempt| attempt.cost_usd_micros.is_none());
+    format!("{spent}{}", if is_incomplete { " + unknown" } else { "" })
 }
 
 pub(crate) fn headline(run: &pb::Run) -> String {

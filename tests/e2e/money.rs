@@ -240,6 +240,18 @@ fn a_binding_with_no_usage_is_refused_under_a_cap_unless_it_has_a_flat_charge() 
 }
 
 #[test]
+fn a_step_whose_cost_is_unknown_is_not_shown_as_free() {
+    let sandbox = Sandbox::new();
+    sandbox.agent("silent", "echo done");
+    write_plan(&sandbox, 1, "");
+
+    let table = sandbox.run(&["run", "plan.md", "--provider", "silent"]).exits(0).stdout;
+
+    let row = table.lines().find(|line| line.contains("silent@local")).unwrap();
+    assert!(row.contains("$0.00 + unknown"), "{table}");
+}
+
+#[test]
 fn a_projects_daily_budget_outlasts_its_runs_and_spares_other_projects() {
     let sandbox = paying("requests 5; answer");
     sandbox.configure("[[budgets]]\nproject = 'web'\nusd = 0.09\nperiod = 'day'");
@@ -269,7 +281,8 @@ fn a_capped_provider_gives_way_to_the_rest_of_its_pool() {
 #[test]
 fn a_steps_budget_holds_that_step_alone() {
     let sandbox = paying("requests 8; answer");
-    let plan = "# Spend\n\n- thrifty\n  ```ralph-task\n  {\"id\": \"thrifty\", \"budget_usd\": 0.05}\n  ```\n- lavish\n";
+    let plan = "# Spend\n\n- thrifty\n  \
+                ```ralph-task\n  {\"id\": \"thrifty\", \"budget_usd\": 0.05}\n  ```\n- lavish\n";
     sandbox.write("repo/plan.md", plan);
     let run = sandbox.run(&["--json", "run", "plan.md"]).exits(3).json();
     assert_eq!(of_steps(&run, "state"), ["pending", "done"]);
