@@ -12,7 +12,8 @@ const FILES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
 fn six_steps(sandbox: &Sandbox) {
     let step = |marker: &str, file: &str, command: &str| {
         format!(
-            "{marker} write {file} `accept: test -s {file}.txt`\n\n   [[run: {command} > {file}.txt]] [[say: wrote {file}]]\n\n"
+            "{marker} write {file} `accept: test -s {file}.txt`\n\n   \
+             [[run: {command} > {file}.txt]] [[say: wrote {file}]]\n\n"
         )
     };
     let parallel: String = FILES[..4].iter().map(|file| step("-", file, &format!("echo {file}"))).collect();

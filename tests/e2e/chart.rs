@@ -54,9 +54,17 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
     let everything = json!({
         "postgres": {"existingSecret": "database"},
         "controller": {"replicas": 3},
-        "pools": {"scaled": {"autoscaling": {"enabled": true}, "providerSecrets": ["keys"], "git": {"credentialsSecret": "git", "sshSecret": "ssh"}}},
+        "pools": {"scaled": {
+            "autoscaling": {"enabled": true},
+            "providerSecrets": ["keys"],
+            "git": {"credentialsSecret": "git", "sshSecret": "ssh"},
+        }},
         "networkPolicy": {"grpcFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]},
-        "monitoring": {"otlpEndpoint": "http://collector.test:4317", "serviceMonitor": {"enabled": true}, "alerts": {"enabled": true}},
+        "monitoring": {
+            "otlpEndpoint": "http://collector.test:4317",
+            "serviceMonitor": {"enabled": true},
+            "alerts": {"enabled": true},
+        },
     });
 
     for (release, values, kind, replicas) in
@@ -74,7 +82,8 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
         assert_eq!(cluster.get(kind, &format!("{release}-controller"))["spec"]["replicas"], replicas);
         let secrets = made_secrets(&cluster, release);
 
-        cluster.helm(&format!("upgrade {release} CHART --values=$SANDBOX/values.json --set=poolDefaults.slots=5,controller.image.tag=next"));
+        let changes = "poolDefaults.slots=5,controller.image.tag=next";
+        cluster.helm(&format!("upgrade {release} CHART --values=$SANDBOX/values.json --set={changes}"));
         assert!(has_slots(5));
         assert_eq!(made_secrets(&cluster, release), secrets);
         cluster.helm(&format!("rollback {release} 1"));
@@ -119,7 +128,8 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
 
     // The longest names that Helm and the schema allow, and a certificate from cert-manager.
     let (release, pool) = ("r".repeat(53), "p".repeat(16));
-    cluster.helm(&format!("install {release} CHART --set=pools.{pool}.slots=1,tls.certManager.enabled=true,tls.certManager.issuerRef.name=ca"));
+    let issued = "tls.certManager.enabled=true,tls.certManager.issuerRef.name=ca";
+    cluster.helm(&format!("install {release} CHART --set=pools.{pool}.slots=1,{issued}"));
     let name = cluster.get("certificates", "")["items"][0]["spec"]["secretName"].take();
     assert!(cluster.get("statefulsets", "").to_string().contains(&format!("\"secretName\":{name}")));
 
@@ -129,13 +139,27 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
 }
 
 /// Shows what a turn is and can see, and then waits to be let go.
-const TURN: &str = r#"id -u; cat /proc/1/comm; echo "$ANTHROPIC_API_KEY" "${UNPASSED_KEY-unset}"; ls /etc/remuda/tls /etc/remuda/token
+const TURN: &str = r#"id -u; cat /proc/1/comm; echo "$ANTHROPIC_API_KEY" "${UNPASSED_KEY-unset}"
+ls /etc/remuda/tls /etc/remuda/token
     touch "$HOME/began"; until test -e "$HOME/go"; do sleep 0.05; done"#;
 
 fn run_a_step_through_the_pods(cluster: &mut Cluster, controller_kind: &str, mut values: Value) {
     cluster.create_secret("keys", json!({"ANTHROPIC_API_KEY": "a-key", "UNPASSED_KEY": "another"}));
-    let binding = json!({"type": "plain-stdout", "binary": "sh", "args": ["-c", TURN], "pass_env": ["ANTHROPIC_*"], "max_concurrent": 4, "flat_usd": 0.25});
-    values["pools"] = json!({"default": null, "web": {"labels": {"zone": "west"}, "projects": ["default"], "providerSecrets": ["keys"], "config": {"bindings": {"probe": binding}}}});
+    let binding = json!({
+        "type": "plain-stdout",
+        "binary": "sh",
+        "args": ["-c", TURN],
+        "pass_env": ["ANTHROPIC_*"],
+        "max_concurrent": 4,
+        "flat_usd": 0.25,
+    });
+    let web = json!({
+        "labels": {"zone": "west"},
+        "projects": ["default"],
+        "providerSecrets": ["keys"],
+        "config": {"bindings": {"probe": binding}},
+    });
+    values["pools"] = json!({"default": null, "web": web});
     values["controller"]["config"] =
         json!({"budgets": [{"usd": 12.5, "period": "day"}, {"provider": "claude", "tokens": 50_000_000}]});
     cluster.sandbox.write("values.json", &values.to_string());

@@ -9,7 +9,15 @@ const MANUAL: &str = include_str!("../../docs/api.md");
 
 fn secure_fleet() -> (Sandbox, Fleet) {
     let mut sandbox = Sandbox::new();
-    sandbox.agent("agent", r#"p=$(cat); case $p in *fail*) echo '<<<RALPHEX:TASK_FAILED>>>' ;; *long*) seq 20000 ;; *) echo "heard: $p" ;; esac"#);
+    sandbox.agent(
+        "agent",
+        r#"p=$(cat)
+        case $p in
+            *fail*) echo '<<<RALPHEX:TASK_FAILED>>>' ;;
+            *long*) seq 20000 ;;
+            *) echo "heard: $p" ;;
+        esac"#,
+    );
     let mut fleet = Fleet::start_secure(&mut sandbox, &[]);
     fleet.add_node(&sandbox, "a", &[]);
     wait_until("the CA's file", || sandbox.read("state/remuda/ca.pem").contains("END CERTIFICATE"));
@@ -24,7 +32,8 @@ fn python(sandbox: &Sandbox, arguments: &[&str]) -> Outcome {
 /// Copies the example into the working directory, and generates its stubs there.
 fn generate_stubs(sandbox: &Sandbox) {
     sandbox.write("repo/submit_step.py", include_str!("../../examples/python/submit_step.py"));
-    let protoc = r#""$0" -m grpc_tools.protoc -I "$1" --python_out=. --pyi_out=. --grpc_python_out=. "$1"/remuda/v1/*.proto"#;
+    let protoc = r#""$0" -m grpc_tools.protoc -I "$1" --python_out=. --pyi_out=. \
+        --grpc_python_out=. "$1"/remuda/v1/*.proto"#;
     Process::spawn(
         sandbox.command("sh").args(["-c", protoc]).arg(tool("python3")).arg(format!("{ROOT}/proto")),
     )
@@ -108,7 +117,8 @@ fn the_manual_lists_every_call() {
 fn bash_completes_commands_and_their_flags() {
     let sandbox = Sandbox::new();
     let script = sandbox.write("completions", &sandbox.run(&["completions", "bash"]).exits(0).stdout);
-    let complete = r#"source "$0"; COMP_WORDS=(remuda "$@") COMP_CWORD=$#; _remuda remuda "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    let complete = r#"source "$0"; COMP_WORDS=(remuda "$@") COMP_CWORD=$#
+        _remuda remuda "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
     for (words, offered) in [(&["appr"][..], "approve"), (&["run", "--final"], "--final-check")] {
         Process::spawn(sandbox.command("bash").args(["-c", complete]).arg(&script).args(words))
             .wait()

@@ -76,7 +76,8 @@ fn a_run_is_followed_live_and_approved_by_a_submitter_but_not_by_a_viewer() {
     // The viewer gets no button and no output, and is refused when it calls without one.
     assert_eq!(browser.texts("main button"), [""; 0]);
     let steps = of_steps(&status(&sandbox, &run), "id");
-    let approve = "return import('./api.js').then((api) => api.call('ApproveStep', arguments[0])).catch((error) => error.status)";
+    let approve = "return import('./api.js').then((api) => api.call('ApproveStep', arguments[0]))
+        .catch((error) => error.status)";
     assert_eq!(browser.script(approve, json!([{"runId": run, "stepId": steps[1]}])), 403);
     browser.click(".box.good");
     browser.wait_for_text(".attempt", "on a");
@@ -175,7 +176,8 @@ fn another_site_cannot_act_even_on_a_controller_with_no_tokens() {
     let browser = Browser::start(&sandbox);
     let approve = |mode: &str| {
         let script = "const [url, body, mode] = arguments, headers = {'content-type': 'application/json'};
-            return fetch(url, {method: 'POST', headers, body, mode}).then((reply) => reply.status, () => 'refused')";
+            return fetch(url, {method: 'POST', headers, body, mode})
+                .then((reply) => reply.status, () => 'refused')";
         browser.script(script, json!([format!("http://{http}/api/ApproveStep"), approval.to_string(), mode]))
     };
 

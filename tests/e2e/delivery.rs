@@ -23,7 +23,11 @@ fn a_pull_request_is_pushed_and_opened_with_the_report_as_its_body() {
     let sandbox = with_plan_and_origin();
     sandbox.run(&["run", "plan.md", "--provider", "shell", "--pr"]).exits(2).says("--pr needs GitHub's `gh`");
     // GitHub cannot be reached from a test, so this stands in for `gh` and records how it was called.
-    sandbox.script("gh", "[ $1 = --version ] && exit; echo \"$@\" > $SANDBOX/gh; cp \"$6\" $SANDBOX/body; echo https://example.invalid/pull/1");
+    sandbox.script(
+        "gh",
+        "[ $1 = --version ] && exit; echo \"$@\" > $SANDBOX/gh
+        cp \"$6\" $SANDBOX/body; echo https://example.invalid/pull/1",
+    );
 
     sandbox
         .run(&["run", "plan.md", "--provider", "shell", "--pr"])

@@ -90,7 +90,9 @@ fn postgresql_is_reached_over_tls_and_its_certificate_is_checked() {
     let _fleet = Fleet::start(&mut sandbox, &["--database", &url("ca.pem")]);
 
     sandbox.json(&["nodes"]);
-    assert_eq!(postgres.query("SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'remuda'"), "t");
+    let all_use_tls = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) \
+                       WHERE application_name = 'remuda'";
+    assert_eq!(postgres.query(all_use_tls), "t");
 }
 
 /// `REMUDA_TEST_CHAOS_STEPS=500` is the long form.
@@ -104,7 +106,8 @@ fn chaos_loses_no_step_runs_none_twice_at_once_and_undercharges_nothing() {
     let (mut postgres, mut sandbox) = (Postgres::start(&[]), Sandbox::new());
     metered_agent(
         &sandbox,
-        "exec 9>> $SANDBOX/lock-$REMUDA_STEP_ID; flock -n 9 || echo $REMUDA_STEP_ID >> $SANDBOX/twice; sleep 0.5; echo ok",
+        "exec 9>> $SANDBOX/lock-$REMUDA_STEP_ID; flock -n 9 || echo $REMUDA_STEP_ID >> $SANDBOX/twice
+        sleep 0.5; echo ok",
     );
     sandbox.write("repo/plan.md", &format!("# Chaos\n{}", "- step\n".repeat(steps)));
     let url = postgres.url.clone();

@@ -46,7 +46,8 @@ fn case_w4_saying_done_is_not_doing_it() {
 /// Each step of a pair waits for the other to have started, so that both begin from one head.
 fn meet(name: &str, count: usize) -> String {
     format!(
-        "mkdir -p $SANDBOX/{name}; touch $SANDBOX/{name}/$REMUDA_STEP_ID; until [ $(ls $SANDBOX/{name} | wc -l) -ge {count} ]; do sleep 0.05; done"
+        "mkdir -p $SANDBOX/{name}; touch $SANDBOX/{name}/$REMUDA_STEP_ID; \
+         until [ $(ls $SANDBOX/{name} | wc -l) -ge {count} ]; do sleep 0.05; done"
     )
 }
 
@@ -83,7 +84,8 @@ fn thirty_steps_on_three_nodes_never_give_the_branch_a_head_that_fails_its_check
     let mut text = "# Thirty\n".to_owned();
     let mut step = |id: &str, after: &[String], script: &str| {
         text += &format!(
-            "- {id}\n  ```ralph-task\n  {{\"id\": \"{id}\", \"after\": {after:?}}}\n  ```\n  ```sh\n  {script}\n  ```\n"
+            "- {id}\n  ```ralph-task\n  {{\"id\": \"{id}\", \"after\": {after:?}}}\n  ```\n  \
+             ```sh\n  {script}\n  ```\n"
         );
     };
     for diamond in 0..6 {

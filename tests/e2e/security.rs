@@ -359,7 +359,8 @@ fn a_first_start_prints_commands_that_work_and_a_token_trusts_only_its_own_contr
 
 fn openssl(sandbox: &Sandbox, name: &str, more: &str) {
     let arguments = format!(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem{more}"
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
+         -keyout {name}.key -out {name}.pem{more}"
     );
     Process::spawn(sandbox.command(tool("openssl")).current_dir(sandbox.path("")).args(arguments.split(' ')))
         .wait()

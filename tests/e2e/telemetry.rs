@@ -22,7 +22,10 @@ fn with_metered_agent() -> Sandbox {
         mkdir $SANDBOX/tried 2>/dev/null && exit 1 || true"#
     );
     sandbox.agent("agent", &turn);
-    sandbox.configure(r#"usage = {input_tokens = "/in", cache_read_tokens = "/cached", output_tokens = "/out", cost_usd = "/usd"}"#);
+    sandbox.configure(
+        "usage.input_tokens = '/in'\nusage.cache_read_tokens = '/cached'\n\
+         usage.output_tokens = '/out'\nusage.cost_usd = '/usd'",
+    );
     sandbox
 }
 

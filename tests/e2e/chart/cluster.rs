@@ -26,13 +26,21 @@ impl Cluster {
             --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379";
         let api = "--etcd-servers=http://127.0.0.1:2379 --cert-dir=$SANDBOX/certs --bind-address=127.0.0.1
             --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24
-            --token-auth-file=$SANDBOX/tokens.csv --authorization-mode=RBAC --service-account-issuer=https://cluster.test
-            --service-account-key-file=$SANDBOX/accounts.key --service-account-signing-key-file=$SANDBOX/accounts.key";
+            --token-auth-file=$SANDBOX/tokens.csv --authorization-mode=RBAC
+            --service-account-issuer=https://cluster.test
+            --service-account-key-file=$SANDBOX/accounts.key
+            --service-account-signing-key-file=$SANDBOX/accounts.key";
         let mut servers = [spawn(&sandbox, "etcd", etcd), spawn(&sandbox, "kube-apiserver", api)];
         let config = json!({
-            "clusters": [{"name": "test", "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": "certs/apiserver.crt"}}],
+            "clusters": [{
+                "name": "test",
+                "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": "certs/apiserver.crt"},
+            }],
             "users": [{"name": "admin", "user": {"token": TOKEN}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin", "namespace": "fleet"}}],
+            "contexts": [{
+                "name": "test",
+                "context": {"cluster": "test", "user": "admin", "namespace": "fleet"},
+            }],
             "current-context": "test",
         });
         sandbox.set_env("KUBECONFIG", sandbox.write("kubeconfig", &config.to_string()).to_str().unwrap());
@@ -42,7 +50,8 @@ impl Cluster {
         });
         let cluster = Self { _servers: servers, sandbox };
         let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
-        cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "fleet", "labels": labels}}));
+        let metadata = json!({"name": "fleet", "labels": labels});
+        cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
         cluster
     }
 

@@ -120,7 +120,8 @@ fn add_image(command: &mut Command, cluster: &Cluster, folder: &Path) {
         )
     };
     fs::write(folder.join("hosts"), items(&services["items"]).map(host).collect::<String>()).unwrap();
-    command.args("--ro-bind /usr /usr --tmpfs /usr/local --proc /proc --dev /dev --dir /etc/remuda --dir /var/lib --dir /home".split(' '));
+    command.args("--ro-bind /usr /usr --tmpfs /usr/local --proc /proc --dev /dev".split(' '));
+    command.args("--dir /etc/remuda --dir /var/lib --dir /home".split(' '));
     for name in ["bin", "lib", "lib64"] {
         command.args(["--symlink", &format!("usr/{name}"), &format!("/{name}")]);
     }

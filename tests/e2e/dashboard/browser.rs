@@ -36,7 +36,10 @@ impl Browser {
         // Chromium will not start as root with its own sandbox on.
         let flags: Vec<_> =
             FLAGS.into_iter().chain(nix::unistd::geteuid().is_root().then_some("--no-sandbox")).collect();
-        let wanted = json!({"goog:chromeOptions": {"binary": tool("chromium"), "args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let wanted = json!({
+            "goog:chromeOptions": {"binary": tool("chromium"), "args": flags},
+            "goog:loggingPrefs": {"browser": "ALL"},
+        });
         let mut browser = Self { session: format!("http://127.0.0.1:{port}/session"), _driver: driver };
         let started = browser.send("", json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
         browser.session = format!("{}/{}", browser.session, started["sessionId"].as_str().unwrap());

@@ -81,7 +81,8 @@ fn a_global_configuration_is_translated_and_then_runs_a_plan() {
 #[test]
 fn what_is_there_is_kept_and_what_would_not_work_is_left_out() {
     let sandbox = Sandbox::new();
-    let own = "# my notes\nattempts = 9 # many\nproviders = ['pi']\nreview = { patience = 1 }\n\n[bindings.pi] # mine\nmodel = 'x'\n";
+    let own = "# my notes\nattempts = 9 # many\nproviders = ['pi']\n\
+               review = { patience = 1 }\n\n[bindings.pi] # mine\nmodel = 'x'\n";
     sandbox.write("dotfiles/config.toml", own);
     fs::remove_file(sandbox.path("config.toml")).unwrap();
     symlink(sandbox.path("dotfiles/config.toml"), sandbox.path("config.toml")).unwrap();
