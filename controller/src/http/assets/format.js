@@ -55,6 +55,7 @@ export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].inc
 /** Protobuf `bytes` as text, without terminal colours. */
 export function text(base64) {
   const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: a colour code begins with ESC.
   return new TextDecoder().decode(bytes).replaceAll(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
 }
 

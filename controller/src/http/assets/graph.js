@@ -17,7 +17,9 @@ export function graph(run, steps, chosen) {
   const places = new Map();
   columns.forEach((column, x) => {
     const top = (rows - column.length) / 2;
-    column.forEach((step, y) => places.set(step.id, { x: MARGIN + x * PITCH.x, y: MARGIN + (top + y) * PITCH.y }));
+    for (const [y, step] of column.entries()) {
+      places.set(step.id, { x: MARGIN + x * PITCH.x, y: MARGIN + (top + y) * PITCH.y });
+    }
   });
   const pairs = steps.flatMap((step) => (step.after ?? []).map((id) => [places.get(id), places.get(step.id)]));
   const size = {
@@ -38,7 +40,11 @@ function columnsOf(steps) {
     return depths.get(id);
   };
   const columns = [];
-  for (const step of steps) (columns[depth(step.id)] ??= []).push(step);
+  for (const step of steps) {
+    const x = depth(step.id);
+    columns[x] ??= [];
+    columns[x].push(step);
+  }
   return columns;
 }
 
