@@ -27,7 +27,10 @@ pub(crate) fn check(check: &pb::Check) -> String {
 }
 
 pub(crate) fn warnings(warnings: &[pb::Warning]) -> Value {
-    let warning = |warning: &pb::Warning| json!({"line": (warning.line > 0).then_some(warning.line), "message": warning.message});
+    let warning = |warning: &pb::Warning| {
+        let line = (warning.line > 0).then_some(warning.line);
+        json!({"line": line, "message": warning.message})
+    };
     warnings.iter().map(warning).collect()
 }
 
