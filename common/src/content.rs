@@ -38,6 +38,11 @@ impl Content {
         }
     }
 
+    /// Whether it is empty or all white space. A blob is too large to be taken for that.
+    pub fn is_blank(&self) -> bool {
+        matches!(self, Self::Inline(bytes) if bytes.trim_ascii().is_empty())
+    }
+
     pub fn blob(&self) -> Option<&Blob> {
         match self {
             Self::Inline(_) => None,
@@ -65,6 +70,7 @@ impl fmt::Debug for Content {
     }
 }
 
+/// [`Content`] as JSON, where text stays readable.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Stored {

@@ -125,6 +125,7 @@ vocabulary! {
 #[serde(from = "Vec<Cause>", into = "Vec<Cause>")]
 pub struct Causes {
     first: Option<Cause>,
+    /// One bit for each cause, by its place in [`Cause::ALL`].
     members: u64,
 }
 
@@ -133,10 +134,6 @@ impl Causes {
     pub fn insert(&mut self, cause: Cause) {
         self.first.get_or_insert(cause);
         self.members |= 1 << cause as u32;
-    }
-
-    pub fn first(self) -> Option<Cause> {
-        self.first
     }
 
     pub fn contains(self, cause: Cause) -> bool {
@@ -199,7 +196,7 @@ impl Failure {
 
     /// The deciding cause.
     pub fn cause(self) -> Option<Cause> {
-        self.causes.first()
+        self.causes.first
     }
 
     /// What the operator should do.

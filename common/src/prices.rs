@@ -122,7 +122,10 @@ pub fn shipped_for(model: &str, context_tokens: u64) -> Option<Price> {
     let name = base_name(model);
     let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, model)| model);
     let long = LONG_CONTEXT.iter().find(|&&(model, above, _)| model == name && context_tokens > above);
-    let rates = long.map(|row| row.2).or_else(|| Some(MODELS.iter().find(|row| row.0 == name)?.1))?;
+    let rates = match long {
+        Some((_, _, rates)) => rates,
+        None => MODELS.iter().find(|(model, _)| *model == name).map(|(_, rates)| rates)?,
+    };
     let [input, output, cache_read, cache_write] = rates.map(|dollars| Usd::from_dollars(dollars).ok());
     Some(Price { input: input?, output: output?, cache_read: cache_read?, cache_write: cache_write? })
 }
@@ -131,6 +134,7 @@ pub fn shipped_for(model: &str, context_tokens: u64) -> Option<Price> {
 pub fn base_name(model: &str) -> &str {
     let name = model.rsplit('/').next().unwrap_or(model);
     let name = name.split('[').next().unwrap_or(name);
+    // In a shape, `#` stands for any digit.
     let without = |shape: &str| {
         let (stem, date) = name.split_at_checked(name.len().checked_sub(shape.len())?)?;
         let fits =

@@ -1,4 +1,4 @@
-//! Text files as editors save them.
+//! What people write: files as editors save them, and words to quote or correct in a message.
 
 use encoding_rs::UTF_8;
 
@@ -21,6 +21,23 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
         }
         None => Ok(text),
     }
+}
+
+/// The start of a value that may be of any length, to quote in a message.
+pub fn excerpt(text: &str) -> &str {
+    first_chars(text, 40)
+}
+
+pub fn first_chars(text: &str, count: usize) -> &str {
+    text.char_indices().nth(count).map_or(text, |(end, _)| &text[..end])
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    candidates
+        .into_iter()
+        .max_by(|a, b| strsim::jaro_winkler(&word, a).total_cmp(&strsim::jaro_winkler(&word, b)))
 }
 
 #[cfg(test)]

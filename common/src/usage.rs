@@ -1,5 +1,6 @@
 //! What a turn used, and what it may use.
 
+use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -81,6 +82,12 @@ impl Sub for Amount {
     }
 }
 
+impl Sum for Amount {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, Add::add)
+    }
+}
+
 /// A ceiling: a budget's limit, or a turn's allowance. `None` leaves that unit free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cap {
@@ -98,6 +105,11 @@ impl Cap {
     pub fn covers(self, amount: Amount) -> bool {
         self.usd.is_none_or(|usd| amount.usd <= usd)
             && self.tokens.is_none_or(|tokens| amount.tokens <= tokens)
+    }
+
+    /// Whether it limits every unit that `other` does, at whatever level.
+    pub fn limits_units_of(self, other: Self) -> bool {
+        (self.usd.is_some() || other.usd.is_none()) && (self.tokens.is_some() || other.tokens.is_none())
     }
 
     /// `amount`, in only the units that this cap limits.

@@ -1,44 +1,15 @@
 //! Reading a configuration file, with errors that name the line and the fix.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use toml::de::{DeTable, DeValue};
 
-use super::Config;
-use crate::binding::SHIPPED;
-use crate::limits::{NAME_RULE, NODE_SLOTS, is_name};
+use super::rules::Fault;
+use super::{Config, Trust};
 use crate::text;
 
-/// Who wrote a file, which decides what it may say.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trust {
-    Operator,
-    /// Anyone who can commit to the repository.
-    Shared,
-}
-
-const OPERATOR_TABLES: [&str; 5] = ["budgets", "prices", "webhooks", "controller", "node"];
-/// Listed, so that a key added to bindings later is the operator's until someone decides otherwise.
-const SHARED_BINDING_KEYS: [&str; 15] = [
-    "type",
-    "model",
-    "effort",
-    "haiku_model",
-    "sonnet_model",
-    "opus_model",
-    "low_effort",
-    "medium_effort",
-    "high_effort",
-    "max_effort",
-    "turn_timeout",
-    "stall_timeout",
-    "tool_timeout",
-    "native_fanout",
-    "allowed_tools",
-];
-
+/// Why a file cannot be used, and where in it.
 #[derive(Debug)]
 pub struct ConfigError {
     path: PathBuf,
@@ -64,13 +35,6 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-/// What is wrong, and the dotted key that it is wrong at.
-type Fault = (Vec<String>, String);
-
-fn fault<T>(key: &[&str], problem: impl Into<String>) -> Result<T, Fault> {
-    Err((key.iter().map(|&part| part.to_owned()).collect(), problem.into()))
-}
-
 impl Config {
     pub fn load(path: &Path, trust: Trust) -> Result<Self, ConfigError> {
         let error = |problem: String| ConfigError { path: path.to_owned(), line: None, problem };
@@ -91,84 +55,16 @@ impl Config {
             |cause: toml::de::Error| error(cause.span().map(|span| span.start), explain(cause.message()));
         let config: Self = toml::from_str(text).map_err(unreadable)?;
         let table = DeTable::parse(text).map_err(unreadable)?.into_inner();
-        let allowed = if trust == Trust::Shared { config.check_shared(&table) } else { Ok(()) };
-        match allowed.and_then(|()| config.check()) {
-            Ok(()) => Ok(config),
-            Err((key, problem)) => Err(error(offset_of(&table, &key), problem)),
+        let broken = |Fault { key, problem }| error(offset_of(&table, &key), problem);
+        if trust == Trust::Shared {
+            config.check_shared(&table).map_err(broken)?;
         }
-    }
-
-    fn check(&self) -> Result<(), Fault> {
-        if self.provider.is_some() && self.providers.is_some() {
-            return fault(&["providers"], "`provider` and `providers` cannot both be set; keep one");
-        }
-        if self.providers.as_ref().is_some_and(|p| p.is_empty() || BTreeSet::from_iter(p).len() < p.len()) {
-            return fault(&["providers"], "`providers` needs at least one binding, and none twice");
-        }
-        for (key, value) in [("attempts", self.attempts), ("jobs", self.jobs)] {
-            if value == Some(0) {
-                return fault(&[key], format!("`{key}` must be at least 1"));
-            }
-        }
-        self.defaults().validate().or_else(|invalid| fault(&[invalid.key], invalid.to_string()))?;
-        for (name, binding) in &self.bindings {
-            let at = |key: &str, problem: String| {
-                fault(&["bindings", name, key], format!("binding `{name}`: {problem}"))
-            };
-            if !is_name(name) || !binding.account.as_deref().is_none_or(is_name) {
-                return at("account", format!("its name or account is not valid: {NAME_RULE}"));
-            }
-            if binding.max_concurrent == Some(0) {
-                return at("max_concurrent", "`max_concurrent` must be at least 1".to_owned());
-            }
-            binding.settings().validate().or_else(|invalid| at(invalid.key, invalid.to_string()))?;
-        }
-        for (index, budget) in self.budgets.iter().enumerate() {
-            if !budget.cap().is_set() {
-                return fault(&["budgets", &index.to_string()], "a budget needs `usd`, `tokens` or both");
-            }
-        }
-        for (index, webhook) in self.webhooks.iter().enumerate() {
-            let url = webhook.url.parse::<http::Uri>().ok().filter(|url| url.host().is_some());
-            if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
-                return fault(
-                    &["webhooks", &index.to_string(), "url"],
-                    "`url` must be an http:// or https:// URL",
-                );
-            }
-        }
-        if self.node.slots.is_some_and(|slots| !(1..=NODE_SLOTS).contains(&slots)) {
-            return fault(&["node", "slots"], format!("`slots` must be from 1 to {NODE_SLOTS}"));
-        }
-        Ok(())
-    }
-
-    fn check_shared(&self, table: &DeTable<'_>) -> Result<(), Fault> {
-        let refusal =
-            |key: &str| format!("`{key}` may be set only in the operator's own config.toml; move it there");
-        if let Some(key) = OPERATOR_TABLES.into_iter().find(|key| child(table, key).is_some()) {
-            return fault(&[key], refusal(key));
-        }
-        let bindings = child(table, "bindings").and_then(|(_, value)| value.as_table());
-        for (name, binding) in &self.bindings {
-            let kind = binding.kind.as_deref().unwrap_or(name);
-            let shipped = SHIPPED.contains(&kind);
-            if binding.kind.is_some() && !shipped {
-                return fault(&["bindings", name, "type"], refusal(&format!("type = \"{kind}\"")));
-            }
-            let keys = bindings.and_then(|bindings| child(bindings, name)?.1.as_table());
-            for key in keys.into_iter().flat_map(|keys| keys.keys()).map(|key| key.get_ref().as_ref()) {
-                let names_shipped_binary =
-                    key == "binary" && shipped && binding.binary.as_deref() == Some(kind);
-                if !SHARED_BINDING_KEYS.contains(&key) && !names_shipped_binary {
-                    return fault(&["bindings", name, key], refusal(key));
-                }
-            }
-        }
-        Ok(())
+        config.check().map_err(broken)?;
+        Ok(config)
     }
 }
 
+/// Where the key `name` is written, and its value.
 fn child<'a, 'i>(table: &'a DeTable<'i>, name: &str) -> Option<(usize, &'a DeValue<'i>)> {
     table
         .iter()
@@ -179,21 +75,20 @@ fn child<'a, 'i>(table: &'a DeTable<'i>, name: &str) -> Option<(usize, &'a DeVal
 /// Where the longest part of `key` that exists is written.
 fn offset_of(table: &DeTable<'_>, key: &[String]) -> Option<usize> {
     let (first, rest) = key.split_first()?;
-    let mut found = child(table, first)?;
+    let (mut offset, mut value) = child(table, first)?;
     for part in rest {
-        let next = match found.1 {
+        let next = match value {
             DeValue::Table(table) => child(table, part),
-            DeValue::Array(items) => part
-                .parse()
-                .ok()
-                .and_then(|i: usize| items.get(i))
-                .map(|item| (item.span().start, item.get_ref())),
+            DeValue::Array(items) => {
+                let item = part.parse().ok().and_then(|index: usize| items.get(index));
+                item.map(|item| (item.span().start, item.get_ref()))
+            }
             _ => None,
         };
         let Some(next) = next else { break };
-        found = next;
+        (offset, value) = next;
     }
-    Some(found.0)
+    Some(offset)
 }
 
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
@@ -201,19 +96,11 @@ fn explain(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     if message.starts_with("unknown field")
         && let Some(key) = quoted.next()
-        && let Some(nearest) = nearest(key, quoted)
+        && let Some(nearest) = text::nearest(key, quoted)
     {
         return format!("unknown key `{key}`; the nearest known key is `{nearest}`");
     }
     message.replace('\n', "; ")
-}
-
-/// The candidate that `word` is most likely a slip for.
-pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
-    candidates
-        .into_iter()
-        .max_by(|a, b| strsim::jaro_winkler(&word, a).total_cmp(&strsim::jaro_winkler(&word, b)))
 }
 
 #[cfg(test)]

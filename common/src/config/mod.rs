@@ -1,13 +1,15 @@
 //! The operator's `config.toml`, and a repository's `.remuda.toml`.
 
 mod load;
+mod rules;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::load::{ConfigError, Trust, nearest};
+pub use self::load::ConfigError;
+pub use self::rules::Trust;
 use crate::binding::{BindingConfig, BindingSettings};
 use crate::duration;
 use crate::money::Dollars;
@@ -223,8 +225,8 @@ pub fn matches_pattern(pattern: &str, text: &str) -> bool {
 
 /// Whether a node's `repositories` list lets it use `url`. Dot segments could climb out of a prefix.
 pub fn allows_repository(patterns: &[String], url: &str) -> bool {
-    let climbs =
-        url.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").split(['/', ':']).any(|s| s == "..");
+    let decoded = url.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/");
+    let climbs = decoded.split(['/', ':']).any(|segment| segment == "..");
     patterns
         .iter()
         .any(|pattern| pattern == url || pattern == "*" || (!climbs && matches_pattern(pattern, url)))

@@ -2,7 +2,7 @@
 
 pub mod tls;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -24,7 +24,7 @@ use self::tls::{ClientFiles, TlsError};
 use crate::telemetry;
 
 /// Where a controller listens unless told otherwise.
-pub const DEFAULT_PORT: u16 = 7420;
+const DEFAULT_PORT: u16 = 7420;
 /// Both ends ping, because a half-open link otherwise looks healthy for ever.
 pub const PING_INTERVAL: Duration = Duration::from_secs(10);
 pub const PING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -81,8 +81,7 @@ impl Endpoint {
             let invalid = || EndpointError::Url(url.to_owned());
             let uri: http::Uri = url.trim().parse().map_err(|_| invalid())?;
             let host = uri.host().ok_or_else(invalid)?.trim_matches(['[', ']']);
-            let loopback =
-                host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+            let loopback = is_loopback(host);
             secure |= match uri.scheme_str() {
                 Some("https") => true,
                 Some("http") if loopback => false,
@@ -96,10 +95,8 @@ impl Endpoint {
             ));
         }
         let tls =
-            secure.then(|| tls::client(token.and_then(tls::pin_of), files).map(Arc::new)).transpose()?;
-        let header = token.map(|token| format!("Bearer {token}").parse()).transpose();
-        let mut header: Option<AsciiMetadataValue> = header.map_err(|_| EndpointError::Token)?;
-        header.iter_mut().for_each(|header| header.set_sensitive(true));
+            if secure { Some(Arc::new(tls::client(token.and_then(tls::pin_of), files)?)) } else { None };
+        let header = token.map(authorization).transpose()?;
         let route = Route::Tcp(Arc::new(Controllers { hosts, tls, dials: AtomicUsize::new(0) }));
         Ok(Self { route, credentials: Credentials(header) })
     }
@@ -115,8 +112,8 @@ impl Endpoint {
         let mut endpoint = tonic::transport::Endpoint::from_static("http://localhost")
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
-        if let (Route::Tcp(_), Some(Ok(origin))) =
-            (&self.route, self.to_string().split(',').next().map(str::parse))
+        if let Route::Tcp(controllers) = &self.route
+            && let Some(Ok(origin)) = controllers.urls().next().map(|url| url.parse())
         {
             endpoint = endpoint.origin(origin);
         }
@@ -128,15 +125,22 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.route {
             Route::Unix(path) => write!(f, "unix:{}", path.display()),
-            Route::Tcp(controllers) => {
-                let scheme = if controllers.tls.is_some() { "https" } else { "http" };
-                let url = |(host, port): &(ServerName<'_>, u16)| {
-                    format!("{scheme}://{}", authority(&host.to_str(), *port))
-                };
-                f.write_str(&controllers.hosts.iter().map(url).collect::<Vec<_>>().join(","))
-            }
+            Route::Tcp(controllers) => f.write_str(&controllers.urls().collect::<Vec<_>>().join(",")),
         }
     }
+}
+
+fn authorization(token: &str) -> Result<AsciiMetadataValue, EndpointError> {
+    let mut header: AsciiMetadataValue =
+        format!("Bearer {token}").parse().map_err(|_| EndpointError::Token)?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+/// Whether the host of a URL is this machine, with no name looked up.
+pub fn is_loopback(host: &str) -> bool {
+    let host = host.trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 /// `host:port`, with an IPv6 address in brackets.
@@ -158,6 +162,12 @@ impl Route {
 }
 
 impl Controllers {
+    fn urls(&self) -> impl Iterator<Item = String> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        self.hosts.iter().map(move |(host, port)| format!("{scheme}://{}", authority(&host.to_str(), *port)))
+    }
+
+    /// Tries every address of every host, and gives the last failure if none answers.
     async fn dial(&self) -> io::Result<Box<dyn Socket>> {
         let mut failure = io::Error::other("the name has no address");
         let mut addresses = Vec::new();

@@ -1,7 +1,6 @@
 //! Keeps other sites, and other users of the host, from acting through this port. Roles and projects
 //! are the gRPC guard's business.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -10,6 +9,7 @@ use axum::response::Response;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue};
 use remuda_common::content::sha256;
+use remuda_common::transport::is_loopback;
 use tonic::Status;
 
 use super::{Peer, gateway};
@@ -64,7 +64,8 @@ pub(super) fn call(shared: &Shared, request: &Request) -> Result<(), Status> {
     let peer = request.extensions().get::<Peer>();
     if needs_certificate && !peer.is_some_and(|peer| peer.0.ip().to_canonical().is_loopback()) {
         return Err(Status::permission_denied(
-            "this port cannot check client certificates, so the dashboard answers only on the leader's own host",
+            "this port cannot check client certificates, \
+             so the dashboard answers only on the leader's own host",
         ));
     }
     Ok(())
@@ -75,10 +76,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
 }
 
 fn names_loopback(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-    })
+    host.parse::<Authority>().is_ok_and(|authority| is_loopback(authority.host()))
 }
 
 /// Browsers send `Sec-Fetch-Site` over HTTPS and to loopback, where it survives a proxy that rewrites

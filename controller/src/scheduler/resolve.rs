@@ -1,6 +1,6 @@
 //! The last step of binding resolution: the run's settings meet the chosen node's offer.
 
-use remuda_common::binding::{BindingSettings, Offer};
+use remuda_common::binding::{BindingSettings, Offer, TIERS};
 use remuda_common::limits::{
     DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT, is_identifier,
 };
@@ -9,7 +9,6 @@ use super::Run;
 use crate::model::{NodeName, Task, Turn};
 use crate::prompt;
 
-const TIERS: [&str; 3] = ["haiku", "sonnet", "opus"];
 const FALLBACK_TIER: &str = "sonnet";
 
 pub(super) fn account_of(offer: &Offer) -> &str {

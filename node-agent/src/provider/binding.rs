@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use jiff::tz::TimeZone;
 use regex::bytes::Regex;
-use remuda_common::binding::{BindingConfig, Metering, Offer, SHELL};
+use remuda_common::binding::{BindingConfig, Metering, Offer, SHELL, TIERS};
 use remuda_common::limits::{NAME_RULE, is_identifier, is_name};
 use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
@@ -17,7 +17,6 @@ use crate::dialect::{self, Framing, KINDS, Kind, MAX_LINE_BYTES, WRAPPER};
 use crate::turn::TurnRequest;
 
 const MAX_RETRIES: u32 = 10;
-const TIERS: [&str; 3] = ["haiku", "sonnet", "opus"];
 
 pub(crate) struct Binding {
     pub(crate) name: String,

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use remuda_common::binding::{BindingSettings, Metering, Offer, SHELL, SHIPPED};
-use remuda_common::config::{Config, nearest};
+use remuda_common::binding::{BindingSettings, Metering, Offer, SHELL, SHIPPED, TIERS};
+use remuda_common::config::Config;
 use remuda_common::failure::Cause;
 use remuda_common::limits::is_name;
 use remuda_common::money::Usd;
 use remuda_common::prices;
+use remuda_common::text::{excerpt, nearest};
 use remuda_common::usage::Cap;
 use remuda_proto::v1 as pb;
 use tonic::Status;
@@ -91,7 +92,7 @@ impl<'a> Catalogue<'a> {
                 let defined = self.offers.keys().chain(self.config.bindings.keys()).map(String::as_str);
                 let known =
                     nearest(name, SHIPPED.into_iter().chain([SHELL]).chain(defined)).unwrap_or_default();
-                let shown: String = name.chars().take(40).collect();
+                let shown = excerpt(name);
                 Err(violation(
                     FIELD,
                     format!(
@@ -229,7 +230,7 @@ impl Draft<'_> {
             .fold(self.image.state.budget, Cap::tightest)
             .tightest(self.catalogue.cap_over(&self.image.spec.project, &offer.name));
         let model = model_of(&member.settings.clone().or(&offer.settings))
-            .filter(|model| !["haiku", "sonnet", "opus"].contains(&model.as_str()));
+            .filter(|model| !TIERS.contains(&model.as_str()));
         let priced = |model: &str| {
             let ours = &self.catalogue.config.prices;
             ours.contains_key(model)

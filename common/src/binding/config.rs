@@ -1,0 +1,115 @@
+//! A binding as a configuration file writes it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{BindingSettings, BindingTerms, TIERS};
+use crate::duration;
+use crate::money::Dollars;
+
+/// One `[bindings.NAME]` table.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BindingConfig {
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+
+    // What the controller resolves; see `BindingSettings`.
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub haiku_model: Option<String>,
+    pub sonnet_model: Option<String>,
+    pub opus_model: Option<String>,
+    pub low_effort: Option<String>,
+    pub medium_effort: Option<String>,
+    pub high_effort: Option<String>,
+    pub max_effort: Option<String>,
+    #[serde(deserialize_with = "duration::optional")]
+    pub turn_timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration::optional")]
+    pub stall_timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration::optional")]
+    pub tool_timeout: Option<Duration>,
+    pub native_fanout: Option<bool>,
+    pub allowed_tools: Option<Vec<String>>,
+
+    // The operator's terms; see `BindingTerms`.
+    pub account: Option<String>,
+    pub max_concurrent: Option<u32>,
+    pub first_request_usd: Option<Dollars>,
+    pub first_request_tokens: Option<u64>,
+    pub independence_domain: Option<String>,
+
+    // How the node calls it. These never leave the node's own file.
+    pub binary: Option<String>,
+    pub args: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+    pub output_file: Option<String>,
+    pub session_id_regex: Option<String>,
+    pub max_retries: Option<u32>,
+    pub max_line_bytes: Option<usize>,
+    pub max_output_bytes: Option<u64>,
+    pub flat_usd: Option<Dollars>,
+    pub subscription: Option<bool>,
+    pub confine: Option<bool>,
+    pub write_paths: Vec<PathBuf>,
+    pub memory_limit: Option<String>,
+    pub supports_resume: Option<bool>,
+    pub pass_claude_md: Option<bool>,
+    pub usage: Option<UsageFields>,
+}
+
+/// Where a declarative binding's JSON lines hold their usage. Each place is a JSON pointer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UsageFields {
+    pub input_tokens: Option<String>,
+    pub output_tokens: Option<String>,
+    pub cache_read_tokens: Option<String>,
+    pub cache_write_tokens: Option<String>,
+    pub cost_usd: Option<String>,
+    pub model: Option<String>,
+    /// Lines with the same value here describe the same request.
+    pub request_id: Option<String>,
+    /// Each line holds the turn's totals so far.
+    pub cumulative: bool,
+    pub input_includes_cached: bool,
+}
+
+impl BindingConfig {
+    pub fn settings(&self) -> BindingSettings {
+        fn named<const N: usize>(tiers: [&str; N], values: [&Option<String>; N]) -> BTreeMap<String, String> {
+            let pairs = tiers.into_iter().zip(values);
+            pairs.filter_map(|(tier, value)| Some((tier.to_owned(), value.clone()?))).collect()
+        }
+        BindingSettings {
+            kind: self.kind.clone(),
+            model: self.model.clone(),
+            effort: self.effort.clone(),
+            model_tiers: named(TIERS, [&self.haiku_model, &self.sonnet_model, &self.opus_model]),
+            effort_tiers: named(
+                ["low", "medium", "high", "max"],
+                [&self.low_effort, &self.medium_effort, &self.high_effort, &self.max_effort],
+            ),
+            turn_timeout: self.turn_timeout,
+            stall_timeout: self.stall_timeout,
+            tool_timeout: self.tool_timeout,
+            native_fanout: self.native_fanout,
+            allowed_tools: self.allowed_tools.clone().unwrap_or_default(),
+        }
+    }
+
+    pub fn terms(&self) -> BindingTerms {
+        BindingTerms {
+            account: self.account.clone(),
+            max_concurrent: self.max_concurrent,
+            first_request_usd: self.first_request_usd.map(|dollars| dollars.0),
+            first_request_tokens: self.first_request_tokens,
+            independence_domain: self.independence_domain.clone(),
+        }
+    }
+}

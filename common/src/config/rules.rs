@@ -1,0 +1,127 @@
+//! What a well-formed configuration may say, and what only the operator's may.
+
+use std::collections::BTreeSet;
+
+use toml::de::DeTable;
+
+use super::Config;
+use crate::binding::SHIPPED;
+use crate::limits::{NAME_RULE, NODE_SLOTS, is_name};
+
+/// Who wrote a file, which decides what it may say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    Operator,
+    /// Anyone who can commit to the repository.
+    Shared,
+}
+
+const OPERATOR_TABLES: [&str; 5] = ["budgets", "prices", "webhooks", "controller", "node"];
+/// Listed, so that a key added to bindings later is the operator's until someone decides otherwise.
+const SHARED_BINDING_KEYS: [&str; 15] = [
+    "type",
+    "model",
+    "effort",
+    "haiku_model",
+    "sonnet_model",
+    "opus_model",
+    "low_effort",
+    "medium_effort",
+    "high_effort",
+    "max_effort",
+    "turn_timeout",
+    "stall_timeout",
+    "tool_timeout",
+    "native_fanout",
+    "allowed_tools",
+];
+
+/// A broken rule.
+pub(super) struct Fault {
+    /// The parts of the dotted key that breaks it.
+    pub key: Vec<String>,
+    pub problem: String,
+}
+
+fn fault(key: &[&str], problem: impl Into<String>) -> Result<(), Fault> {
+    Err(Fault { key: key.iter().map(|&part| part.to_owned()).collect(), problem: problem.into() })
+}
+
+impl Config {
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        if self.provider.is_some() && self.providers.is_some() {
+            return fault(&["providers"], "`provider` and `providers` cannot both be set; keep one");
+        }
+        if let Some(pool) = &self.providers
+            && (pool.is_empty() || BTreeSet::from_iter(pool).len() < pool.len())
+        {
+            return fault(&["providers"], "`providers` needs at least one binding, and none twice");
+        }
+        for (key, value) in [("attempts", self.attempts), ("jobs", self.jobs)] {
+            if value == Some(0) {
+                return fault(&[key], format!("`{key}` must be at least 1"));
+            }
+        }
+        self.defaults().validate().or_else(|invalid| fault(&[invalid.key], invalid.to_string()))?;
+        for (name, binding) in &self.bindings {
+            let at = |key: &str, problem: String| {
+                fault(&["bindings", name, key], format!("binding `{name}`: {problem}"))
+            };
+            if !is_name(name) || !binding.account.as_deref().is_none_or(is_name) {
+                return at("account", format!("its name or account is not valid: {NAME_RULE}"));
+            }
+            if binding.max_concurrent == Some(0) {
+                return at("max_concurrent", "`max_concurrent` must be at least 1".to_owned());
+            }
+            binding.settings().validate().or_else(|invalid| at(invalid.key, invalid.to_string()))?;
+        }
+        for (index, budget) in self.budgets.iter().enumerate() {
+            if !budget.cap().is_set() {
+                return fault(&["budgets", &index.to_string()], "a budget needs `usd`, `tokens` or both");
+            }
+        }
+        for (index, webhook) in self.webhooks.iter().enumerate() {
+            let url = webhook.url.parse::<http::Uri>().ok().filter(|url| url.host().is_some());
+            if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
+                return fault(
+                    &["webhooks", &index.to_string(), "url"],
+                    "`url` must be an http:// or https:// URL",
+                );
+            }
+        }
+        if self.node.slots.is_some_and(|slots| !(1..=NODE_SLOTS).contains(&slots)) {
+            return fault(&["node", "slots"], format!("`slots` must be from 1 to {NODE_SLOTS}"));
+        }
+        Ok(())
+    }
+
+    /// Refuses what a repository may not say. `table` is the file as written, since a key that is
+    /// there with its default value counts too.
+    pub(super) fn check_shared(&self, table: &DeTable<'_>) -> Result<(), Fault> {
+        let refusal =
+            |key: &str| format!("`{key}` may be set only in the operator's own config.toml; move it there");
+        if let Some(key) = OPERATOR_TABLES.into_iter().find(|&key| table.contains_key(key)) {
+            return fault(&[key], refusal(key));
+        }
+        for (name, binding) in &self.bindings {
+            let kind = binding.kind.as_deref().unwrap_or(name);
+            let shipped = SHIPPED.contains(&kind);
+            if binding.kind.is_some() && !shipped {
+                return fault(&["bindings", name, "type"], refusal(&format!("type = \"{kind}\"")));
+            }
+            let written = subtable(table, "bindings").and_then(|bindings| subtable(bindings, name));
+            for key in written.into_iter().flat_map(DeTable::keys).map(|key| key.get_ref().as_ref()) {
+                let names_shipped_binary =
+                    key == "binary" && shipped && binding.binary.as_deref() == Some(kind);
+                if !SHARED_BINDING_KEYS.contains(&key) && !names_shipped_binary {
+                    return fault(&["bindings", name, key], refusal(key));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn subtable<'a, 'i>(table: &'a DeTable<'i>, name: &str) -> Option<&'a DeTable<'i>> {
+    table.get(name)?.get_ref().as_table()
+}
