@@ -111,7 +111,7 @@ pub(crate) fn gauges(scheduler: &Scheduler) -> Registry {
         |name, help, labels: &[&str]| registered(&registry, GaugeVec::new(Opts::new(name, help), labels));
     let single =
         |name, help, value: usize| gauge(name, help, &[]).with_label_values::<&str>(&[]).set(value as f64);
-    let nodes = || scheduler.nodes_after("");
+    let nodes = || scheduler.nodes();
 
     single(
         "remuda_queued_steps",

@@ -97,9 +97,8 @@ impl Disk {
 
     /// The ledger's total, and that of the daily spend that budgets are counted from.
     pub fn totals(&self) -> [Amount; 2] {
-        let add = |sum, amount| sum + amount;
-        let ledger = self.ledger.values().map(|entry| entry.usage.charge()).fold(Amount::ZERO, add);
-        [ledger, self.records.spend.values().flatten().copied().fold(Amount::ZERO, add)]
+        let ledger = self.ledger.values().map(|entry| entry.usage.charge()).sum();
+        [ledger, self.records.spend.values().flatten().copied().sum()]
     }
 }
 

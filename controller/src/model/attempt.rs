@@ -60,6 +60,35 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
+    /// An attempt that has just been assigned.
+    pub(crate) fn new(id: AttemptId, node: NodeName, work: Work, head: String, started: Moment) -> Self {
+        Self {
+            id,
+            node,
+            steps: Vec::new(),
+            work,
+            head,
+            standing: Standing::Running,
+            started,
+            ended: None,
+            allowance: Cap::NONE,
+            usage: Usage::default(),
+            sequence: 0,
+            booked: Vec::new(),
+            usage_unknown: false,
+            failure: None,
+            retry_at: None,
+            failed_check: None,
+            clashing_files: Vec::new(),
+            permission_denials: 0,
+            result: None,
+            batch_limit: None,
+        }
+    }
+
+    pub(crate) fn commits(&self) -> Option<&Commits> {
+        self.result.as_ref()?.commits.as_ref()
+    }
     pub(crate) fn turn(&self) -> Option<&Turn> {
         match &self.work {
             Work::Turn(turn) => Some(turn),
@@ -90,10 +119,8 @@ impl Attempt {
     }
 
     pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
-        let results = self.result.iter();
-        results.flat_map(|result| {
-            result.output.iter().chain(result.commits.iter().map(|commits| &commits.bundle))
-        })
+        let output = self.result.as_ref().and_then(|result| result.output.as_ref());
+        output.into_iter().chain(self.commits().map(|commits| &commits.bundle))
     }
 }
 
@@ -189,5 +216,10 @@ pub(crate) struct Report {
 impl Report {
     pub(crate) fn failed(failure: impl Into<Failure>) -> Self {
         Self { failure: Some(failure.into()), ..Self::default() }
+    }
+
+    /// Why it did not succeed, if it did not.
+    pub(crate) fn fatal_failure(&self) -> Option<Failure> {
+        self.failure.filter(|_| !self.succeeded)
     }
 }

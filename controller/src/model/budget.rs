@@ -25,6 +25,10 @@ impl Day {
         Moment(self.0.saturating_mul(DAY_MILLIS))
     }
 
+    pub(crate) fn end(self) -> Moment {
+        Self(self.0 + 1).start()
+    }
+
     /// The first day of the period that holds this one, and of the period after it.
     pub(crate) fn period(self, period: Period) -> (Self, Option<Self>) {
         let date = self.start().timestamp().to_zoned_datetime(TimeZone::UTC).date();

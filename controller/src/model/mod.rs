@@ -110,11 +110,8 @@ impl Moment {
     }
 
     pub(crate) fn timestamp(self) -> Timestamp {
-        Timestamp::from_millisecond(self.as_i64()).unwrap_or(Timestamp::MAX)
-    }
-
-    pub(crate) fn as_i64(self) -> i64 {
-        i64::try_from(self.0).unwrap_or(i64::MAX)
+        let millis = i64::try_from(self.0).unwrap_or(i64::MAX);
+        Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
     }
 }
 

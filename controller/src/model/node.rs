@@ -36,6 +36,7 @@ impl NodeProfile {
     }
 }
 
+/// What is stored of a node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct NodeRecord {
@@ -49,18 +50,21 @@ pub(crate) struct NodeRecord {
     pub sidelined: BTreeMap<String, Sidelining>,
 }
 
+/// A node's own word on whether it takes work.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct NodeStatus {
     pub draining: bool,
     pub unavailable: Option<Failure>,
 }
 
+/// Why one binding gets no work on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sidelining {
     pub failure: Failure,
     pub until: Moment,
 }
 
+/// Why an account gets no work on any node.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Parking {
     pub failure: Failure,

@@ -106,6 +106,7 @@ pub(crate) struct Group {
     pub parallel: bool,
 }
 
+/// Where a run's turns work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Place {
@@ -125,6 +126,7 @@ pub(crate) struct GitSpec {
     pub source_commit: String,
 }
 
+/// Where a node finds the run's base.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Origin {

@@ -57,23 +57,23 @@ impl StepSpec {
     /// The bytes that it adds to an assignment, apart from its prompt.
     pub(crate) fn weight(&self) -> usize {
         const FRAMING: usize = 80;
-        let checks = self.checks.iter().map(|check| match check {
-            Check::Command(text) | Check::File(text) => text,
-        });
+        let checks = self.checks.iter().map(Check::text);
         let paths = self.inputs.iter().map(|input| &input.path).chain(&self.outputs);
         let ticks = self.tick.iter().flat_map(|tick| tick.lines.iter().chain([&tick.anchor]));
-        checks.chain(paths).chain(ticks).map(|text| text.len() + FRAMING).sum()
+        checks.chain(paths.chain(ticks).map(String::as_str)).map(|text| text.len() + FRAMING).sum()
     }
 
     pub(crate) fn uses_subagents(&self) -> bool {
         self.requires.iter().any(|required| required == Self::SUBAGENTS)
     }
 
+    /// What it holds that may be a blob, which the store must then keep.
     pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
         self.script.iter().chain([&self.text])
     }
 }
 
+/// What kind of step it is: the submitter's, a part of the review, or a chore.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Task {
@@ -100,8 +100,13 @@ impl Task {
         matches!(self, Self::Baseline | Self::FinalCheck | Self::Push)
     }
 
+    /// What the submitter asked for, rather than something that Remuda added.
+    pub(crate) fn is_submitted(&self) -> bool {
+        matches!(self, Self::Work | Self::Draft)
+    }
+
     pub(crate) fn is_review(&self) -> bool {
-        !self.is_chore() && !matches!(self, Self::Work | Self::Draft)
+        !self.is_chore() && !self.is_submitted()
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
@@ -140,6 +145,7 @@ pub(crate) struct StepState {
     pub contested: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub session: Option<Session>,
+    /// The commits of an attempt that did not land.
     #[serde(skip_serializing_if = "is_default")]
     pub saved: Option<Commits>,
 
@@ -231,6 +237,7 @@ pub(crate) enum Hold {
 }
 
 impl Hold {
+    /// What a person must do, for a hold that does not pass by itself.
     pub(crate) fn remedy(&self) -> Option<&str> {
         match self {
             Self::Backoff(_) | Self::Path(_) => None,

@@ -120,7 +120,7 @@ pub(crate) enum Check {
 }
 
 impl Check {
-    fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         match self {
             Self::Command(text) | Self::File(text) => text,
         }

@@ -3,7 +3,7 @@
 use remuda_common::binding::SHIPPED;
 use remuda_common::content::Content;
 
-use super::template::{self, Piece, Reviewer};
+use super::template::{self, FrontMatter, Piece, Reviewer};
 use super::{Prompt, work};
 use crate::model::{Options, Task};
 use crate::scheduler::{Run, Step};
@@ -40,10 +40,8 @@ pub(crate) fn reviewers_of(options: &Options, task: &Task) -> Vec<String> {
     names
 }
 
-/// The model that a reviewer's front matter asks for, and the type of subagent. Both are Claude's.
-pub(crate) fn front_matter_of<'a>(options: &'a Options, name: &str) -> (Option<&'a str>, Option<&'a str>) {
-    template::reviewer(&options.reviewers, name)
-        .map_or((None, None), |reviewer| (reviewer.model, reviewer.agent))
+pub(crate) fn front_matter_of<'a>(options: &'a Options, name: &str) -> FrontMatter<'a> {
+    template::reviewer(&options.reviewers, name).map(|reviewer| reviewer.front_matter).unwrap_or_default()
 }
 
 pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: usize, kind: &str) {
@@ -153,15 +151,12 @@ fn delegation(run: &Run, reviewer: &Reviewer<'_>, kind: &str) -> String {
         let task = escapes.into_iter().fold(briefing, |text, (from, to)| text.replace(from, to));
         return format!("spawn_agent(agent='reviewer', task='{task}')");
     }
-    let how = match (kind, reviewer.model) {
-        ("claude", model) => {
-            let model = model.map(|model| format!(" on the {model} model")).unwrap_or_default();
-            format!(
-                "Use the Task tool to launch a {} subagent{model}",
-                reviewer.agent.unwrap_or("general-purpose")
-            )
-        }
-        _ => "Launch a subagent".to_owned(),
+    let how = if kind == "claude" {
+        let FrontMatter { model, agent } = reviewer.front_matter;
+        let model = model.map(|model| format!(" on the {model} model")).unwrap_or_default();
+        format!("Use the Task tool to launch a {} subagent{model}", agent.unwrap_or("general-purpose"))
+    } else {
+        "Launch a subagent".to_owned()
     };
     format!("{how} with this prompt:\n<prompt>\n{briefing}\n</prompt>")
 }

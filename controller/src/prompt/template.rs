@@ -51,8 +51,21 @@ pub(super) fn prompt<'a>(overrides: &'a BTreeMap<String, String>, name: &str) ->
 
 pub(super) struct Reviewer<'a> {
     pub instructions: &'a str,
+    pub front_matter: FrontMatter<'a>,
+}
+
+/// What a reviewer asks of Claude. Other providers have no use for it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct FrontMatter<'a> {
     pub model: Option<&'a str>,
+    /// The type of subagent.
     pub agent: Option<&'a str>,
+}
+
+impl FrontMatter<'_> {
+    pub(crate) fn is_empty(self) -> bool {
+        self.model.is_none() && self.agent.is_none()
+    }
 }
 
 pub(super) fn reviewer<'a>(overrides: &'a BTreeMap<String, String>, name: &str) -> Option<Reviewer<'a>> {
@@ -63,7 +76,8 @@ pub(super) fn reviewer<'a>(overrides: &'a BTreeMap<String, String>, name: &str) 
         let value = front_matter.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
         Some(value.trim().trim_matches(['"', '\''])).filter(|value| !value.is_empty())
     };
-    Some(Reviewer { instructions: instructions.trim(), model: key("model"), agent: key("agent") })
+    let front_matter = FrontMatter { model: key("model"), agent: key("agent") };
+    Some(Reviewer { instructions: instructions.trim(), front_matter })
 }
 
 pub(super) enum Piece<'a> {

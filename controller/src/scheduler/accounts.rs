@@ -4,14 +4,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use remuda_common::binding::Offer;
-use remuda_common::failure::{Category, Cause};
+use remuda_common::failure::{Category, Cause, Failure};
 
 use super::{Fleet, Refusal, Run, Scheduler, Timer};
 use crate::model::{Event, EventKind, Moment, Parking, Report, Turn};
 
-/// First and longest waits when the vendor names no time. They double in between.
-const THROTTLE_WAIT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_mins(15));
-const QUOTA_WAIT: (Duration, Duration) = (Duration::from_mins(5), Duration::from_hours(6));
+/// How long an account is parked when the vendor names no time. The wait doubles with each strike.
+struct Waits {
+    first: Duration,
+    longest: Duration,
+}
+
+const THROTTLE_WAITS: Waits = Waits { first: Duration::from_secs(10), longest: Duration::from_mins(15) };
+const QUOTA_WAITS: Waits = Waits { first: Duration::from_mins(5), longest: Duration::from_hours(6) };
 /// No vendor's period is longer, so a later time was misread.
 const MAX_PARKING: Duration = Duration::from_hours(32 * 24);
 
@@ -19,6 +24,7 @@ const MAX_PARKING: Duration = Duration::from_hours(32 * 24);
 pub(crate) struct Account {
     pub running: u32,
     pub parking: Option<Parking>,
+    /// One turn is out, to learn whether the parking can end.
     probing: bool,
     /// How many offers of nodes with a lease declare each `max_concurrent`. The lowest holds.
     declared: BTreeMap<u32, u32>,
@@ -30,14 +36,19 @@ impl Account {
         self.declared.keys().next().copied()
     }
 
-    pub(super) fn declare(&mut self, offer: &Offer, present: bool) {
-        let change = if present { 1 } else { -1 };
-        self.offers = self.offers.saturating_add_signed(change);
+    pub(super) fn add_offer(&mut self, offer: &Offer) {
+        self.offers += 1;
         if let Some(limit) = offer.terms.max_concurrent {
-            let count = self.declared.entry(limit).or_default();
-            *count = count.saturating_add_signed(change);
-            self.declared.retain(|_, count| *count > 0);
+            *self.declared.entry(limit).or_default() += 1;
         }
+    }
+
+    pub(super) fn remove_offer(&mut self, offer: &Offer) {
+        self.offers = self.offers.saturating_sub(1);
+        if let Some(count) = offer.terms.max_concurrent.and_then(|limit| self.declared.get_mut(&limit)) {
+            *count -= 1;
+        }
+        self.declared.retain(|_, count| *count > 0);
     }
 
     pub(super) fn begin_turn(&mut self, turn: &Turn) {
@@ -80,14 +91,15 @@ impl Fleet {
         self.accounts.get(name).is_none_or(|account| account.is_open(self.now))
     }
 
-    pub(super) fn restore_parking(&mut self, name: &str, parking: Parking) {
+    pub(super) fn set_parking(&mut self, name: &str, parking: Parking) {
         self.accounts.entry(name.to_owned()).or_default().parking = Some(parking);
         self.timers.insert((parking.until, Timer::Account));
     }
 
     pub(super) fn unpark(&mut self, name: &str, actor: &str) {
         if let Some(account) = self.accounts.get_mut(name).filter(|account| account.parking.is_some()) {
-            (account.parking, account.probing) = (None, false);
+            account.parking = None;
+            account.probing = false;
             self.out.records.parkings.insert(name.to_owned(), None);
             self.emit(Event {
                 subject: name.to_owned(),
@@ -97,21 +109,21 @@ impl Fleet {
         }
     }
 
+    /// Parks the account of an ended turn that met a limit, and unparks one whose probe got through.
     pub(super) fn judge_account(&mut self, run: &Run, position: usize, report: &Report) {
-        let attempt = &run.attempts()[position];
-        let Some(turn) = attempt.turn() else { return };
+        let Some(turn) = run.attempts()[position].turn() else { return };
         let rejection = report.failure.filter(|failure| failure.category == Category::ProviderRejected);
-        let (failure, (first, longest)) = match rejection.map(|failure| (failure, failure.cause())) {
-            Some((failure, Some(Cause::RateLimit))) => (failure, THROTTLE_WAIT),
-            Some((failure, Some(Cause::Quota))) => (failure, QUOTA_WAIT),
-            _ => {
-                let answered = report.result.output.is_some() || report.usage.tokens().total() > 0;
-                if turn.probe && (report.succeeded || answered) {
-                    self.unpark(&turn.account, "");
-                }
-                return;
-            }
-        };
+        let answered =
+            report.succeeded || report.result.output.is_some() || report.usage.tokens().total() > 0;
+        match (rejection, rejection.and_then(Failure::cause)) {
+            (Some(failure), Some(Cause::RateLimit)) => self.park(turn, failure, THROTTLE_WAITS),
+            (Some(failure), Some(Cause::Quota)) => self.park(turn, failure, QUOTA_WAITS),
+            _ if turn.probe && answered => self.unpark(&turn.account, ""),
+            _ => {}
+        }
+    }
+
+    fn park(&mut self, turn: &Turn, failure: Failure, Waits { first, longest }: Waits) {
         let before = self.accounts.get(&turn.account).and_then(|account| account.parking);
         // A turn that was already running when the account was parked brings no news.
         let strikes = before.map_or(1, |before| before.strikes + u32::from(turn.probe));
@@ -124,14 +136,15 @@ impl Fleet {
         };
         if before.is_none_or(|before| until > before.until) {
             let parking = Parking { failure, until, strikes };
-            self.restore_parking(&turn.account, parking);
+            self.set_parking(&turn.account, parking);
             self.out.records.parkings.insert(turn.account.clone(), Some(parking));
-            let event = Event {
+            self.emit(Event {
                 subject: turn.account.clone(),
                 provider: turn.binding.clone(),
+                failure: Some(failure),
+                until: Some(until),
                 ..EventKind::AccountParked.event()
-            };
-            self.emit(Event { failure: Some(failure), until: Some(until), ..event });
+            });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! An attempt's life on a node: assigned, stopped, reported or lost.
 
 use remuda_common::failure::Category;
-use remuda_common::usage::Cap;
+use remuda_common::usage::{Amount, Cap};
 
 use super::{Effect, Fleet, Progress, Run, Scheduler};
 use crate::model::{Attempt, AttemptId, Event, EventKind, NodeName, Report, Standing, StepStatus, Work};
@@ -59,28 +59,8 @@ impl Fleet {
     ) {
         let position = run.attempts().len();
         let id = AttemptId::new(&run.spec.id, position, self.now);
-        run.push_attempt(Attempt {
-            id: id.clone(),
-            node: node.clone(),
-            steps: steps.clone(),
-            work,
-            head: run.state.head.clone(),
-            standing: Standing::Running,
-            started: self.now,
-            ended: None,
-            allowance,
-            usage: Default::default(),
-            sequence: 0,
-            booked: Vec::new(),
-            usage_unknown: false,
-            failure: None,
-            retry_at: None,
-            failed_check: None,
-            clashing_files: Vec::new(),
-            permission_denials: 0,
-            result: None,
-            batch_limit: None,
-        });
+        let attempt = Attempt::new(id.clone(), node.clone(), work, run.state.head.clone(), self.now);
+        run.push_attempt(Attempt { steps: steps.clone(), allowance, ..attempt });
         run.running.insert(position, Progress::default());
         run.running_turns += u32::from(run.attempts()[position].turn().is_some());
         run.reserved += allowance.amount();
@@ -88,15 +68,11 @@ impl Fleet {
         self.seat_attempt(run, position);
         for index in steps {
             run.state_mut(index).attempts.push(position);
-            self.out
-                .dispatch_delays
-                .extend(run.graph_mut(index).ready_since.take().map(|since| self.now.since(since)));
-            self.set_status(
-                run,
-                index,
-                StepStatus::Running,
-                event_about(run, position, EventKind::StepStarted),
-            );
+            if let Some(since) = run.graph_mut(index).ready_since.take() {
+                self.out.dispatch_delays.push(self.now.since(since));
+            }
+            let event = event_about(run, position, EventKind::StepStarted);
+            self.set_status(run, index, StepStatus::Running, event);
         }
         self.out.effects.push((node, Effect::Assign(id)));
     }
@@ -108,7 +84,7 @@ impl Fleet {
         self.update_node(&attempt.node, |node| node.attempts.insert(attempt.id.clone()));
         if let Some(turn) = attempt.turn() {
             self.accounts.entry(turn.account.clone()).or_default().begin_turn(turn);
-            self.budgets.reserve(&run.spec.project, &turn.binding, Default::default(), attempt.reserved());
+            self.budgets.reserve(&run.spec.project, &turn.binding, Amount::ZERO, attempt.reserved());
         }
     }
 
@@ -129,6 +105,12 @@ impl Fleet {
             let attempt = run.attempt_mut(position);
             attempt.standing = Standing::Stopping;
             self.out.effects.push((attempt.node.clone(), Effect::Cancel(attempt.id.clone())));
+        }
+    }
+
+    pub(super) fn stop_attempts(&mut self, run: &mut Run) {
+        for position in run.running_positions() {
+            self.stop_attempt(run, position);
         }
     }
 
@@ -167,6 +149,7 @@ impl Fleet {
     }
 }
 
+/// An event that names the attempt, its node, its provider and how it failed.
 pub(super) fn event_about(run: &Run, position: usize, kind: EventKind) -> Event {
     let attempt = &run.attempts()[position];
     Event {

@@ -38,7 +38,7 @@ pub(crate) struct RunRows {
 }
 
 /// Rows that belong to no run. `None` deletes one.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Records {
     pub nodes: BTreeMap<NodeName, Option<NodeRecord>>,
     pub parkings: BTreeMap<String, Option<Parking>>,

@@ -8,7 +8,7 @@ use remuda_common::usage::Cap;
 
 use super::lanes::{Need, Seats};
 use super::metering::Shortfall;
-use super::{Fleet, Run, Scheduler, resolve};
+use super::{Fleet, Run, Scheduler, resolve, retry, waits};
 use crate::model::{Group, Hold, NodeName, StepSpec, StepState, Work};
 
 /// Stands for the run's next merge among its ready steps. Nothing sorts after it, and its lane is
@@ -37,17 +37,15 @@ pub(crate) fn may_share_turn(groups: &[Group], spec: &StepSpec, state: &StepStat
 impl Scheduler {
     /// Serves the run that has waited longest, again and again, so that runs share the fleet.
     pub(super) fn dispatch(&mut self) {
+        // Work without a turn sorts first, and then the oldest ticket.
         let turn_of = |fleet: &Fleet, need: &Arc<Need>| {
-            fleet.lanes.head(need).map(|(ticket, _)| (!need.bindings.is_empty(), *ticket, need.clone()))
+            fleet.lanes.head(need).map(|(ticket, _)| (need.is_for_turn(), *ticket, need.clone()))
         };
         let mut order: BTreeSet<_> =
             self.fleet.lanes.busy().filter_map(|need| turn_of(&self.fleet, need)).collect();
         while let Some((_, _, need)) = order.pop_first() {
-            let head = self.fleet.lanes.head(&need).cloned();
-            let Some((ticket, run)) = head.and_then(|(ticket, id)| Some((ticket, self.runs.get_mut(&id)?)))
-            else {
-                continue;
-            };
+            let Some((ticket, id)) = self.fleet.lanes.head(&need).cloned() else { continue };
+            let Some(run) = self.runs.get_mut(&id) else { continue };
             if self.fleet.serve(run, &need) {
                 self.fleet.lanes.leave(&need, &run.spec.id, ticket);
                 run.tickets.remove(&need);
@@ -64,7 +62,7 @@ impl Fleet {
     pub(super) fn line_up(&mut self, run: &mut Run) {
         let going = run.state.ending.is_none() && run.state.pause.is_none();
         let more_turns = !run.throttled && run.spec.options.jobs.is_none_or(|jobs| run.running_turns < jobs);
-        let wanted = |need: &Need| going && (need.bindings.is_empty() || more_turns);
+        let wanted = |need: &Need| going && (more_turns || !need.is_for_turn());
         run.ready.retain(|_, steps| !steps.is_empty());
         run.tickets.retain(|need, ticket| {
             let keep = wanted(need) && run.ready.contains_key(need);
@@ -83,7 +81,7 @@ impl Fleet {
     /// Starts or sets aside the run's first piece of work in a lane. False when the lane must wait.
     fn serve(&mut self, run: &mut Run, need: &Arc<Need>) -> bool {
         let Some(&index) = run.ready.get(need).and_then(BTreeSet::first) else { return true };
-        if need.bindings.is_empty() {
+        if !need.is_for_turn() {
             return self.serve_chore(run, need, index);
         }
         if let Some(hold) = self.path_in_use(run, index) {
@@ -99,13 +97,14 @@ impl Fleet {
                 Err(obstacle) => obstacles.push(obstacle),
             }
         }
-        obstacles.sort_by_key(|obstacle| match obstacle {
+        // The step is set aside only if no member is merely busy.
+        let mildest = obstacles.into_iter().min_by_key(|obstacle| match obstacle {
             Obstacle::Busy => 0,
             Obstacle::Throttled => 1,
             Obstacle::Held(Hold::Budget { .. }) => 2,
             Obstacle::Held(_) => 3,
         });
-        match obstacles.into_iter().next() {
+        match mildest {
             Some(Obstacle::Busy) | None => return false,
             Some(Obstacle::Throttled) => run.throttled = true,
             Some(Obstacle::Held(hold)) => self.hold(run, index, hold),
@@ -134,6 +133,7 @@ impl Fleet {
         holder.unwrap_or_else(|| self.lanes.get(need).map_or(0, |lane| lane.dealt % need.bindings.len()))
     }
 
+    /// Starts the step's turn on one binding of its pool.
     fn try_member(
         &mut self,
         run: &mut Run,
@@ -176,22 +176,25 @@ impl Fleet {
     /// The node with the step's session, or else the least loaded. A tie goes to the node that last
     /// held the repository, and the node that just failed the step is the last resort.
     fn pick_node(&self, run: &Run, index: usize, seats: &Seats) -> Option<NodeName> {
-        let step = run.steps().get(index);
-        let shunned = step
-            .and_then(|_| run.attempts_of(index).next_back())
-            .filter(|last| super::retry::blames_node(last));
-        let shunned = shunned.map(|last| &last.node);
-        let holder = step.and_then(|step| step.state.session.as_ref()?.node.as_ref());
+        let (holder, shunned) = match index {
+            MERGE => (None, None),
+            _ => {
+                let session = run.steps()[index].state.session.as_ref();
+                let blamed = run.attempts_of(index).next_back().filter(|last| retry::blames_node(last));
+                (session.and_then(|session| session.node.as_ref()), blamed.map(|last| &last.node))
+            }
+        };
         let seat_of = |name: &NodeName| Some((self.nodes.get(name)?.attempts.len(), name.clone()));
         let favourites: Vec<_> = holder.into_iter().chain(&run.last_node).filter_map(seat_of).collect();
         let open = seats.free.iter().filter(|(account, _)| self.account_is_open(account));
-        open.flat_map(|(_, free)| {
+        // The two least loaded of an account are enough, since only one node is shunned.
+        let candidates = open.flat_map(|(_, free)| {
             free.iter().take(2).chain(favourites.iter().filter_map(|seat| free.get(seat)))
-        })
-        .min_by_key(|(load, name)| {
+        });
+        let best = candidates.min_by_key(|(load, name)| {
             (Some(name) == shunned, Some(name) != holder, *load, Some(name) != run.last_node.as_ref())
-        })
-        .map(|(_, name)| name.clone())
+        });
+        best.map(|(_, name)| name.clone())
     }
 
     fn why_no_node(&self, need: &Need, member: usize) -> Obstacle {
@@ -205,8 +208,8 @@ impl Fleet {
         });
         // On a fleet another node may join. A local run has only the one that it has.
         let alone = self.policy.local && self.nodes.values().any(|node| node.connected);
-        let remedy = sidelined
-            .or_else(|| alone.then(|| format!("this machine is not {}", super::waits::wanted_node(need))));
+        let remedy =
+            sidelined.or_else(|| alone.then(|| format!("this machine is not {}", waits::wanted_node(need))));
         remedy.map_or(Obstacle::Busy, |remedy| Obstacle::Held(Hold::Operator { remedy }))
     }
 }

@@ -12,7 +12,7 @@ use remuda_common::config::allows_repository;
 use remuda_common::wire::LOCAL_PATHS;
 
 use super::resolve::{account_of, domain_of};
-use super::{Node, Run};
+use super::{Fleet, Node, Run};
 use crate::model::{Moment, NodeName, NodeProfile, RunId, StepSpec};
 
 /// An empty lane is kept this long, since making one reads every node.
@@ -28,13 +28,16 @@ pub(super) struct Need {
     pub url: Option<String>,
     pub local_paths: bool,
     pub requires: Vec<String>,
+    /// The only node that will do, since it holds a session that must be resumed.
     pub node: Option<NodeName>,
+    /// Nodes, each with a binding, that lack the model.
     pub excluded: Vec<(NodeName, String)>,
+    /// Independence domains that it must stay out of.
     pub other_domains: Vec<String>,
 }
 
 impl Need {
-    /// What any work of `run` needs.
+    /// What any work of `run` needs, and so all that a merge does.
     pub(super) fn of_run(run: &Run) -> Self {
         Self {
             project: run.spec.project.clone(),
@@ -43,6 +46,10 @@ impl Need {
             local_paths: run.spec.needs_local_paths(),
             ..Self::default()
         }
+    }
+
+    pub(super) fn is_for_turn(&self) -> bool {
+        !self.bindings.is_empty()
     }
 
     fn admits_node(&self, name: &NodeName, profile: &NodeProfile) -> bool {
@@ -80,6 +87,7 @@ pub(super) struct Seats {
 pub(super) struct Lane {
     /// One for each of the need's bindings, or one in all for work without a turn.
     pub seats: Vec<Seats>,
+    /// Runs by their tickets, which rise.
     queue: BTreeSet<(u64, RunId)>,
     /// How many steps have been dealt to the pool's members.
     pub dealt: usize,
@@ -87,7 +95,8 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    fn place(&mut self, need: &Need, node: &Node, present: bool) {
+    /// Adds a node to, or removes it from, every set that it belongs in as it now is.
+    fn edit(&mut self, need: &Need, node: &Node, edit: Edit) {
         let profile = &node.record.profile;
         if node.record.offline_since.is_some() || !need.admits_node(&node.name, profile) {
             return;
@@ -102,14 +111,11 @@ impl Lane {
                     }
                 }
             };
-            toggle(
-                if sidelined { &mut seats.sidelined } else { &mut seats.usable },
-                node.name.clone(),
-                present,
-            );
+            let set = if sidelined { &mut seats.sidelined } else { &mut seats.usable };
+            edit.apply(set, node.name.clone());
             if !sidelined && node.has_room() {
                 let free = seats.free.entry(account.to_owned()).or_default();
-                toggle(free, (node.attempts.len(), node.name.clone()), present);
+                edit.apply(free, (node.attempts.len(), node.name.clone()));
                 if free.is_empty() {
                     seats.free.remove(account);
                 }
@@ -118,11 +124,18 @@ impl Lane {
     }
 }
 
-fn toggle<T: Ord>(set: &mut BTreeSet<T>, value: T, present: bool) {
-    if present {
-        set.insert(value);
-    } else {
-        set.remove(&value);
+#[derive(Clone, Copy)]
+enum Edit {
+    Add,
+    Remove,
+}
+
+impl Edit {
+    fn apply<T: Ord>(self, set: &mut BTreeSet<T>, value: T) {
+        match self {
+            Self::Add => set.insert(value),
+            Self::Remove => set.remove(&value),
+        };
     }
 }
 
@@ -140,6 +153,7 @@ impl Lanes {
         self.lanes.get(need)
     }
 
+    /// The lane for `need`, made if there is none.
     pub(super) fn open(
         &mut self,
         need: &Arc<Need>,
@@ -153,16 +167,20 @@ impl Lanes {
         let lane = self.lanes.entry(need.clone()).or_insert_with(|| {
             let seats = (0..need.bindings.len().max(1)).map(|_| Seats::default()).collect();
             let mut lane = Lane { seats, queue: BTreeSet::new(), dealt: 0, last_used: now };
-            nodes.values().for_each(|node| lane.place(need, node, true));
+            nodes.values().for_each(|node| lane.edit(need, node, Edit::Add));
             lane
         });
         lane.last_used = now;
         lane
     }
 
-    /// Takes a node out of the lanes before it changes, or puts it in afterwards.
-    pub(super) fn place(&mut self, node: &Node, present: bool) {
-        self.lanes.iter_mut().for_each(|(need, lane)| lane.place(need, node, present));
+    /// Call it before the node changes, since the node is found by what it is.
+    pub(super) fn remove_node(&mut self, node: &Node) {
+        self.lanes.iter_mut().for_each(|(need, lane)| lane.edit(need, node, Edit::Remove));
+    }
+
+    pub(super) fn add_node(&mut self, node: &Node) {
+        self.lanes.iter_mut().for_each(|(need, lane)| lane.edit(need, node, Edit::Add));
     }
 
     /// Puts `run` at the back of the line, and returns its ticket.
@@ -195,5 +213,12 @@ impl Lanes {
 
     pub(super) fn head(&self, need: &Need) -> Option<&(u64, RunId)> {
         self.lanes.get(need)?.queue.first()
+    }
+}
+
+impl Fleet {
+    /// The nodes for each of the need's bindings.
+    pub(super) fn seats_for(&mut self, need: &Need) -> &[Seats] {
+        &self.lanes.open(&Arc::new(need.clone()), &self.nodes, self.now).seats
     }
 }

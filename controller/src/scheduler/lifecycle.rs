@@ -3,7 +3,9 @@
 use remuda_common::failure::Category;
 
 use super::{Fleet, Refusal, Run, RunImage, Scheduler, Timer};
-use crate::model::{Ending, Event, EventKind, Hold, Pause, RunStatus, Stage, StepSpec, StepStatus, Task};
+use crate::model::{
+    Ending, Event, EventKind, Hold, Moment, Pause, RunStatus, Stage, StepSpec, StepStatus, Task,
+};
 use crate::plan::Check;
 
 impl Scheduler {
@@ -11,8 +13,9 @@ impl Scheduler {
         let (id, project) = (&image.spec.id, &image.spec.project);
         let limit = self.fleet.policy.max_queued_steps;
         if self.fleet.queued_steps.get(project).copied().unwrap_or(0) + image.steps.len() > limit {
+            let fix = "wait, or raise `max_queued_steps`";
             return Err(Refusal::Full(format!(
-                "project `{project}` may have {limit} steps in unfinished runs; wait, or raise `max_queued_steps`"
+                "project `{project}` may have {limit} steps in unfinished runs; {fix}"
             )));
         }
         if self.runs.contains_key(id) {
@@ -30,7 +33,7 @@ impl Scheduler {
         let id = run.spec.id.clone();
         if !run.state.status.has_ended() {
             *self.fleet.queued_steps.entry(run.spec.project.clone()).or_default() += run.admitted_steps;
-            self.fleet.timers.extend(run.state.deadline.map(|deadline| (deadline, Timer::Run(id.clone()))));
+            self.fleet.timers.extend(deadline_timer(&run));
             self.fleet.enter_steps(&mut run);
         }
         self.fleet.stirred.insert(id.clone());
@@ -40,6 +43,10 @@ impl Scheduler {
 
 fn lifecycle_event(run: &Run, kind: EventKind) -> Event {
     Event { agent_id: run.spec.agent_id.clone(), metadata: run.spec.metadata.clone(), ..kind.event() }
+}
+
+fn deadline_timer(run: &Run) -> Option<(Moment, Timer)> {
+    run.state.deadline.map(|deadline| (deadline, Timer::Run(run.spec.id.clone())))
 }
 
 impl Fleet {
@@ -57,37 +64,43 @@ impl Fleet {
         }
         self.queue_merge(run);
         self.line_up(run);
-        if let Some(ending) = run.state.ending.clone().filter(|_| run.running.is_empty()) {
+        if run.running.is_empty()
+            && let Some(ending) = run.state.ending.clone()
+        {
             self.end(run, ending);
         }
     }
 
-    /// False when there is none.
+    /// Adds the steps of the next stage or round of review, which may be none. False after the last.
     fn begin_next_stage(&mut self, run: &mut Run) -> bool {
-        let chore = |id: &str, title: &str, task, checks| {
-            vec![StepSpec { id: id.to_owned(), title: title.to_owned(), task, checks, ..StepSpec::default() }]
+        let chore = |id: &str, title: &str, task, checks| StepSpec {
+            id: id.to_owned(),
+            title: title.to_owned(),
+            task,
+            checks,
+            ..StepSpec::default()
         };
-        let steps = match run.state.stage {
-            Stage::Work | Stage::Review => {
-                run.state.stage = Stage::Review;
-                self.next_review_steps(run).unwrap_or_else(|| {
-                    run.state.stage = Stage::FinalCheck;
-                    let check = run.spec.options.final_check.clone().map(Check::Command);
-                    check
-                        .map(|check| chore("@final", "Final check", Task::FinalCheck, vec![check]))
-                        .unwrap_or_default()
-                })
-            }
+        let (stage, steps) = match run.state.stage {
+            Stage::Work | Stage::Review => match (self.next_review_steps(run), &run.spec.options.final_check)
+            {
+                (Some(steps), _) => (Stage::Review, steps),
+                (None, Some(command)) => {
+                    let checks = vec![Check::Command(command.clone())];
+                    (Stage::FinalCheck, vec![chore("@final", "Final check", Task::FinalCheck, checks)])
+                }
+                (None, None) => (Stage::FinalCheck, Vec::new()),
+            },
             Stage::FinalCheck if run.spec.options.push => {
-                run.state.stage = Stage::Push;
-                chore("@push", "Push the branch", Task::Push, Vec::new())
+                (Stage::Push, vec![chore("@push", "Push the branch", Task::Push, Vec::new())])
             }
             Stage::FinalCheck | Stage::Push => return false,
         };
+        run.state.stage = stage;
         self.add_steps(run, steps);
         true
     }
 
+    /// How the run ends, once that is decided.
     fn outcome(&self, run: &Run) -> Option<Ending> {
         let failed = |reason: String| Some(Ending { status: RunStatus::Failed, reason });
         if run.open_steps == 0 {
@@ -112,9 +125,7 @@ impl Fleet {
     pub(super) fn begin_ending(&mut self, run: &mut Run, ending: Ending) {
         run.state.reason.clone_from(&ending.reason);
         run.state.ending = Some(ending);
-        for position in run.running.keys().copied().collect::<Vec<_>>() {
-            self.stop_attempt(run, position);
-        }
+        self.stop_attempts(run);
     }
 
     fn end(&mut self, run: &mut Run, ending: Ending) {
@@ -126,7 +137,8 @@ impl Fleet {
                 self.set_status(run, index, StepStatus::Canceled, EventKind::StepCanceled.event());
             }
         }
-        (run.state.status, run.state.ended) = (ending.status, Some(self.now));
+        run.state.status = ending.status;
+        run.state.ended = Some(self.now);
         let event = Event {
             outcome: match ending.status {
                 RunStatus::Succeeded => "ok",
@@ -139,10 +151,11 @@ impl Fleet {
         };
         self.emit_for(run, event);
 
-        let id = &run.spec.id;
-        self.held.values_mut().for_each(|runs| _ = runs.remove(id));
-        if let Some(deadline) = run.state.deadline {
-            self.timers.remove(&(deadline, Timer::Run(id.clone())));
+        for runs in self.held.values_mut() {
+            runs.remove(&run.spec.id);
+        }
+        if let Some(timer) = deadline_timer(run) {
+            self.timers.remove(&timer);
         }
         if let Some(queued) = self.queued_steps.get_mut(&run.spec.project) {
             *queued = queued.saturating_sub(run.admitted_steps);
@@ -154,19 +167,7 @@ impl Fleet {
         if run.state.ending.is_some() {
             return;
         }
-        let id = &run.spec.id;
-        let reason = match run.state.pause {
-            _ if !run.running.is_empty() => None,
-            Some(Pause::Requested) => Some(format!("it was paused; go on with `remuda resume {id}`")),
-            _ if is_stuck(run) => run.stuck.first().map(|&index| &run.steps()[index]).map(|step| {
-                let approval = || format!("step {0} needs approval: `remuda approve {id} {0}`", step.spec.id);
-                step.state.hold.as_ref().and_then(Hold::remedy).map_or_else(approval, str::to_owned)
-            }),
-            Some(Pause::Interrupted) => {
-                Some(format!("it was interrupted; run it again, or `remuda watch {id}`"))
-            }
-            None => None,
-        };
+        let reason = pause_reason(run);
         let status = if reason.is_some() { RunStatus::Paused } else { RunStatus::Running };
         run.state.reason = reason.unwrap_or_default();
         if status != run.state.status {
@@ -174,6 +175,24 @@ impl Fleet {
             let kind = if status == RunStatus::Paused { EventKind::RunPaused } else { EventKind::RunResumed };
             self.emit_for(run, kind.event());
         }
+    }
+}
+
+/// Why the run counts as paused, if it does, and how to go on.
+fn pause_reason(run: &Run) -> Option<String> {
+    let id = &run.spec.id;
+    match run.state.pause {
+        _ if !run.running.is_empty() => None,
+        Some(Pause::Requested) => Some(format!("it was paused; go on with `remuda resume {id}`")),
+        _ if is_stuck(run) => {
+            let step = &run.steps()[*run.stuck.first()?];
+            Some(match step.state.hold.as_ref().and_then(Hold::remedy) {
+                Some(remedy) => remedy.to_owned(),
+                None => format!("step {0} needs approval: `remuda approve {id} {0}`", step.spec.id),
+            })
+        }
+        Some(Pause::Interrupted) => Some(format!("it was interrupted; run it again, or `remuda watch {id}`")),
+        None => None,
     }
 }
 

@@ -11,8 +11,9 @@ use remuda_common::usage::Cap;
 
 use super::dispatch::MERGE;
 use super::lanes::Need;
+use super::retry::Blame;
 use super::{Fleet, Run, Timer};
-use crate::model::{Event, EventKind, FailedCheck, Landing, NodeName, Report, Standing, Work};
+use crate::model::{Event, EventKind, FailedCheck, Landing, NodeName, Report, Standing, TurnResult, Work};
 
 const MAX_BATCH: usize = 64;
 /// Merges that fail for the node's reasons, in a row, before the first candidate is sent back.
@@ -23,14 +24,15 @@ impl Fleet {
     /// While a merge is out the head stays put, or a stream of quick steps could starve it for ever.
     pub(super) fn land_what_needs_no_merge(&mut self, run: &mut Run) {
         let on_head = |&position: &usize| run.attempts()[position].head == run.state.head;
-        if let Some(place) = run.merge_queue.iter().position(on_head).filter(|_| !run.merging)
-            && let Some(position) = run.merge_queue.get(place).copied()
+        if !run.merging
+            && let Some(position) = run.merge_queue.iter().copied().find(on_head)
         {
-            let commits = run.attempts()[position].result.as_ref().and_then(|result| result.commits.clone());
+            let commits = run.attempts()[position].commits().cloned();
             self.land(run, commits, &[position]);
         }
     }
 
+    /// Moves the head, and finishes the steps of the attempts whose work that takes in.
     fn land(&mut self, run: &mut Run, commits: Option<Commits>, attempts: &[usize]) {
         if let Some(commits) = commits {
             run.state.head.clone_from(&commits.tip);
@@ -53,16 +55,7 @@ impl Fleet {
     }
 
     pub(super) fn start_merge(&mut self, run: &mut Run, node: NodeName) {
-        let limit =
-            run.merge_queue.front().and_then(|&first| run.attempts()[first].batch_limit).unwrap_or(MAX_BATCH);
-        let mut bytes = 0;
-        let fits = |&position: &usize| {
-            let has_room = bytes < MESSAGE_BYTES / 4;
-            let steps = run.attempts()[position].steps.iter();
-            bytes += INLINE_BYTES + steps.map(|&index| run.steps()[index].spec.weight()).sum::<usize>();
-            has_room
-        };
-        let batch = run.merge_queue.iter().copied().take(limit).take_while(fits).collect();
+        let batch = next_batch(run);
         run.merging = true;
         self.queue_merge(run);
         self.start_attempt(run, node, Vec::new(), Work::Merge(batch), Cap::NONE);
@@ -88,6 +81,7 @@ impl Fleet {
             (false, Some(check), &[only]) => {
                 self.send_back(run, only, Category::CheckFailed.into(), report.moved_files, Some(check));
             }
+            // Any of them may be at fault, so they go again in halves.
             (false, _, _) => {
                 let half = merged.len().div_ceil(2);
                 merged.iter().for_each(|&position| run.attempt_mut(position).batch_limit = Some(half));
@@ -132,12 +126,27 @@ impl Fleet {
         attempt.batch_limit = Some(1);
         for index in attempt.steps.clone() {
             run.state_mut(index).saved.clone_from(&result.commits);
-            self.retry_or_fail(run, position, index, failure, false);
+            self.retry_or_fail(run, position, index, failure, Blame::Step);
         }
     }
 }
 
-fn leave_queue(run: &mut Run, position: usize) -> crate::model::TurnResult {
+/// As much of the queue as its first attempt allows, and as fits one assignment.
+fn next_batch(run: &Run) -> Vec<usize> {
+    let limit = run.merge_queue.front().and_then(|&first| run.attempts()[first].batch_limit);
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    for &position in run.merge_queue.iter().take(limit.unwrap_or(MAX_BATCH)) {
+        if bytes >= MESSAGE_BYTES / 4 {
+            break;
+        }
+        let steps = run.attempts()[position].steps.iter();
+        bytes += INLINE_BYTES + steps.map(|&index| run.steps()[index].spec.weight()).sum::<usize>();
+        batch.push(position);
+    }
+    batch
+}
+
+fn leave_queue(run: &mut Run, position: usize) -> TurnResult {
     run.merge_queue.retain(|&queued| queued != position);
     let attempt = run.attempt_mut(position);
     attempt.standing = Standing::Settled;

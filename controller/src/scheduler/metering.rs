@@ -8,7 +8,7 @@ use remuda_common::failure::Cause;
 use remuda_common::money::Usd;
 use remuda_common::usage::{Amount, Cap, Usage};
 
-use super::steps::Release;
+use super::holds::Release;
 use super::{BudgetTarget, BudgetView, Effect, Fleet, Run, Scheduler};
 use crate::model::{Attempt, Day, Hold, NodeName, Report, SpendKey, Standing};
 
@@ -16,6 +16,8 @@ use crate::model::{Attempt, Day, Hold, NodeName, Report, SpendKey, Standing};
 const FIRST_REQUEST: Amount = Amount { usd: Usd::from_micros(250_000), tokens: 50_000 };
 /// A node keeps room for two requests, so with fewer than three a turn would stop after its first.
 const REQUESTS_TO_START: u64 = 3;
+/// The most that the API can carry.
+const UNLIMITED: Amount = Amount { usd: Usd::from_micros(i64::MAX as u64), tokens: i64::MAX as u64 };
 
 /// Why a turn cannot be given an allowance.
 pub(super) enum Shortfall {
@@ -33,6 +35,7 @@ fn room_in(budgets: &[BudgetView]) -> Cap {
 }
 
 impl Scheduler {
+    /// Charges what a running turn has used so far, and answers its wish for a new allowance.
     pub(crate) fn handle_usage(
         &mut self,
         node: &NodeName,
@@ -43,48 +46,41 @@ impl Scheduler {
     ) {
         self.with_attempt(node, id, |fleet, run, position| {
             let attempt = &run.attempts()[position];
-            let Some(turn) =
-                attempt.turn().filter(|_| attempt.standing.is_on_node() && sequence >= attempt.sequence)
-            else {
+            let Some(turn) = attempt.turn() else { return };
+            if !attempt.standing.is_on_node() || sequence < attempt.sequence {
                 return;
-            };
-            let (index, binding) = (attempt.steps[0], turn.binding.clone());
+            }
             if turn.probe && attempt.usage.models.is_empty() && usage.tokens().total() > 0 {
                 fleet.unpark(&turn.account, "");
             }
-            fleet.rebook(run, position, |attempt| (attempt.sequence, attempt.usage) = (sequence, usage));
+            fleet.rebook(run, position, |attempt| {
+                attempt.sequence = sequence;
+                attempt.usage = usage;
+            });
             run.throttled = false;
 
-            let attempt = &run.attempts()[position];
-            if !attempt.allowance.is_set() || !wanted.is_set() {
-                return;
+            if let Some(allowance) = fleet.next_allowance(run, position, wanted) {
+                fleet.rebook(run, position, |attempt| attempt.allowance = allowance);
+                let attempt = run.attempts()[position].id.clone();
+                fleet.out.effects.push((node.clone(), Effect::Grant { attempt, sequence, allowance }));
             }
-            let room = room_in(&fleet.budgets_over(run, index, &binding));
-            let held = attempt.allowance.amount().max(attempt.usage.charge());
-            // A unit that no budget limits any more is simply granted.
-            let most =
-                room.with(held + room.amount()).tightest(wanted).tightest(attempt.allowance.with(UNLIMITED));
-            let allowance = attempt.allowance.with(most.amount());
-            let effect = Effect::Grant { attempt: attempt.id.clone(), sequence, allowance };
-            fleet.rebook(run, position, |attempt| attempt.allowance = allowance);
-            fleet.out.effects.push((node.clone(), effect));
         });
     }
 }
 
-/// The most that the API can carry.
-const UNLIMITED: Amount = Amount { usd: Usd::from_micros(i64::MAX as u64), tokens: i64::MAX as u64 };
-
 impl Fleet {
     /// The allowance that a step's turn may start with. It is unset when no budget is over it.
     pub(super) fn first_allowance(&self, run: &Run, index: usize, offer: &Offer) -> Result<Cap, Shortfall> {
-        if offer.metering == Metering::Flat(Usd::ZERO) {
+        if offer.metering.is_free() {
             return Ok(Cap::NONE);
         }
         let budgets = self.budgets_over(run, index, &offer.name);
         let room = room_in(&budgets);
+        if !room.is_set() {
+            return Ok(Cap::NONE);
+        }
+        // It cannot start with less than `least`, and is given no more than `most`.
         let (least, most) = match (offer.metering, run.state.largest_request.get(&offer.name)) {
-            _ if !room.is_set() => return Ok(Cap::NONE),
             (Metering::Flat(usd), _) if room.tokens.is_none() => {
                 (Amount { usd, tokens: 0 }, Amount { usd, tokens: 0 })
             }
@@ -116,6 +112,20 @@ impl Fleet {
         }
     }
 
+    /// As much of `wanted` as the budgets allow, in the units that the attempt's allowance already has.
+    fn next_allowance(&self, run: &Run, position: usize, wanted: Cap) -> Option<Cap> {
+        let attempt = &run.attempts()[position];
+        if !attempt.allowance.is_set() || !wanted.is_set() {
+            return None;
+        }
+        let room = room_in(&self.budgets_over(run, attempt.steps[0], &attempt.turn()?.binding));
+        let held = attempt.allowance.amount().max(attempt.usage.charge());
+        let affordable = room.with(held + room.amount());
+        // A unit that no budget limits any more is simply granted.
+        let granted = affordable.tightest(wanted).tightest(attempt.allowance.with(UNLIMITED));
+        Some(attempt.allowance.with(granted.amount()))
+    }
+
     /// Records what an attempt cost in the end, and returns the rest of its allowance.
     pub(super) fn charge_in_full(
         &mut self,
@@ -127,27 +137,11 @@ impl Fleet {
         self.rebook(run, position, |attempt| {
             attempt.standing = standing;
             attempt.usage_unknown = false;
-            if !report.usage_incomplete {
-                attempt.usage = report.usage.clone();
-                return;
-            }
-            if report.usage.tokens().total() >= attempt.usage.tokens().total()
-                && !report.usage.models.is_empty()
-            {
+            if report.usage_incomplete {
+                estimate_usage(attempt, &report.usage);
+            } else {
                 attempt.usage = report.usage.clone();
             }
-            let metered = Usage { estimate: Amount::ZERO, ..attempt.usage.clone() }.charge();
-            let unspent = attempt.allowance.less(metered).amount();
-            attempt.usage.estimate = match attempt.turn().map(|turn| turn.metering) {
-                None => Amount::ZERO,
-                Some(Metering::Flat(usd)) => Amount { usd, tokens: 0 } - metered,
-                // Even past its allowance, a request may have been in flight.
-                Some(_) if attempt.allowance.is_set() => unspent.max(attempt.usage.largest_request),
-                Some(_) => {
-                    attempt.usage_unknown = attempt.usage.models.is_empty();
-                    attempt.usage.largest_request
-                }
-            };
         });
         let attempt = &run.attempts()[position];
         run.state.cost_incomplete |= standing == Standing::Settled && attempt.cost().is_none();
@@ -155,74 +149,118 @@ impl Fleet {
 
     /// Changes an attempt's usage, allowance or standing, and moves every total with it.
     fn rebook(&mut self, run: &mut Run, position: usize, change: impl FnOnce(&mut Attempt)) {
-        let figures =
-            |attempt: &Attempt| (attempt.usage.charge(), attempt.usage.estimate, attempt.reserved());
         let project = run.spec.project.clone();
         let attempt = run.attempt_mut(position);
-        let (charged, estimated, reserved) = figures(attempt);
+        let before = Figures::of(attempt);
         change(attempt);
-        let (charge, estimate, reservation) = figures(attempt);
+        let after = Figures::of(attempt);
         let Some(binding) = attempt.turn().map(|turn| turn.binding.clone()) else { return };
         let (index, largest) = (attempt.steps[0], attempt.usage.largest_request);
-        let key = |day| SpendKey { day, project: project.clone(), provider: binding.clone() };
 
-        let (added, mut refund) = (charge - charged, charged - charge);
+        // Differences stop at zero, so in each unit at most one of these is more than that.
+        let (added, refund) = (after.charge - before.charge, before.charge - after.charge);
+        let key = |day| SpendKey { day, project: project.clone(), provider: binding.clone() };
         if refund != Amount::ZERO {
-            self.release_everywhere(Release::Budget);
-        }
-        for (day, booked) in attempt.booked.iter_mut().rev() {
-            let part = refund.min(*booked);
-            if part != Amount::ZERO {
-                (*booked, refund) = (*booked - part, refund - part);
-                self.book(key(*day), Amount::ZERO, part);
-            }
+            self.book_refund(attempt, refund, key);
         }
         if added != Amount::ZERO {
-            let today = Day::of(self.now);
-            match attempt.booked.last_mut().filter(|(day, _)| *day == today) {
-                Some((_, booked)) => *booked += added,
-                None => attempt.booked.push((today, added)),
-            }
-            self.book(key(today), added, Amount::ZERO);
+            self.book_charge(attempt, added, key(Day::of(self.now)));
         }
 
-        self.budgets.reserve(&project, &binding, reserved, reservation);
-        run.reserved = run.reserved + reservation - reserved;
-        run.state.spent = run.state.spent + charge - charged;
-        run.state.estimated = run.state.estimated + estimate - estimated;
+        self.budgets.reserve(&project, &binding, before.reserved, after.reserved);
+        run.reserved = run.reserved + after.reserved - before.reserved;
+        run.state.spent = run.state.spent + after.charge - before.charge;
+        run.state.estimated = run.state.estimated + after.estimate - before.estimate;
         if largest != Amount::ZERO {
-            let first_seen = !run.state.largest_request.contains_key(&binding);
-            let seen = run.state.largest_request.entry(binding.clone()).or_default();
-            *seen = seen.max(largest);
-            if first_seen {
-                self.release(run, Release::Budget);
-            }
+            self.note_largest_request(run, &binding, largest);
         }
         if added != Amount::ZERO {
             self.raise_alerts(run, index, &binding, added);
         }
     }
 
+    fn book_charge(&mut self, attempt: &mut Attempt, added: Amount, key: SpendKey) {
+        match attempt.booked.last_mut() {
+            Some((day, booked)) if *day == key.day => *booked += added,
+            _ => attempt.booked.push((key.day, added)),
+        }
+        self.book(key, added, Amount::ZERO);
+    }
+
+    /// Takes `refund` off the days that the attempt was charged on, latest first.
+    fn book_refund(&mut self, attempt: &mut Attempt, mut refund: Amount, key: impl Fn(Day) -> SpendKey) {
+        for (day, booked) in attempt.booked.iter_mut().rev() {
+            let part = refund.min(*booked);
+            if part != Amount::ZERO {
+                *booked = *booked - part;
+                refund = refund - part;
+                self.book(key(*day), Amount::ZERO, part);
+            }
+        }
+        self.release_everywhere(Release::Budget);
+    }
+
+    /// The first real request replaces a guess, which may have held steps that can in fact be paid for.
+    fn note_largest_request(&mut self, run: &mut Run, binding: &str, request: Amount) {
+        if let Some(largest) = run.state.largest_request.get_mut(binding) {
+            *largest = largest.max(request);
+        } else {
+            run.state.largest_request.insert(binding.to_owned(), request);
+            self.release(run, Release::Budget);
+        }
+    }
+
     /// A turn that began before its budget was set or lowered is stopped, with its work saved, and
     /// starts again under an allowance that fits.
     pub(super) fn stop_turns_outside_budgets(&mut self, run: &mut Run) {
-        for position in run.running.keys().copied().collect::<Vec<_>>() {
+        for position in run.running_positions() {
             let attempt = &run.attempts()[position];
-            let Some(turn) = attempt.turn().filter(|turn| turn.metering != Metering::Flat(Usd::ZERO)) else {
-                continue;
+            let Some(turn) = attempt.turn().filter(|turn| !turn.metering.is_free()) else { continue };
+            let is_within = |budget: BudgetView| {
+                attempt.allowance.limits_units_of(budget.cap)
+                    && budget.cap.covers(budget.spent + budget.reserved)
             };
-            let outside = |budget: &BudgetView| {
-                let limited = attempt.allowance.tightest(budget.cap).with(Amount::ZERO)
-                    == attempt.allowance.with(Amount::ZERO);
-                !limited || !budget.cap.covers(budget.spent + budget.reserved)
-            };
-            if attempt
-                .steps
-                .iter()
-                .any(|&index| self.budgets_over(run, index, &turn.binding).iter().any(outside))
-            {
+            let budgets_over = |&index: &usize| self.budgets_over(run, index, &turn.binding);
+            if !attempt.steps.iter().flat_map(budgets_over).all(is_within) {
                 self.stop_attempt(run, position);
             }
         }
     }
+}
+
+/// What an attempt adds to the totals of its run and its budgets.
+struct Figures {
+    charge: Amount,
+    estimate: Amount,
+    reserved: Amount,
+}
+
+impl Figures {
+    fn of(attempt: &Attempt) -> Self {
+        Self {
+            charge: attempt.usage.charge(),
+            estimate: attempt.usage.estimate,
+            reserved: attempt.reserved(),
+        }
+    }
+}
+
+/// For an attempt whose node lost count: keeps the fuller of the two accounts, and adds what may have
+/// been billed since.
+fn estimate_usage(attempt: &mut Attempt, reported: &Usage) {
+    if !reported.models.is_empty() && reported.tokens().total() >= attempt.usage.tokens().total() {
+        attempt.usage = reported.clone();
+    }
+    let metered = Usage { estimate: Amount::ZERO, ..attempt.usage.clone() }.charge();
+    let unspent = attempt.allowance.less(metered).amount();
+    attempt.usage.estimate = match attempt.turn().map(|turn| turn.metering) {
+        None => Amount::ZERO,
+        Some(Metering::Flat(usd)) => Amount { usd, tokens: 0 } - metered,
+        // Even past its allowance, a request may have been in flight.
+        Some(_) if attempt.allowance.is_set() => unspent.max(attempt.usage.largest_request),
+        Some(_) => {
+            attempt.usage_unknown = attempt.usage.models.is_empty();
+            attempt.usage.largest_request
+        }
+    };
 }

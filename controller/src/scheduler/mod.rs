@@ -2,13 +2,21 @@
 //!
 //! Call [`Scheduler::set_time`], then any commands, then [`Scheduler::advance`]. Commit the batch that
 //! it returns before sending any of its effects or answering any of those commands.
+//!
+//! A step passes through `steps` (its turn comes), `lanes` and `dispatch` (it gets a node), `metering`
+//! (and an allowance), `attempts` (it runs), `outcome`, and then `merge` or `retry`. Throughout, an
+//! `index` is a step's place in its run, and a `position` an attempt's.
 
 mod accounts;
+mod alerts;
 mod attempts;
 mod batch;
 mod budgets;
 mod dispatch;
+mod holds;
+mod joining;
 mod lanes;
+mod leases;
 mod lifecycle;
 mod merge;
 mod metering;
@@ -19,6 +27,7 @@ mod restore;
 mod retry;
 mod review;
 mod run;
+mod shared_budgets;
 mod sidelining;
 mod steering;
 mod steps;
@@ -35,14 +44,15 @@ use remuda_common::usage::Cap;
 
 use self::accounts::Account;
 pub(crate) use self::batch::{Batch, Effect, Records, RunRows};
-use self::budgets::Budgets;
 pub(crate) use self::budgets::{BudgetTarget, BudgetView};
 pub(crate) use self::dispatch::may_share_turn;
+use self::holds::Release;
+pub(crate) use self::joining::Hello;
 use self::lanes::Lanes;
-pub(crate) use self::nodes::{Hello, Node, Presence};
+pub(crate) use self::nodes::{Node, Presence};
 pub(crate) use self::resolve::model_of;
 pub(crate) use self::run::{Progress, Run, RunImage, Step};
-use self::steps::Release;
+use self::shared_budgets::SharedBudgets;
 pub(crate) use self::waits::{Wait, WaitReason};
 use crate::model::{AttemptId, Event, Moment, NodeName, RunId, Scope};
 
@@ -105,20 +115,22 @@ struct Fleet {
     offered: BTreeMap<String, BTreeSet<NodeName>>,
     lanes: Lanes,
     accounts: BTreeMap<String, Account>,
-    budgets: Budgets,
+    budgets: SharedBudgets,
     /// Attempts that a node may still speak of, and where they are in their runs.
     unsettled: BTreeMap<AttemptId, (RunId, usize)>,
     /// Paths being written, and the runs with a step that waits for each.
     locks: BTreeMap<String, BTreeSet<RunId>>,
     /// Runs with a step that is held for a budget, or for an operator.
     held: BTreeMap<Release, BTreeSet<RunId>>,
+    /// Holds to lift. They wait here because a change to one run cannot reach into another.
     releases: Vec<(RunId, Release)>,
     /// Steps of unfinished runs, by project.
     queued_steps: BTreeMap<String, usize>,
     /// A timer may be stale when it fires, so each checks what it is for.
     timers: BTreeSet<(Moment, Timer)>,
-    /// Runs that changed and must be looked at again, and those that may have rows to write.
+    /// Runs that changed and must be looked at again.
     stirred: BTreeSet<RunId>,
+    /// Runs that may have rows to write.
     touched: BTreeSet<RunId>,
     last_event: u64,
     out: Batch,
@@ -206,6 +218,7 @@ impl Fleet {
         self.out.events.push(Event { sequence: self.last_event, at: self.now, ..event });
     }
 
+    /// Emits an event about `run`.
     fn emit_for(&mut self, run: &mut Run, event: Event) {
         self.emit(Event { project: run.spec.project.clone(), run: Some(run.spec.id.clone()), ..event });
         run.state.last_event = self.last_event;

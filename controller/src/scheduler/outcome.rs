@@ -1,23 +1,22 @@
 //! What an ended attempt means for its steps.
 
 use remuda_common::binding::SHELL;
-use remuda_common::content::Commits;
+use remuda_common::content::Content;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::signal::Signal;
 
 use super::attempts::event_about;
+use super::retry::Blame;
 use super::{Fleet, Run};
 use crate::model::{Event, EventKind, Report, Session, Standing, StepStatus, Task, TurnResult, Work};
 
 impl Fleet {
     pub(super) fn conclude(&mut self, run: &mut Run, position: usize, mut report: Report) {
-        if report.succeeded && is_empty_success(run, position, &report) {
-            (report.succeeded, report.failure) = (false, Some(Category::ProviderRuntime.into()));
-        }
-        // A node judges the signal only of turns that may write.
-        if report.succeeded && report.result.signal == Some(Signal::TaskFailed) && is_draft(run, position) {
-            let gave_up = Failure::because(Category::ProviderRejected, Cause::GaveUp);
-            (report.succeeded, report.failure) = (false, Some(gave_up));
+        if report.succeeded
+            && let Some(failure) = false_success(run, position, &report)
+        {
+            report.succeeded = false;
+            report.failure = Some(failure);
         }
         let attempt = run.attempt_mut(position);
         attempt.ended = Some(self.now);
@@ -44,11 +43,11 @@ impl Fleet {
         let steps = attempt.steps.clone();
         self.emit_for(run, ended);
         self.judge_account(run, position, &report);
-        let sidelined = self.judge_binding(run, position, &report);
+        let blame = self.judge_binding(run, position, &report);
         if let [index] = steps[..] {
             remember_session(run, position, index, report.session.clone());
         }
-        match report.failure.filter(|_| !report.succeeded) {
+        match report.fatal_failure() {
             None => self.submit_work(run, position, report.result),
             // The evaluator's giving up is ignored: its round simply settled nothing.
             Some(failure)
@@ -62,9 +61,9 @@ impl Fleet {
                 if let ([index], Some(commits)) = (&steps[..], report.result.commits) {
                     run.state_mut(*index).saved = Some(commits);
                 }
-                steps
-                    .into_iter()
-                    .for_each(|index| self.retry_or_fail(run, position, index, failure, sidelined));
+                for index in steps {
+                    self.retry_or_fail(run, position, index, failure, blame);
+                }
             }
         }
     }
@@ -75,17 +74,14 @@ impl Fleet {
             return self.complete_steps(run, position, result);
         }
         let attempt = run.attempt_mut(position);
-        (attempt.result, attempt.standing) = (Some(Box::new(result)), Standing::Merging);
+        attempt.result = Some(Box::new(result));
+        attempt.standing = Standing::Merging;
         run.merge_queue.push_back(position);
         self.land_what_needs_no_merge(run);
         if run.attempts()[position].standing == Standing::Merging {
             for index in run.attempts()[position].steps.clone() {
-                self.set_status(
-                    run,
-                    index,
-                    StepStatus::Merging,
-                    event_about(run, position, EventKind::StepMerging),
-                );
+                let event = event_about(run, position, EventKind::StepMerging);
+                self.set_status(run, index, StepStatus::Merging, event);
             }
         }
     }
@@ -96,7 +92,10 @@ impl Fleet {
         let domain = attempt.turn().map(|turn| turn.domain.clone());
         let denials = attempt.permission_denials;
         for index in attempt.steps.clone() {
-            let doubt = doubt_about(run, index, result.changed, denials);
+            let doubt = doubt_about(run, index, &result).map(|doubt| match denials {
+                0 => doubt.to_owned(),
+                _ => format!("{doubt}, and {denials} of its tool calls were denied"),
+            });
             let state = run.state_mut(index);
             state.verified = doubt.is_none();
             state.reason = doubt.unwrap_or_default();
@@ -104,7 +103,7 @@ impl Fleet {
             state.output.clone_from(&result.output);
             state.summary.clone_from(&result.summary);
             state.signal = result.signal.filter(|&signal| signal != Signal::TaskFailed);
-            state.commit = result.commits.as_ref().map(|Commits { tip, .. }| tip.clone());
+            state.commit = result.commits.as_ref().map(|commits| commits.tip.clone());
             state.domain.clone_from(&domain);
             state.saved = None;
             self.finish_step(run, index, StepStatus::Done, event_about(run, position, EventKind::StepDone));
@@ -114,26 +113,32 @@ impl Fleet {
     fn conclude_chore(&mut self, run: &mut Run, position: usize, report: Report) {
         let index = run.attempts()[position].steps[0];
         let task = task_of(run, position).clone();
-        if let Some(head) = report.verified_head.filter(|_| run.state.head.is_empty()) {
-            (run.state.base, run.state.head) = (head.clone(), head);
+        // A run on a URL learns its base from the first node that fetches it.
+        if run.state.head.is_empty()
+            && let Some(head) = &report.verified_head
+        {
+            run.state.base.clone_from(head);
+            run.state.head.clone_from(head);
         }
-        let unresolved = run.spec.git().is_some() && run.state.head.is_empty();
-        let failure = match report.failure {
-            _ if report.succeeded && unresolved => {
-                Some(Failure::because(Category::Workspace, Cause::Repository))
-            }
-            failure => failure.filter(|_| !report.succeeded),
+        let has_no_base = run.spec.git().is_some() && run.state.head.is_empty();
+        let failure = if report.succeeded && has_no_base {
+            Some(Failure::because(Category::Workspace, Cause::Repository))
+        } else {
+            report.fatal_failure()
         };
-        let tolerated = task == Task::Baseline && !run.spec.options.require_passing_base && !unresolved;
         // A plan may be what makes the set-up or the checks pass, so on the base they only warn.
-        match failure.filter(|_| !(tolerated && report.failed_check.is_some())) {
-            Some(failure) => return self.retry_or_fail(run, position, index, failure, false),
-            None if failure.is_some() => {
+        let only_warns = task == Task::Baseline
+            && report.failed_check.is_some()
+            && !run.spec.options.require_passing_base
+            && !has_no_base;
+        match failure {
+            Some(_) if only_warns => {
                 let warning =
                     "the project's checks do not pass on the base, so the first step must make them pass";
                 run.state.warnings.push(warning.to_owned());
                 warning.clone_into(&mut run.state_mut(index).reason);
             }
+            Some(failure) => return self.retry_or_fail(run, position, index, failure, Blame::Step),
             None => run.state_mut(index).verified = true,
         }
         if task == Task::Push {
@@ -147,8 +152,16 @@ fn task_of(run: &Run, position: usize) -> &Task {
     &run.steps()[run.attempts()[position].steps[0]].spec.task
 }
 
-fn is_draft(run: &Run, position: usize) -> bool {
-    run.attempts()[position].steps.iter().any(|&index| run.steps()[index].spec.task == Task::Draft)
+/// The failure in an attempt that its node took for a success, if there is one.
+fn false_success(run: &Run, position: usize, report: &Report) -> Option<Failure> {
+    let is_draft = |&index: &usize| run.steps()[index].spec.task == Task::Draft;
+    if is_empty_success(run, position, report) {
+        return Some(Category::ProviderRuntime.into());
+    }
+    // A node judges the signal only of turns that may write.
+    let gave_up = report.result.signal == Some(Signal::TaskFailed)
+        && run.attempts()[position].steps.iter().any(is_draft);
+    gave_up.then(|| Failure::because(Category::ProviderRejected, Cause::GaveUp))
 }
 
 /// With no check to judge it, a turn that said nothing proves nothing. A script may be silent.
@@ -159,10 +172,7 @@ fn is_empty_success(run: &Run, position: usize, report: &Report) -> bool {
         step.task.is_read_only() || (step.checks.is_empty() && run.spec.options.checks.is_empty())
     };
     let silent = report.result.summary.trim().is_empty()
-        && report.result.output.as_ref().is_none_or(|output| match output {
-            remuda_common::content::Content::Inline(bytes) => bytes.trim_ascii().is_empty(),
-            remuda_common::content::Content::Blob(_) => false,
-        });
+        && report.result.output.as_ref().is_none_or(Content::is_blank);
     attempt.turn().is_some_and(|turn| turn.kind != SHELL)
         && *task_of(run, position) != Task::ExternalReview
         && silent
@@ -170,20 +180,17 @@ fn is_empty_success(run: &Run, position: usize, report: &Report) -> bool {
 }
 
 /// Why a finished step is not proven, if it is not.
-fn doubt_about(run: &Run, index: usize, changed: bool, denials: u32) -> Option<String> {
+fn doubt_about(run: &Run, index: usize, result: &TurnResult) -> Option<&'static str> {
     let step = &run.steps()[index].spec;
-    let unchanged = !changed && run.spec.git().is_some() && step.task == Task::Work;
-    let doubt = match (step.checks.is_empty(), run.spec.options.checks.is_empty(), unchanged) {
-        _ if step.task.is_read_only() => "it only reads",
-        (false, _, _) | (true, false, false) => return None,
-        (true, _, true) => "it changed nothing and has no check of its own",
-        (true, true, false) => "it has no checks",
-    };
-    Some(if denials > 0 {
-        format!("{doubt}, and {denials} of its tool calls were denied")
+    if step.task.is_read_only() {
+        Some("it only reads")
+    } else if !step.checks.is_empty() {
+        None
+    } else if !result.changed && run.spec.git().is_some() && step.task == Task::Work {
+        Some("it changed nothing and has no check of its own")
     } else {
-        doubt.to_owned()
-    })
+        run.spec.options.checks.is_empty().then_some("it has no checks")
+    }
 }
 
 fn remember_session(run: &mut Run, position: usize, index: usize, id: Option<String>) {

@@ -27,12 +27,12 @@ pub(super) fn domain_of(offer: &Offer) -> &str {
 /// The model that settings ask for. A tier with no key stays a tier, for the dialect to read.
 pub(crate) fn model_of(settings: &BindingSettings) -> Option<String> {
     let tier = |name: &str| settings.model_tiers.get(name);
-    match &settings.model {
+    let model = match &settings.model {
         Some(model) if TIERS.contains(&model.as_str()) => tier(model).or(tier(FALLBACK_TIER)).or(Some(model)),
         Some(model) => Some(model),
         None => tier(FALLBACK_TIER),
-    }
-    .cloned()
+    };
+    model.cloned()
 }
 
 /// The phase's model, over the run's settings for `provider`, over the node's.
@@ -42,7 +42,7 @@ pub(super) fn settings_for(run: &Run, index: usize, provider: &str, offer: &Offe
         Task::ExternalReview => Some(review.external_model.clone()),
         Task::Finalize => Some(review.finalize_model.clone().or(&review.model)),
         Task::Reviewer(name) if kind_of(offer) == "claude" => {
-            let tier = prompt::front_matter_of(options, name).0.filter(|model| is_identifier(model));
+            let tier = prompt::front_matter_of(options, name).model.filter(|model| is_identifier(model));
             Some(BindingSettings { model: tier.map(str::to_owned), ..Default::default() }.or(&review.model))
         }
         task => task.is_review().then(|| review.model.clone()),

@@ -15,10 +15,14 @@ impl Scheduler {
     ) -> Self {
         let mut fleet = Fleet { policy, now, last_event, ..Fleet::default() };
         for (name, record) in records.nodes {
-            record.into_iter().for_each(|record| fleet.restore_node(&name, record));
+            if let Some(record) = record {
+                fleet.restore_node(&name, record);
+            }
         }
         for (name, parking) in records.parkings {
-            parking.into_iter().for_each(|parking| fleet.restore_parking(&name, parking));
+            if let Some(parking) = parking {
+                fleet.set_parking(&name, parking);
+            }
         }
         let budgets_changed = fleet.restore_budgets(records.budgets, records.spend);
         let mut scheduler = Self { runs: BTreeMap::new(), fleet };
@@ -28,9 +32,7 @@ impl Scheduler {
             if scheduler.fleet.policy.local {
                 run.state.pause.get_or_insert(Pause::Interrupted);
                 // Otherwise one that its node never journalled would be sent again, and start.
-                for position in run.running.keys().copied().collect::<Vec<_>>() {
-                    scheduler.fleet.stop_attempt(&mut run, position);
-                }
+                scheduler.fleet.stop_attempts(&mut run);
             }
             scheduler.adopt(run);
         }

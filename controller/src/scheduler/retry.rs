@@ -1,6 +1,5 @@
 //! Whether, when and where a failed step is tried again.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use remuda_common::binding::SHELL;
@@ -8,7 +7,7 @@ use remuda_common::failure::{Category, Cause, Failure};
 
 use super::attempts::event_about;
 use super::{Fleet, Run};
-use crate::model::{Attempt, Event, EventKind, Hold, StepStatus, Task};
+use crate::model::{Attempt, Event, EventKind, Hold, StepState, StepStatus, Task};
 
 /// Retries that use no attempt still end: a week of hourly limits stays below this.
 const MAX_FREE_RETRIES: u32 = 200;
@@ -16,6 +15,14 @@ const MAX_SETUP_FAILURES: u32 = 3;
 /// Conflicts are not the step's fault, so it gets this many for each attempt that it has.
 const CONFLICTS_PER_ATTEMPT: u32 = 5;
 const MAX_BACKOFF: Duration = Duration::from_mins(10);
+
+/// What a failure is put down to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Blame {
+    Step,
+    /// The binding is broken on that node, and would have failed any step.
+    Binding,
+}
 
 /// What a failure costs the step.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,9 +35,37 @@ enum Toll {
     Everything,
 }
 
-fn toll_of(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
-    match (failure.category, failure.cause()) {
+impl Toll {
+    /// `None` when the step has nothing left to pay with. Otherwise, the failures that its back-off
+    /// grows with, which are none if it may go again at once.
+    fn pay(self, state: &mut StepState, attempts: u32) -> Option<u32> {
+        let count = |used: &mut u32, limit: u32| {
+            *used += 1;
+            (*used < limit).then_some(*used)
+        };
+        match self {
+            Self::Nothing => Some(0),
+            Self::FreeRetry => count(&mut state.free_retries, MAX_FREE_RETRIES).and(Some(0)),
+            Self::SetupFailure => count(&mut state.setup_failures, MAX_SETUP_FAILURES),
+            Self::Conflict => count(&mut state.conflicts, attempts * CONFLICTS_PER_ATTEMPT).and(Some(0)),
+            Self::Attempt => count(&mut state.used_attempts, attempts),
+            Self::Everything => None,
+        }
+    }
+}
+
+fn toll_of(failure: Failure, attempt: &Attempt, task: &Task, blame: Blame) -> Toll {
+    match usual_toll(failure, attempt, task) {
         _ if failure.cleanup_failed => Toll::Everything,
+        _ if blame == Blame::Binding => Toll::FreeRetry,
+        // One bad step must not use up its neighbours; each now runs alone.
+        Toll::Attempt | Toll::Everything if attempt.steps.len() > 1 => Toll::FreeRetry,
+        toll => toll,
+    }
+}
+
+fn usual_toll(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
+    match (failure.category, failure.cause()) {
         (_, Some(Cause::Unsupported | Cause::InputMismatch | Cause::BundleTooLarge)) => Toll::Everything,
         // The budget bounds these: each such turn has spent some of it.
         (Category::SpendCap, None) if !attempt.booked.is_empty() => Toll::Nothing,
@@ -79,47 +114,25 @@ fn backoff(failure: Failure, attempt: &Attempt, failures: u32) -> Duration {
 }
 
 impl Fleet {
-    /// `sidelined` says that the failure has been put down to the node's binding.
+    /// Puts a step back in line after its attempt failed, or fails it for good.
     pub(super) fn retry_or_fail(
         &mut self,
         run: &mut Run,
         position: usize,
         index: usize,
         failure: Failure,
-        sidelined: bool,
+        blame: Blame,
     ) {
         let event = event_about(run, position, EventKind::StepWaiting);
         if run.state.ending.is_some() {
-            return self.set_status(
-                run,
-                index,
-                StepStatus::Canceled,
-                Event { kind: EventKind::StepCanceled, ..event },
-            );
+            let event = Event { kind: EventKind::StepCanceled, ..event };
+            return self.set_status(run, index, StepStatus::Canceled, event);
         }
         let attempt = run.attempts()[position].clone();
-        let task = run.steps()[index].spec.task.clone();
-        let toll = match toll_of(failure, &attempt, &task) {
-            Toll::Everything if failure.cleanup_failed => Toll::Everything,
-            _ if sidelined => Toll::FreeRetry,
-            // One bad step must not use up its neighbours; each now runs alone.
-            Toll::Attempt | Toll::Everything if attempt.steps.len() > 1 => Toll::FreeRetry,
-            toll => toll,
-        };
+        let toll = toll_of(failure, &attempt, &run.steps()[index].spec.task, blame);
         let attempts = run.spec.options.attempts;
         let state = run.state_mut(index);
-        let pay = |count: &mut u32, limit: u32| {
-            *count += 1;
-            (*count < limit).then_some(*count)
-        };
-        let failures = match toll {
-            Toll::Nothing => Some(0),
-            Toll::FreeRetry => pay(&mut state.free_retries, MAX_FREE_RETRIES).and(Some(0)),
-            Toll::SetupFailure => pay(&mut state.setup_failures, MAX_SETUP_FAILURES),
-            Toll::Conflict => pay(&mut state.conflicts, attempts * CONFLICTS_PER_ATTEMPT).and(Some(0)),
-            Toll::Attempt => pay(&mut state.used_attempts, attempts),
-            Toll::Everything => None,
-        };
+        let failures = toll.pay(state, attempts);
         if toll == Toll::Conflict || failure.cause() == Some(Cause::ContextWindow) {
             state.session = None;
         }
@@ -128,19 +141,14 @@ impl Fleet {
             return self.give_up(run, index, failure, event);
         };
 
-        let hold = match failure.cause() {
-            Some(Cause::UnpricedModel | Cause::Unmetered) => {
-                let model =
-                    attempt.usage.unpriced_model().or(attempt.turn().and_then(|turn| turn.model.as_deref()));
-                let model = model.filter(|model| !model.is_empty()).unwrap_or("unnamed");
-                Some(Hold::Operator { remedy: format!("model `{model}`: {failure}; {}", failure.hint()) })
+        let hold = self.hold_after(failure, &attempt, failures);
+        let until = match &hold {
+            Some(Hold::Backoff(until)) => Some(*until),
+            Some(_) => None,
+            None => {
+                let parking = attempt.turn().and_then(|turn| self.accounts.get(&turn.account)?.parking);
+                Some(parking.map_or(self.now, |parking| parking.until))
             }
-            _ => (failures > 0).then(|| Hold::Backoff(self.now + backoff(failure, &attempt, failures))),
-        };
-        let until = match (&hold, attempt.turn().and_then(|turn| self.accounts.get(&turn.account)?.parking)) {
-            (Some(Hold::Backoff(until)), _) => Some(*until),
-            (Some(_), _) => None,
-            (None, parking) => Some(parking.map_or(self.now, |parking| parking.until)),
         };
         run.attempt_mut(position).retry_at = until;
         self.set_status(run, index, StepStatus::Pending, Event { until, ..event });
@@ -152,6 +160,18 @@ impl Fleet {
             Some(hold) => self.hold(run, index, hold),
             None => self.make_ready(run, index),
         }
+    }
+
+    fn hold_after(&self, failure: Failure, attempt: &Attempt, failures: u32) -> Option<Hold> {
+        if matches!(failure.cause(), Some(Cause::UnpricedModel | Cause::Unmetered)) {
+            let model =
+                attempt.usage.unpriced_model().or(attempt.turn().and_then(|turn| turn.model.as_deref()));
+            let model = model.filter(|model| !model.is_empty()).unwrap_or("unnamed");
+            return Some(Hold::Operator {
+                remedy: format!("model `{model}`: {failure}; {}", failure.hint()),
+            });
+        }
+        (failures > 0).then(|| Hold::Backoff(self.now + backoff(failure, attempt, failures)))
     }
 
     /// A model that is closed to one node's account is worth asking for only elsewhere.
@@ -166,8 +186,7 @@ impl Fleet {
             return true;
         };
         run.state_mut(index).excluded.push((attempt.node.clone(), turn.binding.clone()));
-        let need = Arc::new(self.need_of(run, index));
-        self.lanes.open(&need, &self.nodes, self.now).seats.iter().any(|seats| !seats.usable.is_empty())
+        self.seats_for(&self.need_of(run, index)).iter().any(|seats| !seats.usable.is_empty())
     }
 
     fn give_up(&mut self, run: &mut Run, index: usize, failure: Failure, event: Event) {
@@ -176,12 +195,8 @@ impl Fleet {
             // Tidying is a courtesy, and the branch is good without it.
             run.state.warnings.push(format!("the branch was not finalized: {failure}"));
             run.state_mut(index).reason = reason;
-            self.finish_step(
-                run,
-                index,
-                StepStatus::Skipped,
-                Event { kind: EventKind::StepSkipped, ..event },
-            );
+            let event = Event { kind: EventKind::StepSkipped, ..event };
+            self.finish_step(run, index, StepStatus::Skipped, event);
         } else {
             self.fail_step(run, index, reason, event);
         }

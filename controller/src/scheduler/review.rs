@@ -1,7 +1,5 @@
 //! The review's phases. Each adds ordinary steps, and the next is chosen when those are done.
 
-use std::sync::Arc;
-
 use remuda_common::content::Content;
 use remuda_common::signal::Signal;
 
@@ -53,25 +51,18 @@ impl Fleet {
     /// Otherwise each is a step, and the lead waits for their findings.
     fn with_reviewers(&mut self, run: &Run, mut lead: StepSpec) -> Vec<StepSpec> {
         let options = &run.spec.options;
-        let bindings: Vec<_> =
-            options.pool.iter().filter_map(|name| Some(options.members.get(name)?.binding.clone())).collect();
-        let allowed = options
-            .pool
-            .iter()
-            .filter_map(|name| options.members.get(name))
-            .all(|m| m.settings.native_fanout != Some(false))
-            && bindings.iter().all(|binding| self.budgets_over(run, usize::MAX, binding).is_empty());
-        let need =
-            Arc::new(Need { bindings, requires: vec![StepSpec::SUBAGENTS.to_owned()], ..Need::of_run(run) });
-        if allowed
-            && self
-                .lanes
-                .open(&need, &self.nodes, self.now)
-                .seats
-                .iter()
-                .all(|seats| !seats.usable.is_empty())
-        {
-            lead.requires.clone_from(&need.requires);
+        let members = || options.pool.iter().filter_map(|name| options.members.get(name));
+        let allowed = members().all(|member| {
+            member.settings.native_fanout != Some(false)
+                && self.budgets_over_run(run, &member.binding).is_empty()
+        });
+        let need = Need {
+            bindings: members().map(|member| member.binding.clone()).collect(),
+            requires: vec![StepSpec::SUBAGENTS.to_owned()],
+            ..Need::of_run(run)
+        };
+        if allowed && self.seats_for(&need).iter().all(|seats| !seats.usable.is_empty()) {
+            lead.requires = need.requires;
             return vec![lead];
         }
         let reviewer = |name: String| StepSpec {
@@ -89,9 +80,7 @@ impl Fleet {
 
 /// Whether a step is an external review that left something to evaluate.
 fn has_findings(step: &Step) -> bool {
-    let is_blank =
-        |output: &Content| matches!(output, Content::Inline(bytes) if bytes.trim_ascii().is_empty());
-    step.spec.task == Task::ExternalReview && !step.state.output.as_ref().is_none_or(is_blank)
+    step.spec.task == Task::ExternalReview && !step.state.output.as_ref().is_none_or(Content::is_blank)
 }
 
 /// Reads the verdict of the round that has just ended.
@@ -101,6 +90,7 @@ fn next_phase(run: &mut Run, options: &ReviewOptions) -> ReviewPhase {
     let last = run.steps().last().map(|step| &step.state);
     let (signal, changed) = last.map_or((None, false), |state| (state.signal, state.changed));
     let skipped = last.is_some_and(|state| state.status == StepStatus::Skipped);
+    // Findings would have been followed by an evaluation.
     let nothing_found =
         !skipped && run.steps().last().is_some_and(|step| step.spec.task == Task::ExternalReview);
     let review = &mut run.state.review;

@@ -15,7 +15,7 @@ use crate::model::{
 };
 
 /// A run as the store holds it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct RunImage {
     pub spec: RunSpec,
     pub state: RunState,
@@ -60,11 +60,13 @@ pub(crate) struct Run {
     pub history_tips: BTreeMap<String, usize>,
     history_length: usize,
 
+    /// Work that could start now, by the lane that it waits in.
     pub(super) ready: BTreeMap<Arc<Need>, BTreeSet<usize>>,
     /// Its places in the lanes' queues.
     pub(super) tickets: BTreeMap<Arc<Need>, u64>,
-    /// Held steps that go on by themselves, and those that wait for a person.
+    /// Held steps that go on by themselves.
     pub(super) resting: BTreeSet<usize>,
+    /// Steps that wait for a person.
     pub(super) stuck: BTreeSet<usize>,
     pub(super) failed: BTreeSet<usize>,
     pub(super) open_steps: usize,
@@ -73,10 +75,13 @@ pub(crate) struct Run {
     pub(super) reserved: Amount,
     /// Its own budget is promised to its running turns, so nothing starts until one reports.
     pub(super) throttled: bool,
+    /// Checked attempts whose commits have yet to land.
     pub(super) merge_queue: VecDeque<usize>,
+    /// A merge is on a node.
     pub(super) merging: bool,
     pub(super) merge_failures: u32,
     pub(super) merge_not_before: Moment,
+    /// The node most likely to have the head already.
     pub(super) last_node: Option<NodeName>,
     /// What it counts for against its project's limit.
     pub(super) admitted_steps: usize,
@@ -84,9 +89,10 @@ pub(crate) struct Run {
     unsaved: Unsaved,
 }
 
+/// What has changed since the run's rows were last taken.
 #[derive(Default)]
 struct Unsaved {
-    /// The state as the store has it; `None` until the run is first written.
+    /// The state as the store has it, and whether it has the run as open. `None` until it is first written.
     stored_state: Option<(RunState, bool)>,
     stored_steps: usize,
     steps: BTreeSet<usize>,
@@ -104,20 +110,19 @@ impl Run {
         run
     }
 
+    /// A run that the store has. Its steps are in no lane until the scheduler adopts it.
     pub(crate) fn stored(image: RunImage) -> Self {
         let RunImage { spec, state, steps, attempts, history } = image;
         let with =
             |standing: Standing| attempts.iter().enumerate().filter(move |(_, a)| a.standing == standing);
+        let bundles = history.iter().filter_map(|landing| landing.commits.bundle.blob());
         let on_nodes = || with(Standing::Running).chain(with(Standing::Stopping));
         let mut run = Self {
             spec: Arc::new(spec),
             state: RunState { step_count: 0, finished_steps: 0, ..state },
             steps: Vec::with_capacity(steps.len()),
             running: on_nodes().map(|(position, _)| (position, Progress::default())).collect(),
-            history_blobs: history
-                .iter()
-                .filter_map(|l| Some(l.commits.bundle.blob()?.sha256.clone()))
-                .collect(),
+            history_blobs: bundles.map(|blob| blob.sha256.clone()).collect(),
             carried_ticks: Vec::new(),
             history_tips: history.iter().map(|landing| landing.commits.tip.clone()).zip(1..).collect(),
             history_length: history.len(),
@@ -129,7 +134,7 @@ impl Run {
             open_steps: 0,
             running_turns: on_nodes().filter(|(_, attempt)| attempt.turn().is_some()).count() as u32,
             lost_attempts: with(Standing::Lost).count(),
-            reserved: attempts.iter().fold(Amount::ZERO, |sum, attempt| sum + attempt.reserved()),
+            reserved: attempts.iter().map(Attempt::reserved).sum(),
             throttled: false,
             merge_queue: with(Standing::Merging).map(|(position, _)| position).collect(),
             merging: on_nodes().any(|(_, attempt)| matches!(attempt.work, Work::Merge(_))),
@@ -149,7 +154,7 @@ impl Run {
     pub(super) fn append_steps(&mut self, steps: Vec<(StepSpec, StepState)>) {
         let first = self.steps.len();
         for (spec, state) in steps {
-            let (index, status) = (self.steps.len(), state.status);
+            let index = self.steps.len();
             self.state.step_count += u32::from(!spec.task.is_chore());
             if state.carried && spec.tick.is_some() {
                 self.carried_ticks.push(index);
@@ -162,7 +167,7 @@ impl Run {
                 passed: false,
                 ready_since: None,
             });
-            self.count(index, status, true);
+            self.count(index);
         }
         for index in first..self.steps.len() {
             for prerequisite in self.steps[index].spec.prerequisites().collect::<BTreeSet<_>>() {
@@ -182,7 +187,12 @@ impl Run {
         &self.attempts
     }
 
-    pub(crate) fn step_index(&self, id: &str) -> Result<usize, Refusal> {
+    /// A copy, so that the attempts can be changed one by one.
+    pub(super) fn running_positions(&self) -> Vec<usize> {
+        self.running.keys().copied().collect()
+    }
+
+    pub(super) fn step_index(&self, id: &str) -> Result<usize, Refusal> {
         self.steps.iter().position(|step| step.spec.id == id).ok_or_else(|| {
             let run = &self.spec.id;
             Refusal::NotFound(format!("run {run} has no step {id:?}; `remuda status {run}` lists its steps"))
@@ -190,7 +200,7 @@ impl Run {
     }
 
     /// The names, as the submitter gave them, of the providers that may take a step.
-    pub(crate) fn pool_of(&self, index: usize) -> &[String] {
+    pub(super) fn pool_of(&self, index: usize) -> &[String] {
         let step = &self.steps[index].spec;
         if step.task.is_chore() { &[] } else { step.pool.as_ref().unwrap_or(&self.spec.options.pool) }
     }
@@ -205,8 +215,8 @@ impl Run {
         self.steps[index].state.saved.as_ref().filter(|_| !last.is_some_and(Attempt::was_sent_back))
     }
 
-    pub(crate) fn spent_on(&self, index: usize) -> Amount {
-        self.attempts_of(index).fold(Amount::ZERO, |sum, attempt| sum + attempt.usage.charge())
+    pub(super) fn spent_on(&self, index: usize) -> Amount {
+        self.attempts_of(index).map(|attempt| attempt.usage.charge()).sum()
     }
 
     pub(super) fn state_mut(&mut self, index: usize) -> &mut StepState {
@@ -238,22 +248,26 @@ impl Run {
 
     /// Keeps the totals in step. Everything else that follows a change is the fleet's to do.
     pub(super) fn set_status(&mut self, index: usize, status: StepStatus) {
-        let before = mem::replace(&mut self.state_mut(index).status, status);
-        self.count(index, before, false);
-        self.count(index, status, true);
+        self.uncount(index);
+        self.state_mut(index).status = status;
+        self.count(index);
     }
 
-    fn count(&mut self, index: usize, status: StepStatus, entering: bool) {
-        let finished = u32::from(status.is_finished() && !self.steps[index].spec.task.is_chore());
-        if entering {
-            self.open_steps += usize::from(status.is_open());
-            self.state.finished_steps += finished;
-            self.failed.extend((status == StepStatus::Failed).then_some(index));
-        } else {
-            self.open_steps -= usize::from(status.is_open());
-            self.state.finished_steps -= finished;
-            self.failed.remove(&index);
+    /// Adds a step to the totals, under its present status.
+    fn count(&mut self, index: usize) {
+        let Step { spec, state, .. } = &self.steps[index];
+        self.open_steps += usize::from(state.status.is_open());
+        self.state.finished_steps += u32::from(state.status.is_finished() && !spec.task.is_chore());
+        if state.status == StepStatus::Failed {
+            self.failed.insert(index);
         }
+    }
+
+    fn uncount(&mut self, index: usize) {
+        let Step { spec, state, .. } = &self.steps[index];
+        self.open_steps -= usize::from(state.status.is_open());
+        self.state.finished_steps -= u32::from(state.status.is_finished() && !spec.task.is_chore());
+        self.failed.remove(&index);
     }
 
     /// It has ended and no node can add to its spend, so it need not stay in memory.
@@ -266,7 +280,8 @@ impl Run {
         let open = !self.is_closed();
         let stored = self.unsaved.stored_state.as_ref();
         let state_changed = stored.is_none_or(|(state, was_open)| *state != self.state || *was_open != open);
-        let new_steps = mem::replace(&mut self.unsaved.stored_steps, self.steps.len())..self.steps.len();
+        let new_steps = self.unsaved.stored_steps..self.steps.len();
+        self.unsaved.stored_steps = self.steps.len();
         let mut steps = mem::take(&mut self.unsaved.steps);
         steps.extend(new_steps.clone());
         let attempts = mem::take(&mut self.unsaved.attempts);

@@ -1,15 +1,15 @@
 //! Keeping work away from a binding that is broken on one node: a bad login, or a bad binary.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use remuda_common::binding::SHELL;
 use remuda_common::failure::{Category, Cause};
 
+use super::holds::Release;
 use super::lanes::Need;
 use super::nodes::about;
-use super::steps::Release;
+use super::retry::Blame;
 use super::{Fleet, Run};
 use crate::model::{Event, EventKind, Moment, NodeName, Report, RunId, Sidelining};
 
@@ -19,10 +19,12 @@ const INSTANT: Duration = Duration::from_secs(2);
 /// So many steps in a row must fail instantly before the binding is blamed rather than a step.
 const INSTANT_FAILURE_STEPS: usize = 4;
 
+/// The evidence so far against one binding on one node.
 #[derive(Default)]
 pub(super) struct Strikes {
     /// When a login was first refused, with no success since.
     refused_at: Option<Moment>,
+    /// The steps that have failed instantly, with no success since.
     instant: BTreeSet<(RunId, usize)>,
 }
 
@@ -37,23 +39,23 @@ impl Fleet {
         }
     }
 
-    pub(super) fn lift_sidelinings_for(&mut self, need: Need) {
-        let need = Arc::new(need);
-        let lane = self.lanes.open(&need, &self.nodes, self.now);
-        for name in lane.seats.iter().flat_map(|seats| seats.sidelined.clone()).collect::<Vec<_>>() {
+    pub(super) fn lift_sidelinings_for(&mut self, need: &Need) {
+        let sidelined: Vec<_> =
+            self.seats_for(need).iter().flat_map(|seats| seats.sidelined.clone()).collect();
+        for name in sidelined {
             self.lift_sidelinings(&name, |binding, _| need.bindings.contains(binding));
         }
     }
 
-    /// Sidelines the attempt's binding on its node if the failure is the binding's, and says whether it is.
-    pub(super) fn judge_binding(&mut self, run: &Run, position: usize, report: &Report) -> bool {
+    /// Sidelines the attempt's binding on its node if the failure is the binding's.
+    pub(super) fn judge_binding(&mut self, run: &Run, position: usize, report: &Report) -> Blame {
         let attempt = &run.attempts()[position];
         let (Some(turn), Some(node)) = (attempt.turn(), self.nodes.get_mut(&attempt.node)) else {
-            return false;
+            return Blame::Step;
         };
         let Some(failure) = report.failure.filter(|failure| failure.category != Category::CheckFailed) else {
             node.strikes.remove(&turn.binding);
-            return false;
+            return Blame::Step;
         };
         let strikes = node.strikes.entry(turn.binding.clone()).or_default();
         let instant = failure.category == Category::ProviderRuntime
@@ -73,7 +75,7 @@ impl Fleet {
                 None => {
                     strikes.refused_at = Some(self.now);
                     self.emit(event(EventKind::ProviderNeedsSignIn));
-                    return false;
+                    return Blame::Step;
                 }
             },
             None | Some(Cause::Generic) if instant => {
@@ -93,6 +95,6 @@ impl Fleet {
             self.watch_node(&attempt.node);
             self.emit(Event { until: Some(sidelining.until), ..event(EventKind::ProviderSidelined) });
         }
-        broken
+        if broken { Blame::Binding } else { Blame::Step }
     }
 }

@@ -1,7 +1,9 @@
 //! What people do to a run: cancel, pause, resume, approve, retry, skip.
 
-use super::steps::Release;
-use super::{Fleet, Refusal, Run, Scheduler};
+use std::collections::BTreeSet;
+
+use super::holds::Release;
+use super::{Fleet, Refusal, Run, Scheduler, Timer};
 use crate::model::{Ending, Event, EventKind, Moment, Pause, RunStatus, StepState, StepStatus, Task};
 
 fn by(actor: &str, kind: EventKind) -> Event {
@@ -9,6 +11,7 @@ fn by(actor: &str, kind: EventKind) -> Event {
 }
 
 impl Scheduler {
+    /// Changes a run whose outcome is still open.
     pub(super) fn steer<T>(
         &mut self,
         id: &str,
@@ -45,9 +48,8 @@ impl Scheduler {
             run.state.pause = None;
             fleet.emit_for(run, by(actor, EventKind::RunResumeRequested));
             let stuck = run.stuck.iter().filter(|&&index| run.steps()[index].state.hold.is_some());
-            for need in
-                stuck.map(|&index| fleet.need_of(run, index)).collect::<std::collections::BTreeSet<_>>()
-            {
+            let needs: BTreeSet<_> = stuck.map(|&index| fleet.need_of(run, index)).collect();
+            for need in &needs {
                 fleet.lift_sidelinings_for(need);
             }
             fleet.release(run, Release::Operator);
@@ -70,7 +72,7 @@ impl Scheduler {
     ) -> Result<(), Refusal> {
         self.steer(id, |fleet, run| {
             (run.state.fail_on_budget, run.state.deadline) = (fail_on_budget, deadline);
-            fleet.timers.extend(deadline.map(|deadline| (deadline, super::Timer::Run(run.spec.id.clone()))));
+            fleet.timers.extend(deadline.map(|deadline| (deadline, Timer::Run(run.spec.id.clone()))));
             Ok(())
         })
     }
@@ -81,9 +83,10 @@ impl Scheduler {
             if !run.steps()[index].spec.needs_approval {
                 return Err(Refusal::WrongState(format!("step {step} is not marked `[approval]`")));
             }
-            if std::mem::replace(&mut run.state_mut(index).approved, true) {
+            if run.steps()[index].state.approved {
                 return Ok(());
             }
+            run.state_mut(index).approved = true;
             let event = by(actor, EventKind::StepApproved);
             if run.steps()[index].state.status == StepStatus::AwaitingApproval {
                 fleet.set_status(run, index, StepStatus::Pending, event);
@@ -105,9 +108,10 @@ impl Scheduler {
                     "step {step} is {status}; only a failed step can be retried"
                 )));
             }
-            let StepState { attempts, session, saved, budget, approved, .. } = state.clone();
-            let fresh = StepState { attempts, session, saved, budget, approved, ..StepState::default() };
-            *run.state_mut(index) = StepState { status: state.status, ..fresh };
+            // Its counts of failures start again. The status stays for `set_status` to change.
+            let StepState { status, attempts, session, saved, budget, approved, .. } = state.clone();
+            *run.state_mut(index) =
+                StepState { status, attempts, session, saved, budget, approved, ..StepState::default() };
             fleet.set_status(run, index, StepStatus::Pending, by(actor, EventKind::StepRetried));
             fleet.unblock(run, actor);
             fleet.reach(run, vec![index]);
@@ -143,7 +147,7 @@ impl Scheduler {
 impl Fleet {
     /// Reopens the blocked steps that no failed step stands before any more.
     fn unblock(&mut self, run: &mut Run, actor: &str) {
-        let mut still_blocked = std::collections::BTreeSet::new();
+        let mut still_blocked = BTreeSet::new();
         let mut behind: Vec<_> = run.failed.iter().copied().collect();
         while let Some(index) = behind.pop() {
             behind.extend(run.steps()[index].dependants.iter().filter(|&&next| still_blocked.insert(next)));

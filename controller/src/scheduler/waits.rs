@@ -52,11 +52,8 @@ impl Scheduler {
                 wait(WaitReason::Operator, remedy, None)
             }
             (StepStatus::Pending, None) if step.waiting_on > 0 => {
-                let before = step
-                    .spec
-                    .prerequisites()
-                    .map(|earlier| &run.steps()[earlier])
-                    .filter(|earlier| !earlier.passed);
+                let prerequisites = step.spec.prerequisites().map(|earlier| &run.steps()[earlier]);
+                let before = prerequisites.filter(|earlier| !earlier.passed);
                 let ids: Vec<_> = before.take(NAMES_SHOWN).map(|earlier| earlier.spec.id.as_str()).collect();
                 let more = if step.waiting_on > NAMES_SHOWN { " and others" } else { "" };
                 wait(WaitReason::Steps, &format!("step {}{more}", ids.join(", ")), None)
@@ -118,7 +115,7 @@ impl Scheduler {
 /// Describes the node that would do.
 pub(super) fn wanted_node(need: &Need) -> String {
     let mut wants = Vec::new();
-    wants.extend((!need.bindings.is_empty()).then(|| format!("offers `{}`", need.bindings.join("` or `"))));
+    wants.extend(need.is_for_turn().then(|| format!("offers `{}`", need.bindings.join("` or `"))));
     wants.extend(need.requires.iter().map(|required| format!("supports `{required}`")));
     wants.extend(need.other_domains.iter().map(|domain| format!("is independent of `{domain}`")));
     wants.extend(need.labels.iter().map(|(key, value)| format!("has the label {key}={value}")));

@@ -55,7 +55,7 @@ impl<'a> Catalogue<'a> {
         let fleet = api.engine.call(|term| {
             let scheduler = &term.scheduler;
             let offers = scheduler.offers().map(|offer| (offer.name.clone(), offer.clone())).collect();
-            (offers, scheduler.nodes_after("").next().is_some(), scheduler.shared_budgets().collect())
+            (offers, scheduler.nodes().next().is_some(), scheduler.shared_budgets().collect())
         });
         let (offers, has_nodes, budgets) = fleet.await?;
         Ok(Self {
@@ -209,7 +209,7 @@ impl Draft<'_> {
         }
         let codex_reviews = options.review.as_ref().is_some_and(|review| !review.external_only)
             && options.pool.iter().any(is_codex);
-        let has_front_matter = |name: &&String| prompt::front_matter_of(options, name) != (None, None);
+        let has_front_matter = |name: &&String| !prompt::front_matter_of(options, name).is_empty();
         let dropped: Vec<_> =
             options.reviewers.keys().filter(|_| codex_reviews).filter(has_front_matter).cloned().collect();
         for name in dropped {
