@@ -16,7 +16,7 @@ pub(crate) use self::tls::{Authority, Certificates};
 pub(crate) use self::tokens::{Caller, TokenRecord, Tokens, new_secret};
 use crate::api::invalid;
 
-const DEFAULT_PROJECT: &str = "default";
+pub(crate) const DEFAULT_PROJECT: &str = "default";
 
 /// The first three each include the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -123,6 +123,7 @@ impl Caller {
         )))
     }
 
+    /// Whether it may see what agents and checks printed.
     pub(crate) fn reads_content(&self) -> bool {
         self.require(Role::Submitter).is_ok()
     }

@@ -1,32 +1,26 @@
 //! `ClientService`.
 
-use prost::Message;
-use remuda_common::limits::MESSAGE_BYTES;
+use std::sync::Arc;
+
+use remuda_common::telemetry;
 use remuda_common::usage::Cap;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::client_service_server::ClientService;
 use tonic::{Request, Response, Status, Streaming};
+use tracing::Instrument;
 
+use super::paging::{PAGE_BYTES, PageBytes, PageSize, page, page_number};
 use super::submit::Amendment;
-use super::{Api, Reply, Stream, malformed, page, page_number, page_size, report, stream, to_the_end, view};
+use super::{Api, Reply, Stream, malformed, report, stream, to_the_end, view};
 use crate::access::Caller;
 use crate::model::Purpose;
-use crate::prompt::{self, DraftReply, Exchange};
+use crate::prompt;
 use crate::scheduler::{BudgetTarget, Refusal, Scheduler};
 use crate::store::RunFilter;
 
-/// A page stops growing here, which leaves room for one more of the largest item.
-pub(super) const PAGE_BYTES: usize = MESSAGE_BYTES / 4;
-
-/// Whether `item` still belongs on a page that has `used` bytes.
-pub(super) fn fits(used: &mut usize, item: &impl Message) -> bool {
-    let has_room = *used < PAGE_BYTES;
-    *used += item.encoded_len();
-    has_room
-}
-
 impl Api {
-    pub(super) async fn run_view(&self, caller: &Caller, id: &str) -> Result<Option<pb::Run>, Status> {
+    /// The run as it now stands, for a reply's `run` field.
+    async fn run_view(&self, caller: &Caller, id: &str) -> Result<Option<pb::Run>, Status> {
         self.visible_run(caller, id).await.map(|run| Some(view::run(&run.spec, &run.state)))
     }
 
@@ -41,9 +35,10 @@ impl Api {
         self.engine.call(move |term| command(&mut term.scheduler, &id, &actor)).await
     }
 
+    /// Retries or skips a step: in its run while that is going, and afterwards in a linked one.
     async fn amend(
         &self,
-        caller: std::sync::Arc<Caller>,
+        caller: Arc<Caller>,
         id: String,
         step: String,
         amendment: Amendment,
@@ -59,7 +54,8 @@ impl Api {
                 to_the_end(async move { api.go_on_from(&caller, &id, &step, amendment).await.map(Some) })
                     .await
             }
-            steered => steered.map_err(Status::from).and(self.run_view(&caller, &id).await),
+            Err(refusal) => Err(refusal.into()),
+            Ok(()) => self.run_view(&caller, &id).await,
         }
     }
 }
@@ -72,9 +68,9 @@ impl ClientService for Api {
             request.metadata().get("traceparent").and_then(|parent| parent.to_str().ok()).unwrap_or_default();
         let span =
             tracing::info_span!("submit run", otel.kind = "server", remuda.run.id = tracing::field::Empty);
-        remuda_common::telemetry::set_parent(&span, parent);
+        telemetry::set_parent(&span, parent);
         let submit = async move { api.submit(&caller, request.into_inner()).await };
-        to_the_end(tracing::Instrument::instrument(submit, span)).await.map(Response::new)
+        to_the_end(submit.instrument(span)).await.map(Response::new)
     }
 
     type ParsePlanStream = Stream<pb::ParsePlanResponse>;
@@ -85,8 +81,10 @@ impl ClientService for Api {
         stream(|sink| async move {
             let mut next = Some(plan);
             while let Some(mut message) = next.take() {
-                let mut used = 0;
-                message.steps = std::iter::from_fn(|| steps.next_if(|step| fits(&mut used, step))).collect();
+                let mut bytes = PageBytes::default();
+                while let Some(step) = steps.next_if(|step| bytes.admit(step)) {
+                    message.steps.push(step);
+                }
                 sink.send(message).await?;
                 next = steps.peek().map(|_| pb::ParsePlanResponse::default());
             }
@@ -107,35 +105,32 @@ impl ClientService for Api {
             ("", true) => RunFilter::Open,
             (key, _) => RunFilter::PlanKey(key),
         };
-        let (project, size) =
-            (caller.project_filter(&request.project)?, page_size(request.page_size, 50, 200));
-        let found = self
-            .store()
-            .runs(&filter, &project, page_number(&request.page_token, u64::MAX)?, size + 1)
-            .await?;
-        let mut used = 0;
+        let project = caller.project_filter(&request.project)?;
+        let before = page_number(&request.page_token, u64::MAX)?;
+        let size = PageSize::RUNS.given(request.page_size);
+        let found = self.store().runs(&filter, &project, before, size + 1).await?;
         let views: Vec<_> = found.iter().map(|run| (run, view::run(&run.spec, &run.state))).collect();
-        let size = views.iter().take(size).take_while(|(_, view)| fits(&mut used, view)).count();
-        let (views, next_page_token) = page(views.into_iter(), size, |(run, _)| run.serial.to_string());
+        let mut bytes = PageBytes::default();
+        let size = views.iter().take(size).take_while(|(_, view)| bytes.admit(view)).count();
+        let (views, next_page_token) = page(views, size, |(run, _)| run.serial.to_string());
         let wanted = views.into_iter().filter(|(run, _)| {
             caller.sees(&run.spec.project) && !(request.unfinished && run.state.status.has_ended())
         });
-        Ok(Response::new(pb::ListRunsResponse {
-            runs: wanted.map(|(_, view)| view).collect(),
-            next_page_token,
-        }))
+        let runs = wanted.map(|(_, view)| view).collect();
+        Ok(Response::new(pb::ListRunsResponse { runs, next_page_token }))
     }
 
     async fn list_steps(&self, request: Request<pb::ListStepsRequest>) -> Reply<pb::ListStepsResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let run = self.visible_run(&caller, &request.run_id).await?;
-        let (first, size) = (page_number(&request.page_token, 0)?, page_size(request.page_size, 1000, 1000));
+        let first = page_number(&request.page_token, 0)?;
+        let size = PageSize::USUAL.given(request.page_size);
         let listed = self.inspect(&run, move |run, scheduler| {
-            let mut used = 0;
+            let mut bytes = PageBytes::default();
             let steps = (first..run.steps().len())
                 .take(size)
                 .map(|index| view::step(run, index, scheduler, caller.reads_content()));
-            let steps: Vec<_> = steps.take_while(|step| fits(&mut used, step)).collect();
+            let steps: Vec<_> = steps.take_while(|step| bytes.admit(step)).collect();
             let next = Some(first.saturating_add(steps.len())).filter(|&next| next < run.steps().len());
             pb::ListStepsResponse {
                 steps,
@@ -227,33 +222,14 @@ impl ClientService for Api {
     }
 
     async fn get_draft(&self, request: Request<pb::GetDraftRequest>) -> Reply<pb::GetDraftResponse> {
-        use pb::draft_exchange::Prompt;
-        use pb::get_draft_response::Reply;
         let run = self.visible_run(&*Caller::of(&request)?, &request.get_ref().run_id).await?;
         let output = self.inspect(&run, |run, _| run.steps().first()?.state.output.clone()).await?;
         let output =
             output.filter(|output| run.spec.purpose == Purpose::Draft && output.size() <= PAGE_BYTES as u64);
         let output =
             output.ok_or_else(|| Status::failed_precondition("the run has no draft of up to 1 MiB"))?;
-        let reply = match prompt::read_draft_reply(&String::from_utf8_lossy(
-            &self.store().read(&run.spec.project, &output).await?,
-        )) {
-            DraftReply::Plan(plan) => Reply::Plan(plan),
-            DraftReply::Question(asked) => Reply::Question(pb::DraftQuestion {
-                question: asked.question,
-                options: asked.options,
-                context: asked.context,
-            }),
-            DraftReply::Correction(Exchange::Question { question, answer }) => {
-                Reply::Correction(pb::DraftExchange {
-                    prompt: Some(Prompt::Question(question)),
-                    reply: answer,
-                })
-            }
-            DraftReply::Correction(Exchange::Draft { plan, feedback }) => {
-                Reply::Correction(pb::DraftExchange { prompt: Some(Prompt::Plan(plan)), reply: feedback })
-            }
-        };
+        let output = self.store().read(&run.spec.project, &output).await?;
+        let reply = view::draft_reply(prompt::read_draft_reply(&String::from_utf8_lossy(&output)));
         Ok(Response::new(pb::GetDraftResponse { reply: Some(reply) }))
     }
 
@@ -273,10 +249,9 @@ impl ClientService for Api {
         &self,
         request: Request<pb::ReadTranscriptRequest>,
     ) -> Reply<Self::ReadTranscriptStream> {
-        let (api, caller, request) = (self.clone(), Caller::of(&request)?, request.into_inner());
-        stream(
-            |sink| async move { api.relay_transcript(&caller, request.attempt_id.as_str().into(), sink).await },
-        )
+        let (api, caller) = (self.clone(), Caller::of(&request)?);
+        let attempt = request.get_ref().attempt_id.as_str().into();
+        stream(|sink| async move { api.relay_transcript(&caller, attempt, sink).await })
     }
 
     type ReadBlobStream = Stream<pb::ReadBlobResponse>;

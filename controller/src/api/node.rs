@@ -19,7 +19,7 @@ use crate::access::Caller;
 use crate::engine::Link;
 use crate::link;
 use crate::model::{Attempt, NodeName};
-use crate::scheduler::Run;
+use crate::scheduler::{Refusal, Run};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room in a node's queue: an assignment, a grant, a cancel and an acknowledgement for each slot.
@@ -87,14 +87,16 @@ impl Api {
             .await?;
         for blob in &blobs {
             if !self.store().has_blob(project.as_deref().unwrap_or_default(), blob).await? {
-                (report.succeeded, report.output, report.commits) = (false, None, None);
+                report.succeeded = false;
+                report.output = None;
+                report.commits = None;
                 report.failure.get_or_insert(Failure::from(Category::Workspace).into());
             }
         }
         Ok(report)
     }
 
-    /// Looks at a running attempt, if the caller is the agent that holds it.
+    /// Looks at a running attempt, if the caller is the agent that holds it. Its project comes first.
     async fn own_attempt<T: Send + 'static>(
         &self,
         caller: &Caller,
@@ -136,9 +138,9 @@ impl NodeService for Api {
             let (name, id) = (hello.name.clone(), fastrand::u64(..));
             let joined = api.engine.call(move |term| {
                 let name = hello.name.clone();
-                term.scheduler
-                    .handle_hello(hello)
-                    .map(|()| _ = term.links.insert(name, Link { id, outbox, welcomed: false }))
+                term.scheduler.handle_hello(hello)?;
+                term.links.insert(name, Link { id, outbox, welcomed: false });
+                Ok::<_, Refusal>(())
             });
             joined.await??;
             tokio::spawn(api.listen(name, id, inbound, closed));

@@ -7,8 +7,7 @@ use remuda_common::limits::MESSAGE_BYTES;
 use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
 
-use crate::model::{Attempt, Moment, ReviewPhase, StepStatus};
-use crate::plan::Check;
+use crate::model::{Attempt, Moment, ReviewPhase, RunStatus, StepStatus};
 use crate::prompt::{fenced, inline_text};
 use crate::scheduler::{Run, Scheduler, Step};
 
@@ -88,15 +87,14 @@ fn headline(run: &Run, now: Moment) -> String {
     let done = work().filter(|step| step.state.status == StepStatus::Done).count();
     let verified = work().filter(|step| step.state.verified).count();
     let took = duration::show(state.ended.unwrap_or(now).since(run.spec.created));
+    let verb = if matches!(state.status, RunStatus::Succeeded | RunStatus::Failed) { "" } else { "is " };
     let mut line = format!(
-        "Run `{}` is **{}** after {took}: {done} of {} steps done, {verified} verified. It cost {}",
+        "Run `{}` {verb}**{}** after {took}: {done} of {} steps done, {verified} verified. It cost {}",
         run.spec.id,
         state.status.name(),
         state.step_count,
         state.spent.usd
-    )
-    .replace("is **succeeded**", "**succeeded**")
-    .replace("is **failed**", "**failed**");
+    );
     if state.estimated.usd > Usd::ZERO {
         line += &format!(", of which {} is an estimate", state.estimated.usd);
     }
@@ -127,24 +125,21 @@ fn trouble(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool
     if state.status != StepStatus::Failed {
         let held = state.status == StepStatus::AwaitingApproval
             || state.hold.as_ref().is_some_and(|hold| hold.remedy().is_some());
-        return Some(format!(
-            "{name} waits for {}\n\n",
-            scheduler.filter(|_| held)?.wait_of(run, index)?.detail
-        ));
+        let wait = scheduler.filter(|_| held)?.wait_of(run, index)?;
+        return Some(format!("{name} waits for {}\n\n", wait.detail));
     }
     let mut entry = format!("{name} failed: {}.\n\n", state.reason);
     if let Some(failed) = run.attempts_of(index).rev().find_map(|attempt| attempt.failed_check.as_ref()) {
-        let (Check::Command(check) | Check::File(check)) = &failed.check;
         let output = if content { inline_text(&failed.output) } else { String::new() };
         let lines: Vec<_> = output.lines().collect();
-        entry +=
-            &fenced(&format!("$ {check}\n{}", lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n")));
+        let end = lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n");
+        entry += &fenced(&format!("$ {}\n{end}", failed.check.text()));
         entry += "\n";
     }
-    if let Some(files) =
-        run.attempts_of(index).next_back().map(|last| &last.clashing_files).filter(|files| !files.is_empty())
+    if let Some(last) = run.attempts_of(index).next_back()
+        && !last.clashing_files.is_empty()
     {
-        entry += &format!("It clashed on: {}.\n\n", text(&files.join(", ")));
+        entry += &format!("It clashed on: {}.\n\n", text(&last.clashing_files.join(", ")));
     }
     if let Some(saved) = &state.saved {
         entry += &format!(
@@ -152,14 +147,9 @@ fn trouble(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool
             short(&saved.tip)
         );
     }
-    Some(
-        entry
-            + &format!(
-                "Go on with `remuda retry {0} {1}` or `remuda skip {0} {1}`.\n\n",
-                run.spec.id,
-                spec.id.replace('`', "")
-            ),
-    )
+    let step = format!("{} {}", run.spec.id, spec.id.replace('`', ""));
+    entry += &format!("Go on with `remuda retry {step}` or `remuda skip {step}`.\n\n");
+    Some(entry)
 }
 
 fn cost<'a>(attempts: impl Iterator<Item = &'a Attempt>) -> String {
@@ -206,25 +196,31 @@ fn reported(Step { spec, state, .. }: &Step) -> Option<String> {
     Some(format!("**{}** {}\n\n{}\n", text(&spec.id), text(&spec.title), fenced(summary)))
 }
 
+#[derive(Default)]
+struct ModelSpend {
+    requests: u64,
+    amount: Amount,
+    unpriced: bool,
+}
+
+/// One for each provider and model.
 fn spend_rows(run: &Run) -> impl Iterator<Item = String> {
-    let mut rows: BTreeMap<(&str, &str), (u64, Amount, bool)> = BTreeMap::new();
-    for (attempt, turn) in run.attempts().iter().filter_map(|attempt| Some((attempt, attempt.turn()?))) {
+    let mut rows: BTreeMap<(&str, &str), ModelSpend> = BTreeMap::new();
+    for attempt in run.attempts() {
+        let Some(turn) = attempt.turn() else { continue };
         for model in &attempt.usage.models {
             let row = rows.entry((&turn.provider, &model.model)).or_default();
-            let amount = Amount { usd: model.cost.unwrap_or_default(), tokens: model.tokens.total() };
-            *row = (row.0.saturating_add(model.requests), row.1 + amount, row.2 || model.cost.is_none());
+            row.requests = row.requests.saturating_add(model.requests);
+            row.amount += Amount { usd: model.cost.unwrap_or_default(), tokens: model.tokens.total() };
+            row.unpriced |= model.cost.is_none();
         }
-        if attempt.usage.estimate != Amount::ZERO {
-            rows.entry((&turn.provider, "(estimate for what was cut off)")).or_default().1 +=
-                attempt.usage.estimate;
-        }
+        let estimates = rows.entry((&turn.provider, "(estimate for what was cut off)")).or_default();
+        estimates.amount += attempt.usage.estimate;
     }
-    rows.into_iter().filter(|(_, (_, amount, _))| *amount != Amount::ZERO).map(
-        |((provider, model), (requests, amount, unpriced))| {
-            let cost = if unpriced { "unknown".to_owned() } else { amount.usd.to_string() };
-            format!("| {provider} | {} | {requests} | {} | {cost} |\n", text(model), amount.tokens)
-        },
-    )
+    rows.into_iter().filter(|(_, row)| row.amount != Amount::ZERO).map(|((provider, model), row)| {
+        let cost = if row.unpriced { "unknown".to_owned() } else { row.amount.usd.to_string() };
+        format!("| {provider} | {} | {} | {} | {cost} |\n", text(model), row.requests, row.amount.tokens)
+    })
 }
 
 fn attempt_row(run: &Run, attempt: &Attempt) -> Option<String> {

@@ -51,10 +51,8 @@ impl Api {
         while offset <= 2 * OUTPUT_BYTES as u64 {
             let piece = self.ask(&node, &id, offset).await?;
             if !piece.found {
-                let message = format!(
-                    "node `{node}` has no transcript of it; set `transcripts = true` under `[node]` in its configuration"
-                );
-                return Err(Status::not_found(message));
+                let fix = "set `transcripts = true` under `[node]` in its configuration";
+                return Err(Status::not_found(format!("node `{node}` has no transcript of it; {fix}")));
             }
             if piece.data.is_empty() {
                 break;

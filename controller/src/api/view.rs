@@ -3,14 +3,19 @@
 use remuda_common::config::Period;
 use remuda_common::content::Content;
 use remuda_common::money::Usd;
+use remuda_common::usage::Amount;
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
 
 use crate::access::{Role, TokenRecord};
 use crate::model::{
-    Attempt, Event, LedgerEntry, Moment, ReviewPhase, RunSpec, RunState, RunStatus, StepSpec, StepStatus,
+    Attempt, Event, LedgerEntry, Moment, ReviewPhase, RunSpec, RunState, RunStatus, SpendKey, StepSpec,
+    StepStatus,
 };
-use crate::scheduler::{BudgetTarget, BudgetView, Node, Presence, Run, Scheduler, Wait, WaitReason};
+use crate::prompt::{DraftReply, Exchange};
+use crate::scheduler::{
+    Account, BudgetTarget, BudgetView, Node, Presence, Run, Scheduler, Step, Wait, WaitReason,
+};
 
 /// A step that was tried more often shows its latest attempts, so that it fits one message.
 const ATTEMPTS_SHOWN: usize = 100;
@@ -100,7 +105,7 @@ pub(super) fn planned_step<'a>(
 
 /// `content` says whether the caller may see what agents and checks printed.
 pub(crate) fn step(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool) -> pb::Step {
-    let crate::scheduler::Step { spec, state, .. } = &run.steps()[index];
+    let Step { spec, state, .. } = &run.steps()[index];
     let latest = state.attempts.iter().rev().take(ATTEMPTS_SHOWN).enumerate();
     let attempts =
         latest.map(|(age, &position)| attempt(run, position, content && age < CHECK_OUTPUTS_SHOWN));
@@ -221,6 +226,45 @@ pub(super) fn node(node: &Node) -> pb::Node {
         containment: profile.containment.clone(),
         version: profile.version.clone(),
         last_seen_time: Some(time(node.last_heard)),
+    }
+}
+
+pub(super) fn account(name: &str, account: &Account) -> pb::Account {
+    pb::Account {
+        name: name.to_owned(),
+        running_attempts: account.running,
+        max_concurrent: account.limit(),
+        parked_until_time: account.parking.map(|parking| time(parking.until)),
+        parked_for: account.parking.map(|parking| parking.failure.into()),
+    }
+}
+
+pub(super) fn daily_spend(key: &SpendKey, spent: Amount) -> pb::DailySpend {
+    pb::DailySpend {
+        day_time: Some(time(key.day.start())),
+        project: key.project.clone(),
+        provider: key.provider.clone(),
+        spent: Some(spent.into()),
+    }
+}
+
+pub(super) fn draft_reply(reply: DraftReply) -> pb::get_draft_response::Reply {
+    use pb::draft_exchange::Prompt;
+    use pb::get_draft_response::Reply;
+    let correction = |prompt, reply| Reply::Correction(pb::DraftExchange { prompt: Some(prompt), reply });
+    match reply {
+        DraftReply::Plan(plan) => Reply::Plan(plan),
+        DraftReply::Question(asked) => Reply::Question(pb::DraftQuestion {
+            question: asked.question,
+            options: asked.options,
+            context: asked.context,
+        }),
+        DraftReply::Correction(Exchange::Question { question, answer }) => {
+            correction(Prompt::Question(question), answer)
+        }
+        DraftReply::Correction(Exchange::Draft { plan, feedback }) => {
+            correction(Prompt::Plan(plan), feedback)
+        }
     }
 }
 

@@ -35,11 +35,11 @@ impl Api {
         let mut after = request.after_sequence;
         let mut shown_progress = BTreeMap::new();
         // A run that has ended is shown last, after its events; any other also first.
-        let mut stale = run.state.status.has_ended();
-        if !stale {
+        if !run.state.status.has_ended() {
             send(Update::Run(view::run(&run.spec, &run.state))).await?;
-            stale = after >= run.state.last_event;
         }
+        // Whether the run must be read again once the events have been caught up with.
+        let mut stale = run.state.status.has_ended() || after >= run.state.last_event;
         let mut shown = (run.state.status, run.state.reason.clone());
         loop {
             let events = self.store().events(Some(&id), after, EVENTS_AT_ONCE).await?;
@@ -52,18 +52,17 @@ impl Api {
             if !caught_up {
                 continue;
             }
-            if std::mem::take(&mut stale) {
+            if stale {
                 run = self.visible_run(caller, &id).await?;
-                let (now, ended) =
-                    ((run.state.status, run.state.reason.clone()), run.state.status.has_ended());
-                if after < run.state.last_event {
-                    stale = true;
-                    // It may have moved on since the events were read; they come first.
-                    if !self.store().events(Some(&id), after, 1).await?.is_empty() {
-                        continue;
-                    }
+                stale = after < run.state.last_event;
+                // It may have moved on since the events were read; they come first.
+                if stale && !self.store().events(Some(&id), after, 1).await?.is_empty() {
+                    continue;
                 }
-                if ended || std::mem::replace(&mut shown, now) != shown {
+                let ended = run.state.status.has_ended();
+                let latest = (run.state.status, run.state.reason.clone());
+                if ended || latest != shown {
+                    shown = latest;
                     send(Update::Run(view::run(&run.spec, &run.state))).await?;
                 }
                 if ended {
@@ -89,18 +88,16 @@ impl Api {
     ) -> Result<Vec<pb::AttemptProgress>, Status> {
         let id = id.clone();
         let latest = self.engine.call(move |term| {
-            let running = term
-                .scheduler
-                .run(&id)
-                .into_iter()
-                .flat_map(|run| run.running.keys().map(move |&position| (run, position)));
-            let describe = |(run, position): (&crate::scheduler::Run, usize)| {
+            let Some(run) = term.scheduler.run(&id) else { return BTreeMap::new() };
+            let describe = |position: usize| {
                 let attempt = &run.attempts()[position];
-                let (progress, spent) =
-                    (view::progress(run, position, attempt), Some(attempt.usage.charge().into()));
-                (position, pb::AttemptProgress { step_ids: run.step_ids(attempt), progress, spent })
+                pb::AttemptProgress {
+                    step_ids: run.step_ids(attempt),
+                    progress: view::progress(run, position, attempt),
+                    spent: Some(attempt.usage.charge().into()),
+                }
             };
-            running.map(describe).collect()
+            run.running.keys().map(|&position| (position, describe(position))).collect()
         });
         // Progress is a courtesy; while the store is down the watch simply waits.
         let Ok(latest) = latest.await else { return Ok(Vec::new()) };
@@ -118,10 +115,10 @@ impl Api {
         request: pb::StreamEventsRequest,
         sink: Sink<pb::StreamEventsResponse>,
     ) -> Result<(), Status> {
-        let only = Some(&request.project)
-            .filter(|project| !project.is_empty())
-            .map(|project| caller.project(project))
-            .transpose()?;
+        let only = match request.project.as_str() {
+            "" => None,
+            project => Some(caller.project(project)?),
+        };
         let audits_tokens = caller.require(Role::Admin).is_ok() && caller.require_all_projects().is_ok();
         let visible = |event: &pb::Event| match (event.project.as_str(), &only) {
             (project, Some(only)) => project == only,

@@ -28,6 +28,7 @@ pub(super) fn link(plan: &mut Plan, links: &[Links]) -> Result<(), PlanError> {
         }
     }
     let mut edges = 0;
+    // The steps that end the group before: all of a parallel one, and the last of any other.
     let mut previous_end: Range<usize> = 0..0;
     let mut group_start = 0;
     for (index, links) in links.iter().enumerate() {

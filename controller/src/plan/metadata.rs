@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::graph::Links;
 use super::warnings::Warnings;
-use super::{Input, PlanError, PlanStep, one_line};
+use super::{Input, PlanError, PlanStep, REQUIREMENTS, one_line};
 
 const KEYS: &[&str] = &[
     "id",
@@ -27,7 +27,6 @@ const KEYS: &[&str] = &[
 ];
 const BINDING_KEYS: &[&str] =
     &["provider", "mode", "alias", "model", "effort", "calibration", "fixture", "repetitions"];
-const CAPABILITIES: &[&str] = &["native_fanout", "resume", "append_system_prompt"];
 /// Entries in any list that travels with each assignment of the step.
 const MAX_ENTRIES: usize = 256;
 const MAX_PATH_BYTES: usize = 4096;
@@ -59,13 +58,14 @@ fn read(entries: Entries, line: u32, step: &mut PlanStep, warnings: &mut Warning
         .chain(after.iter().flatten())
         .chain(&different_from)
         .try_for_each(|id| check_id(id))?;
+    // It has no effect, but must be well formed.
     block.get::<String>("team", "a string")?;
 
     step.providers = block.list("providers", "a list of names")?;
     step.requires = block.list("requires", "a list of names")?;
     step.providers.iter().chain(&step.requires).try_for_each(|name| check_name(name))?;
-    for unknown in step.requires.iter().filter(|name| !CAPABILITIES.contains(&name.as_str())) {
-        let known = CAPABILITIES.join(", ");
+    for unknown in step.requires.iter().filter(|name| !REQUIREMENTS.contains(&name.as_str())) {
+        let known = REQUIREMENTS.join(", ");
         warnings.add(
             line,
             format!("no provider has `{unknown}`, so this step cannot run; `requires` takes {known}"),

@@ -15,6 +15,7 @@ mod warnings;
 
 use std::collections::BTreeMap;
 
+use regex::Regex;
 use remuda_common::money::Usd;
 use remuda_common::{limits, text};
 use serde::{Deserialize, Serialize};
@@ -23,11 +24,12 @@ use self::blocks::Document;
 use self::lines::Source;
 use self::warnings::Warnings;
 
+/// What a step's `requires` may ask of a binding.
+pub(crate) const REQUIREMENTS: [&str; 3] = ["native_fanout", "resume", "append_system_prompt"];
 const TITLE_CHARS: usize = 120;
 /// Checks that a section shares are copied to each of its steps, so their sum needs a bound.
 const TOTAL_CHECK_BYTES: usize = 64 << 20;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Options {
     /// Gives the title of a plan that has none.
     pub(crate) file_name: String,
@@ -36,7 +38,7 @@ pub(crate) struct Options {
 }
 
 /// Why a plan is refused: the cause and the fix, on one line.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct PlanError {
     pub(crate) line: Option<u32>,
@@ -57,14 +59,22 @@ impl PlanError {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Outline,
     Tasks,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl Format {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Outline => "outline",
+            Self::Tasks => "tasks",
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
 pub(crate) struct Plan {
     pub(crate) format: Format,
     pub(crate) title: String,
@@ -76,14 +86,14 @@ pub(crate) struct Plan {
 }
 
 /// A section of an outline that holds steps. The tasks format has one, which is empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Group {
     pub(crate) heading: String,
     pub(crate) detail: String,
     pub(crate) parallel: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct PlanStep {
     pub(crate) id: String,
     pub(crate) title: String,
@@ -197,6 +207,10 @@ fn read(source: &Source<'_>, options: &Options, warnings: &mut Warnings) -> Resu
         }
         _ => outline::read(source, &document, strict, options, warnings),
     }
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
 }
 
 fn title_from_file_name(file_name: &str) -> String {

@@ -10,11 +10,9 @@ use remuda_common::limits;
 use super::acceptance::{self, Acceptance, Span};
 use super::lines::{self, Kind, Line, Source};
 use super::warnings::Warnings;
-use super::{CheckLimits, Format, Group, Options, Plan, PlanError, PlanStep, Tick, one_line, validation};
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
+use super::{
+    CheckLimits, Format, Group, Options, Plan, PlanError, PlanStep, Tick, one_line, pattern, validation,
+};
 
 static EXACT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^###\s+(Task|Iteration)\s+[^:]+:"));
 /// The start of a heading such as `Task 1:`, `step 2 -` or `3.`.
@@ -53,6 +51,7 @@ struct Heading {
     parent: Option<usize>,
 }
 
+/// Numbered headings that hold checkboxes; else those numbered as tasks; else any that hold checkboxes.
 pub(super) fn guess_headers(source: &Source<'_>) -> Guess {
     let mut numbered = Vec::new();
     let mut open = Vec::<Heading>::new();

@@ -3,15 +3,11 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use remuda_common::limits;
 
 use super::lines::{self, Kind, Source};
 use super::warnings::Warnings;
-use super::{Check, PlanError, acceptance};
-use remuda_common::limits;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
+use super::{Check, PlanError, acceptance, pattern};
 
 static ABSOLUTE_CD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"^cd[ \t]+("[/~][^"]*"|'[/~][^']*'|[/~][^ \t;&|]*)[ \t]*(&&|;|$)[ \t]*"#));
@@ -97,8 +93,8 @@ fn split_block(code: &str, line: u32, warnings: &mut Warnings) -> Result<Vec<(u3
         .filter(|text| !text.is_empty() && !text.starts_with('#'))
         .collect();
     let has_open_quote = |text: &str| ['"', '\''].iter().any(|&quote| text.matches(quote).count() % 2 == 1);
-    let uncommented = commands.iter().map(|text| text.split(" #").next().unwrap_or(text));
-    if uncommented.into_iter().any(|text| COMPOUND.is_match(text) || has_open_quote(text)) {
+    let mut uncommented = commands.iter().map(|text| text.split(" #").next().unwrap_or(text));
+    if uncommented.any(|text| COMPOUND.is_match(text) || has_open_quote(text)) {
         return Ok(vec![(line, format!("set -e\n{}", code.trim_end()))]);
     }
     let mut preparation = String::new();

@@ -5,16 +5,15 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::lines::{Kind, Source};
-use super::{Warning, one_line};
+use super::lines::{Kind, Line, Source};
+use super::{Warning, one_line, pattern};
 
 const MAX_WARNINGS: usize = 100;
 
 static DELIVERY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(
+    pattern(
         r"(?-u)\b(git\s+push|gh\s+pr\s+(create|merge)|gh\s+release\s+create|glab\s+mr\s+(create|merge))\b",
     )
-    .expect("the pattern is valid")
 });
 
 /// Keeps the warnings nearest the top of the file, and counts the rest.
@@ -34,7 +33,7 @@ impl Warnings {
     }
 
     pub(super) fn note_delivery_commands(&mut self, source: &Source<'_>) {
-        let is_ticked = |line: &super::lines::Line<'_>| line.checkbox().is_some_and(|(ticked, _)| ticked);
+        let is_ticked = |line: &Line<'_>| line.checkbox().is_some_and(|(ticked, _)| ticked);
         for line in source.lines.iter().filter(|line| line.kind != Kind::Comment && !is_ticked(line)) {
             if let Some(found) = DELIVERY.find(line.text) {
                 let command = one_line(found.as_str());

@@ -42,7 +42,7 @@ use std::time::Duration;
 use remuda_common::binding::BindingTerms;
 use remuda_common::usage::Cap;
 
-use self::accounts::Account;
+pub(crate) use self::accounts::Account;
 pub(crate) use self::batch::{Batch, Effect, Records, RunRows};
 pub(crate) use self::budgets::{BudgetTarget, BudgetView};
 pub(crate) use self::dispatch::may_share_turn;

@@ -54,6 +54,14 @@ impl Store {
         Ok(self.summaries(sql!(select, project, key)).await?.pop())
     }
 
+    pub(crate) async fn latest_run_of_plan(
+        &self,
+        project: &str,
+        key: &str,
+    ) -> Result<Option<RunSummary>, StoreError> {
+        Ok(self.runs(&RunFilter::PlanKey(key), project, u64::MAX, 1).await?.pop())
+    }
+
     /// Newest first, from below `before`. `project` is empty for all.
     pub(crate) async fn runs(
         &self,
@@ -64,18 +72,23 @@ impl Store {
     ) -> Result<Vec<RunSummary>, StoreError> {
         self.summaries(match filter {
             RunFilter::All => {
-                let select = select_runs!("WHERE ($1 = '' OR project = $1) AND serial < $2 ORDER BY serial DESC LIMIT $3");
+                let select = select_runs!(
+                    "WHERE ($1 = '' OR project = $1) AND serial < $2 ORDER BY serial DESC LIMIT $3"
+                );
                 sql!(select, project, before, limit)
             }
             // `+ 0` keeps the planner from walking every run in order.
             RunFilter::Open => {
-                let select =
-                    select_runs!("WHERE closed_at = 0 AND ($1 = '' OR project = $1) AND serial + 0 < $2 ORDER BY serial + 0 DESC LIMIT $3");
+                let select = select_runs!(
+                    "WHERE closed_at = 0 AND ($1 = '' OR project = $1) AND serial + 0 < $2
+                     ORDER BY serial + 0 DESC LIMIT $3"
+                );
                 sql!(select, project, before, limit)
             }
             RunFilter::PlanKey(key) => {
                 let select = select_runs!(
-                    "WHERE plan_key = $1 AND plan_key <> '' AND ($2 = '' OR project = $2) AND serial < $3 ORDER BY serial DESC LIMIT $4"
+                    "WHERE plan_key = $1 AND plan_key <> '' AND ($2 = '' OR project = $2) AND serial < $3
+                     ORDER BY serial DESC LIMIT $4"
                 );
                 sql!(select, *key, project, before, limit)
             }
@@ -104,7 +117,8 @@ impl Store {
         Ok(image)
     }
 
-    /// All that a new leader needs. Ended runs are not read, so their number does not slow it.
+    /// All that a new leader needs: the records, the open runs and the last event's number. Ended runs
+    /// are not read, so their number does not slow it.
     pub(crate) async fn load(&self) -> Result<(Records, Vec<RunImage>, u64), StoreError> {
         let records = Records {
             nodes: self.records(Kind::Node).await?,
@@ -128,7 +142,7 @@ impl Store {
         rows.iter().map(|row| Ok((row.json(0)?, row.json(1)?))).collect()
     }
 
-    pub(crate) async fn last_sequence(&self) -> Result<u64, StoreError> {
+    pub(super) async fn last_sequence(&self) -> Result<u64, StoreError> {
         self.query(sql!("SELECT max(sequence) FROM events")).await?.first().map_or(Ok(0), |row| row.number(0))
     }
 
@@ -160,7 +174,8 @@ impl Store {
         from: usize,
         limit: usize,
     ) -> Result<Vec<Landing>, StoreError> {
-        let select = "SELECT body FROM run_parts WHERE run = $1 AND kind = $2 AND position >= $3 ORDER BY position LIMIT $4";
+        let select = "SELECT body FROM run_parts WHERE run = $1 AND kind = $2 AND position >= $3
+                      ORDER BY position LIMIT $4";
         self.query(sql!(select, run, LANDING, from, limit)).await?.iter().map(|row| row.json(0)).collect()
     }
 

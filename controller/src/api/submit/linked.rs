@@ -7,12 +7,13 @@ use tonic::Status;
 
 use crate::access::Caller;
 use crate::api::{Api, view};
-use crate::model::{Origin, Place, RunSpec, RunState, RunStatus, Session, StepState, StepStatus, Task};
+use crate::model::{Origin, Place, RunSpec, RunState, RunStatus, StepSpec, StepState, StepStatus, Task};
 use crate::scheduler::{BudgetTarget, Refusal, Run, RunImage};
-use crate::store::{RunFilter, RunSummary};
+use crate::store::RunSummary;
 
+/// What a person asks for a step that did not finish. Its `Debug` form is stored, to tell a repeat.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Amendment {
+pub(in crate::api) enum Amendment {
     Retry,
     Skip,
 }
@@ -23,6 +24,14 @@ enum Fate {
     HadEnded,
     Joined,
     Superseded,
+}
+
+/// Where a linked run starts.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    /// At its own base, which already holds the earlier run's commits.
+    OwnBase,
+    EarlierHead,
 }
 
 /// What a step keeps from its life in the earlier run. `fresh` is what it would be without one.
@@ -40,8 +49,7 @@ fn carried(earlier: &StepState, fresh: &StepState) -> StepState {
     if fresh.status.is_finished() {
         return fresh.clone();
     }
-    let session =
-        earlier.session.clone().filter(|session: &Session| session.required || earlier.saved.is_some());
+    let session = earlier.session.clone().filter(|session| session.required || earlier.saved.is_some());
     StepState { session, saved: earlier.saved.clone(), approved: earlier.approved, ..fresh.clone() }
 }
 
@@ -56,16 +64,14 @@ impl Api {
     ) -> Result<Option<pb::Run>, Status> {
         let Some(plan) = image.spec.plan() else { return Ok(None) };
         let Some(key) = &plan.key else { return Ok(None) };
-        let Some(earlier) =
-            self.store().runs(&RunFilter::PlanKey(key), &image.spec.project, u64::MAX, 1).await?.pop()
-        else {
+        let Some(earlier) = self.store().latest_run_of_plan(&image.spec.project, key).await? else {
             return Ok(None);
         };
         // Another plan under the same key may well share a step's words, and means other work by them.
         let fresh = fresh || (earlier.state.status.has_ended() && earlier.spec.title != image.spec.title);
         let same = !fresh && earlier.spec.plan().is_some_and(|theirs| theirs.work_digest == plan.work_digest);
-        let keeps_base = *earlier.spec.id == *continues;
-        let has_new_commits = keeps_base && image.state.head != earlier.state.head;
+        let start = if *earlier.spec.id == *continues { Start::OwnBase } else { Start::EarlierHead };
+        let has_new_commits = start == Start::OwnBase && image.state.head != earlier.state.head;
         let (id, actor, terms) = (earlier.spec.id.clone(), caller.name().to_owned(), image.state.clone());
         let fate = self.engine.call(move |term| {
             let scheduler = &mut term.scheduler;
@@ -98,7 +104,7 @@ impl Api {
             image.state.budget = given.unwrap_or(earlier.state.budget).less(earlier.state.spent);
         }
         if !fresh && earlier.spec.git().is_some() == image.spec.git().is_some() {
-            link(image, self.ended_image(earlier).await?, keeps_base);
+            link(image, self.ended_image(earlier).await?, start);
         }
         Ok(None)
     }
@@ -115,7 +121,7 @@ impl Api {
     }
 
     /// Retries or skips a step of a run that has ended, in a linked run.
-    pub(crate) async fn go_on_from(
+    pub(in crate::api) async fn go_on_from(
         &self,
         caller: &Caller,
         id: &str,
@@ -130,9 +136,7 @@ impl Api {
         let _request = self.idempotency_keys.lock(&project, Some(&key)).await;
         let request_digest = format!("{amendment:?} {step}");
         let later = match &plan_key {
-            Some(plan_key) => {
-                self.store().runs(&RunFilter::PlanKey(plan_key), &project, u64::MAX, 1).await?.pop()
-            }
+            Some(plan_key) => self.store().latest_run_of_plan(&project, plan_key).await?,
             None => self.store().run_with_key(&project, &key).await?,
         };
         match later.filter(|later| later.spec.id != ended.spec.id) {
@@ -172,20 +176,8 @@ impl Api {
             task if task.is_review() => spec.options.review = None,
             _ => {}
         }
-        let own = earlier.steps.iter().take_while(|(spec, _)| matches!(spec.task, Task::Work | Task::Draft));
-        let count = own.clone().count();
-        let steps = own.map(|(spec, state)| {
-            let mut spec = spec.clone();
-            spec.after.retain(|&position| position < count);
-            let (status, reason) = match (amendment, state.status) {
-                (Amendment::Skip, _) if spec.id == step => {
-                    (StepStatus::Skipped, format!("skipped by {}", caller.name()))
-                }
-                (_, StepStatus::Done) => (StepStatus::Done, state.reason.clone()),
-                _ => (StepStatus::Pending, String::new()),
-            };
-            (spec, StepState { status, reason, budget: state.budget, ..StepState::default() })
-        });
+        let skipped = (amendment == Amendment::Skip).then_some(step);
+        let steps = submitted_steps(&earlier, skipped, caller.name());
         // The budget is for the work as a whole, so the linked run gets what is left of it.
         let state = RunState {
             budget: earlier.state.budget.less(earlier.state.spent),
@@ -193,16 +185,32 @@ impl Api {
             base: earlier.state.base.clone(),
             ..RunState::default()
         };
-        let mut image = RunImage { spec, state, steps: steps.collect(), ..RunImage::default() };
-        link(&mut image, earlier, false);
+        let mut image = RunImage { spec, state, steps, ..RunImage::default() };
+        link(&mut image, earlier, Start::EarlierHead);
         self.start(image).await
     }
 }
 
+/// The submitter's own steps of `earlier`, as they would be if submitted now with one perhaps `skipped`.
+fn submitted_steps(earlier: &RunImage, skipped: Option<&str>, actor: &str) -> Vec<(StepSpec, StepState)> {
+    let count = earlier.steps.iter().take_while(|(spec, _)| spec.task.is_submitted()).count();
+    let renewed = earlier.steps[..count].iter().map(|(spec, state)| {
+        let mut spec = spec.clone();
+        spec.after.retain(|&index| index < count);
+        let (status, reason) = match state.status {
+            _ if skipped == Some(&spec.id) => (StepStatus::Skipped, format!("skipped by {actor}")),
+            StepStatus::Done => (StepStatus::Done, state.reason.clone()),
+            _ => (StepStatus::Pending, String::new()),
+        };
+        (spec, StepState { status, reason, budget: state.budget, ..StepState::default() })
+    });
+    renewed.collect()
+}
+
 /// Gives `image` the finished steps of `earlier` and, unless its own base already holds them, their commits.
-fn link(image: &mut RunImage, earlier: RunImage, keeps_base: bool) {
+fn link(image: &mut RunImage, earlier: RunImage, start: Start) {
     image.spec.previous = Some(earlier.spec.id.clone());
-    let own = earlier.steps.iter().filter(|(spec, _)| matches!(spec.task, Task::Work | Task::Draft));
+    let own = earlier.steps.iter().filter(|(spec, _)| spec.task.is_submitted());
     let states: HashMap<_, _> = own.map(|(spec, state)| (&spec.fingerprint, state)).collect();
     for (spec, state) in &mut image.steps {
         if let Some(earlier) = states.get(&spec.fingerprint) {
@@ -211,11 +219,13 @@ fn link(image: &mut RunImage, earlier: RunImage, keeps_base: bool) {
     }
     let (Place::Git(git), Some(theirs)) = (&mut image.spec.place, earlier.spec.git()) else { return };
     image.state.pushed = earlier.state.pushed.filter(|_| git.branch == theirs.branch);
-    if !keeps_base && !earlier.state.head.is_empty() {
-        (git.key, git.origin, git.source_commit) =
-            (theirs.key.clone(), theirs.origin.clone(), theirs.source_commit.clone());
-        (image.state.base, image.state.head, image.history) =
-            (earlier.state.base, earlier.state.head, earlier.history);
+    if start == Start::EarlierHead && !earlier.state.head.is_empty() {
+        git.key.clone_from(&theirs.key);
+        git.origin.clone_from(&theirs.origin);
+        git.source_commit.clone_from(&theirs.source_commit);
+        image.state.base = earlier.state.base;
+        image.state.head = earlier.state.head;
+        image.history = earlier.history;
         // The earlier bundle holds only what the earlier review compared against.
         if let Some(review) = image.spec.options.review.as_mut().filter(|_| git.origin == Origin::Bundle) {
             review.against_commit = earlier.spec.options.review.and_then(|theirs| theirs.against_commit);

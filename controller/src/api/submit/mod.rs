@@ -2,9 +2,11 @@
 
 mod linked;
 mod options;
+mod plan;
+mod preview;
 mod providers;
 mod repository;
-mod steps;
+mod sources;
 
 use std::collections::BTreeMap;
 
@@ -20,9 +22,9 @@ pub(super) use self::linked::Amendment;
 use self::providers::Catalogue;
 use super::{Api, invalid, malformed, view};
 use crate::access::Caller;
-use crate::model::{Moment, Purpose, RunId, RunSpec, RunState};
-use crate::plan::Warning;
-use crate::scheduler::{RunImage, may_share_turn};
+use crate::model::{Moment, Purpose, RunId, RunSpec, RunState, StepSpec, StepState, Task};
+use crate::plan::{Check, Warning};
+use crate::scheduler::RunImage;
 use crate::server::Listen;
 
 const MAX_KEY_BYTES: usize = 256;
@@ -30,20 +32,31 @@ const MAX_METADATA_ENTRIES: usize = 32;
 const MAX_METADATA_BYTES: usize = 1024;
 
 /// A run being put together.
-struct Draft<'a> {
+struct Submission<'a> {
     api: &'a Api,
     catalogue: Catalogue<'a>,
     image: RunImage,
-    /// When false, nothing is stored, and no provider needs to be at hand.
-    for_real: bool,
+    mode: Mode,
 }
 
-impl Draft<'_> {
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Submit,
+    /// Nothing is stored, and no provider needs to be at hand.
+    Preview,
+}
+
+impl Submission<'_> {
+    /// `text` as content, which is stored as a blob if it is large.
     async fn keep(&self, text: String) -> Result<Content, Status> {
-        if !self.for_real {
+        if self.mode == Mode::Preview {
             return Ok(Content::default());
         }
         Ok(self.api.store().keep(&self.image.spec.project, text, self.image.spec.created).await?)
+    }
+
+    async fn keep_if_given(&self, text: String) -> Result<Option<Content>, Status> {
+        Ok(if text.is_empty() { None } else { Some(self.keep(text).await?) })
     }
 
     fn warn(&mut self, message: impl Into<String>) {
@@ -52,8 +65,27 @@ impl Draft<'_> {
             self.image.spec.warnings.push(warning);
         }
     }
+
+    fn finish(mut self) -> Result<RunImage, Status> {
+        let options = &self.image.spec.options;
+        let unchecked = options.checks.is_empty()
+            && options.final_check.is_none()
+            && self.image.steps.iter().all(|(step, _)| step.checks.is_empty());
+        if unchecked && self.image.spec.plan().is_some() {
+            self.warn("nothing checks this plan's work; add `accept:` spans to its steps, or pass --check");
+        }
+        let spec = &mut self.image.spec;
+        let work = serde_json::to_vec(&(&spec.options, spec.git().map(|git| &git.branch), spec.url()));
+        let work = work.map_err(|_| Status::internal("the options cannot be stored"))?;
+        if let Purpose::Plan(plan) = &mut spec.purpose {
+            let checks: Vec<_> = self.image.steps.iter().map(|(step, _)| step.checks.len() as u8).collect();
+            plan.work_digest = sha256(&[plan.sha256.as_bytes(), &work, &checks].concat());
+        }
+        Ok(self.image)
+    }
 }
 
+/// `None` for an empty key.
 fn check_key(field: &str, key: &str) -> Result<Option<String>, Status> {
     if key.len() > MAX_KEY_BYTES || key.contains(char::is_control) {
         return Err(invalid(
@@ -68,12 +100,8 @@ fn check_pairs(field: &str, pairs: &BTreeMap<String, String>) -> Result<(), Stat
     if pairs.len() > MAX_METADATA_ENTRIES
         || pairs.iter().any(|(key, value)| key.is_empty() || key.len() + value.len() > MAX_METADATA_BYTES)
     {
-        return Err(invalid(
-            field,
-            format!(
-                "takes up to {MAX_METADATA_ENTRIES} entries of up to {MAX_METADATA_BYTES} bytes, each with a key"
-            ),
-        ));
+        let bounds = format!("{MAX_METADATA_ENTRIES} entries of up to {MAX_METADATA_BYTES} bytes");
+        return Err(invalid(field, format!("takes up to {bounds}, each with a key")));
     }
     Ok(())
 }
@@ -85,7 +113,8 @@ fn digest_of(request: &pb::SubmitRunRequest) -> String {
     if let Some(repository) = &mut request.repository {
         repository.source.take_if(|source| matches!(source, pb::repository::Source::Bundle(_)));
         if !repository.source_commit.is_empty() {
-            (repository.base, repository.continues) = Default::default();
+            repository.base.clear();
+            repository.continues.clear();
         }
     }
     sha256(&request.encode_to_vec())
@@ -101,12 +130,13 @@ impl Api {
         (RunId::new(now, fastrand::u32(..)), now)
     }
 
-    async fn draft(
+    /// Starts putting a run together, from its options.
+    async fn begin(
         &self,
         spec: RunSpec,
         request: &pb::RunOptions,
-        for_real: bool,
-    ) -> Result<Draft<'_>, Status> {
+        mode: Mode,
+    ) -> Result<Submission<'_>, Status> {
         let catalogue = Catalogue::new(self, request).await?;
         let deadline = wire::positive_duration("options.deadline", request.deadline).map_err(malformed)?;
         let state = RunState {
@@ -115,10 +145,10 @@ impl Api {
             deadline: deadline.map(|deadline| spec.created + deadline),
             ..RunState::default()
         };
-        let mut draft =
-            Draft { api: self, catalogue, image: RunImage { spec, state, ..RunImage::default() }, for_real };
-        draft.read_options(request)?;
-        Ok(draft)
+        let image = RunImage { spec, state, ..RunImage::default() };
+        let mut submission = Submission { api: self, catalogue, image, mode };
+        submission.read_options(request)?;
+        Ok(submission)
     }
 
     pub(super) async fn submit(
@@ -167,22 +197,20 @@ impl Api {
             ..RunSpec::default()
         };
         let options = request.options.unwrap_or_default();
-        let mut draft = self.draft(spec, &options, true).await?;
         let fresh = matches!(&request.source, Some(Source::Plan(plan)) if plan.fresh);
-        match request
-            .source
-            .ok_or_else(|| invalid("source", "must be a step, a plan, a review or a draft"))?
-        {
-            Source::Step(step) => draft.read_step(step, options.providers.is_empty()).await?,
-            Source::Plan(plan) => draft.read_plan(plan).await.map(drop)?,
-            Source::Draft(source) => draft.read_draft(source).await?,
-            Source::ReviewOnly(_) => draft.read_review()?,
-        }
-        draft.check_providers()?;
         let continues =
             request.repository.as_ref().map(|repository| repository.continues.clone()).unwrap_or_default();
-        draft.read_repository(request.repository).await?;
-        let mut image = draft.finish()?;
+        let mut submission = self.begin(spec, &options, Mode::Submit).await?;
+        match request.source {
+            Some(Source::Step(step)) => submission.read_step(step, &options).await?,
+            Some(Source::Plan(plan)) => _ = submission.read_plan(plan).await?,
+            Some(Source::Draft(draft)) => submission.read_draft(draft).await?,
+            Some(Source::ReviewOnly(_)) => submission.read_review()?,
+            None => return Err(invalid("source", "must be a step, a plan, a review or a draft")),
+        }
+        submission.check_providers()?;
+        submission.read_repository(request.repository).await?;
+        let mut image = submission.finish()?;
 
         if let Some(joined) = self.join_or_link(caller, &mut image, fresh, &continues).await? {
             return Ok(pb::SubmitRunResponse { run: Some(joined), created: false });
@@ -190,8 +218,9 @@ impl Api {
         Ok(pb::SubmitRunResponse { run: Some(self.start(image).await?), created: true })
     }
 
+    /// Hands a run to the scheduler, and answers once it is committed.
     async fn start(&self, mut image: RunImage) -> Result<pb::Run, Status> {
-        steps::add_baseline(&mut image);
+        add_baseline(&mut image);
         let (id, project) = (image.spec.id.clone(), image.spec.project.clone());
         let started = self.engine.call(move |term| {
             term.scheduler
@@ -202,71 +231,31 @@ impl Api {
         tracing::debug!(run = run.id, project, "submitted");
         Ok(run)
     }
-
-    pub(super) async fn preview(
-        &self,
-        request: pb::ParsePlanRequest,
-    ) -> Result<pb::ParsePlanResponse, Status> {
-        let mut draft = self.draft(RunSpec::default(), &request.options.unwrap_or_default(), false).await?;
-        let format = draft.read_plan(request.plan.unwrap_or_default()).await?;
-        let fans_out = draft.fans_out();
-        let RunImage { spec, steps, .. } = draft.finish()?;
-        let shareable = |index: usize| {
-            let (step, state) = &steps[index];
-            fans_out
-                && !state.status.is_finished()
-                && may_share_turn(&spec.groups, step, state)
-                && step.pool.is_none()
-        };
-        let mut shareable_in_group = BTreeMap::new();
-        (0..steps.len())
-            .filter(|&index| shareable(index))
-            .for_each(|index| *shareable_in_group.entry(steps[index].0.group).or_insert(0) += 1);
-        let describe = |(index, (step, state)): (usize, &(_, crate::model::StepState))| pb::Step {
-            may_share_turn: shareable(index) && shareable_in_group[&steps[index].0.group] > 1,
-            ..view::planned_step(step, state.status, |index| &steps[index].0)
-        };
-        Ok(pb::ParsePlanResponse {
-            format: format.to_owned(),
-            steps: steps.iter().enumerate().map(describe).collect(),
-            providers: spec
-                .options
-                .members
-                .keys()
-                .filter(|name| !spec.options.pool.contains(name))
-                .cloned()
-                .collect(),
-            warnings: view::run(&spec, &RunState::default()).warnings,
-            title: spec.title,
-        })
-    }
 }
 
-impl Draft<'_> {
-    fn read_review(&mut self) -> Result<(), Status> {
-        let review = self.image.spec.options.review.as_ref().filter(|review| review.against_commit.is_some());
-        let review = review
-            .ok_or_else(|| invalid("options.review.against_commit", "is needed for a review with no plan"))?;
-        (self.image.spec.title, self.image.spec.purpose) =
-            (format!("Review against {}", review.against_branch), Purpose::Review);
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<RunImage, Status> {
-        let options = &self.image.spec.options;
-        let unchecked = options.checks.is_empty()
-            && options.final_check.is_none()
-            && self.image.steps.iter().all(|(step, _)| step.checks.is_empty());
-        if unchecked && self.image.spec.plan().is_some() {
-            self.warn("nothing checks this plan's work; add `accept:` spans to its steps, or pass --check");
+/// Puts a step before all others that finds the base of a URL and tries the project's checks on it.
+fn add_baseline(image: &mut RunImage) {
+    let options = &image.spec.options;
+    let has_work = image.steps.iter().any(|(_, state)| !state.status.is_finished());
+    // A lone step's checks are about that step, so they say nothing on the base.
+    let tries_checks = has_work && !options.checks.is_empty() && image.spec.plan().is_some();
+    let (title, checks) = match image.spec.git() {
+        Some(_) if tries_checks => {
+            ("Try the checks on the base", options.checks.iter().cloned().map(Check::Command).collect())
         }
-        let spec = &mut self.image.spec;
-        let work = serde_json::to_vec(&(&spec.options, spec.git().map(|git| &git.branch), spec.url()));
-        let work = work.map_err(|_| Status::internal("the options cannot be stored"))?;
-        if let Purpose::Plan(plan) = &mut spec.purpose {
-            let checks: Vec<_> = self.image.steps.iter().map(|(step, _)| step.checks.len() as u8).collect();
-            plan.work_digest = sha256(&[plan.sha256.as_bytes(), &work, &checks].concat());
-        }
-        Ok(self.image)
+        Some(_) if image.state.head.is_empty() => ("Fetch the base", Vec::new()),
+        _ => return,
+    };
+    let index = image.steps.len();
+    for (root, _) in image.steps.iter_mut().filter(|(step, _)| step.after.is_empty()) {
+        root.after.push(index);
     }
+    let step = StepSpec {
+        id: "@base".to_owned(),
+        title: title.to_owned(),
+        task: Task::Baseline,
+        checks,
+        ..StepSpec::default()
+    };
+    image.steps.push((step, StepState::default()));
 }

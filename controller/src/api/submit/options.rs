@@ -5,13 +5,15 @@ use std::path::{Component, Path};
 
 use remuda_common::binding::{self, BindingSettings};
 use remuda_common::config::WorkspaceConfig;
+use remuda_common::content::is_commit_id;
 use remuda_common::limits::{CHECKS, COMMAND_BYTES, DEFAULT_CHECK_TIMEOUT, MAX_TURN_TIMEOUT, is_name};
-use remuda_common::wire;
+use remuda_common::{text, wire};
 use remuda_proto::v1 as pb;
 use tonic::Status;
 
+use super::providers::Duty;
 use super::repository::check_branch;
-use super::{Draft, check_pairs};
+use super::{Submission, check_pairs};
 use crate::api::{invalid, malformed};
 use crate::model::{Options, ReviewOptions};
 use crate::prompt::{PROMPT_NAMES, check_template};
@@ -46,17 +48,18 @@ pub(super) fn check_path(field: &str, path: &str) -> Result<(), Status> {
     let plain =
         |part: &Component<'_>| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
     if parts.is_empty() || !parts.iter().all(plain) || path.len() > 1024 || path.contains(char::is_control) {
-        let shown: String = path.chars().take(80).collect();
+        let shown = text::first_chars(path, 80);
         return Err(invalid(field, format!("cannot hold {shown:?}: give a path inside the repository")));
     }
     Ok(())
 }
 
+/// The API has no other way to leave out a plain field than to send its zero.
 fn given<T: Default + PartialEq>(value: T) -> Option<T> {
     Some(value).filter(|value| *value != T::default())
 }
 
-impl Draft<'_> {
+impl Submission<'_> {
     pub(super) fn read_options(&mut self, request: &pb::RunOptions) -> Result<(), Status> {
         let config = &self.api.shared.options.config;
         let pool = given(request.providers.clone())
@@ -100,7 +103,7 @@ impl Draft<'_> {
         let external = options.review.as_ref().and_then(|review| review.external_provider.clone());
         self.image.spec.options = options;
         if let Some(external) = external.filter(|external| !self.image.spec.options.pool.contains(external)) {
-            self.add_member(&external, false)?;
+            self.add_member(&external, Duty::ExternalReview)?;
         }
         Ok(())
     }
@@ -118,17 +121,19 @@ impl Draft<'_> {
                 format!("takes up to {MAX_REVIEWERS}, named with letters, digits, `_` and `-`"),
             ));
         }
-        for (field, name, text) in [("prompts", &options.prompts), ("reviewers", &options.reviewers)]
-            .into_iter()
-            .flat_map(|(field, templates)| templates.iter().map(move |(name, text)| (field, name, text)))
-        {
-            let unknown = check_template(text, &options.reviewers)
-                .map_err(|problem| invalid(&format!("options.{field}.{name}"), problem))?;
-            for reviewer in unknown.into_iter().filter(|_| field == "prompts") {
+        let check = |field: &str, name: &str, text| {
+            check_template(text, &options.reviewers)
+                .map_err(|problem| invalid(&format!("options.{field}.{name}"), problem))
+        };
+        for (name, text) in &options.prompts {
+            for reviewer in check("prompts", name, text)? {
                 self.warn(format!(
                     "prompt `{name}` names a reviewer `{reviewer}` that is not defined; it stays as written"
                 ));
             }
+        }
+        for (name, text) in &options.reviewers {
+            check("reviewers", name, text)?;
         }
         Ok(())
     }
@@ -159,7 +164,7 @@ fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, Status> {
     let against_branch = given(review.against_branch.clone()).unwrap_or_else(|| "remuda-base".to_owned());
     check_branch("options.review.against_branch", &against_branch)?;
     let against_commit = given(review.against_commit.clone());
-    if !against_commit.as_deref().is_none_or(remuda_common::content::is_commit_id) {
+    if !against_commit.as_deref().is_none_or(is_commit_id) {
         return Err(invalid("options.review.against_commit", "must be a full commit id"));
     }
     if review.external_only && review.external_provider.is_empty() {
@@ -173,10 +178,8 @@ fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, Status> {
     }
     let model = |field: &str, text: &str| {
         let settings = BindingSettings::for_model(text);
-        settings
-            .validate()
-            .map(|()| settings)
-            .map_err(|error| invalid(&format!("options.review.{field}"), error.problem))
+        settings.validate().map_err(|error| invalid(&format!("options.review.{field}"), error.problem))?;
+        Ok::<_, Status>(settings)
     };
     Ok(ReviewOptions {
         against_branch,

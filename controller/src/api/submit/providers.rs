@@ -13,7 +13,8 @@ use remuda_common::usage::Cap;
 use remuda_proto::v1 as pb;
 use tonic::Status;
 
-use super::Draft;
+use super::Submission;
+use crate::access::DEFAULT_PROJECT;
 use crate::api::{Api, invalid, malformed, violation};
 use crate::model::Member;
 use crate::prompt;
@@ -24,6 +25,14 @@ const MAX_BINDINGS: usize = 64;
 const SETTINGS_BYTES: usize = 64 * 1024;
 /// For `plan check` on a machine where the CLI is not installed.
 const SHIPPED_FANNING_OUT: [&str; 2] = ["claude", "opencode"];
+
+/// What a provider is in the run for.
+#[derive(Clone, Copy)]
+pub(super) enum Duty {
+    Steps,
+    /// It must not get the model and effort that are meant for the pool.
+    ExternalReview,
+}
 
 /// Every layer of settings that a name may resolve through, strongest first.
 pub(super) struct Catalogue<'a> {
@@ -103,16 +112,14 @@ impl<'a> Catalogue<'a> {
         }
     }
 
-    /// `main` is false for an external reviewer, which must not get the model meant for the pool.
-    fn member(&self, name: &str, main: bool) -> Result<Member, Status> {
+    fn member(&self, name: &str, duty: Duty) -> Result<Member, Status> {
         let binding = self.binding_of(name)?;
         if !is_name(name) {
             return Err(invalid(FIELD, "holds a name that is not valid"));
         }
-        let request = if main {
-            self.request.clone()
-        } else {
-            BindingSettings { model: None, effort: None, ..self.request.clone() }
+        let request = match duty {
+            Duty::Steps => self.request.clone(),
+            Duty::ExternalReview => BindingSettings { model: None, effort: None, ..self.request.clone() },
         };
         let shared = [name, &binding].map(|name| self.bindings.get(name).cloned());
         let operators =
@@ -128,29 +135,38 @@ impl<'a> Catalogue<'a> {
         })
     }
 
+    /// The type of the binding that `name` stands for.
     pub(super) fn kind_of(&self, name: &str) -> Option<String> {
         let binding = self.binding_of(name).ok()?;
         let offered = self.offers.get(&binding).and_then(|offer| offer.settings.kind.clone());
         Some(offered.or_else(|| self.config.bindings.get(&binding)?.kind.clone()).unwrap_or(binding))
     }
 
+    pub(super) fn is_shell(&self, name: &str) -> bool {
+        self.kind_of(name).as_deref() == Some(SHELL)
+    }
+
+    /// The tightest of the operator's budgets.
     fn cap_over(&self, project: &str, binding: &str) -> Cap {
-        let covers = |budget: &&BudgetView| matches!(&budget.target, BudgetTarget::Shared(scope) if scope.covers(project, binding));
+        let covers = |budget: &&BudgetView| match &budget.target {
+            BudgetTarget::Shared(scope) => scope.covers(project, binding),
+            BudgetTarget::Run(_) | BudgetTarget::Step(..) => false,
+        };
         self.budgets.iter().filter(covers).fold(Cap::NONE, |cap, budget| cap.tightest(budget.cap))
     }
 }
 
-impl Draft<'_> {
-    pub(super) fn add_member(&mut self, name: &str, main: bool) -> Result<(), Status> {
+impl Submission<'_> {
+    pub(super) fn add_member(&mut self, name: &str, duty: Duty) -> Result<(), Status> {
         if !self.image.spec.options.members.contains_key(name) {
-            let member = self.catalogue.member(name, main)?;
+            let member = self.catalogue.member(name, duty)?;
             self.image.spec.options.members.insert(name.to_owned(), member);
         }
         Ok(())
     }
 
     pub(super) fn add_pool(&mut self) -> Result<(), Status> {
-        self.image.spec.options.pool.clone().iter().try_for_each(|name| self.add_member(name, true))
+        self.image.spec.options.pool.clone().iter().try_for_each(|name| self.add_member(name, Duty::Steps))
     }
 
     /// Whether the steps of a parallel group would share turns.
@@ -162,8 +178,9 @@ impl Draft<'_> {
         let offer = self.catalogue.offers.get(&member.binding);
         let wanted = member.settings.native_fanout.or(offer.and_then(|offer| offer.settings.native_fanout))
             != Some(false);
-        let capped =
-            self.image.state.budget.is_set() || self.catalogue.cap_over("default", &member.binding).is_set();
+        // `ParsePlan` names no project.
+        let capped = self.image.state.budget.is_set()
+            || self.catalogue.cap_over(DEFAULT_PROJECT, &member.binding).is_set();
         wanted
             && !capped
             && offer.map_or(SHIPPED_FANNING_OUT.contains(&member.binding.as_str()), |offer| offer.fans_out)
@@ -172,16 +189,7 @@ impl Draft<'_> {
     /// Refuses now what no node could do later, before anything is spent.
     pub(super) fn check_providers(&mut self) -> Result<(), Status> {
         self.add_pool()?;
-        let (steps, options) = (&self.image.steps, &self.image.spec.options);
-        let open = || steps.iter().filter(|(_, state)| !state.status.is_finished());
-        let pool_is_used = options.review.is_some() || open().any(|(step, _)| step.pool.is_none());
-        let members = options.members.iter().filter(|(name, _)| {
-            pool_is_used
-                || !options.pool.contains(name)
-                || open().any(|(step, _)| step.pool.iter().flatten().any(|own| own == *name))
-        });
-        for (name, member) in members.map(|(name, member)| (name.clone(), member.clone())).collect::<Vec<_>>()
-        {
+        for (name, member) in self.members_in_use() {
             match self.catalogue.offers.get(&member.binding) {
                 Some(offer) => self.check_offer(&name, &member, offer)?,
                 None if self.api.is_local() => {
@@ -201,6 +209,24 @@ impl Draft<'_> {
                 None => self.warn(format!("no node offers `{}` yet; its steps wait for one", member.binding)),
             }
         }
+        self.check_codex_options()
+    }
+
+    /// The members, without those of the pool that no open step and no review would go to.
+    fn members_in_use(&self) -> Vec<(String, Member)> {
+        let options = &self.image.spec.options;
+        let open = self.image.steps.iter().filter(|(_, state)| !state.status.is_finished());
+        let own_pools = open.map(|(step, _)| &step.pool);
+        let pool_is_used = options.review.is_some() || own_pools.clone().any(Option::is_none);
+        let is_used = |name: &String| {
+            pool_is_used
+                || !options.pool.contains(name)
+                || own_pools.clone().flatten().any(|own| own.contains(name))
+        };
+        options.members.clone().into_iter().filter(|(name, _)| is_used(name)).collect()
+    }
+
+    fn check_codex_options(&mut self) -> Result<(), Status> {
         let options = &self.image.spec.options;
         let is_codex = |name: &String| self.catalogue.kind_of(name).as_deref() == Some("codex");
         if options.pass_claude_md && !options.pool.iter().any(is_codex) {

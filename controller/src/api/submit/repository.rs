@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use remuda_common::content::{Blob, Commits, Content, is_commit_id, sha256};
+use remuda_common::text::first_chars;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::repository::Source;
 use tonic::Status;
 
-use super::Draft;
+use super::Submission;
 use crate::api::{invalid, malformed};
 use crate::model::{GitSpec, Landing, Origin, Place};
 
@@ -25,7 +26,7 @@ pub(super) fn check_branch(field: &str, name: &str) -> Result<(), Status> {
         || ["..", "@{"].iter().any(|pattern| name.contains(pattern))
         || name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
     {
-        let shown: String = name.chars().take(80).collect();
+        let shown = first_chars(name, 80);
         return Err(invalid(
             field,
             format!("cannot be {shown:?}: git does not allow that as a branch's name"),
@@ -72,7 +73,7 @@ fn check_url(url: &str) -> Result<(), Status> {
     Ok(())
 }
 
-impl Draft<'_> {
+impl Submission<'_> {
     pub(super) async fn read_repository(&mut self, repository: Option<pb::Repository>) -> Result<(), Status> {
         let mut repository = repository.unwrap_or_default();
         let origin = match repository.source.take() {
@@ -87,7 +88,10 @@ impl Draft<'_> {
             Some(Source::LocalPath(path)) => {
                 Some(Origin::LocalPath(self.local_path("repository.local_path", path)?))
             }
-            Some(Source::Url(url)) => Some(check_url(&url).map(|()| Origin::Url(url))?),
+            Some(Source::Url(url)) => {
+                check_url(&url)?;
+                Some(Origin::Url(url))
+            }
             Some(Source::Bundle(blob)) => {
                 let blob =
                     Blob::try_from(blob).map_err(|error| malformed(error.within("repository.bundle")))?;
@@ -129,10 +133,12 @@ impl Draft<'_> {
         match (&origin, repository.base.as_str()) {
             (Origin::Url(_), "" | "HEAD") => {}
             (Origin::Url(_), name) => {
-                check_branch("repository.base", name).map(|()| self.image.state.base = name.to_owned())?
+                check_branch("repository.base", name)?;
+                self.image.state.base = name.to_owned();
             }
             (_, commit) if is_commit_id(commit) => {
-                (self.image.state.base, self.image.state.head) = (commit.to_owned(), commit.to_owned())
+                self.image.state.base = commit.to_owned();
+                self.image.state.head = commit.to_owned();
             }
             _ => return Err(invalid("repository.base", "must be a full commit id")),
         }

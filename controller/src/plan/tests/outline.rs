@@ -123,7 +123,8 @@ fn a_bare_list_is_a_plan_named_after_its_file() {
 #[test]
 fn whatever_has_no_effect_is_pointed_out() {
     let plan = plan(
-        "# T\n- dropped\n## S\n- a [approval] `accept: x`\n- [x] b `Accept: y`\n  - `accept: z`\n- git push it\n\n\
+        "# T\n- dropped\n## S\n- a [approval] `accept: x`\n- [x] b `Accept: y`\n  - `accept: z`\n\
+         - git push it\n\n\
          ```ralph-task\n{}\n```\n",
     );
     assert_eq!(each(&plan, |step| step.approval || step.done), [false; 3]);

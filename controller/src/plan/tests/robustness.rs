@@ -65,24 +65,32 @@ fn warnings_are_bounded() {
 
 #[rustfmt::skip]
 const PIECES: &[&str] = &[
-    "\n", "\n", "\n", "\n\n", "\r", " ", "  ", "\t", "\u{a0}", "# ", "## ", "### Task 1: ", "## Step 2", "- ", "\n- ",
-    "\n1. ", "-", "> ", "[ ] ", "[x] ", "é", "word", "*", "`", "```", "~~~", "```sh\n", "\n  ```ralph-task\n  ",
-    "{\"id\":\"a\"}", "\n  ```\n", "`accept: x`", "[approval]", "---\n", "===\n", "a: b", "<!--", "-->", "\\",
-    "\n## Validation Commands\n", "[a]: b", "&amp;", "\u{1b}",
+    "\n", "\n", "\n", "\n\n", "\r", " ", "  ", "\t", "\u{a0}", "# ", "## ", "### Task 1: ", "## Step 2",
+    "- ", "\n- ", "\n1. ", "-", "> ", "[ ] ", "[x] ", "é", "word", "*", "`", "```", "~~~", "```sh\n",
+    "\n  ```ralph-task\n  ", "{\"id\":\"a\"}", "\n  ```\n", "`accept: x`", "[approval]", "---\n", "===\n",
+    "a: b", "<!--", "-->", "\\", "\n## Validation Commands\n", "[a]: b", "&amp;", "\u{1b}",
 ];
 
+fn repeatable() -> Config {
+    Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
 proptest! {
-    #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(repeatable())]
 
     #[test]
-    fn any_text_gives_a_sound_plan_or_a_one_line_error(pieces in prop::collection::vec(prop::sample::select(PIECES), 0..40)) {
+    fn any_text_gives_a_sound_plan_or_a_one_line_error(
+        pieces in prop::collection::vec(prop::sample::select(PIECES), 0..40)
+    ) {
         match try_bytes(pieces.concat().as_bytes()) {
             Err(error) => prop_assert!(!error.message.contains(char::is_control)),
             Ok(plan) => {
                 prop_assert!(!plan.steps.is_empty());
                 for step in &plan.steps {
-                    prop_assert!(step.group < plan.groups.len() && step.after.iter().all(|&i| i < plan.steps.len()));
-                    prop_assert!(step.title.chars().count() <= TITLE_CHARS && !step.title.contains(char::is_control));
+                    prop_assert!(step.group < plan.groups.len());
+                    prop_assert!(step.after.iter().all(|&index| index < plan.steps.len()));
+                    prop_assert!(step.title.chars().count() <= TITLE_CHARS);
+                    prop_assert!(!step.title.contains(char::is_control));
                 }
             }
         }

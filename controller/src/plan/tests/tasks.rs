@@ -62,7 +62,8 @@ fn an_unclosed_fence_that_hides_a_task_is_refused() {
 #[test]
 fn no_work_is_lost_in_silence() {
     let plan = plan(
-        "# T\n### Task 1: Prose\nDo it.\n### Task 2: Slices\n- [x] a\n- [ ] return []string\n### Task 3 - Typo\n\
+        "# T\n### Task 1: Prose\nDo it.\n### Task 2: Slices\n- [x] a\n- [ ] return []string\n\
+         ### Task 3 - Typo\n\
          ### Task 4: Docs\n- [x] a\n- [ ] explain [x] marks\n## Task 5: Shallow\n- [ ] by hand\n",
     );
     assert_eq!(each(&plan, |step| step.done), [false, false, true]);

@@ -1,0 +1,143 @@
+//! `AdminService`.
+
+mod spend;
+mod tokens;
+
+use remuda_common::usage::Cap;
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::admin_service_server::AdminService;
+use tonic::{Request, Response, Status};
+
+use super::paging::{PageBytes, PageSize, page, page_from, page_number};
+use super::{Api, Reply, malformed, to_the_end, view};
+use crate::access::Caller;
+use crate::scheduler::{BudgetView, Node};
+
+impl Api {
+    async fn set_drained(&self, caller: &Caller, name: String, drained: bool) -> Result<pb::Node, Status> {
+        caller.require_all_projects()?;
+        let actor = caller.name().to_owned();
+        let node = self.engine.call(move |term| {
+            term.scheduler.set_drained(&name.as_str().into(), drained, &actor).map(view::node)
+        });
+        Ok(node.await??)
+    }
+}
+
+#[tonic::async_trait]
+impl AdminService for Api {
+    async fn get_server_info(
+        &self,
+        request: Request<pb::GetServerInfoRequest>,
+    ) -> Reply<pb::GetServerInfoResponse> {
+        let caller = Caller::of(&request)?;
+        Ok(Response::new(pb::GetServerInfoResponse {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            caller: Some(view::token(&caller.record)),
+            default_project: caller.default_project().to_owned(),
+        }))
+    }
+
+    async fn list_nodes(&self, request: Request<pb::ListNodesRequest>) -> Reply<pb::ListNodesResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let listed = self.engine.call(move |term| {
+            let serves_caller = |node: &&Node| {
+                let projects = &node.record.profile.projects;
+                projects.is_empty() || projects.iter().any(|project| caller.sees(project))
+            };
+            let size = PageSize::NODES.given(request.page_size);
+            let visible = term.scheduler.nodes_after(&request.page_token).filter(serves_caller);
+            let mut nodes: Vec<_> = visible.take(size + 1).map(view::node).collect();
+            nodes.iter_mut().for_each(|node| node.projects.retain(|project| caller.sees(project)));
+            let mut bytes = PageBytes::default();
+            let size = nodes.iter().take(size).take_while(|&node| bytes.admit(node)).count();
+            page(nodes, size, |node| node.name.clone())
+        });
+        let (nodes, next_page_token) = listed.await?;
+        Ok(Response::new(pb::ListNodesResponse { nodes, next_page_token }))
+    }
+
+    async fn drain_node(&self, request: Request<pb::DrainNodeRequest>) -> Reply<pb::DrainNodeResponse> {
+        let (caller, name) = (Caller::of(&request)?, request.into_inner().name);
+        let node = self.set_drained(&caller, name, true).await?;
+        Ok(Response::new(pb::DrainNodeResponse { node: Some(node) }))
+    }
+
+    async fn resume_node(&self, request: Request<pb::ResumeNodeRequest>) -> Reply<pb::ResumeNodeResponse> {
+        let (caller, name) = (Caller::of(&request)?, request.into_inner().name);
+        let node = self.set_drained(&caller, name, false).await?;
+        Ok(Response::new(pb::ResumeNodeResponse { node: Some(node) }))
+    }
+
+    async fn list_accounts(
+        &self,
+        request: Request<pb::ListAccountsRequest>,
+    ) -> Reply<pb::ListAccountsResponse> {
+        let request = request.into_inner();
+        let listed = self.engine.call(move |term| {
+            let after = term.scheduler.accounts().filter(|(name, _)| **name > request.page_token);
+            let accounts = after.map(|(name, account)| view::account(name, account));
+            page(accounts, PageSize::USUAL.given(request.page_size), |account| account.name.clone())
+        });
+        let (accounts, next_page_token) = listed.await?;
+        Ok(Response::new(pb::ListAccountsResponse { accounts, next_page_token }))
+    }
+
+    async fn resume_account(
+        &self,
+        request: Request<pb::ResumeAccountRequest>,
+    ) -> Reply<pb::ResumeAccountResponse> {
+        let (caller, name) = (Caller::of(&request)?, request.into_inner().name);
+        caller.require_all_projects()?;
+        self.engine.call(move |term| term.scheduler.resume_account(&name, caller.name())).await??;
+        Ok(Response::new(pb::ResumeAccountResponse {}))
+    }
+
+    async fn list_budgets(&self, request: Request<pb::ListBudgetsRequest>) -> Reply<pb::ListBudgetsResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let first = page_number(&request.page_token, 0)?;
+        let listed = self.engine.call(move |term| {
+            let is_visible =
+                |budget: &BudgetView| budget.project.as_ref().is_none_or(|project| caller.sees(project));
+            let budgets = term.scheduler.budgets().filter(is_visible).map(view::budget);
+            page_from(budgets, first, PageSize::USUAL.given(request.page_size))
+        });
+        let (budgets, next_page_token) = listed.await?;
+        Ok(Response::new(pb::ListBudgetsResponse { budgets, next_page_token }))
+    }
+
+    async fn set_budget(&self, request: Request<pb::SetBudgetRequest>) -> Reply<pb::SetBudgetResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let target = self.budget_target(&caller, request.scope.unwrap_or_default()).await?;
+        let cap = Cap::checked("limit", request.limit).map_err(malformed)?;
+        let budget =
+            self.engine.call(move |term| term.scheduler.set_budget(&target, cap, caller.name())).await??;
+        Ok(Response::new(pb::SetBudgetResponse { budget: Some(view::budget(budget)) }))
+    }
+
+    async fn list_ledger(&self, request: Request<pb::ListLedgerRequest>) -> Reply<pb::ListLedgerResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        self.ledger_page(&caller, request).await.map(Response::new)
+    }
+
+    async fn list_spend(&self, request: Request<pb::ListSpendRequest>) -> Reply<pb::ListSpendResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        self.spend_page(caller, request).await.map(Response::new)
+    }
+
+    async fn create_token(&self, request: Request<pb::CreateTokenRequest>) -> Reply<pb::CreateTokenResponse> {
+        let (api, caller) = (self.clone(), Caller::of(&request)?);
+        to_the_end(async move { api.add_token(&caller, request.into_inner()).await }).await.map(Response::new)
+    }
+
+    async fn list_tokens(&self, request: Request<pb::ListTokensRequest>) -> Reply<pb::ListTokensResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        Ok(Response::new(self.token_page(&caller, &request)))
+    }
+
+    async fn revoke_token(&self, request: Request<pb::RevokeTokenRequest>) -> Reply<pb::RevokeTokenResponse> {
+        let (api, caller, name) = (self.clone(), Caller::of(&request)?, request.into_inner().name);
+        let revoked = to_the_end(async move { api.revoke(&caller, &name).await });
+        Ok(Response::new(pb::RevokeTokenResponse { token: Some(revoked.await?) }))
+    }
+}

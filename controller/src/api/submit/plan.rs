@@ -1,0 +1,153 @@
+//! A plan as the steps of a run.
+
+use remuda_common::content::sha256;
+use remuda_common::limits::MESSAGE_BYTES;
+use remuda_common::usage::Cap;
+use remuda_proto::v1 as pb;
+use tonic::Status;
+
+use super::options::check_path;
+use super::providers::Duty;
+use super::sources::title_of;
+use super::{Mode, Submission, check_key};
+use crate::api::violation;
+use crate::model::{Group, PlanOrigin, Purpose, StepSpec, StepState, StepStatus, Task};
+use crate::plan::{self, Format, PlanStep, REQUIREMENTS};
+
+/// Eight steps' checks and paths must fit one assignment, twice: the prompt lists the checks too.
+const STEP_WEIGHT: usize = MESSAGE_BYTES / 32;
+
+impl Submission<'_> {
+    pub(super) async fn read_plan(&mut self, source: pb::PlanSource) -> Result<Format, Status> {
+        let file_name: String = source.file_name.chars().filter(|c| !c.is_control()).take(512).collect();
+        let place = |line: Option<u32>| {
+            let file = if file_name.is_empty() { "plan" } else { &file_name };
+            line.map_or(file.to_owned(), |line| format!("{file}:{line}"))
+        };
+        let refuse = |line, problem: &str| violation("plan.markdown", format!("{}: {problem}", place(line)));
+        let options = plan::Options {
+            file_name: file_name.clone(),
+            validation_commands: !source.ignore_validation_commands,
+        };
+        let markdown = source.markdown.clone();
+        let parsed = tokio::task::spawn_blocking(move || plan::parse(&markdown, &options)).await;
+        let plan = parsed
+            .map_err(|_| Status::internal("the plan could not be read"))?
+            .map_err(|error| refuse(error.line, &error.message))?;
+
+        self.add_pool()?;
+        for step in plan.steps {
+            let line = Some(step.line);
+            let step = self.plan_step(step).await.map_err(|status| match status.code() {
+                tonic::Code::InvalidArgument => refuse(line, status.message()),
+                _ => status,
+            })?;
+            self.image.steps.push(step);
+        }
+        for group in plan.groups {
+            let detail = self.keep(group.detail).await?;
+            self.image.spec.groups.push(Group {
+                heading: title_of(&group.heading),
+                detail,
+                parallel: group.parallel,
+            });
+        }
+        let repository_path = Some(source.repository_path).filter(|path| !path.is_empty());
+        repository_path.iter().try_for_each(|path| check_path("plan.repository_path", path))?;
+        self.image.spec.context = self.keep(plan.context).await?;
+        self.image.spec.title = title_of(&plan.title);
+        self.image.spec.warnings.splice(0..0, plan.warnings);
+        self.image.spec.purpose = Purpose::Plan(PlanOrigin {
+            key: check_key("plan.key", &source.key)?,
+            sha256: sha256(&source.markdown),
+            work_digest: String::new(),
+            file_name: file_name.clone(),
+            repository_path,
+        });
+        Ok(plan.format)
+    }
+
+    /// Its refusals name no place; the caller adds the step's line.
+    async fn plan_step(&mut self, step: PlanStep) -> Result<(StepSpec, StepState), Status> {
+        if let Some(unknown) =
+            step.requires.iter().find(|required| !REQUIREMENTS.contains(&required.as_str()))
+        {
+            return Err(Status::invalid_argument(format!(
+                "`requires` cannot hold {unknown:?}; use {}",
+                REQUIREMENTS.join(", ")
+            )));
+        }
+        if step.id.starts_with('@') {
+            return Err(Status::invalid_argument("ids that start with `@` are Remuda's own; choose another"));
+        }
+        let pool = if step.done { None } else { self.pool_for(&step)? };
+        let runs_script = pool
+            .as_ref()
+            .unwrap_or(&self.image.spec.options.pool)
+            .iter()
+            .any(|name| self.catalogue.is_shell(name));
+        let spec = StepSpec {
+            id: step.id,
+            title: step.title,
+            task: Task::Work,
+            line: step.line,
+            text: self.keep(step.text).await?,
+            group: Some(step.group),
+            after: step.after,
+            checks: step.checks,
+            script: self.keep_if_given(step.script.filter(|_| runs_script).unwrap_or_default()).await?,
+            needs_approval: step.approval,
+            pool,
+            requires: step.requires,
+            different_from: step.different_from,
+            inputs: step.inputs,
+            outputs: step.outputs,
+            labels: step.labels,
+            tick: step.tick,
+            fingerprint: step.fingerprint,
+        };
+        if spec.weight() > STEP_WEIGHT {
+            return Err(Status::invalid_argument(
+                "this step's checks, paths and boxes pass 128 KiB; split it",
+            ));
+        }
+        let (status, reason) =
+            if step.done { (StepStatus::Done, "it was already ticked") } else { (StepStatus::Pending, "") };
+        let budget = Cap { usd: step.budget, tokens: None };
+        Ok((spec, StepState { status, reason: reason.to_owned(), budget, ..StepState::default() }))
+    }
+
+    /// The providers that may take a step, if they are not simply the run's. It keeps those of the run's
+    /// that it allows; when it allows none of them, it gets the ones that it names.
+    fn pool_for(&mut self, step: &PlanStep) -> Result<Option<Vec<String>>, Status> {
+        let allowed = |name: &&String| {
+            let kind = self.catalogue.kind_of(name);
+            let is_named = step.providers.iter().any(|own| own == *name || Some(own) == kind.as_ref());
+            let has_type = step.provider_type.is_none() || step.provider_type == kind;
+            (step.providers.is_empty() || is_named) && has_type
+        };
+        let runs = &self.image.spec.options.pool;
+        let mut pool: Vec<_> = runs.iter().filter(allowed).cloned().collect();
+        if pool.is_empty() {
+            let named =
+                if step.providers.is_empty() { step.provider_type.as_slice() } else { &step.providers };
+            pool = named.iter().filter(allowed).cloned().collect();
+        }
+        if pool.is_empty() {
+            return Err(Status::invalid_argument(
+                "none of its `providers` has the type that its `binding` pins; change one of them",
+            ));
+        }
+        if step.script.is_none() {
+            pool.retain(|name| !self.catalogue.is_shell(name));
+        }
+        if pool.is_empty() && self.mode == Mode::Submit {
+            return Err(Status::invalid_argument(
+                "the `shell` provider needs a fenced `sh` block in the step; add one, or use an agent",
+            ));
+        }
+        let own = (pool != *runs).then_some(pool);
+        own.iter().flatten().try_for_each(|name| self.add_member(name, Duty::Steps))?;
+        Ok(own)
+    }
+}

@@ -1,0 +1,47 @@
+//! Reading a plan as a submission would, and starting nothing.
+
+use std::collections::BTreeMap;
+
+use remuda_proto::v1 as pb;
+use tonic::Status;
+
+use super::Mode;
+use crate::api::{Api, view};
+use crate::model::{RunSpec, RunState, StepSpec, StepState};
+use crate::scheduler::{RunImage, may_share_turn};
+
+impl Api {
+    pub(in crate::api) async fn preview(
+        &self,
+        request: pb::ParsePlanRequest,
+    ) -> Result<pb::ParsePlanResponse, Status> {
+        let options = request.options.unwrap_or_default();
+        let mut submission = self.begin(RunSpec::default(), &options, Mode::Preview).await?;
+        let format = submission.read_plan(request.plan.unwrap_or_default()).await?;
+        let fans_out = submission.fans_out();
+        let RunImage { spec, steps, .. } = submission.finish()?;
+
+        let is_shareable = |step: &StepSpec, state: &StepState| {
+            fans_out
+                && step.pool.is_none()
+                && !state.status.is_finished()
+                && may_share_turn(&spec.groups, step, state)
+        };
+        let mut shareable_in_group = BTreeMap::new();
+        for (step, _) in steps.iter().filter(|(step, state)| is_shareable(step, state)) {
+            *shareable_in_group.entry(step.group).or_insert(0) += 1;
+        }
+        let described = steps.iter().map(|(step, state)| pb::Step {
+            may_share_turn: is_shareable(step, state) && shareable_in_group[&step.group] > 1,
+            ..view::planned_step(step, state.status, |index| &steps[index].0)
+        });
+        let outside_pool = spec.options.members.keys().filter(|name| !spec.options.pool.contains(name));
+        Ok(pb::ParsePlanResponse {
+            format: format.name().to_owned(),
+            steps: described.collect(),
+            providers: outside_pool.cloned().collect(),
+            warnings: view::run(&spec, &RunState::default()).warnings,
+            title: spec.title,
+        })
+    }
+}
