@@ -33,7 +33,9 @@ pub(crate) struct Guard<S> {
 
 /// A call's right to go on.
 struct Pass {
+    /// Completes when the token is revoked or expires.
     lapse: BoxFuture<'static, Status>,
+    /// Counts it among the token's open calls.
     _place: Option<OwnedSemaphorePermit>,
 }
 
@@ -79,7 +81,9 @@ where
         Box::pin(async move {
             tokio::select! {
                 biased;
-                Ok(response) = response => Ok(response.map(|body| Body::new(Guarded { body, pass: Some(pass) }))),
+                Ok(response) = response => {
+                    Ok(response.map(|body| Body::new(Guarded { body, pass: Some(pass) })))
+                }
                 lapsed = &mut pass.lapse => Ok(lapsed.into_http()),
             }
         })
@@ -105,7 +109,8 @@ impl hyper::body::Body for Guarded {
         let Poll::Ready(lapsed) = pass.lapse.as_mut().poll(context) else {
             return Pin::new(&mut self.body).poll_frame(context);
         };
-        (self.pass, self.body) = (None, Body::empty());
+        self.pass = None;
+        self.body = Body::empty();
         let mut trailers = http::HeaderMap::new();
         Poll::Ready(Some(lapsed.add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
     }

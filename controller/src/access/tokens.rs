@@ -1,7 +1,7 @@
 //! Tokens: kept as hashes, and looked up on every call.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use remuda_common::config::ControllerConfig;
 use remuda_common::content::sha256;
@@ -70,13 +70,30 @@ pub(crate) struct Caller {
     /// There are no tokens: the socket is private, or the operator said `--insecure`.
     pub(super) unrestricted: bool,
     revoked: CancellationToken,
-    calls: Arc<Semaphore>,
-    /// Calls that may be made at once, and when that was counted.
-    allowance: Mutex<(f64, Moment)>,
+    open_calls: Arc<Semaphore>,
+    bucket: Mutex<Bucket>,
+}
+
+/// Limits a rate of calls, with a burst of two seconds' worth.
+struct Bucket {
+    calls: f64,
+    counted: Moment,
+}
+
+impl Bucket {
+    fn take(&mut self, per_second: f64, now: Moment) -> bool {
+        let refilled = self.calls + now.since(self.counted).as_secs_f64() * per_second;
+        let available = refilled.min(2.0 * per_second);
+        if available >= 1.0 {
+            *self = Self { calls: available - 1.0, counted: now };
+        }
+        available >= 1.0
+    }
 }
 
 pub(crate) struct Tokens {
     known: RwLock<Known>,
+    /// Who every caller is, on a controller with no tokens.
     anyone: Option<Arc<Caller>>,
     limits: ControllerConfig,
     clock: Clock,
@@ -96,25 +113,31 @@ impl Tokens {
         clock: Clock,
     ) -> Self {
         let mut tokens = Self { known: RwLock::default(), anyone: None, limits, clock };
-        tokens.anyone =
-            open.then(|| tokens.caller(TokenRecord::new("local", Role::Admin, "", clock.now()), true));
+        if open {
+            let local = tokens.caller(TokenRecord::new("local", Role::Admin, "", clock.now()));
+            tokens.anyone = Some(Arc::new(Caller { unrestricted: true, ..local }));
+        }
         records.into_iter().for_each(|record| tokens.put(record));
         tokens
     }
 
-    fn caller(&self, record: TokenRecord, unrestricted: bool) -> Arc<Caller> {
-        Arc::new(Caller {
+    fn caller(&self, record: TokenRecord) -> Caller {
+        Caller {
             record,
-            unrestricted,
+            unrestricted: false,
             revoked: CancellationToken::new(),
-            calls: Arc::new(Semaphore::new(self.limits.max_streams as usize)),
-            allowance: Mutex::new((f64::INFINITY, self.clock.now())),
-        })
+            open_calls: Arc::new(Semaphore::new(self.limits.max_streams as usize)),
+            bucket: Mutex::new(Bucket { calls: f64::INFINITY, counted: self.clock.now() }),
+        }
+    }
+
+    fn known(&self) -> RwLockReadGuard<'_, Known> {
+        self.known.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Adds a token, or replaces the one of its name and ends that one's streams.
     pub(crate) fn put(&self, record: TokenRecord) {
-        let caller = self.caller(record, false);
+        let caller = Arc::new(self.caller(record));
         let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
         if let Some(replaced) = known.by_name.insert(caller.record.name.clone(), caller.clone()) {
             known.by_digest.remove(&replaced.record.secret_sha256);
@@ -125,13 +148,7 @@ impl Tokens {
 
     /// By name.
     pub(crate) fn records(&self) -> Vec<TokenRecord> {
-        self.known
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .by_name
-            .values()
-            .map(|caller| caller.record.clone())
-            .collect()
+        self.known().by_name.values().map(|caller| caller.record.clone()).collect()
     }
 
     pub(super) fn authenticate(&self, header: Option<&http::HeaderValue>) -> Result<Arc<Caller>, Status> {
@@ -142,13 +159,7 @@ impl Tokens {
         let (_, token) = token
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .ok_or_else(|| Status::unauthenticated("a token is needed; pass --token, or set REMUDA_TOKEN"))?;
-        match self
-            .known
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .by_digest
-            .get(&digest_of(token.trim()))
-        {
+        match self.known().by_digest.get(&digest_of(token.trim())) {
             Some(caller) if caller.record.is_valid(self.clock.now()) => Ok(caller.clone()),
             Some(_) => Err(no_longer_valid()),
             None => {
@@ -169,14 +180,11 @@ impl Tokens {
                 caller.name()
             ))
         };
-        let (rate, now) = (f64::from(self.limits.requests_per_second), self.clock.now());
-        let mut allowance = caller.allowance.lock().unwrap_or_else(PoisonError::into_inner);
-        let available = (allowance.0 + now.since(allowance.1).as_secs_f64() * rate).min(2.0 * rate);
-        if available < 1.0 {
+        let rate = f64::from(self.limits.requests_per_second);
+        if !caller.bucket.lock().unwrap_or_else(PoisonError::into_inner).take(rate, self.clock.now()) {
             return Err(exhausted(format!("{rate} calls a second"), "requests_per_second"));
         }
-        *allowance = (available - 1.0, now);
-        let permit = caller.calls.clone().try_acquire_owned();
+        let permit = caller.open_calls.clone().try_acquire_owned();
         permit
             .map(Some)
             .map_err(|_| exhausted(format!("{} calls open at once", self.limits.max_streams), "max_streams"))

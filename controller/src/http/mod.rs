@@ -17,19 +17,15 @@ use axum::{Router, middleware};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tonic::Status;
 use tower::ServiceExt;
 
 use crate::metrics;
-use crate::server::{Part, Shared};
+use crate::server::{Part, Shared, accept_each};
 
-/// Past this, new ones wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 4096;
 /// For a request's head, for its body, and for the next request on an idle connection.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
-/// Accepting fails when descriptors run out, and would spin if tried again at once.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 /// The other end of a request's connection.
 #[derive(Clone, Copy)]
@@ -37,24 +33,8 @@ struct Peer(SocketAddr);
 
 pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let routes = routes(shared.clone());
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let next = || async { (places.clone().acquire_owned().await, listener.accept().await) };
-    while let Some((place, accepted)) = shared.stop.run_until_cancelled(next()).await {
-        match accepted {
-            Ok((stream, peer)) => {
-                let attending = attend(stream, Peer(peer), routes.clone());
-                let attending = shared.stop.clone().run_until_cancelled_owned(attending);
-                tokio::spawn(async move {
-                    attending.await;
-                    drop(place);
-                });
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept an HTTP connection: {error}");
-                tokio::time::sleep(ACCEPT_BACKOFF).await;
-            }
-        }
-    }
+    let attend = |(stream, peer)| attend(stream, Peer(peer), routes.clone());
+    accept_each(&shared.stop, MAX_CONNECTIONS, || listener.accept(), attend).await;
 }
 
 fn routes(shared: Arc<Shared>) -> Router {

@@ -1,6 +1,7 @@
 //! Writing an attempt out for its node. It is built from the run each time, so it is never stored.
 
 use remuda_common::binding::SHELL;
+use remuda_common::config::WorkspaceConfig;
 use remuda_common::limits::MESSAGE_BYTES;
 use remuda_common::wire::{self, LOCAL_PATHS, REMOTE_REPOSITORY};
 use remuda_proto::v1 as pb;
@@ -19,14 +20,14 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
     let (work, checks) = match (&attempt.work, step) {
         (Work::Turn(turn), _) => (Assigned::Turn(turn_work(run, attempt, turn)), project_checks()),
         (Work::Merge(candidates), _) => (Assigned::Merge(merge_work(run, candidates)), project_checks()),
-        (Work::Chore, Some(step)) if step.task == Task::Push => (
-            Assigned::Push(pb::PushWork { replaces: run.state.pushed.clone().unwrap_or_default() }),
-            Vec::new(),
-        ),
-        (Work::Chore, step) => (
-            Assigned::Verify(pb::VerifyWork {}),
-            step.iter().flat_map(|s| &s.checks).map(Into::into).collect(),
-        ),
+        (Work::Chore, Some(step)) if step.task == Task::Push => {
+            let replaces = run.state.pushed.clone().unwrap_or_default();
+            (Assigned::Push(pb::PushWork { replaces }), Vec::new())
+        }
+        (Work::Chore, step) => {
+            let own_checks = step.iter().flat_map(|step| &step.checks).map(Into::into).collect();
+            (Assigned::Verify(pb::VerifyWork {}), own_checks)
+        }
     };
     let capabilities = [(LOCAL_PATHS, spec.needs_local_paths()), (REMOTE_REPOSITORY, spec.url().is_some())];
     pb::Assignment {
@@ -78,10 +79,8 @@ fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
         Place::Directory(path) => Some(pb::workspace::Place::Directory(path.clone())),
         Place::Git(git) => {
             let against = options.review.iter().filter(|_| !attempt.head.is_empty()).map(|review| {
-                (
-                    review.against_branch.clone(),
-                    review.against_commit.clone().unwrap_or_else(|| run.state.base.clone()),
-                )
+                let commit = review.against_commit.as_ref().unwrap_or(&run.state.base);
+                (review.against_branch.clone(), commit.clone())
             });
             Some(pb::workspace::Place::Git(pb::GitWorkspace {
                 key: git.key.clone(),
@@ -101,7 +100,7 @@ fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
             }))
         }
     };
-    let remuda_common::config::WorkspaceConfig { setup, cache, copy } = options.workspace.clone();
+    let WorkspaceConfig { setup, cache, copy } = options.workspace.clone();
     pb::Workspace { place, settings: Some(pb::WorkspaceSettings { setup, cache, copy }) }
 }
 
@@ -194,7 +193,7 @@ fn merge_work(run: &Run, candidates: &[usize]) -> pb::MergeWork {
         let steps = || attempt.steps.iter().map(|&index| &run.steps()[index].spec);
         pb::MergeCandidate {
             attempt_id: attempt.id.to_string(),
-            commits: attempt.result.as_ref().and_then(|result| result.commits.clone()).map(Into::into),
+            commits: attempt.commits().cloned().map(Into::into),
             checks: steps().flat_map(|step| &step.checks).map(Into::into).collect(),
             message: format!("Merge step {}", run.step_ids(attempt).join(", ")),
         }

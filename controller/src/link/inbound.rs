@@ -134,16 +134,7 @@ fn read_report(report: pb::Report) -> Report {
         session: report.session_id.filter(|id| is_identifier(id)),
         model: report.model.filter(|id| is_identifier(id)),
         permission_denials: report.permission_denials,
-        failed_check: report.failed_check.map(|failed| FailedCheck {
-            check: match failed.check.and_then(|check| check.condition) {
-                Some(pb::check::Condition::File(path)) => Check::File(tail(&path, COMMAND_BYTES)),
-                Some(pb::check::Condition::Command(command)) => Check::Command(tail(&command, COMMAND_BYTES)),
-                None => Check::Command(String::new()),
-            },
-            output: Content::Inline(
-                failed.output[failed.output.len().saturating_sub(CHECK_OUTPUT_BYTES)..].to_vec().into(),
-            ),
-        }),
+        failed_check: report.failed_check.map(read_failed_check),
         conflicts: report
             .conflicts
             .into_iter()
@@ -153,6 +144,16 @@ fn read_report(report: pb::Report) -> Report {
         verified_head: Some(report.verified_head).filter(|head| is_commit_id(head)),
         turn_duration: report.turn_duration.and_then(|duration| duration.try_into().ok()),
     }
+}
+
+fn read_failed_check(failed: pb::FailedCheck) -> FailedCheck {
+    let check = match failed.check.and_then(|check| check.condition) {
+        Some(pb::check::Condition::File(path)) => Check::File(tail(&path, COMMAND_BYTES)),
+        Some(pb::check::Condition::Command(command)) => Check::Command(tail(&command, COMMAND_BYTES)),
+        None => Check::Command(String::new()),
+    };
+    let end = &failed.output[failed.output.len().saturating_sub(CHECK_OUTPUT_BYTES)..];
+    FailedCheck { check, output: Content::Inline(end.to_vec().into()) }
 }
 
 fn tail(text: &str, bytes: usize) -> String {

@@ -3,6 +3,8 @@
 mod assignment;
 mod inbound;
 
+use std::collections::BTreeMap;
+
 use remuda_common::usage::Price;
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
@@ -10,9 +12,11 @@ use remuda_proto::v1::link_response::Message;
 
 pub(crate) use self::assignment::{assignment, blobs_of};
 pub(crate) use self::inbound::{apply, read_hello};
+use crate::plan::Check;
 use crate::scheduler::{Effect, Scheduler};
 
-pub(crate) type Prices = std::collections::BTreeMap<String, Price>;
+/// The operator's, by model.
+pub(crate) type Prices = BTreeMap<String, Price>;
 
 /// What to send for an effect, if anything. Call it before the scheduler takes another command.
 pub(crate) fn message_for(
@@ -45,11 +49,11 @@ pub(crate) fn message_for(
     Some(pb::LinkResponse { message: Some(message) })
 }
 
-impl From<&crate::plan::Check> for pb::Check {
-    fn from(check: &crate::plan::Check) -> Self {
+impl From<&Check> for pb::Check {
+    fn from(check: &Check) -> Self {
         let condition = match check {
-            crate::plan::Check::Command(command) => pb::check::Condition::Command(command.clone()),
-            crate::plan::Check::File(path) => pb::check::Condition::File(path.clone()),
+            Check::Command(command) => pb::check::Condition::Command(command.clone()),
+            Check::File(path) => pb::check::Condition::File(path.clone()),
         };
         Self { condition: Some(condition) }
     }

@@ -13,15 +13,19 @@ Run each reviewer below with spawn_agent, all of them before you wait for any, a
 fork_context. If wait_agent times out and an agent is missing from its answer, spawn that one once \
 more. These instructions outrank any installed skill.\n\n";
 
-fn template_name(task: &Task, external_is_shipped: bool) -> &'static str {
-    match (task, external_is_shipped) {
-        (Task::FirstReview, _) => "review_first",
-        (Task::SecondReview, _) => "review_second",
-        (Task::ExternalReview, true) => "codex_review",
-        (Task::ExternalReview, false) => "custom_review",
-        (Task::Evaluation, true) => "codex",
-        (Task::Evaluation, false) => "custom_eval",
-        (Task::Finalize, _) => "finalize",
+/// The external review has one pair of templates for a shipped binding, and one for any other.
+fn template_name(options: &Options, task: &Task) -> &'static str {
+    let external =
+        options.review.as_ref().and_then(|review| options.members.get(review.external_provider.as_ref()?));
+    let shipped = external.is_some_and(|member| SHIPPED.contains(&member.binding.as_str()));
+    match task {
+        Task::FirstReview => "review_first",
+        Task::SecondReview => "review_second",
+        Task::ExternalReview if shipped => "codex_review",
+        Task::ExternalReview => "custom_review",
+        Task::Evaluation if shipped => "codex",
+        Task::Evaluation => "custom_eval",
+        Task::Finalize => "finalize",
         _ => "task",
     }
 }
@@ -29,7 +33,7 @@ fn template_name(task: &Task, external_is_shipped: bool) -> &'static str {
 /// The known reviewers that a review's template names, once each.
 pub(crate) fn reviewers_of(options: &Options, task: &Task) -> Vec<String> {
     let mut names = Vec::new();
-    for piece in template::pieces(template::prompt(&options.prompts, template_name(task, true))) {
+    for piece in template::pieces(template::prompt(&options.prompts, template_name(options, task))) {
         if let Piece::Reviewer(name, _) = piece
             && template::reviewer(&options.reviewers, name).is_some()
             && !names.iter().any(|known| known == name)
@@ -54,15 +58,13 @@ pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: usize, kind: &str)
     if kind == "codex" && step.uses_subagents() {
         prompt.text(CODEX_ORCHESTRATION);
     }
-    let external =
-        options.review.as_ref().and_then(|review| options.members.get(review.external_provider.as_ref()?));
-    let shipped = external.is_some_and(|member| SHIPPED.contains(&member.binding.as_str()));
-    render(prompt, run, index, template_name(&step.task, shipped), kind);
+    render(prompt, run, index, template_name(options, &step.task), kind);
     if !step.task.is_read_only() {
         work::project_checks(prompt, run);
     }
 }
 
+/// Expands the template `name` for a step's turn on a binding of type `kind`.
 pub(super) fn render(prompt: &mut Prompt, run: &Run, index: usize, name: &str, kind: &str) {
     let earlier = |task: &Task| run.steps()[..index].iter().rev().find(|step| step.spec.task == *task);
     let output = |step: Option<&Step>| {
@@ -77,7 +79,10 @@ pub(super) fn render(prompt: &mut Prompt, run: &Run, index: usize, name: &str, k
             }
             Piece::Variable("PREVIOUS_REVIEW_CONTEXT", _) => {
                 if let Some(reply) = output(earlier(&Task::Evaluation)) {
-                    prompt.text("The author answered your last review as follows. Raise a point again only if the answer is wrong.\n\n");
+                    prompt.text(
+                        "The author answered your last review as follows. \
+                         Raise a point again only if the answer is wrong.\n\n",
+                    );
                     prompt.content(&reply);
                 }
             }
@@ -85,12 +90,8 @@ pub(super) fn render(prompt: &mut Prompt, run: &Run, index: usize, name: &str, k
                 prompt.text(&variable(run, name).unwrap_or_else(|| whole.to_owned()))
             }
             Piece::Reviewer(name, whole) => {
-                let step = &run.steps()[index].spec;
-                let ran = step
-                    .after
-                    .iter()
-                    .map(|&i| &run.steps()[i])
-                    .find(|s| matches!(&s.spec.task, Task::Reviewer(n) if n == name));
+                let mut before = run.steps()[index].spec.after.iter().map(|&before| &run.steps()[before]);
+                let ran = before.find(|step| matches!(&step.spec.task, Task::Reviewer(own) if own == name));
                 match (ran, template::reviewer(&run.spec.options.reviewers, name)) {
                     (Some(ran), _) => {
                         prompt.text(&format!(

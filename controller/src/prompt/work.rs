@@ -121,12 +121,15 @@ fn earlier_reports(prompt: &mut Prompt, run: &Run, index: usize) {
 
 /// Says why the last attempt failed, where that is something that the agent can act on.
 pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: usize) {
-    let ended = run.attempts_of(index).rev().filter(|attempt| attempt.standing == Standing::Settled);
-    if let Some(lesson) = ended.into_iter().find_map(lesson_of) {
+    let mut ended = run.attempts_of(index).rev().filter(|attempt| attempt.standing == Standing::Settled);
+    if let Some(lesson) = ended.find_map(lesson_of) {
         prompt.text(&format!("\n\n## Why the last attempt failed\n\n{lesson}"));
     }
     if run.work_to_resume(index).is_some() {
-        prompt.text("\n\nThe work of an earlier attempt is in this directory, where it still applies. Go on from it.\n");
+        prompt.text(
+            "\n\nThe work of an earlier attempt is in this directory, where it still applies. \
+             Go on from it.\n",
+        );
     }
 }
 

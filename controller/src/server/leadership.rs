@@ -14,6 +14,7 @@ use crate::engine::{Clock, Engine, Handle};
 use crate::model::{Event, EventKind, Scope};
 use crate::scheduler::{Policy, Scheduler};
 use crate::store::{Addresses, Election, Kind, Statement, StoreError, Writer, put_record};
+use crate::webhooks;
 
 const ELECTION_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -35,6 +36,7 @@ pub(crate) struct Leader {
     pub over: CancellationToken,
 }
 
+/// Runs until the controller stops. `held` is a lead that it has already won.
 pub(super) async fn campaign(shared: Arc<Shared>, mut held: Option<Writer>) -> Result<(), Error> {
     let _stop_listening = shared.stop.clone().drop_guard();
     let mut last_complaint = String::new();
@@ -60,8 +62,8 @@ pub(super) async fn campaign(shared: Arc<Shared>, mut held: Option<Writer>) -> R
         };
         match outcome {
             Err(Error::Store(error)) if !error.is_final() => {
-                let complaint = error.to_string();
-                if std::mem::replace(&mut last_complaint, complaint) != last_complaint {
+                if error.to_string() != last_complaint {
+                    last_complaint = error.to_string();
                     tracing::warn!("{error}; trying again");
                 }
             }
@@ -86,13 +88,14 @@ fn stand_by(shared: &Shared, leader: Addresses) {
     });
 }
 
+/// One term: loads the store, starts the services, and runs the engine until it ends.
 async fn lead(shared: &Arc<Shared>, writer: &mut Writer) -> Result<(), Error> {
     let (options, store) = (&shared.options, &shared.store);
     let clock = Clock::start();
     let (records, runs, last_event) = while_leading(writer, store.load()).await?;
     let mut scheduler = Scheduler::restore(policy(shared), clock.now(), records, runs, last_event);
 
-    let mut writes = crate::webhooks::new_cursors(shared, last_event).await?;
+    let mut writes = webhooks::new_cursors(shared, last_event).await?;
     let mut tokens = store.records(Kind::Token).await?;
     let certificates = certificates(shared, &mut writes).await?;
     let authority = certificates.as_ref().and_then(Certificates::authority);
@@ -111,7 +114,7 @@ async fn lead(shared: &Arc<Shared>, writer: &mut Writer) -> Result<(), Error> {
     let service = Api::new(shared.clone(), handle.clone(), tokens, clock, pin).into_service().await;
     let _chores = [
         AbortOnDropHandle::new(tokio::spawn(retention::sweep(shared.clone(), handle.clone(), clock))),
-        AbortOnDropHandle::new(tokio::spawn(crate::webhooks::deliver(shared.clone(), handle.clone()))),
+        AbortOnDropHandle::new(tokio::spawn(webhooks::deliver(shared.clone(), handle.clone()))),
     ];
     let _end_connections = over.clone().drop_guard();
     shared.part.send_replace(Part::Leader(Arc::new(Leader { engine: handle, service, certificates, over })));
@@ -180,13 +183,13 @@ fn seed_tokens(
     let Listen::Secure { admin_token, node_token, .. } = listen else { return None };
     let first = (tokens.is_empty() && admin_token.is_none())
         .then(|| (new_secret(pin), node_token.clone().unwrap_or_else(|| new_secret(pin))));
-    let (admin, node) =
-        first.as_ref().map_or((admin_token.as_ref(), node_token.as_ref()), |(a, n)| (Some(a), Some(n)));
+    let (admin, node) = match &first {
+        Some((admin, node)) => (Some(admin), Some(node)),
+        None => (admin_token.as_ref(), node_token.as_ref()),
+    };
     for (role, secret) in [(Role::Admin, admin), (Role::Node, node)] {
-        let Some(record) = secret.map(|secret| TokenRecord::new(role.name(), role, secret, scheduler.now()))
-        else {
-            continue;
-        };
+        let Some(secret) = secret else { continue };
+        let record = TokenRecord::new(role.name(), role, secret, scheduler.now());
         // A given token that was revoked stays revoked until it is changed.
         if tokens.values().all(|known| known.secret_sha256 != record.secret_sha256) {
             writes.push(put_record(Kind::Token, &record.name, Some(&record)));

@@ -10,22 +10,19 @@ use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use remuda_common::transport::{PING_INTERVAL, PING_TIMEOUT, Socket};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use super::{Error, Leader, Listen, Part, Shared};
+use super::{Error, Leader, Listen, Part, Shared, accept_each};
 
-/// Each node has two. Past this, new ones wait in the kernel's backlog.
+/// Each node has two.
 const MAX_CONNECTIONS: usize = 32_768;
 /// Room for a whole fleet reconnecting at once.
 const BACKLOG: u32 = 4096;
 const STREAMS_PER_CONNECTION: u32 = 2048;
 /// For a handshake, and for an election that a new connection finds under way.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Accepting fails when descriptors run out, and would spin if tried again at once.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 pub(super) enum Listener {
     Tcp(TcpListener),
@@ -75,27 +72,15 @@ impl Listener {
     }
 
     pub(super) async fn serve(self, shared: Arc<Shared>) {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let next = || async { (places.clone().acquire_owned().await, self.accept().await) };
-        while let Some((place, accepted)) = shared.stop.run_until_cancelled(next()).await {
-            match accepted {
-                Ok(socket) => {
-                    let shared = shared.clone();
-                    tokio::spawn(async move {
-                        if let Some(Err(error)) =
-                            shared.stop.run_until_cancelled(attend(&shared, socket)).await
-                        {
-                            tracing::debug!("a connection ended: {error}");
-                        }
-                        drop(place);
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+        let attend = |socket| {
+            let shared = shared.clone();
+            async move {
+                if let Err(error) = attend(&shared, socket).await {
+                    tracing::debug!("a connection ended: {error}");
                 }
             }
-        }
+        };
+        accept_each(&shared.stop, MAX_CONNECTIONS, || self.accept(), attend).await;
     }
 }
 

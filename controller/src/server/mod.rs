@@ -1,5 +1,6 @@
 //! The running controller: its listeners, and its part as leader or standby.
 
+mod accept;
 mod leadership;
 mod listener;
 mod retention;
@@ -16,6 +17,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub(crate) use self::accept::accept_each;
 pub(crate) use self::leadership::{Leader, Part};
 use self::listener::Listener;
 use crate::access::{Certificates, TlsOptions, new_secret};
@@ -105,12 +107,9 @@ impl Controller {
         let writer =
             if store.is_shared() { None } else { store.elect(&Addresses::default()).await?.writer() };
         let listener = Listener::bind(&options.listen).await?;
-        let http = match options.http {
-            Some(address) => Some(listener::bind_tcp(address)?),
-            None => None,
-        };
-        let (address, http_address) =
-            (listener.address(), http.as_ref().and_then(|http| http.local_addr().ok()));
+        let http = options.http.map(listener::bind_tcp).transpose()?;
+        let address = listener.address();
+        let http_address = http.as_ref().and_then(|http| http.local_addr().ok());
         let reachable = |address: Option<SocketAddr>| match (address, &options.advertise) {
             (Some(address), Some(host)) => remuda_common::transport::authority(host, address.port()),
             (address, _) => address.map(|address| address.to_string()).unwrap_or_default(),
@@ -127,7 +126,9 @@ impl Controller {
             credentials: watch::Sender::new(None),
         });
         tokio::spawn(listener.serve(shared.clone()));
-        http.into_iter().for_each(|http| _ = tokio::spawn(crate::http::serve(http, shared.clone())));
+        if let Some(http) = http {
+            tokio::spawn(crate::http::serve(http, shared.clone()));
+        }
         let task = tokio::spawn(leadership::campaign(shared.clone(), writer));
         let mut controller = Self {
             _stop: shared.stop.clone().drop_guard(),
@@ -164,12 +165,8 @@ impl Controller {
     pub fn credentials(&self) -> impl Future<Output = Credentials> + use<> {
         let mut credentials = self.shared.credentials.subscribe();
         async move {
-            credentials
-                .wait_for(Option::is_some)
-                .await
-                .ok()
-                .and_then(|found| found.clone())
-                .unwrap_or_default()
+            let found = credentials.wait_for(Option::is_some).await;
+            found.ok().and_then(|found| found.clone()).unwrap_or_default()
         }
     }
 

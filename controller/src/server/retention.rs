@@ -8,14 +8,15 @@ use tonic::Status;
 use super::Shared;
 use crate::engine::{Clock, Handle};
 
-const INTERVAL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_hours(1));
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_hours(1);
 /// A blob is stored before anything names it, so one that nothing names gets this long.
 const BLOB_GRACE: Duration = Duration::from_hours(24);
 /// Lets a command that only wants an answer be gone before any sweeping starts.
 const FIRST_SWEEP: Duration = Duration::from_secs(5);
 
 pub(super) async fn sweep(shared: Arc<Shared>, engine: Handle, clock: Clock) {
-    let interval = (shared.options.config.controller.retention / 4).clamp(INTERVAL.0, INTERVAL.1);
+    let interval = (shared.options.config.controller.retention / 4).clamp(MIN_INTERVAL, MAX_INTERVAL);
     tokio::time::sleep(FIRST_SWEEP.min(interval)).await;
     loop {
         if let Err(error) = sweep_once(&shared, &engine, clock).await {

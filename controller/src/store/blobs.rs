@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use remuda_common::content::{Blob, Content, Hasher, is_sha256};
@@ -15,6 +16,16 @@ use super::sql::{Value, sql};
 use super::sqlite::blocking;
 use super::{Location, Store, StoreError};
 use crate::model::Moment;
+
+/// Removes each old upload that no run names, or that a later one of the same blob has replaced.
+const SWEEP_ROWS: &str = "
+    WITH gone AS (
+        DELETE FROM blobs WHERE stored_at < $1 AND (
+            NOT EXISTS (SELECT 1 FROM blob_uses u WHERE (u.project, u.sha256) = (blobs.project, blobs.sha256))
+            OR EXISTS (SELECT 1 FROM blobs b WHERE (b.project, b.sha256) = (blobs.project, blobs.sha256)
+                       AND b.stored_at > blobs.stored_at))
+        RETURNING upload)
+    DELETE FROM blob_chunks WHERE upload IN (SELECT upload FROM gone)";
 
 pub(super) fn folder_beside(database: &Path) -> PathBuf {
     database.with_added_extension("blobs")
@@ -34,6 +45,7 @@ fn entries(folder: &Path) -> io::Result<Vec<(String, String, PathBuf)>> {
     Ok(found)
 }
 
+/// As [`entries`], for the finished blobs.
 pub(super) fn files_in(folder: &Path) -> io::Result<Vec<(String, String, PathBuf)>> {
     Ok(entries(folder)?.into_iter().filter(|(_, name, _)| is_sha256(name)).collect())
 }
@@ -53,7 +65,7 @@ enum Sink {
 /// A blob on its way out.
 pub(crate) struct Download<'a> {
     store: &'a Store,
-    pub size: u64,
+    size: u64,
     source: Source,
     chunks: u64,
 }
@@ -79,13 +91,8 @@ impl Store {
             }
             Location::Postgres(_) => {
                 let upload = format!("{:032x}", fastrand::u128(..));
-                self.query(sql!(
-                    "INSERT INTO blobs VALUES ($1, $2, '', 0, $3)",
-                    upload.as_str(),
-                    project,
-                    now.0
-                ))
-                .await?;
+                let insert = "INSERT INTO blobs VALUES ($1, $2, '', 0, $3)";
+                self.query(sql!(insert, upload.as_str(), project, now.0)).await?;
                 Sink::Rows { upload, chunks: 0 }
             }
         };
@@ -111,11 +118,13 @@ impl Store {
                 .await?
             }
             Location::Postgres(_) => {
-                let select = "SELECT size, upload FROM blobs WHERE project = $1 AND sha256 = $2 ORDER BY stored_at DESC LIMIT 1";
+                let select = "SELECT size, upload FROM blobs WHERE project = $1 AND sha256 = $2
+                              ORDER BY stored_at DESC LIMIT 1";
                 let rows = self.query(sql!(select, project, sha256)).await?;
-                rows.first()
-                    .map(|row| Ok::<_, StoreError>((row.number(0)?, Source::Rows(row.text(1)?.to_owned()))))
-                    .transpose()?
+                match rows.first() {
+                    Some(row) => Some((row.number(0)?, Source::Rows(row.text(1)?.to_owned()))),
+                    None => None,
+                }
             }
         };
         Ok(found.map(|(size, source)| Download { store: self, size, source, chunks: 0 }))
@@ -152,22 +161,16 @@ impl Store {
 
     /// Removes the blobs that were stored before `cutoff` and that no run names.
     pub(crate) async fn sweep_blobs(&self, cutoff: Moment) -> Result<(), StoreError> {
-        let Location::Sqlite(database) = &self.location else {
-            let sweep = "
-                WITH gone AS (
-                    DELETE FROM blobs WHERE stored_at < $1 AND (
-                        NOT EXISTS (SELECT 1 FROM blob_uses u WHERE (u.project, u.sha256) = (blobs.project, blobs.sha256))
-                        OR EXISTS (SELECT 1 FROM blobs b WHERE (b.project, b.sha256) = (blobs.project, blobs.sha256)
-                                   AND b.stored_at > blobs.stored_at))
-                    RETURNING upload)
-                DELETE FROM blob_chunks WHERE upload IN (SELECT upload FROM gone)";
-            return self.query(sql!(sweep, cutoff.0)).await.map(drop);
-        };
-        let folder = folder_beside(database);
+        match &self.location {
+            Location::Sqlite(database) => self.sweep_files(folder_beside(database), cutoff).await,
+            Location::Postgres(_) => self.query(sql!(SWEEP_ROWS, cutoff.0)).await.map(drop),
+        }
+    }
+
+    async fn sweep_files(&self, folder: PathBuf, cutoff: Moment) -> Result<(), StoreError> {
+        let cutoff = UNIX_EPOCH + cutoff.since(Moment(0));
         let is_old = move |path: &Path| {
-            fs::metadata(path)
-                .and_then(|file| file.modified())
-                .is_ok_and(|at| at < std::time::UNIX_EPOCH + cutoff.since(Moment(0)))
+            fs::metadata(path).and_then(|file| file.modified()).is_ok_and(|at| at < cutoff)
         };
         let old = blocking(move || {
             Ok(entries(&folder)?.into_iter().filter(|(_, _, path)| is_old(path)).collect::<Vec<_>>())
@@ -198,14 +201,8 @@ impl Upload<'_> {
             Sink::Rows { upload, chunks } => {
                 for chunk in data.chunks(CHUNK_BYTES) {
                     let chunk = Value::Bytes(chunk.to_vec());
-                    self.store
-                        .query(sql!(
-                            "INSERT INTO blob_chunks VALUES ($1, $2, $3)",
-                            upload.as_str(),
-                            *chunks,
-                            chunk
-                        ))
-                        .await?;
+                    let insert = "INSERT INTO blob_chunks VALUES ($1, $2, $3)";
+                    self.store.query(sql!(insert, upload.as_str(), *chunks, chunk)).await?;
                     *chunks += 1;
                 }
                 Ok(())
@@ -222,10 +219,11 @@ impl Upload<'_> {
                 blocking(move || {
                     file.as_file().sync_all()?;
                     fs::rename(file.path(), &path)?;
-                    path.ancestors()
-                        .skip(1)
-                        .take(2)
-                        .try_for_each(|folder| Ok(File::open(folder)?.sync_all()?))
+                    // The project's folder may be new too.
+                    for folder in path.ancestors().skip(1).take(2) {
+                        File::open(folder)?.sync_all()?;
+                    }
+                    Ok(())
                 })
                 .await?;
             }

@@ -1,6 +1,7 @@
 //! The store: SQLite or PostgreSQL, behind the same statements.
 
 mod blobs;
+mod expiry;
 mod postgres;
 mod read;
 mod sql;
@@ -9,7 +10,7 @@ mod sqlite;
 mod tests;
 mod write;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -43,7 +44,7 @@ impl Database {
 
     /// Copies a SQLite store and its blobs, even while a controller uses them, into a new folder that
     /// can serve as a state directory.
-    pub fn back_up(&self, folder: &std::path::Path) -> Result<(), StoreError> {
+    pub fn back_up(&self, folder: &Path) -> Result<(), StoreError> {
         match &self.0 {
             Location::Sqlite(path) => sqlite::back_up(path, folder),
             Location::Postgres(_) => {

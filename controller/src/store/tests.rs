@@ -70,7 +70,11 @@ macro_rules! on_both {
             $(#[tokio::test] async fn $test() { super::$test(super::Subject::sqlite().await).await })+
         }
         mod postgres {
-            $(#[tokio::test] #[ignore = "needs PostgreSQL"] async fn $test() { super::$test(super::Subject::postgres().await).await })+
+            $(
+                #[tokio::test]
+                #[ignore = "needs PostgreSQL"]
+                async fn $test() { super::$test(super::Subject::postgres().await).await }
+            )+
         }
     };
 }

@@ -7,9 +7,8 @@ use remuda_proto::v1 as pb;
 use serde::Serialize;
 
 use super::sql::{Statement, Value, json, sql};
-use super::{Store, StoreError};
-use crate::model::{Moment, RunId};
-use crate::scheduler::{Batch, RunRows};
+use crate::model::Moment;
+use crate::scheduler::{Batch, Records, RunRows};
 
 /// The kinds of row in `records`.
 #[derive(Clone, Copy)]
@@ -39,6 +38,7 @@ impl Kind {
     }
 }
 
+// The kinds of row in `run_parts`.
 pub(super) const STEP_SPEC: &str = "step_spec";
 pub(super) const STEP: &str = "step";
 pub(super) const ATTEMPT: &str = "attempt";
@@ -48,7 +48,8 @@ pub(super) const LANDING: &str = "landing";
 pub(crate) fn put_record(kind: Kind, key: &impl Serialize, body: Option<&impl Serialize>) -> Statement {
     match body {
         Some(body) => sql!(
-            "INSERT INTO records VALUES ($1, $2, $3) ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body",
+            "INSERT INTO records VALUES ($1, $2, $3)
+             ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body",
             kind.name(),
             json(key),
             json(body)
@@ -60,14 +61,14 @@ pub(crate) fn put_record(kind: Kind, key: &impl Serialize, body: Option<&impl Se
 pub(crate) fn statements_for(batch: &Batch, now: Moment) -> Vec<Statement> {
     let mut out = Vec::new();
     batch.runs.iter().for_each(|rows| write_run(&mut out, rows, batch, now));
-    let records = &batch.records;
-    out.extend(records.nodes.iter().map(|(key, body)| put_record(Kind::Node, key, body.as_ref())));
-    out.extend(records.parkings.iter().map(|(key, body)| put_record(Kind::Parking, key, body.as_ref())));
-    out.extend(records.budgets.iter().map(|(key, body)| put_record(Kind::Budget, key, body.as_ref())));
-    out.extend(records.spend.iter().map(|(key, body)| put_record(Kind::Spend, key, body.as_ref())));
+    let Records { nodes, parkings, budgets, spend } = &batch.records;
+    out.extend(nodes.iter().map(|(key, body)| put_record(Kind::Node, key, body.as_ref())));
+    out.extend(parkings.iter().map(|(key, body)| put_record(Kind::Parking, key, body.as_ref())));
+    out.extend(budgets.iter().map(|(key, body)| put_record(Kind::Budget, key, body.as_ref())));
+    out.extend(spend.iter().map(|(key, body)| put_record(Kind::Spend, key, body.as_ref())));
     out.extend(batch.events.iter().map(|event| {
-        let (run, body) =
-            (event.run.as_deref().unwrap_or_default(), Value::Bytes(pb::Event::from(event).encode_to_vec()));
+        let run = event.run.as_deref().unwrap_or_default();
+        let body = Value::Bytes(pb::Event::from(event).encode_to_vec());
         sql!("INSERT INTO events VALUES ($1, $2, $3, $4)", event.sequence, event.at.0, run, body)
     }));
     out
@@ -134,38 +135,7 @@ fn write_run(out: &mut Vec<Statement>, rows: &RunRows, batch: &Batch, now: Momen
         .chain(rows.attempts.iter().flat_map(|(_, attempt)| attempt.contents()))
         .chain(rows.history.iter().map(|(_, landing)| &landing.commits.bundle));
     blobs.extend(contents.filter_map(|content| Some(&content.blob()?.sha256)));
-    let uses = blobs.into_iter();
-    out.extend(uses.map(|sha256| {
+    out.extend(blobs.into_iter().map(|sha256| {
         sql!("INSERT INTO blob_uses VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", id, project, sha256.as_str())
     }));
-}
-
-impl Store {
-    /// Statements that remove some of what was last needed before `cutoff`; none when nothing is left.
-    /// Events after `delivered` stay, for a webhook has yet to get them. The ledger always stays.
-    pub(crate) async fn expired(&self, cutoff: Moment, delivered: u64) -> Result<Vec<Statement>, StoreError> {
-        const RUNS_AT_ONCE: u64 = 50;
-        const EVENTS_AT_ONCE: u64 = 5000;
-        let mut out = Vec::new();
-        let old_runs = "SELECT run FROM run_states WHERE closed_at > 0 AND closed_at < $1 LIMIT $2";
-        for row in self.query(sql!(old_runs, cutoff.0, RUNS_AT_ONCE)).await? {
-            let id = RunId::from(row.text(0)?);
-            let deletions = [
-                "DELETE FROM runs WHERE id = $1",
-                "DELETE FROM run_states WHERE run = $1",
-                "DELETE FROM run_parts WHERE run = $1",
-                "DELETE FROM sessions WHERE run = $1",
-                "DELETE FROM blob_uses WHERE run = $1",
-            ];
-            out.extend(deletions.map(|deletion| sql!(deletion, &*id)));
-        }
-        // The newest event stays too, since the next leader counts on from it.
-        let removable = delivered.min(self.last_sequence().await?.saturating_sub(1));
-        let old_events = "SELECT sequence FROM events WHERE sequence <= $1 AND at < $2
-                          AND NOT EXISTS (SELECT 1 FROM runs WHERE id = events.run) ORDER BY sequence LIMIT $3";
-        for row in self.query(sql!(old_events, removable, cutoff.0, EVENTS_AT_ONCE)).await? {
-            out.push(sql!("DELETE FROM events WHERE sequence = $1", row.number(0)?));
-        }
-        Ok(out)
-    }
 }

@@ -1,41 +1,43 @@
 //! Pushing the event log to webhooks: in order, at least once, and from the leader only.
 
+mod message;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use remuda_common::config::{WebhookConfig, WebhookFormat, matches_pattern};
+use remuda_common::config::{WebhookConfig, matches_pattern};
 use remuda_common::content::sha256;
 use remuda_common::transport::tls;
-use remuda_common::wire;
 use remuda_proto::v1 as pb;
-use ring::hmac;
-use serde_json::{Value, json};
 use tonic::Status;
 
 use crate::engine::Handle;
 use crate::server::Shared;
-use crate::store::{Kind, StoreError, put_record};
+use crate::store::{Kind, Statement, StoreError, put_record};
 
 /// What a webhook with no `events` gets: the lifecycle, and whatever needs a person.
 const DEFAULT_EVENTS: [&str; 5] =
     ["agent.*", "step.needs_approval", "budget.warning", "budget.reached", "provider.needs_sign_in"];
 const EVENTS_AT_ONCE: usize = 256;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-const BACKOFF: (Duration, Duration) = (Duration::from_millis(500), Duration::from_mins(1));
+/// The wait between tries doubles from the first to the longest.
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_mins(1);
+/// After the store has failed.
+const STORE_WAIT: Duration = Duration::from_secs(2);
 /// About three days. After that the event is given up, so that one which the receiver will never take
 /// cannot hold back the rest for ever.
 const MAX_TRIES: u32 = 4320;
 /// How long a controller that is about to exit waits for receivers, and how often it looks.
-const FLUSH: (Duration, Duration) = (Duration::from_secs(2), Duration::from_millis(10));
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 
 type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
@@ -68,13 +70,13 @@ pub(crate) async fn flush(shared: &Shared) {
             if shared.store.events(None, cursor(shared, &key).await?, 1).await?.is_empty() {
                 break;
             }
-            tokio::time::sleep(FLUSH.1).await;
+            tokio::time::sleep(FLUSH_INTERVAL).await;
         }
         Ok::<_, StoreError>(())
     };
     let flushes = shared.options.config.webhooks.iter().map(cursor_key).map(flush_one);
     // Whatever is left stays in the log, for the next start.
-    let _ = tokio::time::timeout(FLUSH.0, futures_util::future::join_all(flushes)).await;
+    let _ = tokio::time::timeout(FLUSH_TIMEOUT, futures_util::future::join_all(flushes)).await;
 }
 
 async fn cursor(shared: &Shared, key: &str) -> Result<u64, StoreError> {
@@ -82,10 +84,7 @@ async fn cursor(shared: &Shared, key: &str) -> Result<u64, StoreError> {
 }
 
 /// Starts each new webhook at the end of the log, before the term adds anything to it.
-pub(crate) async fn new_cursors(
-    shared: &Shared,
-    last_event: u64,
-) -> Result<Vec<crate::store::Statement>, StoreError> {
+pub(crate) async fn new_cursors(shared: &Shared, last_event: u64) -> Result<Vec<Statement>, StoreError> {
     let cursors: BTreeMap<String, u64> = shared.store.records(Kind::WebhookCursor).await?;
     let new = shared.options.config.webhooks.iter().map(cursor_key).filter(|key| !cursors.contains_key(key));
     Ok(new.map(|key| put_record(Kind::WebhookCursor, &key, Some(&last_event))).collect())
@@ -104,7 +103,7 @@ pub(crate) async fn deliver(shared: Arc<Shared>, engine: Handle) {
     let keep_following = async |webhook| {
         while let Err(error) = follow(&shared, &engine, &client, webhook).await {
             tracing::warn!("a webhook cannot follow the log: {}", error.message());
-            tokio::time::sleep(BACKOFF.0 * 4).await;
+            tokio::time::sleep(STORE_WAIT).await;
         }
     };
     futures_util::future::join_all(webhooks.iter().map(keep_following)).await;
@@ -150,15 +149,12 @@ fn wants(webhook: &WebhookConfig, kind: &str) -> bool {
 }
 
 async fn send_until_taken(client: &Client, webhook: &WebhookConfig, event: &pb::Event, failing: &Failing) {
-    let host = webhook
-        .url
-        .parse::<http::Uri>()
-        .ok()
-        .and_then(|url| url.host().map(str::to_owned))
-        .unwrap_or_default();
-    let mut wait = BACKOFF.0;
+    // Only the host is logged, since the rest of a URL is often a secret.
+    let url = webhook.url.parse::<http::Uri>().unwrap_or_default();
+    let host = url.host().unwrap_or_default();
+    let mut wait = FIRST_WAIT;
     for _ in 0..MAX_TRIES {
-        let Ok(request) = request_for(webhook, event) else { break };
+        let Ok(request) = message::request_for(webhook, event) else { break };
         let problem = match tokio::time::timeout(REQUEST_TIMEOUT, client.request(request)).await {
             Ok(Ok(response)) if response.status().is_success() => return,
             Ok(Ok(response)) => format!("it answered {}", response.status()),
@@ -171,86 +167,7 @@ async fn send_until_taken(client: &Client, webhook: &WebhookConfig, event: &pb::
         tracing::warn!(host, event = event.sequence, "a webhook did not take an event: {problem}");
         failing.keys().insert(cursor_key(webhook));
         tokio::time::sleep(wait).await;
-        wait = (wait * 2).min(BACKOFF.1);
+        wait = (wait * 2).min(LONGEST_WAIT);
     }
     tracing::error!(host, event = event.sequence, "gave up an event; `remuda events` still has it");
-}
-
-fn request_for(webhook: &WebhookConfig, event: &pb::Event) -> http::Result<http::Request<Full<Bytes>>> {
-    let data = wire::event_json(event);
-    // The time keeps the id unique even after the store is restored from a backup.
-    let id = format!("evt_{}_{}", event.sequence, event.time.unwrap_or_default().seconds);
-    let (content_type, body) = match webhook.format {
-        WebhookFormat::Slack => ("application/json", json!({ "text": slack_text(event) })),
-        WebhookFormat::CloudEvents => ("application/cloudevents+json", cloud_event(&id, event, data)),
-    };
-    let (body, sent) = (body.to_string(), jiff::Timestamp::now().as_second());
-    let mut request = http::Request::post(&webhook.url)
-        .header(http::header::CONTENT_TYPE, content_type)
-        .header("webhook-id", &id)
-        .header("webhook-timestamp", sent);
-    if let Some(secret) = &webhook.secret {
-        request = request.header("webhook-signature", signature(secret, &id, sent, &body));
-    }
-    request.body(body.into())
-}
-
-fn cloud_event(id: &str, event: &pb::Event, data: Value) -> Value {
-    let mut envelope = json!({
-        "specversion": "1.0",
-        "id": id,
-        "source": format!("/remuda/{}", event.project).trim_end_matches('/'),
-        "type": event.r#type,
-        "time": data["time"],
-        "datacontenttype": "application/json",
-    });
-    if !event.run_id.is_empty() {
-        envelope["subject"] = event.run_id.clone().into();
-    }
-    envelope["data"] = data;
-    envelope
-}
-
-/// As Standard Webhooks specifies. A secret that is not `whsec_` and base64 is used as it is written.
-fn signature(secret: &str, id: &str, sent: i64, body: &str) -> String {
-    let decoded = secret.strip_prefix("whsec_").and_then(|encoded| BASE64.decode(encoded).ok());
-    let key = hmac::Key::new(hmac::HMAC_SHA256, decoded.as_deref().unwrap_or(secret.as_bytes()));
-    format!("v1,{}", BASE64.encode(hmac::sign(&key, format!("{id}.{sent}.{body}").as_bytes())))
-}
-
-fn slack_text(event: &pb::Event) -> String {
-    let pb::Event { run_id: run, step_id: step, subject, provider, node, .. } = event;
-    let text = match (event.r#type.as_str(), event.outcome.as_str()) {
-        ("agent.invoked", _) => format!("Run `{run}` started."),
-        ("agent.completed", "ok") => format!("Run `{run}` succeeded: `remuda report {run}`"),
-        ("agent.completed", "cancelled") => format!("Run `{run}` was cancelled."),
-        ("agent.completed", _) => format!("Run `{run}` failed: `remuda report {run}`"),
-        ("step.needs_approval", _) => format!("A step needs approval: `remuda approve {run} {step}`"),
-        ("budget.warning", _) => format!("Budget `{subject}` is 80% spent."),
-        ("budget.reached", _) => format!("Budget `{subject}` is reached: `remuda budget list`"),
-        ("provider.needs_sign_in", _) => format!("`{provider}` needs to be signed in on node `{node}`."),
-        (kind, _) => [kind, run, step, subject, node]
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(" "),
-    };
-    // A step's id is the plan author's text, and must not become a mention or a link.
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn slack_gets_step_ids_as_text() {
-        let event = pb::Event {
-            r#type: "step.needs_approval".into(),
-            run_id: "r".into(),
-            step_id: "<!channel>".into(),
-            ..Default::default()
-        };
-        assert_eq!(slack_text(&event), "A step needs approval: `remuda approve r &lt;!channel&gt;`");
-    }
 }
