@@ -1,6 +1,6 @@
 //! The core with a store in memory, for simulations. Not an API: it may change in any release.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use remuda_common::binding::BindingSettings;
@@ -12,25 +12,38 @@ use crate::api::view;
 use crate::link;
 use crate::model::{
     AttemptId, GitSpec, LedgerEntry, Member, Moment, Options, Origin, Place, RunId, RunSpec, RunState, Scope,
-    StepSpec,
+    StepSpec, StepState,
 };
 use crate::plan::Check;
-use crate::scheduler::{Batch, Effect, Policy, Records, Run, RunImage, Scheduler};
+use crate::scheduler::{Batch, Effect, Policy, Records, Run, RunImage, RunRows, Scheduler};
 
-/// What has been committed.
+/// What has been committed. A test in `store` holds it to what the databases do with the same batches.
 #[derive(Default)]
 pub struct Disk {
     epoch: u64,
     records: Records,
-    runs: BTreeMap<RunId, (RunImage, bool)>,
+    runs: BTreeMap<RunId, RunImage>,
+    open: BTreeSet<RunId>,
     ledger: BTreeMap<AttemptId, LedgerEntry>,
     pub events: Vec<pb::Event>,
 }
 
-fn put<T>(rows: &mut Vec<T>, position: usize, row: T) {
-    match rows.get_mut(position) {
-        Some(stored) => *stored = row,
-        None => rows.push(row),
+/// Replaces rows by position, or adds them at the end.
+fn put<T: Clone>(stored: &mut Vec<T>, rows: &[(usize, T)]) {
+    for (position, row) in rows.iter().cloned() {
+        match stored.get_mut(position) {
+            Some(stored) => *stored = row,
+            None => stored.push(row),
+        }
+    }
+}
+
+fn put_records<K: Clone + Ord, V: Clone>(stored: &mut BTreeMap<K, Option<V>>, rows: &BTreeMap<K, Option<V>>) {
+    for (key, body) in rows {
+        match body {
+            Some(_) => stored.insert(key.clone(), body.clone()),
+            None => stored.remove(key),
+        };
     }
 }
 
@@ -45,53 +58,73 @@ impl Disk {
     }
 
     pub(crate) fn apply(&mut self, batch: &Batch) {
-        for rows in &batch.runs {
-            let new = || (RunImage { spec: (*rows.spec).clone(), ..RunImage::default() }, true);
-            let (image, open) = self.runs.entry(rows.spec.id.clone()).or_insert_with(new);
-            if let Some(state) = &rows.state {
-                (image.state, *open) = (state.clone(), rows.open);
-            }
-            rows.step_specs
-                .iter()
-                .for_each(|(at, spec)| put(&mut image.steps, *at, (spec.clone(), Default::default())));
-            rows.steps.iter().for_each(|(at, state)| image.steps[*at].1 = state.clone());
-            rows.attempts.iter().for_each(|(at, attempt)| put(&mut image.attempts, *at, attempt.clone()));
-            rows.history.iter().for_each(|(at, landing)| put(&mut image.history, *at, landing.clone()));
-            self.ledger.extend(rows.ledger.iter().map(|entry| (entry.attempt.clone(), entry.clone())));
-        }
-        let Records { nodes, parkings, budgets, spend } = batch.records.clone();
-        self.records.nodes.extend(nodes);
-        self.records.parkings.extend(parkings);
-        self.records.budgets.extend(budgets);
-        self.records.spend.extend(spend);
+        batch.runs.iter().for_each(|rows| self.apply_run(rows));
+        let Records { nodes, parkings, budgets, spend } = &batch.records;
+        put_records(&mut self.records.nodes, nodes);
+        put_records(&mut self.records.parkings, parkings);
+        put_records(&mut self.records.budgets, budgets);
+        put_records(&mut self.records.spend, spend);
         self.events.extend(batch.events.iter().map(pb::Event::from));
+    }
+
+    fn apply_run(&mut self, rows: &RunRows) {
+        let RunRows { spec, is_new, open, state, step_specs, steps, attempts, history, ledger } = rows;
+        let image = self.runs.entry(spec.id.clone()).or_default();
+        if *is_new {
+            image.spec = RunSpec::clone(spec);
+        }
+        if let Some(state) = state {
+            image.state = state.clone();
+            if *open {
+                self.open.insert(spec.id.clone());
+            } else {
+                self.open.remove(&spec.id);
+            }
+        }
+        image.steps.extend(step_specs.iter().map(|(_, spec)| (spec.clone(), StepState::default())));
+        for (index, state) in steps {
+            image.steps[*index].1 = state.clone();
+        }
+        put(&mut image.attempts, attempts);
+        put(&mut image.history, history);
+        self.ledger.extend(ledger.iter().map(|entry| (entry.attempt.clone(), entry.clone())));
+    }
+
+    /// As `Store::load`.
+    pub(crate) fn load(&self) -> (Records, Vec<RunImage>, u64) {
+        let open = self.open.iter().map(|id| self.runs[id].clone()).collect();
+        (self.records.clone(), open, self.events.last().map_or(0, |event| event.sequence))
     }
 
     pub(crate) fn restore(&mut self, policy: Policy, now: Moment) -> Scheduler {
         self.epoch += 1;
-        let open = self.runs.values().filter(|(_, open)| *open).map(|(image, _)| image.clone()).collect();
-        let last_event = self.events.last().map_or(0, |event| event.sequence);
-        Scheduler::restore(policy, now, self.records.clone(), open, last_event)
+        let (records, runs, last_event) = self.load();
+        Scheduler::restore(policy, now, records, runs, last_event)
     }
 
     #[cfg(test)]
     pub(crate) fn image(&self, id: &str) -> &RunImage {
-        &self.runs[id].0
+        &self.runs[id]
+    }
+
+    #[cfg(test)]
+    pub(crate) fn ledger(&self) -> Vec<LedgerEntry> {
+        self.ledger.values().cloned().collect()
     }
 
     pub fn runs(&self) -> Vec<pb::Run> {
-        self.runs.values().map(|(image, _)| view::run(&image.spec, &image.state)).collect()
+        self.runs.values().map(|image| view::run(&image.spec, &image.state)).collect()
     }
 
     pub fn steps(&self, run: &str) -> Vec<pb::Step> {
-        let run = Run::stored(self.runs[run].0.clone());
+        let run = Run::stored(self.runs[run].clone());
         (0..run.steps().len()).map(|index| view::step(&run, index, None, true)).collect()
     }
 
     /// Whether the store still has an attempt as running on its node.
     pub fn awaits(&self, attempt: &str) -> bool {
         let mut attempts =
-            self.runs.get(&AttemptId::from(attempt).run()).into_iter().flat_map(|(image, _)| &image.attempts);
+            self.runs.get(&AttemptId::from(attempt).run()).into_iter().flat_map(|image| &image.attempts);
         attempts.any(|stored| *stored.id == *attempt && stored.standing.is_on_node())
     }
 
@@ -106,10 +139,8 @@ impl Disk {
 pub(crate) fn graph(id: &str, pool: &[&str], after: &[Vec<usize>], now: Moment) -> RunImage {
     let step = |(index, after): (usize, &Vec<usize>)| {
         let checks = vec![Check::Command("true".to_owned())];
-        (
-            StepSpec { id: index.to_string(), after: after.clone(), checks, ..StepSpec::default() },
-            Default::default(),
-        )
+        let spec = StepSpec { id: index.to_string(), after: after.clone(), checks, ..StepSpec::default() };
+        (spec, StepState::default())
     };
     let member = |&name: &&str| {
         (name.to_owned(), Member { binding: name.to_owned(), settings: BindingSettings::default() })
@@ -197,15 +228,15 @@ impl Leader {
 
     pub fn decide(&mut self) -> Decision {
         let mut batch = self.scheduler.advance();
-        let messages =
-            std::mem::take(&mut batch.effects).into_iter().filter_map(|(node, effect)| match effect {
-                Effect::Disconnect => Some((node.to_string(), None)),
-                effect => Some((
-                    node.to_string(),
-                    Some(link::message_for(&self.scheduler, &link::Prices::new(), effect)?),
-                )),
-            });
-        Decision { messages: messages.collect(), batch }
+        let mut messages = Vec::new();
+        for (node, effect) in std::mem::take(&mut batch.effects) {
+            let ends = effect == Effect::Disconnect;
+            let message = link::message_for(&self.scheduler, &link::Prices::new(), effect);
+            if ends || message.is_some() {
+                messages.push((node.to_string(), message));
+            }
+        }
+        Decision { batch, messages }
     }
 
     /// Spent and reserved against the fleet's budget.

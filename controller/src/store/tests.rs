@@ -1,16 +1,20 @@
 //! The same tests for both databases. `REMUDA_TEST_POSTGRES` is the URL of a server to make databases in.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use remuda_common::content::Content;
+use remuda_common::binding::{Metering, Offer};
+use remuda_common::content::{Commits, Content};
+use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::CHUNK_BYTES;
+use remuda_common::usage::{Amount, Cap, Usage};
 
 use super::sql::sql;
 use super::*;
-use crate::model::{Moment, RunStatus, StepStatus};
-use crate::scheduler::{Policy, Scheduler};
-use crate::simulation::graph;
+use crate::model::{Moment, NodeProfile, NodeStatus, Report, RunStatus, Scope, StepStatus, TurnResult};
+use crate::scheduler::{BudgetTarget, Hello, Policy, Scheduler};
+use crate::simulation::{Disk, graph};
 
 const NOW: Moment = Moment(1_800_000_000_000);
 
@@ -81,6 +85,7 @@ macro_rules! on_both {
 
 on_both!(
     a_new_leader_loads_open_runs_whole_and_ended_ones_not_at_all,
+    the_simulations_disk_holds_what_the_database_does,
     a_transaction_is_all_or_nothing,
     there_is_one_leader_at_a_time,
     a_newer_format_is_refused_untouched,
@@ -118,6 +123,71 @@ async fn a_new_leader_loads_open_runs_whole_and_ended_ones_not_at_all(subject: S
     assert!(subject.store.run_with_key("default", "'; DROP TABLE runs; --").await.unwrap().is_some());
     assert!(subject.store.run_with_key("other", "'; DROP TABLE runs; --").await.unwrap().is_none());
     assert!(subject.store.run("a\0b").await.unwrap().is_none());
+}
+
+/// A history that writes every kind of row, changes it, and deletes those that can be.
+const HISTORY: &[fn(&mut Scheduler)] = &[
+    |scheduler| {
+        let offers = vec![Offer { name: "a".to_owned(), metering: Metering::Tokens, ..Offer::default() }];
+        let profile = NodeProfile { slots: 2, offers, ..NodeProfile::default() };
+        let hello =
+            Hello { name: "n".into(), profile, status: NodeStatus::default(), attempts: BTreeSet::new() };
+        scheduler.handle_hello(hello).unwrap();
+    },
+    |scheduler| cap_the_fleet(scheduler, Some(1_000_000)),
+    |scheduler| {
+        let mut image = graph("r", &["a"], &[vec![]], NOW);
+        image.spec.options.final_check = Some("true".to_owned());
+        scheduler.submit(image).unwrap();
+    },
+    |scheduler| {
+        end_latest_attempt(
+            scheduler,
+            Report::failed(Failure::because(Category::ProviderRejected, Cause::Quota)),
+        )
+    },
+    |scheduler| scheduler.resume_account("a", "test").unwrap(),
+    |scheduler| {
+        let commits = Some(Commits { tip: "1".repeat(40), bundle: Content::default() });
+        let result = TurnResult { commits, ..TurnResult::default() };
+        end_latest_attempt(scheduler, Report { succeeded: true, result, ..Report::default() });
+    },
+    |scheduler| cap_the_fleet(scheduler, None),
+    // The node is lost with the final check, which keeps the run open until the node is forgotten.
+    |scheduler| scheduler.set_time(NOW + Duration::from_hours(1)),
+    |scheduler| scheduler.cancel("r", "test", "enough"),
+    |scheduler| scheduler.set_time(NOW + Duration::from_hours(8 * 24)),
+];
+
+fn cap_the_fleet(scheduler: &mut Scheduler, tokens: Option<u64>) {
+    scheduler.set_budget(&BudgetTarget::Shared(Scope::default()), Cap { usd: None, tokens }, "test").unwrap();
+}
+
+fn end_latest_attempt(scheduler: &mut Scheduler, report: Report) {
+    let attempt = scheduler.run("r").unwrap().attempts().last().unwrap().clone();
+    let usage = Usage { estimate: Amount { tokens: 7, ..Amount::ZERO }, ..Usage::default() };
+    scheduler.handle_report(&attempt.node, attempt.id, Report { usage, ..report });
+}
+
+async fn the_simulations_disk_holds_what_the_database_does(subject: Subject) {
+    let (mut writer, mut scheduler) = subject.lead().await;
+    let (store, mut disk) = (&subject.store, Disk::default());
+    for (stage, command) in HISTORY.iter().enumerate() {
+        command(&mut scheduler);
+        let batch = scheduler.advance();
+        writer.commit(statements_for(&batch, NOW)).await.unwrap();
+        disk.apply(&batch);
+        assert_eq!(store.load().await.unwrap(), disk.load(), "after stage {stage}");
+    }
+
+    let image = store.image(store.run("r").await.unwrap().unwrap()).await.unwrap();
+    let ledger = store.ledger("", Moment(0), "", 10).await.unwrap();
+    assert_eq!(&image, disk.image("r"));
+    assert_eq!(ledger.iter().map(|(_, entry)| entry.clone()).collect::<Vec<_>>(), disk.ledger());
+    assert_eq!(store.events(None, 0, 100).await.unwrap(), disk.events);
+    let (records, open, _) = disk.load();
+    assert_eq!([image.steps.len(), image.attempts.len(), image.history.len(), ledger.len()], [2, 3, 1, 2]);
+    assert!(open.is_empty() && records.nodes.is_empty() && records.parkings.is_empty());
 }
 
 async fn a_transaction_is_all_or_nothing(subject: Subject) {
