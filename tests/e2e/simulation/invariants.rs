@@ -50,12 +50,15 @@ impl Truth {
     }
 
     pub(super) fn turn_ended(&mut self, assignment: &pb::Assignment) {
-        step_of(assignment).map(|step| self.live.remove(&step));
+        if let Some(step) = step_of(assignment) {
+            self.live.remove(&step);
+        }
     }
 
     pub(super) fn bill(&mut self, attempt: &str, cost: u64, largest_known: u64) {
         *self.billed.entry(attempt.to_owned()).or_default() += cost;
-        if cost > if largest_known == 0 { super::node::REQUEST } else { largest_known } {
+        let expected = if largest_known == 0 { super::node::REQUEST } else { largest_known };
+        if cost > expected {
             let surprise = self.surprises.entry(attempt.to_owned()).or_default();
             *surprise = cost.max(*surprise);
         }
@@ -67,7 +70,7 @@ impl Truth {
         2 * self.surprises.values().sum::<u64>()
     }
 
-    pub(super) fn billed(&self) -> u64 {
+    fn billed(&self) -> u64 {
         self.billed.values().sum()
     }
 
@@ -149,14 +152,11 @@ impl Truth {
         ensure(totals == [charged; 2], || {
             format!("the ledger and the days have {totals:?}, and the runs {charged:?}")
         })?;
-        let (billed, slack) = (self.billed(), self.worst_case());
-        ensure(charged.usd.micros() + slack >= billed, || {
-            format!("{billed} was billed, and only {} charged", charged.usd.micros())
-        })
-        .or_else(|broken| if cap.is_some() { Err(broken) } else { Ok(()) })?;
-        ensure(cap.is_none_or(|cap| billed <= cap + slack), || {
-            format!("{billed} was billed under a cap of {cap:?}")
-        })
+        // With no cap there is no allowance, so nothing bounds what a lost attempt was billed.
+        let Some(cap) = cap else { return Ok(()) };
+        let (billed, charged, slack) = (self.billed(), charged.usd.micros(), self.worst_case());
+        ensure(billed <= charged + slack, || format!("{billed} was billed, and only {charged} charged"))?;
+        ensure(billed <= cap + slack, || format!("{billed} was billed under a cap of {cap}"))
     }
 
     fn check_step(&self, run: &pb::Run, step: &pb::Step) -> Verdict {

@@ -61,12 +61,11 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn new(index: usize, rng: &mut Rng) -> Self {
-        let (journal, turns) = Default::default();
         Self {
             name: format!("n{index}"),
             link: None,
-            journal,
-            turns,
+            journal: BTreeMap::new(),
+            turns: BTreeMap::new(),
             lease_end: Duration::ZERO,
             rate: rng.u64(950..1050),
             starts: 0,
@@ -136,12 +135,15 @@ impl Node {
                     self.end(&attempt_id, Some(category.into()), around)
                 }
                 Action::Conclude(report) => Some(self.spool(*report)),
-                action => self.obey(action, around).map(|()| None)?,
+                action => {
+                    self.obey(action, around)?;
+                    None
+                }
             };
             let now = self.clock(around.now);
-            actions.extend(
-                answer.zip(self.link.as_mut()).into_iter().flat_map(|(input, link)| link.handle(now, input)),
-            );
+            if let (Some(input), Some(link)) = (answer, &mut self.link) {
+                actions.extend(link.handle(now, input));
+            }
         }
         Ok(())
     }
@@ -152,7 +154,9 @@ impl Node {
             Action::Reconnect => around.hung_up = true,
             Action::SetLease(end) => self.lease_end = end,
             Action::SetAllowance { attempt_id, allowance } => {
-                self.turns.get_mut(&attempt_id).into_iter().for_each(|turn| turn.allowance = allowance)
+                if let Some(turn) = self.turns.get_mut(&attempt_id) {
+                    turn.allowance = allowance;
+                }
             }
             Action::Forget(id) => around.forgotten.extend(self.journal.remove(&id).map(|_| id)),
             Action::Start(assignment) => {
@@ -191,10 +195,10 @@ impl Node {
         let mut turn = self.turns.remove(id)?;
         around.truth.turn_ended(&turn.assignment);
         if turn.in_flight.is_some() {
-            turn.usage.estimate = turn.largest().max(Amount {
-                usd: Usd::from_micros(REQUEST * u64::from(turn.largest() == Amount::ZERO)),
-                tokens: 0,
-            });
+            turn.usage.estimate = match turn.largest() {
+                Amount::ZERO => Amount { usd: Usd::from_micros(REQUEST), tokens: 0 },
+                largest => largest,
+            };
         }
         let mut report = failure.map_or_else(
             || around.truth.success(&turn.assignment, around.rng),
@@ -226,10 +230,8 @@ impl Node {
                 }
                 None => {
                     turn.meter(around);
-                    let (usage, wanted) = (
-                        turn.usage.clone(),
-                        turn.allowance.with(turn.usage.charge() + turn.largest().times(3)),
-                    );
+                    let usage = turn.usage.clone();
+                    let wanted = turn.allowance.with(usage.charge() + turn.largest().times(3));
                     self.journal.entry(id.clone()).and_modify(|entry| entry.usage = usage.clone());
                     Some(Input::Usage { attempt_id: id, usage, wanted })
                 }

@@ -52,6 +52,7 @@ struct Term {
     links: BTreeMap<usize, usize>,
 }
 
+/// Where a node stands in the network.
 #[derive(Clone, Default)]
 struct Site {
     stream: Option<usize>,
@@ -152,6 +153,7 @@ impl World {
             && self.disk.runs().iter().all(|run| run.state() != pb::RunState::Running)
     }
 
+    /// Whether a fault with these odds strikes now.
     fn one_in(&mut self, chances: u32) -> bool {
         self.has_faults() && self.rng.u32(..chances) == 0
     }
@@ -283,6 +285,7 @@ impl World {
                 continue;
             };
             let message = message.and_then(|message| message.message);
+            // A stream gets one welcome, and nothing before it.
             if stream.welcomed == matches!(message, Some(Down::Welcome(_))) {
                 continue;
             }
@@ -299,14 +302,12 @@ impl World {
     }
 
     fn hang_up(&mut self, node: usize) {
-        self.sites[node]
-            .stream
-            .take()
-            .and_then(|id| self.streams.get_mut(&id))
-            .into_iter()
-            .for_each(|stream| stream.closed_by_node = true);
+        if let Some(stream) = self.sites[node].stream.take().and_then(|id| self.streams.get_mut(&id)) {
+            stream.closed_by_node = true;
+        }
     }
 
+    /// One tick of a node: it boots, connects, reads what has arrived, and works.
     fn tend(&mut self, node: usize) -> Verdict {
         if self.sites[node].down_until > self.now {
             return Ok(());
@@ -340,20 +341,21 @@ impl World {
         self.act(node, Node::work)
     }
 
+    /// Lets a node do something, sends what it said, and checks what it started and forgot.
     fn act(
         &mut self,
         node: usize,
         action: impl FnOnce(&mut Node, &mut Surroundings<'_>) -> Verdict,
     ) -> Verdict {
-        let (faulty, (sent, forgotten, started)) = (self.has_faults(), Default::default());
+        let faulty = self.has_faults();
         let mut around = Surroundings {
             now: self.now,
             rng: &mut self.rng,
             truth: &mut self.truth,
             surprises: self.surprises,
-            sent,
-            forgotten,
-            started,
+            sent: Vec::new(),
+            forgotten: Vec::new(),
+            started: Vec::new(),
             hung_up: false,
         };
         action(&mut self.nodes[node], &mut around)?;
