@@ -61,6 +61,11 @@ impl Account {
         self.probing &= !turn.probe;
     }
 
+    /// A node offers it, a turn runs on it, or it is parked.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.offers > 0 || self.running > 0 || self.parking.is_some()
+    }
+
     pub(super) fn is_open(&self, now: Moment) -> bool {
         self.limit().is_none_or(|limit| self.running < limit)
             && self.parking.is_none_or(|parking| parking.until <= now && !self.probing)
@@ -68,11 +73,8 @@ impl Account {
 }
 
 impl Scheduler {
-    /// Accounts that a node offers, or that are still in use or parked.
     pub(crate) fn accounts(&self) -> impl Iterator<Item = (&String, &Account)> {
-        let known =
-            |account: &Account| account.offers > 0 || account.running > 0 || account.parking.is_some();
-        self.fleet.accounts.iter().filter(move |(_, account)| known(account))
+        self.fleet.accounts.iter().filter(|(_, account)| account.is_in_use())
     }
 
     pub(crate) fn resume_account(&mut self, name: &str, actor: &str) -> Result<(), Refusal> {

@@ -50,6 +50,15 @@ fn deadline_timer(run: &Run) -> Option<(Moment, Timer)> {
 }
 
 impl Fleet {
+    /// A deadline may be years away, so its timer cannot be left to lapse by itself.
+    pub(super) fn move_deadline(&mut self, run: &mut Run, deadline: Option<Moment>) {
+        if let Some(timer) = deadline_timer(run) {
+            self.timers.remove(&timer);
+        }
+        run.state.deadline = deadline;
+        self.timers.extend(deadline_timer(run));
+    }
+
     /// Draws the consequences of whatever changed in a run.
     pub(super) fn move_on(&mut self, run: &mut Run) {
         if run.state.status.has_ended() {

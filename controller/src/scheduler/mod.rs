@@ -40,7 +40,7 @@ use std::mem;
 use std::time::Duration;
 
 use remuda_common::binding::BindingTerms;
-use remuda_common::usage::Cap;
+use remuda_common::usage::{Amount, Cap};
 
 pub(crate) use self::accounts::Account;
 pub(crate) use self::batch::{Batch, Effect, Records, RunRows};
@@ -191,7 +191,10 @@ impl Scheduler {
             Timer::Step(id, index) => _ = self.with_run(&id, |fleet, run| fleet.end_backoff(run, index)),
             Timer::Run(id) => _ = self.with_run(&id, |_, _| ()),
             Timer::Account => {}
-            Timer::Midnight => self.fleet.begin_day(),
+            Timer::Midnight => {
+                self.fleet.begin_day();
+                self.fleet.forget_unused_names();
+            }
         }
     }
 
@@ -213,6 +216,13 @@ impl Scheduler {
 }
 
 impl Fleet {
+    /// Submitters and nodes choose these keys, so those that stand for nothing must not pile up.
+    fn forget_unused_names(&mut self) {
+        self.offered.retain(|_, nodes| !nodes.is_empty());
+        self.accounts.retain(|_, account| account.is_in_use());
+        self.queued_steps.retain(|_, steps| *steps > 0);
+        self.budgets.reserved.retain(|_, amount| *amount != Amount::ZERO);
+    }
     fn emit(&mut self, event: Event) {
         self.last_event += 1;
         self.out.events.push(Event { sequence: self.last_event, at: self.now, ..event });

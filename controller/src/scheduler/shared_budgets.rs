@@ -13,7 +13,7 @@ pub(super) struct SharedBudgets {
     by_scope: BTreeMap<Scope, Budget>,
     spend: BTreeMap<SpendKey, Amount>,
     /// By project and provider, so that a new budget knows what is already promised.
-    reserved: BTreeMap<(String, String), Amount>,
+    pub reserved: BTreeMap<(String, String), Amount>,
 }
 
 #[derive(Default)]

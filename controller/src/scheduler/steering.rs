@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::holds::Release;
-use super::{Fleet, Refusal, Run, Scheduler, Timer};
+use super::{Fleet, Refusal, Run, Scheduler};
 use crate::model::{Ending, Event, EventKind, Moment, Pause, RunStatus, StepState, StepStatus, Task};
 
 fn by(actor: &str, kind: EventKind) -> Event {
@@ -71,8 +71,8 @@ impl Scheduler {
         deadline: Option<Moment>,
     ) -> Result<(), Refusal> {
         self.steer(id, |fleet, run| {
-            (run.state.fail_on_budget, run.state.deadline) = (fail_on_budget, deadline);
-            fleet.timers.extend(deadline.map(|deadline| (deadline, Timer::Run(run.spec.id.clone()))));
+            run.state.fail_on_budget = fail_on_budget;
+            fleet.move_deadline(run, deadline);
             Ok(())
         })
     }

@@ -1,5 +1,7 @@
 //! The core's rules, on virtual time and with no database.
 
+mod calendar;
+mod leftovers;
 mod placement;
 mod retries;
 
@@ -9,6 +11,7 @@ use std::time::Duration;
 use remuda_common::binding::{Metering, Offer};
 use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::usage::Cap;
 
 use super::{Effect, Hello, Policy, RunImage, Scheduler};
 use crate::model::{
@@ -17,6 +20,7 @@ use crate::model::{
 use crate::simulation::{Disk, graph};
 
 const LEASE: Duration = Duration::from_mins(2);
+const DAY: Duration = Duration::from_hours(24);
 
 struct Bench {
     scheduler: Scheduler,
@@ -32,6 +36,10 @@ fn offer(name: &str) -> Offer {
 /// A run of `count` steps that wait for nothing.
 fn parallel(id: &str, pool: &[&str], count: usize) -> RunImage {
     graph(id, pool, &vec![Vec::new(); count], Moment::default())
+}
+
+fn tokens(limit: u64) -> Cap {
+    Cap { usd: None, tokens: Some(limit) }
 }
 
 fn rejected(cause: Cause) -> Failure {
