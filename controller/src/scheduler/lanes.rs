@@ -211,6 +211,12 @@ impl Lanes {
         self.busy.iter()
     }
 
+    /// The runs in line for work that no other node may take.
+    pub(super) fn runs_tied_to(&self, node: &NodeName) -> impl Iterator<Item = &RunId> {
+        let tied = self.busy.iter().filter(move |need| need.node.as_ref() == Some(node));
+        tied.filter_map(|need| self.get(need)).flat_map(|lane| &lane.queue).map(|(_, run)| run)
+    }
+
     pub(super) fn head(&self, need: &Need) -> Option<&(u64, RunId)> {
         self.lanes.get(need)?.queue.first()
     }

@@ -71,6 +71,7 @@ impl Scheduler {
         self.fleet.emit(about(name, EventKind::NodeLost));
         self.fleet.out.effects.push((name.clone(), Effect::Disconnect));
         self.lose_attempts(name);
+        self.fleet.stirred.extend(self.fleet.lanes.runs_tied_to(name).cloned());
     }
 
     pub(super) fn lose_attempts(&mut self, name: &NodeName) {
@@ -87,6 +88,10 @@ impl Scheduler {
 }
 
 impl Fleet {
+    pub(super) fn has_lease(&self, name: &NodeName) -> bool {
+        self.nodes.get(name).is_some_and(|node| node.record.offline_since.is_none())
+    }
+
     /// A new leader grants a full term, since it cannot know when the last one heard from the node.
     pub(super) fn restore_node(&mut self, name: &NodeName, record: NodeRecord) {
         let last_heard = record.offline_since.unwrap_or(self.now);

@@ -71,6 +71,7 @@ impl Fleet {
                 self.begin_ending(run, ending);
             }
         }
+        self.untie_from_lost_nodes(run);
         self.queue_merge(run);
         self.line_up(run);
         if run.running.is_empty()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::lanes::Need;
 use super::{Fleet, Run, Step};
-use crate::model::{Event, EventKind, Hold, NodeName, StepSpec, StepState, StepStatus};
+use crate::model::{Event, EventKind, Hold, StepSpec, StepState, StepStatus};
 
 impl Fleet {
     /// Indexes the steps of a run that was submitted or loaded.
@@ -67,13 +67,13 @@ impl Fleet {
         let Step { spec, state, .. } = &run.steps()[index];
         let binding_of = |name| run.spec.options.members.get(name).map_or(name, |member| &member.binding);
         let peers = spec.different_from.iter().map(|&peer| &run.steps()[peer]);
-        let has_lease =
-            |name: &NodeName| self.nodes.get(name).is_some_and(|node| node.record.offline_since.is_none());
         let required_session = state.session.as_ref().filter(|session| session.required);
         let mut need = Need {
             bindings: run.pool_of(index).iter().map(binding_of).cloned().collect(),
             requires: spec.requires.clone(),
-            node: required_session.and_then(|session| session.node.clone()).filter(has_lease),
+            node: required_session
+                .and_then(|session| session.node.clone())
+                .filter(|name| self.has_lease(name)),
             excluded: state.excluded.clone(),
             other_domains: peers.filter_map(|peer| peer.state.domain.clone()).collect(),
             ..Need::of_run(run)
@@ -86,6 +86,16 @@ impl Fleet {
         self.withdraw(run, index);
         run.graph_mut(index).ready_since = Some(self.now);
         run.ready.entry(Arc::new(self.need_of(run, index))).or_default().insert(index);
+    }
+
+    /// A step waits for the node with its session only while that has a lease. Then any node will do.
+    pub(super) fn untie_from_lost_nodes(&mut self, run: &mut Run) {
+        let is_lost = |need: &Need| need.node.as_ref().is_some_and(|name| !self.has_lease(name));
+        let tied = run.ready.iter().filter(|(need, _)| is_lost(need));
+        let steps: Vec<_> = tied.flat_map(|(_, steps)| steps).copied().collect();
+        for index in steps {
+            self.make_ready(run, index);
+        }
     }
 
     /// Takes a step out of the queue, and lifts any hold on it.

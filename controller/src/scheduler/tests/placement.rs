@@ -4,7 +4,7 @@ use remuda_common::binding::BindingSettings;
 use remuda_common::money::Usd;
 
 use super::*;
-use crate::model::{FailedCheck, Group, Work};
+use crate::model::{FailedCheck, Group, Session, Work};
 use crate::plan::Check;
 
 fn fanning_out(name: &str) -> Offer {
@@ -109,6 +109,31 @@ fn rule_1_5_a_retry_resumes_its_session_only_where_it_lives_and_only_if_the_bind
             (second.turn().unwrap().session.as_deref(), second.node == first.node),
             (expected, !drained)
         );
+    }
+}
+
+#[test]
+fn rule_1_5_a_step_waits_for_its_sessions_node_only_until_that_is_lost() {
+    for paused in [false, true] {
+        let (mut bench, mut image) = (Bench::new(), parallel("r", &["a"], 1));
+        let session = Session { id: "s1".to_owned(), node: Some("m".into()), binding: None, required: true };
+        image.steps[0].1.session = Some(session);
+        ["m", "n"].iter().for_each(|node| bench.join(node, 1, &[offer("a")]));
+        bench.nodes.remove("m");
+        bench.wait(LEASE / 2);
+        bench.submit(image);
+        assert_eq!(bench.places("r"), [""; 0]);
+
+        if paused {
+            bench.scheduler.pause("r", "").unwrap();
+            bench.commit();
+            bench.wait(LEASE);
+            bench.scheduler.resume("r", "").unwrap();
+        }
+        bench.wait(LEASE);
+
+        assert_eq!(bench.places("r"), ["a@n"]);
+        assert_eq!(bench.running("r")[0].turn().unwrap().session, None);
     }
 }
 
