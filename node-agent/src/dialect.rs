@@ -121,7 +121,6 @@ pub(crate) struct Call<'a> {
     pub(crate) request: &'a TurnRequest,
     pub(crate) binding: &'a Binding,
     pub(crate) resume: Option<&'a str>,
-
     pub(crate) capped: bool,
     /// Where the launch's files go.
     pub(crate) scratch: &'a Path,

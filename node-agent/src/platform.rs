@@ -6,6 +6,7 @@ compile_error!("a Remuda node needs Linux: no other platform can prove that a tu
 mod cgroup;
 mod channel;
 mod family;
+mod forker;
 mod sandbox;
 mod sys;
 mod tree;
@@ -16,10 +17,14 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) use self::cgroup::{Cgroup, CgroupPlan};
-pub(crate) use self::channel::{Source, open_terminal, receive_descriptor, send_descriptor};
+pub(crate) use self::channel::{Source, open_terminal, receive_descriptors, send_descriptors};
 pub(crate) use self::family::{Family, StartError, Status};
+pub(crate) use self::forker::{Forker, kill, own_handle};
 pub(crate) use self::sandbox::{Confinement, Sandbox};
 pub(crate) use self::sys::close_inherited_descriptors;
+
+/// The running program, even after its file has been replaced.
+pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// Time since boot. Unlike `Instant` it runs on through a suspend, as a lease must.
 pub fn uptime() -> Duration {
@@ -28,11 +33,6 @@ pub fn uptime() -> Duration {
 
 pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
-}
-
-/// The running program, even after its file has been replaced.
-pub(crate) fn own_executable() -> PathBuf {
-    "/proc/self/exe".into()
 }
 
 /// This host cannot keep a turn's processes in hand.

@@ -34,13 +34,12 @@ pub(crate) use self::request::{
 };
 use self::scratch::Scratch;
 pub(crate) use self::transcripts::Transcripts;
-use crate::platform::{self, CgroupPlan, Confinement, Containment, Sandbox, UnsupportedPlatform};
+use crate::platform::{CgroupPlan, Confinement, Containment, Sandbox, UnsupportedPlatform};
 use crate::provider::{Binding, Providers};
+use crate::shim::Spawner;
 
 pub(crate) struct SupervisorSettings {
     pub(crate) providers: Arc<Providers>,
-    /// A program that calls [`crate::shim::enter`].
-    pub(crate) shim: PathBuf,
     /// The supervisor owns `turns/`, `origins/` and `transcripts/` in it.
     pub(crate) state_dir: PathBuf,
     /// What a confined turn may not read: the node's token and spool.
@@ -51,17 +50,16 @@ pub(crate) struct SupervisorSettings {
 }
 
 impl SupervisorSettings {
-    /// This program as the shim, nothing hidden and no transcripts.
+    /// Nothing hidden and no transcripts.
     pub(crate) fn new(providers: Arc<Providers>, state_dir: PathBuf) -> Self {
-        let shim = platform::own_executable();
-        Self { providers, shim, state_dir, hidden: Vec::new(), transcripts: false, cgroup: None }
+        Self { providers, state_dir, hidden: Vec::new(), transcripts: false, cgroup: None }
     }
 }
 
 /// Runs turns and commands. Dropping one of its futures kills whatever that had started.
 pub(crate) struct Supervisor {
     providers: Arc<Providers>,
-    shim: PathBuf,
+    spawner: Spawner,
     scratch_root: PathBuf,
     hidden: Vec<PathBuf>,
     transcripts: Transcripts,
@@ -82,7 +80,7 @@ impl Supervisor {
         hidden.extend([scratch_root.clone(), transcripts.clone()]);
         Ok(Self {
             providers: settings.providers,
-            shim: absolute(settings.shim),
+            spawner: Spawner::default(),
             scratch_root,
             hidden,
             origins: Origins::open(state_dir.join("origins")),

@@ -5,13 +5,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigSet, Signal as Masked};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::{Cgroup, CgroupPlan, Sandbox, sys, tree};
+use super::{Cgroup, CgroupPlan, Sandbox, forker, sys, tree};
 
 const KILL_TRIES: u32 = 3;
 /// How long the killed may take to go, counted from the last one that went.
@@ -22,9 +22,13 @@ const RECLAIM_PAUSE: Duration = Duration::from_millis(20);
 /// Carries a failure to confine out of the forked child; exec never gives this error.
 const CONFINEMENT_FAILED: Errno = Errno::NOTRECOVERABLE;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum StartError {
     NotRunnable,
+    /// An argument or a variable is too long, or holds a NUL.
+    Arguments,
+    /// The working directory cannot be entered.
+    Directory,
     Confinement,
 }
 
@@ -78,7 +82,10 @@ impl Family {
             Err(error) if Errno::from_io_error(&error) == Some(CONFINEMENT_FAILED) => {
                 Err(StartError::Confinement)
             }
-            Err(_) => Err(StartError::NotRunnable),
+            Err(error) => Err(match error.kind() {
+                io::ErrorKind::ArgumentListTooLong | io::ErrorKind::InvalidInput => StartError::Arguments,
+                _ => StartError::NotRunnable,
+            }),
         }
     }
 
@@ -155,12 +162,8 @@ impl Family {
 }
 
 fn become_reaper() -> io::Result<SignalFd> {
-    // Out of the agent's session, so that its terminal's signals are not ours.
-    process::setsid()?;
     process::set_child_subreaper(Some(process::getpid()))?;
-    // Only the lifeline ends a shim: a careless kill by name must not strand a turn's processes.
-    SigSet::all().thread_block()?;
-    Ok(SignalFd::with_flags(&SigSet::from(Masked::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+    forker::detach()
 }
 
 fn has_exited(child: Pid) -> Result<bool, Errno> {

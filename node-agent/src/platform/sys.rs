@@ -5,6 +5,7 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
 use nix::libc;
@@ -32,8 +33,20 @@ pub(super) fn before_exec(
     unsafe { command.pre_exec(prepare) };
 }
 
-/// Closes all but stdio. Only the shim may call this, before it opens anything: a terminal that
-/// another turn was opening at the moment of the spawn is not yet close-on-exec.
+/// Runs `child` in a copy of this process, which exits with its result. Only the spawner may call this.
+pub(super) fn fork(child: impl FnOnce() -> i32) -> io::Result<()> {
+    // SAFETY: the spawner has one thread, so no lock is held across the fork and the child may do anything.
+    if unsafe { nix::unistd::fork() }?.is_child() {
+        // A panic must not unwind into the spawner's own loop.
+        let code = catch_unwind(AssertUnwindSafe(child)).unwrap_or(1);
+        // SAFETY: it takes no pointers, and the child has no buffers to flush.
+        unsafe { libc::_exit(code) }
+    }
+    Ok(())
+}
+
+/// Closes all but stdio. Only the spawner may call this, before it opens anything: a terminal that
+/// a turn was opening at the moment of the spawn is not yet close-on-exec.
 pub(crate) fn close_inherited_descriptors() {
     // SAFETY: nothing in this process owns a descriptor above 2 yet, and the call takes no pointers.
     if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
@@ -47,7 +60,7 @@ pub(crate) fn close_inherited_descriptors() {
     }
 }
 
-/// The test harness owns `main`, so the test binary becomes a shim just before it.
+/// The test harness owns `main`, so the test binary becomes the spawner just before it.
 // SAFETY: `.init_array` holds pointers to functions of this type, and `enter` needs no runtime.
 #[cfg(test)]
 #[used]

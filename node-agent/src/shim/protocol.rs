@@ -1,20 +1,75 @@
 //! What the agent and a shim say to each other. Both are the same build, so nothing is versioned.
+//! The shim greets with a pidfd. The agent sends the command's stdio, a [`Job`] after its length, and
+//! then [`Order`]s. The shim's last word is an [`Outcome`].
+//!
 //! Every time is an [`uptime`](crate::platform::uptime).
 
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::platform::{CgroupPlan, Sandbox, Status};
+use crate::platform::{CgroupPlan, Sandbox, StartError, Status};
+use crate::provider::Environment;
 
-/// The `argv[0]` that makes the program a shim.
+/// The `argv[0]` that makes the program the spawner.
 pub(crate) const NAME: &str = "remuda-shim";
 
-/// The shim's first argument, as JSON.
+/// A command. It goes straight to its shim, so the spawner never holds a key for a later one to inherit.
+#[derive(prost::Message)]
+#[prost(skip_debug)]
+pub(crate) struct Job {
+    #[prost(bytes, repeated, tag = "1")]
+    argv: Vec<Vec<u8>>,
+    /// Names and values by turns.
+    #[prost(bytes, repeated, tag = "2")]
+    environment: Vec<Vec<u8>>,
+    #[prost(bytes, tag = "3")]
+    directory: Vec<u8>,
+    /// [`Terms`], as JSON.
+    #[prost(bytes, tag = "4")]
+    pub(super) terms: Vec<u8>,
+}
+
+impl Job {
+    pub(crate) fn new(
+        argv: Vec<OsString>,
+        environment: &Environment,
+        directory: &Path,
+        terms: &Terms,
+    ) -> io::Result<Self> {
+        let variables = environment.iter().flat_map(|(name, value)| [name, value]);
+        Ok(Self {
+            argv: argv.into_iter().map(OsString::into_vec).collect(),
+            environment: variables.map(|text| text.as_bytes().to_vec()).collect(),
+            directory: std::path::absolute(directory)?.into_os_string().into_vec(),
+            terms: serde_json::to_vec(terms)?,
+        })
+    }
+
+    /// The program is looked up on the command's own `PATH`.
+    pub(super) fn command(&self) -> Command {
+        let mut argv = self.argv.iter().map(|argument| OsStr::from_bytes(argument));
+        let mut command = Command::new(argv.next().unwrap_or_default());
+        command.args(argv).env_clear();
+        for [name, value] in self.environment.as_chunks().0 {
+            command.env(OsStr::from_bytes(name), OsStr::from_bytes(value));
+        }
+        command
+    }
+
+    pub(super) fn directory(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.directory))
+    }
+}
+
+/// How a command is held.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Terms {
-    /// The command's stdin waits on the socket.
-    pub(crate) has_stdin: bool,
     /// Stderr is a terminal.
     pub(crate) has_terminal: bool,
     pub(crate) deadline: Duration,
@@ -69,7 +124,7 @@ impl Order {
     }
 }
 
-/// The shim's only message, as JSON, sent once it has reclaimed all that it can.
+/// As JSON, sent once the shim has reclaimed all that it can.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub(crate) ending: Ending,
@@ -85,8 +140,7 @@ pub(crate) enum Ending {
     Deadline,
     Lifeline,
     OutOfMemory,
-    NotRunnable,
-    NotConfined,
+    NotStarted(StartError),
     /// The shim died, or lost sight of the command.
     Lost,
 }

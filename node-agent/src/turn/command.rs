@@ -134,7 +134,7 @@ impl Supervisor {
         let (mut environment, fence) = self.surroundings(&request, &mut scratch)?;
         environment.extend(request.env);
         let spawn = Spawn {
-            shim: &self.shim,
+            spawner: &self.spawner,
             argv: request.argv,
             directory: &request.directory,
             environment: &environment,
@@ -144,7 +144,7 @@ impl Supervisor {
             pace: Pace::FREE,
             fence,
         };
-        let mut process = Process::start(spawn, leash)?;
+        let mut process = Process::start(spawn, leash).await?;
         let mut buffer = vec![0; READ_BUFFER_BYTES];
         let (mut kept, mut asked) = (Ok(()), None);
         while kept.is_ok() && asked.is_none() {

@@ -12,14 +12,14 @@ use remuda_common::failure::{Category, Cause, Failure};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::process::{Child, Command};
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::Leash;
-use crate::platform::{self, Cgroup, CgroupPlan, Sandbox, Source, uptime};
+use crate::platform::{self, Cgroup, CgroupPlan, Sandbox, Source, StartError, uptime};
 use crate::provider::Environment;
-use crate::shim::protocol::{self, Ending, Lifeline, Order, Outcome, Terms};
+use crate::shim::protocol::{Ending, Job, Lifeline, Order, Outcome, Terms};
+use crate::shim::{Shim, Spawner};
 
 pub(super) const READ_BUFFER_BYTES: usize = 64 * 1024;
 /// Reads in a row before the clocks and the caller get a look in.
@@ -83,7 +83,7 @@ pub(super) struct Fence {
 }
 
 pub(super) struct Spawn<'a> {
-    pub(super) shim: &'a Path,
+    pub(super) spawner: &'a Spawner,
     pub(super) argv: Vec<OsString>,
     pub(super) directory: &'a Path,
     pub(super) environment: &'a Environment,
@@ -105,8 +105,7 @@ pub(super) enum Event {
 
 /// Dropping this cuts the lifeline, upon which the shim kills everything.
 pub(super) struct Process {
-    shim: Child,
-    socket: UnixStream,
+    shim: Shim,
     sources: [Source; 2],
     /// Which sources may hold more.
     unread: [bool; 2],
@@ -121,25 +120,19 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn start(spawn: Spawn<'_>, leash: &Leash) -> Result<Self, Failure> {
-        if let Some(category) = interruption(leash, spawn.deadline) {
-            return Err(category.into());
+    pub(super) async fn start(spawn: Spawn<'_>, leash: &Leash) -> Result<Self, Failure> {
+        let cannot_start = |error: io::Error| {
+            tracing::warn!(%error, "cannot start a shim");
+            Failure::because(Category::ProviderRuntime, Cause::NotRunnable)
+        };
+        let shim = spawn.spawner.shim().await.map_err(cannot_start)?;
+        match interruption(leash, spawn.deadline) {
+            Some(category) => Err(category.into()),
+            None => Self::under(shim, spawn, leash).await.map_err(cannot_start),
         }
-        let directory = spawn.directory;
-        Self::try_start(spawn, leash).map_err(|error| match error.kind() {
-            _ if !directory.is_dir() => Category::Workspace.into(),
-            // An argument that is too long, or holds a NUL.
-            io::ErrorKind::ArgumentListTooLong | io::ErrorKind::InvalidInput => {
-                Failure::because(Category::ProviderRejected, Cause::InvalidRequest)
-            }
-            _ => {
-                tracing::warn!(%error, "cannot start a shim");
-                Failure::because(Category::ProviderRuntime, Cause::NotRunnable)
-            }
-        })
     }
 
-    fn try_start(spawn: Spawn<'_>, leash: &Leash) -> io::Result<Self> {
+    async fn under(mut shim: Shim, spawn: Spawn<'_>, leash: &Leash) -> io::Result<Self> {
         let has_terminal = matches!(spawn.wiring, Wiring::Terminal | Wiring::PipeAndTerminal);
         let (shared, stderr) = if has_terminal { platform::open_terminal()? } else { open_pipe()? };
         let (own, stdout) = match spawn.wiring {
@@ -150,16 +143,11 @@ impl Process {
             }
         };
         let sources = [Source::new(shared)?, own];
-
-        let (socket, shim_socket) = std::os::unix::net::UnixStream::pair()?;
-        let stdin = spawn.stdin.map(|bytes| open_stdin(&socket, bytes)).transpose()?;
-        socket.set_nonblocking(true)?;
-        let socket = UnixStream::from_std(socket)?;
+        let (stdin, feeder) = spawn.stdin.map(open_stdin).transpose()?.unzip();
 
         let mut leash = leash.clone();
         let lease_end = *leash.lease.borrow_and_update();
         let terms = Terms {
-            has_stdin: stdin.is_some(),
             has_terminal,
             deadline: spawn.deadline,
             lifeline: spawn.pace.lifeline(lease_end),
@@ -167,27 +155,17 @@ impl Process {
             sampled_memory_limit: spawn.fence.sampled_memory_limit,
             sandbox: spawn.fence.sandbox,
         };
-        // No `pre_exec` here: it would force a fork, whose cost grows with the agent's memory.
-        let shim = Command::new(spawn.shim)
-            .arg0(protocol::NAME)
-            .arg(serde_json::to_string(&terms)?)
-            .args(spawn.argv)
-            .env_clear()
-            .envs(spawn.environment.iter())
-            .current_dir(spawn.directory)
-            .stdin(OwnedFd::from(shim_socket))
-            .stdout(stdout)
-            .stderr(stderr)
-            .spawn()?;
+        let job = Job::new(spawn.argv, spawn.environment, spawn.directory, &terms)?;
+        let stdio: Vec<_> = [&stdout, &stderr].into_iter().chain(&stdin).map(AsFd::as_fd).collect();
+        shim.give(&job, &stdio).await?;
         let first_renewal = until_renewal(spawn.pace, lease_end.min(spawn.deadline));
         Ok(Self {
             shim,
-            socket,
             sources,
             unread: [false; 2],
             burst: 0,
             drained: 0,
-            stdin,
+            stdin: feeder,
             leash,
             pace: spawn.pace,
             renewal: Box::pin(sleep(first_renewal)),
@@ -216,7 +194,7 @@ impl Process {
                     Some(category) => return Event::Interrupted(category),
                     None => continue,
                 },
-                () = has_spoken(&self.socket) => return Event::Over,
+                () = has_spoken(&self.shim.socket) => return Event::Over,
                 () = feed(&mut self.stdin) => continue,
                 ready = shared.ready(), if !self.unread[0] => (0, ready),
                 ready = own.ready(), if !self.unread[1] => (1, ready),
@@ -293,20 +271,17 @@ impl Process {
     fn order(&self, order: Order) {
         // A shim that cannot take an order is dead or stuck, and `finish` finds that out.
         let flags = rustix::net::SendFlags::NOSIGNAL;
-        let _ = rustix::net::send(&self.socket, &order.encode(), flags);
+        let _ = rustix::net::send(&self.shim.socket, &order.encode(), flags);
     }
 
     /// Ends the process if it still runs, and waits until everything is reclaimed.
     pub(super) async fn finish(&mut self) -> Outcome {
         self.order(Order::End);
         let mut message = Vec::new();
-        let spoken = async {
-            // Orders that it left unread turn its hang-up into an error, after the message.
-            let _ = (&mut self.socket).take(OUTCOME_BYTES).read_to_end(&mut message).await;
-            self.shim.wait().await
-        };
-        if timeout(SHIM_PATIENCE, spoken).await.is_err() {
-            let _ = timeout(SHIM_PATIENCE, self.shim.kill()).await;
+        let mut last_word = (&mut self.shim.socket).take(OUTCOME_BYTES);
+        // Orders that it left unread turn its hang-up into an error, after the message.
+        if timeout(SHIM_PATIENCE, last_word.read_to_end(&mut message)).await.is_err() {
+            self.shim.kill();
         }
         self.stdin = None;
         let mut outcome =
@@ -326,8 +301,12 @@ impl Ending {
         let runtime = |cause| Failure::because(Category::ProviderRuntime, cause);
         match self {
             Self::OutOfMemory => runtime(Cause::OutOfMemory),
-            Self::NotRunnable => runtime(Cause::NotRunnable),
-            Self::NotConfined => runtime(Cause::Confinement),
+            Self::NotStarted(StartError::NotRunnable) => runtime(Cause::NotRunnable),
+            Self::NotStarted(StartError::Confinement) => runtime(Cause::Confinement),
+            Self::NotStarted(StartError::Directory) => Category::Workspace.into(),
+            Self::NotStarted(StartError::Arguments) => {
+                Failure::because(Category::ProviderRejected, Cause::InvalidRequest)
+            }
             Self::Deadline => asked.unwrap_or(Category::TurnDeadline.into()),
             Self::Lifeline | Self::Lost => asked.unwrap_or(Category::NodeLost.into()),
             Self::Ordered | Self::Natural(_) => asked.unwrap_or(Category::ProviderRuntime.into()),
@@ -381,11 +360,11 @@ fn open_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
 }
 
-fn open_stdin(socket: impl AsFd, bytes: Bytes) -> io::Result<(pipe::Sender, Bytes)> {
+/// The command's end, and ours with what is still to be written.
+fn open_stdin(bytes: Bytes) -> io::Result<(OwnedFd, (pipe::Sender, Bytes))> {
     let (reader, writer) = open_pipe()?;
-    platform::send_descriptor(socket, reader.as_fd())?;
     rustix::io::ioctl_fionbio(&writer, true)?;
-    Ok((pipe::Sender::from_owned_fd_unchecked(writer)?, bytes))
+    Ok((reader, (pipe::Sender::from_owned_fd_unchecked(writer)?, bytes)))
 }
 
 /// Writes some of stdin, and closes it at its end or when nobody reads it any more.

@@ -123,7 +123,6 @@ impl Supervisor {
             request,
             binding,
             resume,
-
             capped: allowance.is_set(),
             scratch: scratch.path(),
             now: Timestamp::now(),
@@ -154,7 +153,7 @@ impl Supervisor {
             .extend(shell.and_then(|script| scratch.install("bash", script)).map(|path| ("SHELL", path)));
         environment.extend(request.identity.variables());
         let spawn = Spawn {
-            shim: &self.shim,
+            spawner: &self.spawner,
             argv: iter::once(OsString::from(&binding.binary))
                 .chain(args.into_iter().map(Into::into))
                 .collect(),
@@ -170,7 +169,7 @@ impl Supervisor {
             pace: watch::pace(allowance),
             fence,
         };
-        let mut process = Process::start(spawn, &control.leash)?;
+        let mut process = Process::start(spawn, &control.leash).await?;
         drop((files, environment));
 
         facts.meter.set_started(true);
@@ -193,7 +192,7 @@ impl Supervisor {
         };
         remove_answer();
         match outcome.ending {
-            Ending::NotRunnable | Ending::NotConfined => watch.reader.parser.facts.meter.set_started(false),
+            Ending::NotStarted(_) => watch.reader.parser.facts.meter.set_started(false),
             Ending::Natural(Status::Exited(_)) => {}
             // A CLI that has reported its own failure has nothing in flight.
             _ if failure.is_some_and(|failure| failure.category == Category::ProviderRejected) => {}

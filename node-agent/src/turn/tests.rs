@@ -33,7 +33,7 @@ fn only_this_test() -> [String; 4] {
 
 /// A command that runs only the calling test, in a process of its own.
 fn alone() -> Command {
-    let mut command = Command::new(crate::platform::own_executable());
+    let mut command = Command::new(crate::platform::OWN_EXECUTABLE);
     command.args(only_this_test()).env_clear().env(ALONE, "1").current_dir("/");
     command
 }

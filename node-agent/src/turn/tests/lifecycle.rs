@@ -14,6 +14,7 @@ use remuda_common::failure::Category::{
 };
 use remuda_common::failure::{Cause, Failure};
 use remuda_common::usage::Cap;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -129,6 +130,56 @@ async fn rule_4_7_a_shim_that_is_killed_leaves_cleanup_unproven() {
     assert_eq!(rig.run(|_| {}).await.failed(), (ProcessCleanup, None));
 }
 
+/// Prints the pids of its shim and of the spawner.
+const NAME_ANCESTORS: &str = "echo $PPID $(cut -d ' ' -f 4 /proc/$PPID/stat)";
+
+#[tokio::test]
+async fn a_spawner_that_is_killed_costs_no_turn_and_is_replaced() {
+    let script = format!("{NAME_ANCESTORS} | tee ancestors; until [ -e go ]; do sleep 0.01; done");
+    let rig = Rig::script("plain-stdout", &script, "");
+    let kill_spawner = async {
+        let ancestors = rig.line_in("ancestors").await;
+        let (_, spawner) = ancestors.split_once(' ').unwrap();
+        // It is an unreaped child of this process, so the pid is still its own.
+        kill_process(Pid::from_raw(spawner.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+        until(|| state_of(spawner) == Some('Z')).await;
+        rig.write("go", "");
+        spawner.to_owned()
+    };
+    let (running, killed) = tokio::join!(rig.run(|_| {}), kill_spawner);
+    assert!(running.output().ends_with(&format!(" {killed}\n")));
+    assert!(!rig.run(|_| {}).await.output().ends_with(&format!(" {killed}\n")));
+}
+
+#[tokio::test]
+async fn shims_are_reaped_and_the_spawner_goes_with_its_supervisor() {
+    let rig = Rig::script("plain-stdout", NAME_ANCESTORS, "");
+    let report = rig.run(|_| {}).await;
+    let (shim, spawner) = report.output().trim().split_once(' ').unwrap();
+    until(|| state_of(shim).is_none()).await;
+    assert!(state_of(spawner).is_some());
+    drop(rig);
+    until(|| state_of(spawner).is_none()).await;
+}
+
+#[tokio::test]
+async fn a_command_gets_its_arguments_whole_and_no_descriptor_but_stdio() {
+    let rig = Rig::script("plain-stdout", "", "");
+    let run = async |line: &str, arguments: Vec<String>| {
+        let argv = ["sh", "-c", line, "sh"].map(String::from).into_iter().chain(arguments);
+        let request = CommandRequest::argv(argv, rig.path("work"), PATIENCE);
+        let report = rig.supervisor.run_command(request, &Leash::default()).await;
+        report.result.map(|_| String::from_utf8(report.output).unwrap())
+    };
+    assert_eq!(run("ls /proc/$$/fd; :", vec![]).await.unwrap(), "0\n1\n2\n");
+    let more_than_a_socket_holds = vec!["x".repeat(100_000); 8];
+    assert_eq!(run("printf %s \"$@\" | wc -c", more_than_a_socket_holds).await.unwrap(), "800000\n");
+    for argument in ["x".repeat(200_000), "a\0b".to_owned()] {
+        let refusal = Failure::because(ProviderRejected, Cause::InvalidRequest);
+        assert_eq!(run(":", vec![argument]).await, Err(refusal));
+    }
+}
+
 #[test]
 fn rule_4_7_a_cleanup_failure_is_reported_along_with_the_first() {
     let unclean = Outcome { ending: Ending::Ordered, clean: false };
@@ -200,6 +251,8 @@ async fn leave_nothing_behind(user: Option<u32>) {
         pids.filter_map(|pid| Some(pid.strip_suffix('\n')?.to_owned())).collect()
     };
     let descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
+    // The first turn starts the spawner, which stays.
+    rig.run(|request| request.identity.step_id = "exit".into()).await.output();
     let before = descriptors();
 
     for (route, expected) in [("exit", None), ("stall", Some(StallTimeout)), ("cancel", Some(Canceled))] {

@@ -1,0 +1,62 @@
+//! A process that does nothing but fork, and handles on its children.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, Signal as Masked};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{self, PidfdFlags, Signal, WaitOptions};
+
+use super::sys;
+
+/// Only a process with one thread may make one.
+pub(crate) struct Forker {
+    exits: SignalFd,
+}
+
+impl Forker {
+    pub(crate) fn new() -> io::Result<Self> {
+        // Otherwise it would be listed as `exe`.
+        nix::sys::prctl::set_name(c"remuda-shim")?;
+        Ok(Self { exits: detach()? })
+    }
+
+    /// Runs `child` in a process of its own, which then exits.
+    pub(crate) fn fork(&self, child: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        sys::fork(|| i32::from(child().is_err()))
+    }
+
+    pub(crate) fn reap_until_readable(&self, source: impl AsFd) -> io::Result<()> {
+        loop {
+            let mut fds = [PollFd::new(&source, PollFlags::IN), PollFd::new(&self.exits, PollFlags::IN)];
+            retry_on_intr(|| poll(&mut fds, None))?;
+            if !fds[1].revents().is_empty() {
+                self.exits.read_signal()?;
+                while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+            }
+            if !fds[0].revents().is_empty() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Leaves the agent's session and blocks every signal, so that neither a terminal nor a careless
+/// kill by name can strand a turn's processes. What it returns is readable when a child has exited.
+pub(super) fn detach() -> io::Result<SignalFd> {
+    process::setsid()?;
+    SigSet::all().thread_block()?;
+    Ok(SignalFd::with_flags(&SigSet::from(Masked::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+}
+
+/// A pidfd for this process, with which one that is not its parent can safely kill it.
+pub(crate) fn own_handle() -> Option<OwnedFd> {
+    process::pidfd_open(process::getpid(), PidfdFlags::empty()).ok()
+}
+
+pub(crate) fn kill(handle: &OwnedFd) {
+    // This fails only if it has already gone.
+    let _ = process::pidfd_send_signal(handle, Signal::KILL);
+}

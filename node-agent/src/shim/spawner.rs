@@ -1,0 +1,126 @@
+//! The agent's hold on its spawner, and on the shims that come from it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use prost::Message;
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use super::protocol::{Job, NAME};
+use crate::platform;
+
+/// A spawner or a new shim that is silent for this long has been stopped by somebody.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Starts its process when the first shim is needed, and again if that has died.
+#[derive(Default)]
+pub(crate) struct Spawner(Mutex<Option<Arc<Running>>>);
+
+struct Running {
+    socket: UnixStream,
+    /// Killed when dropped.
+    _process: Child,
+}
+
+/// Dropping this cuts the lifeline, upon which the shim kills everything.
+pub(crate) struct Shim {
+    pub(crate) socket: UnixStream,
+    /// A pidfd, where the kernel gives them.
+    handle: Option<OwnedFd>,
+}
+
+impl Spawner {
+    /// A shim that waits for its job. It has run nothing yet, so asking twice is safe.
+    pub(crate) async fn shim(&self) -> io::Result<Shim> {
+        match self.ask().await {
+            Err(_) => self.ask().await,
+            shim => shim,
+        }
+    }
+
+    async fn ask(&self) -> io::Result<Shim> {
+        let running = self.running()?;
+        let shim = patiently(running.fork()).await;
+        if shim.is_err() {
+            self.current().take_if(|current| Arc::ptr_eq(current, &running));
+        }
+        shim
+    }
+
+    fn current(&self) -> MutexGuard<'_, Option<Arc<Running>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn running(&self) -> io::Result<Arc<Running>> {
+        let mut current = self.current();
+        match &*current {
+            Some(running) => Ok(running.clone()),
+            None => Ok(current.insert(Arc::new(Running::start()?)).clone()),
+        }
+    }
+}
+
+impl Running {
+    fn start() -> io::Result<Self> {
+        let (socket, theirs) = socket_pair()?;
+        // No `pre_exec` here: it would force a fork of the agent.
+        let process = Command::new(platform::OWN_EXECUTABLE)
+            .arg0(NAME)
+            .env_clear()
+            .current_dir("/")
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
+        Ok(Self { socket, _process: process })
+    }
+
+    async fn fork(&self) -> io::Result<Shim> {
+        let (socket, theirs) = socket_pair()?;
+        send_descriptors(&self.socket, &[theirs.as_fd()]).await?;
+        drop(theirs);
+        let mut greeting =
+            socket.async_io(Interest::READABLE, || platform::receive_descriptors(&socket)).await?;
+        Ok(Shim { socket, handle: greeting.pop() })
+    }
+}
+
+impl Shim {
+    /// `stdio` is the command's stdout, its stderr and, unless that is `/dev/null`, its stdin.
+    pub(crate) async fn give(&mut self, job: &Job, stdio: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut message = job.encoded_len().to_ne_bytes().to_vec();
+        job.encode(&mut message)?;
+        patiently(async {
+            send_descriptors(&self.socket, stdio).await?;
+            self.socket.write_all(&message).await
+        })
+        .await
+    }
+
+    /// For a shim that no longer answers.
+    pub(crate) fn kill(&self) {
+        self.handle.iter().for_each(platform::kill);
+    }
+}
+
+/// Our end, and a blocking one for the other process.
+fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
+async fn send_descriptors(socket: &UnixStream, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    socket.async_io(Interest::WRITABLE, || platform::send_descriptors(socket, descriptors)).await
+}
+
+async fn patiently<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(PATIENCE, work).await?
+}
