@@ -6,6 +6,7 @@
 mod agent;
 mod attempt;
 mod dialect;
+mod disk;
 #[doc(hidden)]
 pub mod link;
 #[doc(hidden)]

@@ -11,15 +11,17 @@ mod checkout;
 mod commit;
 mod files;
 mod git;
+mod merge;
 mod mirror;
 mod remote;
 mod slots;
 mod spec;
 pub(crate) mod ticks;
+mod trash;
 
 use std::collections::HashMap;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -27,17 +29,23 @@ use std::{fs, io};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::is_name;
 use remuda_proto::v1 as pb;
+use remuda_proto::v1::assignment::Work;
 use remuda_proto::v1::workspace::Place;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::checkout::Checkout;
 pub(crate) use self::commit::Snapshot;
-pub(crate) use self::files::{disk_failure, hash_file, off_thread, resolve_inside};
+pub(crate) use self::files::{hash_file, resolve_inside};
+pub(crate) use self::merge::Merge;
 use self::mirror::Mirror;
 use self::slots::{Slot, Slots};
 pub(crate) use self::spec::Policy;
 use self::spec::{Spec, refuse};
+use self::trash::Trash;
 use crate::agent::Downloads;
-use crate::turn::Supervisor;
+use crate::disk::{disk_failure, off_thread};
+use crate::turn::{Leash, Supervisor};
 
 /// The node takes no work with less free than this, or than a twentieth of a small disk.
 const RESERVE_BYTES: u64 = 64 << 20;
@@ -45,8 +53,9 @@ const SCRATCH: &str = "scratch";
 
 pub(crate) struct Workspaces {
     root: PathBuf,
-    trash: PathBuf,
-    discarded: AtomicU64,
+    trash: Trash,
+    /// One for each core. More checkouts at once would only make all of their turns start late.
+    checkouts: Semaphore,
     supervisor: Arc<Supervisor>,
     policy: Policy,
     homes: Mutex<HashMap<PathBuf, Arc<Home>>>,
@@ -89,12 +98,12 @@ impl Workspace {
 impl Workspaces {
     /// `state_dir` must be canonical, and locked by the caller.
     pub(crate) fn new(state_dir: &Path, supervisor: Arc<Supervisor>, policy: Policy) -> io::Result<Self> {
-        let (root, trash) = (state_dir.join("workspaces"), state_dir.join("trash"));
-        [&root, &trash].into_iter().try_for_each(fs::create_dir_all)?;
+        let root = state_dir.join("workspaces");
+        fs::create_dir_all(&root)?;
         Ok(Self {
             root,
-            trash,
-            discarded: fastrand::u64(..1 << 63).into(),
+            trash: Trash::new(state_dir.join("trash"))?,
+            checkouts: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
             supervisor,
             policy,
             homes: Mutex::default(),
@@ -178,13 +187,27 @@ impl Workspaces {
         home.mirror.obtain(&spec, downloads).await?;
         let slot = home.slots.take(session);
         let mut checkout = Checkout::at(&slot, spec, home.mirror.clone());
-        let filled = checkout.fill(downloads.leash).await;
+        // A tree with caches must stay whole, or its next build would be cold.
+        let filled = if only_merges(assignment) && checkout.spec.cache.is_empty() {
+            checkout.fill_for_merging().await
+        } else {
+            self.fill(&mut checkout, downloads.leash).await
+        };
         let workspace = Workspace { directory: slot.tree(), checkout: Some(checkout), slot: Some(slot) };
         if let Err(failure) = filled {
-            empty(self.release(workspace)).await;
+            if let Some(place) = self.release(workspace) {
+                let _ = off_thread(move || files::remove(&place)).await;
+            }
             return Err(failure);
         }
         Ok(workspace)
+    }
+
+    async fn fill(&self, checkout: &mut Checkout, leash: &Leash) -> Result<(), Failure> {
+        checkout.fetch_large_files(leash).await?;
+        let _core =
+            leash.cancel.run_until_cancelled(self.checkouts.acquire()).await.ok_or(Category::Canceled)?;
+        checkout.fill().await
     }
 
     /// Pushes the assignment's head, which needs no working tree.
@@ -209,7 +232,7 @@ impl Workspaces {
         Some(Workspace { directory: slot.tree(), checkout: Some(checkout), slot: Some(slot) })
     }
 
-    /// Frees the slot at once. What is returned is for [`empty`], which can be slow.
+    /// Frees the slot at once. What is returned is for [`Self::remove`], which can be slow.
     #[must_use]
     pub(crate) fn release(&self, workspace: Workspace) -> Option<PathBuf> {
         let slot = workspace.slot?;
@@ -220,16 +243,17 @@ impl Workspaces {
                 let copies =
                     checkout.spec.copy.iter().filter_map(|path| files::entry_inside(&checkout.root, path));
                 copies.for_each(|copy| drop(files::remove(&copy)));
-                self.discard(&checkout.root.join(".git"))
+                self.trash.take(&checkout.root.join(".git"))
             }
-            _ => self.discard(slot.folder()),
+            _ => self.trash.take(slot.folder()),
         }
     }
 
-    fn discard(&self, path: &Path) -> Option<PathBuf> {
-        let in_trash = self.trash.join(self.discarded.fetch_add(1, Ordering::Relaxed).to_string());
-        // Renaming can itself need space, and a full disk is when removing matters most.
-        fs::rename(path, &in_trash).inspect_err(|_| drop(files::remove(path))).ok().map(|()| in_trash)
+    /// Removes what [`Self::release`] returned. Unless `hurry` is cancelled, other attempts go first.
+    pub(crate) async fn remove(&self, released: Option<PathBuf>, hurry: &CancellationToken) {
+        if let Some(place) = released {
+            self.trash.remove(place, hurry).await;
+        }
     }
 
     /// Removes the trash, what a crash left, and repositories unused for `retention`. It blocks.
@@ -244,25 +268,25 @@ impl Workspaces {
                 .ok()
                 .and_then(|time| time.elapsed().ok());
             if folder.ends_with(SCRATCH) {
-                files::children(&folder).for_each(|slot| drop(self.discard(&slot)));
+                files::children(&folder).for_each(|slot| drop(self.trash.take(&slot)));
             } else if age.is_some_and(|age| age > retention) {
                 homes.remove(&folder);
-                self.discard(&folder);
+                self.trash.take(&folder);
             } else {
                 // A tree that was kept for its caches has no `.git`.
                 let was_in_use = |slot: &PathBuf| slot.join("work/.git").exists();
                 files::children(&folder.join("slots"))
                     .filter(was_in_use)
-                    .for_each(|slot| drop(self.discard(&slot)));
+                    .for_each(|slot| drop(self.trash.take(&slot)));
             }
         }
-        files::children(&self.trash).for_each(|path| drop(files::remove(&path)));
+        self.trash.sweep();
     }
 }
 
-/// Removes what [`Workspaces::release`] returned. Whatever resists is tried again by the next sweep.
-pub(crate) async fn empty(trash: Option<PathBuf>) {
-    if let Some(path) = trash {
-        let _ = off_thread(move || files::remove(&path)).await;
-    }
+/// Whether the assignment is a merge that has nothing to check, and so reads none of the files.
+fn only_merges(assignment: &pb::Assignment) -> bool {
+    let Some(Work::Merge(merge)) = &assignment.work else { return false };
+    assignment.project_checks.is_empty()
+        && merge.candidates.iter().all(|candidate| candidate.checks.is_empty())
 }

@@ -17,8 +17,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
 use super::backoff::Backoff;
+use crate::disk::disk_failure;
 use crate::turn::Leash;
-use crate::workspace::disk_failure;
 
 /// How long a transfer may make no progress.
 const STALL: Duration = Duration::from_secs(60);

@@ -11,8 +11,9 @@ use tracing::Instrument;
 use tracing::field::Empty;
 
 use super::{Attempt, record_failure};
+use crate::disk::off_thread;
 use crate::turn::{Access, CommandRequest};
-use crate::workspace::{Workspace, hash_file, off_thread, resolve_inside};
+use crate::workspace::{Workspace, hash_file, resolve_inside};
 
 impl Attempt<'_> {
     /// Makes the workspace ready to build.

@@ -8,9 +8,10 @@ use remuda_proto::v1 as pb;
 
 use super::{Event, Services};
 use crate::agent::{Backoff, UploadError};
+use crate::disk::{disk_failure, off_thread};
 use crate::link::Input;
 use crate::spool::{self, Part};
-use crate::workspace::{self, Workspace, off_thread};
+use crate::workspace::Workspace;
 
 /// On a full disk the report and `long_output` are delivered from memory.
 pub(super) async fn deliver(
@@ -26,13 +27,16 @@ pub(super) async fn deliver(
     }
     services.spool.finish(&report).await;
     // Only now is the work safe without its workspace.
-    let trash = workspace.and_then(|workspace| services.workspaces.release(workspace));
+    let released = workspace.and_then(|workspace| services.workspaces.release(workspace));
     let _ = services.events.send(Event::Spooled).await;
     let send = async {
         let report = store_blobs(services, report, unwritten).await;
         services.tell(Input::Reported(Box::new(report))).await;
     };
-    tokio::join!(services.closing.run_until_cancelled(send), workspace::empty(trash));
+    tokio::join!(
+        services.closing.run_until_cancelled(send),
+        services.workspaces.remove(released, &services.closing)
+    );
 }
 
 /// The report to send. One whose blobs cannot be stored still goes, for the sake of its usage.
@@ -70,7 +74,7 @@ async fn store(
             Some(bytes) => services.transfer.upload(attempt_id, blob, &bytes[..]).await,
             None => {
                 let file = tokio::fs::File::open(services.spool.blob_path(attempt_id, part)).await;
-                services.transfer.upload(attempt_id, blob, file.map_err(workspace::disk_failure)?).await
+                services.transfer.upload(attempt_id, blob, file.map_err(disk_failure)?).await
             }
         };
         match stored {

@@ -5,7 +5,7 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_proto::v1 as pb;
 
 use super::{Attempt, attach_commits};
-use crate::workspace::Workspace;
+use crate::workspace::{Merge, Workspace};
 
 /// Later conflicts name no files, so that the report fits in one message.
 const CONFLICTS_WITH_FILES: usize = 48;
@@ -23,11 +23,11 @@ impl Attempt<'_> {
             let commits = Commits::try_from(candidate.commits.clone().unwrap_or_default())
                 .map_err(|_| Category::Workspace)?;
             match checkout.merge(&commits, &candidate.message, self.downloads()).await? {
-                Ok(()) => {
+                Merge::Clean => {
                     checks.extend(&candidate.checks);
                     first_tip.get_or_insert(commits.tip);
                 }
-                Err(files) => {
+                Merge::Conflict(files) => {
                     let files =
                         if self.report.conflicts.len() < CONFLICTS_WITH_FILES { files } else { Vec::new() };
                     self.report
@@ -57,6 +57,7 @@ impl Attempt<'_> {
         if checks.is_empty() && self.assignment.project_checks.is_empty() {
             return Ok(());
         }
+        workspace.checkout.as_ref().ok_or(Category::Workspace)?.check_out_merged().await?;
         // Set-up worked for each candidate alone, so its failure is the merge's, as a check's would be.
         self.set_up(workspace).await.map_err(|failure| match failure.cause() {
             Some(Cause::Setup) => Failure { category: Category::CheckFailed, ..failure },

@@ -15,9 +15,10 @@ use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
 use super::{Attempt, attach_commits, record_failure, save};
+use crate::disk::disk_failure;
 use crate::link::Input;
 use crate::turn::{Clocks, Session, TurnReport, TurnRequest, allowance};
-use crate::workspace::{Checkout, Snapshot, Workspace, disk_failure, ticks};
+use crate::workspace::{Checkout, Snapshot, Workspace, ticks};
 
 const SUMMARY_BYTES: usize = 2048;
 
@@ -110,16 +111,17 @@ impl Attempt<'_> {
         let saved = work.resume_from.clone().and_then(|commits| Commits::try_from(commits).ok());
         let mut resumed = false;
         if let (Some(checkout), Some(saved)) = (&mut workspace.checkout, saved) {
-            resumed = match checkout.merge(&saved, "Merge saved work", self.downloads()).await {
-                Ok(merged) => merged.is_ok(),
-                Err(failure) if failure == Category::Workspace.into() => false,
-                Err(failure) => return Err(failure),
-            };
+            resumed = match checkout.resume(&saved, self.downloads()).await {
+                Err(failure) if failure == Category::Workspace.into() => {
+                    checkout.restart().await.map(|()| false)
+                }
+                resumed => resumed,
+            }?;
         }
         match (self.set_up(workspace).await, &mut workspace.checkout) {
             (Err(failure), Some(checkout)) if resumed && failure.cause() == Some(Cause::Setup) => {
                 self.report.failed_check = None;
-                checkout.restart(&self.controls.turn.leash).await?;
+                checkout.restart().await?;
                 self.set_up(workspace).await
             }
             (result, _) => result,

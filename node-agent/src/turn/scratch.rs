@@ -1,11 +1,12 @@
 //! A private directory for one turn's files, made only if the turn needs one.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::failure::Failure;
+
+use crate::disk::disk_failure;
 
 /// Removed when dropped.
 pub(super) struct Scratch {
@@ -57,15 +58,5 @@ impl Drop for Scratch {
             // Whatever resists is removed when the node next starts.
             let _ = fs::remove_dir_all(&self.path);
         }
-    }
-}
-
-fn disk_failure(error: io::Error) -> Failure {
-    tracing::warn!(%error, "cannot write a turn's files");
-    match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            Failure::because(Category::Workspace, Cause::DiskFull)
-        }
-        _ => Category::Workspace.into(),
     }
 }

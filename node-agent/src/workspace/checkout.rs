@@ -10,16 +10,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use remuda_common::content::Commits;
-use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::failure::{Cause, Failure};
 
-use super::files::{self, disk_failure, off_thread};
+use super::files;
 use super::git::{self, Git};
 use super::mirror::Mirror;
 use super::remote;
 use super::slots::Slot;
 use super::spec::{Origin, Policy, Spec, refuse};
-use crate::agent::Downloads;
+use crate::disk::{disk_failure, off_thread};
 use crate::turn::Leash;
 
 /// Files named in a conflict, or as moved.
@@ -36,7 +35,7 @@ pub(crate) struct Checkout {
     /// The node's git directory.
     pub(super) own: PathBuf,
     pub(super) git: Git,
-    /// The commit that the tree was last known to hold.
+    /// The commit that is being built on.
     pub(super) current: String,
     pub(super) uses_lfs: bool,
     /// What set-up made that git ignores. The checks need it.
@@ -62,34 +61,45 @@ impl Checkout {
         &self.spec.head
     }
 
+    pub(super) async fn fetch_large_files(&mut self, leash: &Leash) -> Result<(), Failure> {
+        if let Some(url) = self.spec.url() {
+            self.uses_lfs = remote::fetch_large_files(&self.mirror, url, &self.spec.head, leash).await?;
+        }
+        Ok(())
+    }
+
     /// Fills the tree with the head. A tree that was kept for its caches is brought up to date in
     /// place, so that unchanged files keep their times and builds stay warm.
-    pub(super) async fn fill(&mut self, leash: &Leash) -> Result<(), Failure> {
-        self.uses_lfs = match self.spec.url() {
-            Some(url) => remote::fetch_large_files(&self.mirror, url, &self.spec.head, leash).await?,
-            None => false,
-        };
+    pub(super) async fn fill(&self) -> Result<(), Failure> {
         let is_kept = files::is_real_directory(&self.root) && self.own.join("index").is_file();
-        if !is_kept || self.fill_from(true).await.is_err() {
-            self.fill_from(false).await?;
+        if !is_kept || self.update_in_place().await.is_err() {
+            self.start_empty().await?;
+            self.check_out_head().await?;
         }
         self.copy_in().await
     }
 
-    async fn fill_from(&mut self, kept: bool) -> Result<(), Failure> {
-        let (root, own) = (self.root.clone(), self.own.clone());
-        off_thread(move || {
-            let stale = files::children(&own).filter(|file| !kept || !file.ends_with("index"));
-            stale
-                .chain([if kept { root.join(".git") } else { root }])
-                .try_for_each(|path| files::remove(&path))
-        })
-        .await?;
+    async fn update_in_place(&self) -> Result<(), Failure> {
+        let all_but_index = files::children(&self.own).filter(|file| !file.ends_with("index"));
+        self.start_without(all_but_index.chain([self.root.join(".git")]).collect()).await?;
+        self.check_out_head().await?;
+        self.remove_untracked(self.spec.cache.clone()).await
+    }
+
+    /// A tree with no files, and a git directory at the head.
+    pub(super) async fn start_empty(&self) -> Result<(), Failure> {
+        self.start_without(vec![self.own.clone(), self.root.clone()]).await
+    }
+
+    async fn start_without(&self, stale: Vec<PathBuf>) -> Result<(), Failure> {
+        off_thread(move || stale.iter().try_for_each(|path| files::remove(path))).await?;
         self.link_objects()
             .and_then(|()| self.write_git_directory(&self.own, &self.spec.head))
-            .map_err(disk_failure)?;
-        self.git.call(&["read-tree", "--reset", "-u", &self.spec.head]).run().await?;
-        if kept { self.remove_untracked(self.spec.cache.clone()).await } else { Ok(()) }
+            .map_err(disk_failure)
+    }
+
+    async fn check_out_head(&self) -> Result<(), Failure> {
+        self.git.call(&["read-tree", "--reset", "-u", &self.spec.head]).run().await.map(drop)
     }
 
     async fn copy_in(&self) -> Result<(), Failure> {
@@ -149,11 +159,11 @@ impl Checkout {
         }
     }
 
-    pub(super) fn branch_pointer(&self) -> String {
+    fn branch_pointer(&self) -> String {
         format!("ref: refs/heads/{}", self.spec.branch)
     }
 
-    pub(super) fn packed_refs(&self) -> String {
+    fn packed_refs(&self) -> String {
         let branches: BTreeMap<_, _> =
             self.spec.branches.iter().chain([(&self.spec.branch, &self.current)]).collect();
         branches.into_iter().map(|(name, commit)| format!("{commit} refs/heads/{name}\n")).collect()
@@ -180,48 +190,10 @@ impl Checkout {
         }
     }
 
-    /// Merges `commits` into the current commit, or returns the files that conflict.
-    pub(crate) async fn merge(
-        &mut self,
-        commits: &Commits,
-        message: &str,
-        downloads: Downloads<'_>,
-    ) -> Result<Result<(), Vec<String>>, Failure> {
-        self.mirror.import(commits, downloads).await?;
-        if let Some(url) = self.spec.url() {
-            remote::fetch_large_files(&self.mirror, url, &commits.tip, downloads.leash).await?;
-        }
-        let message = format!("--message={}", commit_message(message, "Merge a step's work"));
-        let merge = [
-            "merge",
-            "-q",
-            "--ff",
-            "--no-edit",
-            "--no-verify",
-            "--cleanup=whitespace",
-            &message,
-            &commits.tip,
-        ];
-        if self.git.call(&merge).succeeds().await? {
-            self.current = git::object_id(&fs::read(self.own.join("HEAD")).map_err(disk_failure)?)
-                .ok_or(Category::Workspace)?;
-            return Ok(Ok(()));
-        }
-        let files = self.git.call(&["diff", "--name-only", "--diff-filter=U", "-z"]).paths().await?;
-        self.git.call(&["reset", "-q", "--hard", &self.current]).run().await?;
-        Ok(Err(listed(&files)))
-    }
-
     /// Goes back to the head, keeping only caches and copies.
-    pub(crate) async fn restart(&mut self, leash: &Leash) -> Result<(), Failure> {
+    pub(crate) async fn restart(&mut self) -> Result<(), Failure> {
         self.current.clone_from(&self.spec.head);
-        self.fill(leash).await
-    }
-
-    /// What the head has changed since `tip` left it.
-    pub(crate) async fn moved_since(&self, tip: &str) -> Result<Vec<String>, Failure> {
-        let range = format!("{tip}...{}", self.spec.head);
-        Ok(listed(&self.git.call(&["diff", "--name-only", "-z", &range, "--"]).paths().await?))
+        self.fill().await
     }
 
     /// Remembers what set-up made, so that [`Self::remove_leftovers`] spares it.

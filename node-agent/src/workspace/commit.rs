@@ -10,8 +10,9 @@ use remuda_common::limits::{BLOB_BYTES, INLINE_BYTES, MESSAGE_BYTES};
 use remuda_proto::v1::Tick;
 
 use super::checkout::{Checkout, commit_message, listed};
-use super::files::{self, disk_failure, off_thread};
+use super::files;
 use super::{git, remote, ticks};
+use crate::disk::{disk_failure, off_thread};
 use crate::spool;
 
 /// Repositories inside repositories that a turn made.

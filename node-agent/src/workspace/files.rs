@@ -5,30 +5,9 @@ use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use remuda_common::content::{Blob, Hasher};
-use remuda_common::failure::{Category, Cause, Failure};
 
 /// As the kernel's own limit.
 const MAX_LINKS: usize = 40;
-
-pub(crate) fn disk_failure(error: io::Error) -> Failure {
-    tracing::warn!(%error, "a file operation failed");
-    match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            Failure::because(Category::Workspace, Cause::DiskFull)
-        }
-        _ => Category::Workspace.into(),
-    }
-}
-
-/// Runs file operations that can be slow away from the runtime's threads.
-pub(crate) async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|error| Err(io::Error::other(error)))
-        .map_err(disk_failure)
-}
 
 pub(super) fn is_real_directory(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|about| about.is_dir())

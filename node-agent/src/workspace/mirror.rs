@@ -11,10 +11,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use remuda_common::content::{Commits, is_commit_id};
 use remuda_common::failure::{Category, Cause, Failure};
 
-use super::files::{self, disk_failure};
+use super::files;
 use super::git::{self, Git};
 use super::spec::{Origin, Spec, refuse};
 use crate::agent::Downloads;
+use crate::disk::disk_failure;
 use crate::turn::{Leash, Supervisor};
 
 /// Commits whose presence is remembered. Forgetting one costs a git call.

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use remuda_common::content::is_sha256;
 use remuda_common::failure::{Cause, Failure};
 
-use super::files::{self, off_thread};
+use super::files;
 use super::git::{self, Git};
 use super::mirror::Mirror;
 use super::spec::{Policy, refuse};
+use crate::disk::off_thread;
 use crate::turn::Leash;
 
 /// Repositories in one tree of submodules, which may name itself.

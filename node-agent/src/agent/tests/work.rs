@@ -120,6 +120,32 @@ async fn w6_a_merge_leaves_out_conflicts_and_checks_the_rest_once() {
 }
 
 #[tokio::test]
+async fn a_merge_follows_the_repository_s_attributes_with_checks_or_without() {
+    let mut rig = Rig::new().await;
+    rig.base = rig.sh("cd repo; mkdir docs; echo 'news merge=union' >docs/.gitattributes; echo 0 >docs/news
+         git add -A; git commit -qm attributes; git rev-parse HEAD");
+    let mut candidates = Vec::new();
+    for script in ["echo 1 >>docs/news", "echo 2 >>docs/news", "rm docs/news"] {
+        let pb::Report { attempt_id, commits, .. } = rig.run_script(script).await;
+        candidates.push(pb::MergeCandidate { attempt_id, commits, message: "Both".into(), checks: vec![] });
+    }
+    // One that the merge already holds changes nothing.
+    candidates.push(candidates[0].clone());
+    for project_checks in [vec![], vec![command("grep -q 2 docs/news && git diff --quiet HEAD")]] {
+        let work = Some(Work::Merge(pb::MergeWork { candidates: candidates.clone() }));
+        let merge = pb::Assignment { work, project_checks, ..rig.step("") };
+        let report = rig.run(merge).await;
+        assert_succeeded(&report);
+        assert_eq!(
+            report.conflicts,
+            [pb::Conflict { attempt_id: "a3".into(), files: vec!["docs/news".into()] }]
+        );
+        let shown = "git show $tip:docs/news $tip:a; git log --merges --format='%s|%ce' $tip";
+        assert_eq!(rig.inspect(&report, shown), "0\n1\n2\none\nBoth|ann@example.com");
+    }
+}
+
+#[tokio::test]
 async fn a_cache_is_built_once_and_neither_it_nor_a_copy_is_ever_committed() {
     let mut rig = Rig::new().await;
     rig.sh("echo secret >repo/.env");

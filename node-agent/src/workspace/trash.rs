@@ -1,0 +1,101 @@
+//! Folders on their way out. Moving one here is quick; removing it costs as much as making it did.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{fs, io};
+
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::files;
+use crate::disk::off_thread;
+
+/// Attempts that end together are committed and merged before their trees are removed. The burst
+/// is over once none has ended for this long.
+const LULL: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// Folders that may wait for a lull at once. Any more are removed without waiting.
+const MAX_WAITING: usize = 8;
+/// With less than this free, nothing waits.
+const AMPLE_BYTES: u64 = 8 << 30;
+
+pub(super) struct Trash {
+    folder: PathBuf,
+    next_name: AtomicU64,
+    waiting: Semaphore,
+}
+
+impl Trash {
+    pub(super) fn new(folder: PathBuf) -> io::Result<Self> {
+        fs::create_dir_all(&folder)?;
+        // An earlier agent's folders may still be here.
+        let next_name = fastrand::u64(..1 << 63).into();
+        Ok(Self { folder, next_name, waiting: Semaphore::new(MAX_WAITING) })
+    }
+
+    /// Moves `path` here, and gives its new place.
+    pub(super) fn take(&self, path: &Path) -> Option<PathBuf> {
+        let place = self.folder.join(self.next_name.fetch_add(1, Ordering::Relaxed).to_string());
+        // Renaming can itself need space, and a full disk is when removing matters most.
+        fs::rename(path, &place).inspect_err(|_| drop(files::remove(path))).ok().map(|()| place)
+    }
+
+    /// Removes what [`Trash::take`] returned, at once if `hurry` is cancelled. Whatever resists is
+    /// tried again by the next sweep.
+    pub(super) async fn remove(&self, place: PathBuf, hurry: &CancellationToken) {
+        if self.has_ample_room()
+            && let Ok(_waiting) = self.waiting.try_acquire()
+        {
+            hurry.run_until_cancelled(timeout(LONGEST_WAIT, self.lull())).await;
+        }
+        let _ = off_thread(move || files::remove(&place)).await;
+    }
+
+    /// Removes everything. It blocks.
+    pub(super) fn sweep(&self) {
+        files::children(&self.folder).for_each(|path| drop(files::remove(&path)));
+    }
+
+    fn has_ample_room(&self) -> bool {
+        let disk = rustix::fs::statvfs(&self.folder);
+        disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= AMPLE_BYTES)
+    }
+
+    async fn lull(&self) {
+        loop {
+            let before = self.next_name.load(Ordering::Relaxed);
+            sleep(LULL).await;
+            if self.next_name.load(Ordering::Relaxed) == before {
+                return;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_folder_is_removed_though_others_never_stop_arriving() {
+        let root = tempfile::tempdir().unwrap();
+        let trash = Trash::new(root.path().join("trash")).unwrap();
+        let discard = || {
+            fs::create_dir_all(root.path().join("tree/inner")).unwrap();
+            trash.take(&root.path().join("tree")).unwrap()
+        };
+        let keep_busy = async {
+            for _ in 0..100 {
+                sleep(LULL / 2).await;
+                discard();
+            }
+        };
+        let (first, never) = (discard(), CancellationToken::new());
+        tokio::select! {
+            () = trash.remove(first.clone(), &never) => assert!(!first.exists()),
+            () = keep_busy => panic!("it waited for ever"),
+        }
+    }
+}
