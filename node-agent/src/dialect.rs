@@ -9,6 +9,7 @@ mod declarative;
 mod facts;
 mod frame;
 mod gemini;
+mod launch;
 mod opencode;
 mod pi;
 mod reset;
@@ -20,19 +21,18 @@ mod wrapper;
 
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
 use remuda_common::binding::{BindingConfig, Metering};
 use remuda_common::failure::{Category, Cause, Causes, Failure};
 use remuda_common::limits::OUTPUT_BYTES;
 
 pub(crate) use self::facts::Facts;
 pub(crate) use self::frame::Frame;
+pub(crate) use self::launch::{Call, Launch};
 pub(crate) use self::template::uses_token;
 pub(crate) use self::usage_fields::UsageReader;
 use crate::platform::Status;
-use crate::provider::{Binding, Environment};
+use crate::provider::Environment;
 use crate::shim::protocol::Order;
-use crate::turn::TurnRequest;
 
 const MIB: usize = 1024 * 1024;
 pub(crate) const MAX_LINE_BYTES: usize = 8 * MIB;
@@ -116,110 +116,6 @@ pub(crate) enum Login {
     File(&'static str, &'static str),
 }
 
-/// Everything that a command is built from.
-pub(crate) struct Call<'a> {
-    pub(crate) request: &'a TurnRequest,
-    pub(crate) binding: &'a Binding,
-    pub(crate) resume: Option<&'a str>,
-    pub(crate) capped: bool,
-    /// Where the launch's files go.
-    pub(crate) scratch: &'a Path,
-    pub(crate) now: Timestamp,
-    pub(crate) entropy: u128,
-}
-
-impl Call<'_> {
-    fn model(&self) -> Option<&str> {
-        self.binding.model(self.request)
-    }
-
-    fn effort(&self) -> Option<&str> {
-        self.request.effort.as_deref()
-    }
-
-    fn variable(&self, name: &str) -> Option<&str> {
-        self.binding.environment.get(name)
-    }
-
-    fn system_prompt(&self) -> Option<&str> {
-        Some(self.request.system_prompt.as_str()).filter(|text| !text.is_empty())
-    }
-
-    fn tools(&self) -> Option<String> {
-        Some(self.request.allowed_tools.join(",")).filter(|tools| !tools.is_empty())
-    }
-
-    /// The user's prompt, led by whichever of the system prompt and the schema the CLI has no flag for.
-    fn prompt(&self, with_system: bool, with_schema: bool) -> String {
-        let system = self.system_prompt().filter(|_| with_system);
-        let schema = self.request.schema.as_ref().filter(|_| with_schema).map(|schema| {
-            format!("End your answer with one JSON value that is valid against this JSON Schema:\n{schema}")
-        });
-        let parts = [system, schema.as_deref(), Some(self.request.prompt.as_str())];
-        parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
-    }
-
-    fn directory(&self) -> String {
-        self.request.directory.to_string_lossy().into_owned()
-    }
-
-    fn file(&self, name: &str) -> String {
-        self.scratch.join(name).to_string_lossy().into_owned()
-    }
-}
-
-/// A command, and the dialect that reads its output.
-pub(crate) struct Launch {
-    pub(crate) args: Vec<String>,
-    pub(crate) env: Vec<(&'static str, String)>,
-    /// To be written before it starts.
-    pub(crate) files: Vec<(PathBuf, String)>,
-    pub(crate) stdin: Option<String>,
-    pub(crate) answer_file: Option<PathBuf>,
-    /// A script for the CLI to use as its `SHELL`.
-    pub(crate) shell: Option<&'static str>,
-    pub(crate) dialect: Box<dyn Dialect>,
-}
-
-impl Launch {
-    fn new(dialect: impl Dialect + 'static, words: &str) -> Self {
-        let args = words.split_whitespace().map(str::to_owned).collect();
-        Self {
-            args,
-            env: Vec::new(),
-            files: Vec::new(),
-            stdin: None,
-            answer_file: None,
-            shell: None,
-            dialect: Box::new(dialect),
-        }
-    }
-
-    fn arg(&mut self, arg: impl Into<String>) {
-        self.args.push(arg.into());
-    }
-
-    /// Adds `flag` and its value, if there is one.
-    fn option(&mut self, flag: &str, value: Option<impl Into<String>>) {
-        if let Some(value) = value {
-            self.args.extend([flag.to_owned(), value.into()]);
-        }
-    }
-
-    /// Sets a variable, unless the operator has.
-    fn default_variable(&mut self, call: &Call<'_>, name: &'static str, value: impl ToString) {
-        if call.variable(name).is_none() {
-            self.env.push((name, value.to_string()));
-        }
-    }
-
-    /// Adds a file, and gives its path.
-    fn file(&mut self, call: &Call<'_>, name: &str, content: impl Into<String>) -> String {
-        self.files.push((call.scratch.join(name), content.into()));
-        call.file(name)
-    }
-}
-
 /// Files in which a CLI records its usage.
 pub(crate) struct Trail {
     pub(crate) root: PathBuf,
@@ -251,6 +147,12 @@ pub(crate) enum Answer {
 
 /// Reads one run of a CLI. An error from any method ends the turn at once.
 pub(crate) trait Dialect: Send + Sync {
+    /// How the CLI begins the frames that only repeat, token by token, what a later frame says whole.
+    /// They are most of its output, and are skipped unparsed. Spelled another way, they are parsed.
+    fn previews(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     fn frame(&mut self, _frame: &Frame<'_>, _facts: &mut Facts) -> Result<(), Failure> {
         Ok(())
     }

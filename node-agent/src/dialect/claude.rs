@@ -122,6 +122,10 @@ struct Claude {
 }
 
 impl Dialect for Claude {
+    fn previews(&self) -> &'static [&'static str] {
+        &[r#"{"type":"stream_event","event":{"type":"content_block_delta","#]
+    }
+
     fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         facts.set_session(frame.text("session_id").as_deref());
         match &*frame.word("type") {

@@ -85,6 +85,14 @@ struct Copilot {
 }
 
 impl Dialect for Copilot {
+    fn previews(&self) -> &'static [&'static str] {
+        &[
+            r#"{"type":"assistant.message_delta","#,
+            r#"{"type":"assistant.tool_call_delta","#,
+            r#"{"type":"tool.execution_partial_result","#,
+        ]
+    }
+
     fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         facts.new_trails.extend(self.trail.take());
         let data = frame.object("data");

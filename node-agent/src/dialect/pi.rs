@@ -65,6 +65,10 @@ struct Pi {
 }
 
 impl Dialect for Pi {
+    fn previews(&self) -> &'static [&'static str] {
+        &[r#"{"type":"message_update","#, r#"{"type":"tool_execution_update","#]
+    }
+
     fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         match &*frame.word("type") {
             "session" => facts.set_session(frame.text("id").as_deref()),

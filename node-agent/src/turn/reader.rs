@@ -1,5 +1,7 @@
 //! From a turn's bytes to its output, within every bound. It does no I/O.
 
+use std::borrow::Cow;
+
 use remuda_common::failure::{Category, Failure};
 use remuda_common::limits::OUTPUT_BYTES;
 
@@ -108,7 +110,7 @@ impl<'a> Reader<'a> {
 
     /// A line of one of the CLI's own record files.
     pub(super) fn record(&mut self, line: &[u8]) {
-        if let Some(record) = Frame::parse(&String::from_utf8_lossy(line)) {
+        if let Some(record) = Frame::parse(&as_text(line)) {
             self.parser.dialect.record(&record, &mut self.parser.facts);
         }
     }
@@ -119,6 +121,7 @@ impl Parser<'_> {
         match piece {
             Piece::TooLong(prefix) if self.carries_frames(stream) => self.dialect.too_long(prefix),
             Piece::TooLong(_) => Ok(()),
+            Piece::Line(line) if self.is_preview(line) => Ok(()),
             Piece::Line(line) => {
                 let is_terminal_text = self.parse(stream, line)?;
                 if is_terminal_text && prompts::is_prompt(line) {
@@ -129,6 +132,10 @@ impl Parser<'_> {
         }
     }
 
+    fn is_preview(&self, line: &[u8]) -> bool {
+        self.dialect.previews().iter().any(|start| line.starts_with(start.as_bytes()))
+    }
+
     fn carries_frames(&self, stream: Stream) -> bool {
         stream == Stream::Stdout || self.binding.kind.framing == Framing::Terminal
     }
@@ -136,16 +143,14 @@ impl Parser<'_> {
     /// True if the line is terminal text, outside any frame.
     fn parse(&mut self, stream: Stream, line: &[u8]) -> Result<bool, Failure> {
         self.find_session(line);
-        let text = line.trim_ascii_start().starts_with(b"{").then(|| String::from_utf8_lossy(line));
+        let text = line.trim_ascii_start().starts_with(b"{").then(|| as_text(line));
         let frame = text.as_deref().and_then(Frame::parse);
         if let Some((frame, usage)) = frame.as_ref().zip(self.usage.as_mut()) {
             usage.read(frame, &mut self.facts);
         }
         match frame {
             Some(frame) if self.carries_frames(stream) => self.dialect.frame(&frame, &mut self.facts)?,
-            _ if stream == Stream::Stdout => {
-                self.dialect.text(&String::from_utf8_lossy(line), &mut self.facts)?
-            }
+            _ if stream == Stream::Stdout => self.dialect.text(&as_text(line), &mut self.facts)?,
             _ => {
                 match memchr::memchr(0x1b, line) {
                     Some(_) => self.facts.terminal_text.push(&prompts::without_escapes(line)),
@@ -165,6 +170,11 @@ impl Parser<'_> {
             self.facts.set_session(id);
         }
     }
+}
+
+/// Checking is several times quicker than converting, and nearly every line passes.
+fn as_text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 fn into_text(bytes: Vec<u8>) -> String {

@@ -33,6 +33,10 @@ fn recorded(name: &str) -> Vec<u8> {
 }
 
 fn replay(recording: &Value, chunk: usize) -> Replayed {
+    replay_output(recording, &recorded(text(&recording["file"])), chunk)
+}
+
+fn replay_output(recording: &Value, output: &[u8], chunk: usize) -> Replayed {
     let mut replay = Replay::new(text(&recording["cli"]), "");
     let mut argv = list(&recording["argv"]).flat_map(|arg| arg.split('='));
     replay.resume =
@@ -46,7 +50,7 @@ fn replay(recording: &Value, chunk: usize) -> Replayed {
         replay.now = "2026-12-25T11:28:45Z".parse().unwrap();
     }
     let status = recording["exit_code"].as_i64().map_or(Status::KILLED, |code| Status::Exited(code as i32));
-    replay.play(&[(Stream::Shared, &recorded(text(&recording["file"])))], status)
+    replay.play(&[(Stream::Shared, output)], status)
 }
 
 /// The cause that a recording's true cause has in the contract's terms, where its output shows it.
@@ -101,6 +105,26 @@ fn every_recording_gives_its_outcome_whatever_the_chunking() {
         }
     }
     assert_eq!((wrong, RECORDINGS.len()), (vec![], 133));
+}
+
+#[test]
+fn skipping_previews_changes_nothing_that_is_learned_from_a_recording() {
+    let learned = |Replayed { result, facts, .. }: Replayed| {
+        (result, facts.meter.usage(), facts.session, facts.model, facts.signal, facts.tool_calls)
+    };
+    for cli in ["claude", "pi", "copilot"] {
+        for start in Replay::new(cli, "").launch().unwrap().dialect.previews() {
+            let mut seen = false;
+            for recording in RECORDINGS.iter().filter(|recording| recording["cli"] == cli) {
+                let output = String::from_utf8(recorded(text(&recording["file"]))).unwrap();
+                seen |= output.contains(start);
+                let respelled = output.replace(start, &start.replacen(':', ": ", 1));
+                let parsed = replay_output(recording, respelled.as_bytes(), usize::MAX);
+                assert_eq!(learned(replay(recording, usize::MAX)), learned(parsed), "{}", recording["file"]);
+            }
+            assert!(seen, "no recording of {cli} has {start}");
+        }
+    }
 }
 
 #[test]

@@ -69,7 +69,6 @@ impl Replay {
             request: &self.request,
             binding: self.binding(),
             resume: self.resume.as_deref(),
-
             capped: self.capped,
             scratch: Path::new("/scratch"),
             now: self.now,
