@@ -37,8 +37,6 @@ use crate::workspace::{Policy, Workspaces};
 
 const EVENTS: usize = 1024;
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
-/// All transcripts together.
-const TRANSCRIPT_BYTES: u64 = 2 << 30;
 
 pub struct NodeOptions {
     pub name: String,
@@ -231,7 +229,7 @@ async fn sweep(services: Arc<Services>, retention: Duration) {
         let services = services.clone();
         let sweep = tokio::task::spawn_blocking(move || {
             services.workspaces.sweep(retention);
-            services.supervisor.transcripts().sweep(retention, TRANSCRIPT_BYTES);
+            services.supervisor.sweep(retention);
         });
         let _ = sweep.await;
         tokio::time::sleep(SWEEP_INTERVAL.min(retention.max(Duration::from_secs(1)))).await;

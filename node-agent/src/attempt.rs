@@ -82,7 +82,14 @@ struct Attempt<'a> {
 
 pub(crate) async fn run(services: Arc<Services>, assignment: pb::Assignment, controls: Controls) {
     let pb::Assignment { attempt_id, run_id, project, .. } = &assignment;
-    let span = tracing::info_span!("attempt", attempt_id, run_id, project, error.type = Empty, otel.status_code = Empty);
+    let span = tracing::info_span!(
+        "attempt",
+        attempt_id,
+        run_id,
+        project,
+        error.type = Empty,
+        otel.status_code = Empty,
+    );
     telemetry::set_parent(&span, &assignment.traceparent);
     let work = async {
         let mut attempt = Attempt {

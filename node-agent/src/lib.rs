@@ -7,15 +7,20 @@ mod agent;
 mod attempt;
 mod dialect;
 mod disk;
-#[doc(hidden)]
-pub mod link;
-#[doc(hidden)]
-pub mod platform;
+mod link;
+mod platform;
 pub mod provider;
 pub mod shim;
 mod spool;
-#[doc(hidden)]
-pub mod turn;
+mod turn;
 mod workspace;
 
 pub use self::agent::{Node, NodeError, NodeOptions};
+pub use self::platform::UnsupportedPlatform;
+
+/// The node's pure parts, for the workspace's own simulation. They are no promise to anyone else.
+#[doc(hidden)]
+pub mod simulation {
+    pub use crate::link::{Action, Input, Link, Recovered, failed};
+    pub use crate::turn::allowance::may_go_on;
+}

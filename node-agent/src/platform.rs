@@ -27,7 +27,7 @@ pub(crate) use self::sys::close_inherited_descriptors;
 pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// Time since boot. Unlike `Instant` it runs on through a suspend, as a lease must.
-pub fn uptime() -> Duration {
+pub(crate) fn uptime() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
@@ -42,22 +42,22 @@ pub struct UnsupportedPlatform(&'static str);
 
 /// How strongly this host can hold a turn.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Containment {
+pub(crate) struct Containment {
     /// Orphans come back to the turn's shim. A host without this is refused.
-    pub subreaper: bool,
+    pub(crate) subreaper: bool,
     /// The delegated cgroup under which each turn gets its own.
-    pub cgroup: Option<PathBuf>,
+    pub(crate) cgroup: Option<PathBuf>,
     /// The kernel enforces memory limits. Otherwise the shim samples the turn's memory.
-    pub memory_controller: bool,
+    pub(crate) memory_controller: bool,
     /// Bindings may set `confine`.
-    pub landlock: bool,
+    pub(crate) landlock: bool,
     /// A turn cannot signal anything outside itself.
-    pub signal_scoping: bool,
+    pub(crate) signal_scoping: bool,
 }
 
 impl Containment {
     /// Looks at this host. `cgroup` names a delegated cgroup; otherwise one from systemd is used.
-    pub fn detect(cgroup: Option<&Path>) -> Result<Self, UnsupportedPlatform> {
+    pub(crate) fn detect(cgroup: Option<&Path>) -> Result<Self, UnsupportedPlatform> {
         check_observer(Path::new("/proc"))?;
         let cgroup = match cgroup {
             Some(path) if cgroup::is_usable(path) => Some(path.to_owned()),
@@ -74,7 +74,7 @@ impl Containment {
     }
 
     /// The mechanisms in force, by name.
-    pub fn names(&self) -> Vec<&'static str> {
+    pub(crate) fn names(&self) -> Vec<&'static str> {
         [
             (self.subreaper, "subreaper"),
             (self.cgroup.is_some(), "cgroup"),

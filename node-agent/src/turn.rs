@@ -1,11 +1,13 @@
 //! Running one provider turn, or one command, so that it cannot hang, outlive or exhaust the node.
 
-pub mod allowance;
+pub(crate) mod allowance;
 mod answer_file;
 mod command;
+mod ending;
 pub(crate) mod lines;
 pub(crate) mod meter;
 mod origins;
+mod pace;
 mod process;
 mod prompts;
 mod reader;
@@ -23,6 +25,7 @@ mod watch;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use remuda_common::failure::{Category, Cause, Failure};
 
@@ -37,6 +40,9 @@ pub(crate) use self::transcripts::Transcripts;
 use crate::platform::{CgroupPlan, Confinement, Containment, Sandbox, UnsupportedPlatform};
 use crate::provider::{Binding, Providers};
 use crate::shim::Spawner;
+
+/// All transcripts together.
+const TRANSCRIPT_BYTES: u64 = 2 << 30;
 
 pub(crate) struct SupervisorSettings {
     pub(crate) providers: Arc<Providers>,
@@ -83,7 +89,7 @@ impl Supervisor {
             spawner: Spawner::default(),
             scratch_root,
             hidden,
-            origins: Origins::open(state_dir.join("origins")),
+            origins: Origins::new(state_dir.join("origins")),
             transcripts: Transcripts::new(settings.transcripts.then_some(transcripts)),
             containment,
         })
@@ -95,6 +101,12 @@ impl Supervisor {
 
     pub(crate) fn transcripts(&self) -> &Transcripts {
         &self.transcripts
+    }
+
+    /// Removes old transcripts and records of sessions. It blocks.
+    pub(crate) fn sweep(&self, retention: Duration) {
+        self.transcripts.sweep(retention, TRANSCRIPT_BYTES);
+        self.origins.sweep();
     }
 
     /// How a submitter's code is held in, under `binding`'s rules. If it is confined, it may write to

@@ -103,11 +103,7 @@ impl Driver {
                     Ok(message) => self.feed(Input::Message(Box::new(message))),
                     Err(status) => self.stream_ended(&status),
                 },
-                Some(event) = self.events.recv() => match event {
-                    Event::Link(input) => self.feed(input),
-                    Event::Spooled => self.unspooled -= 1,
-                    Event::Transcript(piece) => self.perform_all(vec![Action::Send(ToController::Transcript(piece).into())]),
-                },
+                Some(event) = self.events.recv() => self.hear(event),
                 () = async { sleep_until(self.redial).await }, if dials => {
                     (self.stream, self.dialled) = (Some(Stream::open(&self.endpoint)), Instant::now());
                     self.feed(Input::Connected);
@@ -145,6 +141,16 @@ impl Driver {
         };
         self.idle_since = patience.map(|_| self.idle_since.unwrap_or_else(Instant::now));
         self.idle_since.zip(patience).is_some_and(|(since, patience)| since.elapsed() >= patience)
+    }
+
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Link(input) => self.feed(input),
+            Event::Spooled => self.unspooled -= 1,
+            Event::Transcript(piece) => {
+                self.perform_all(vec![Action::Send(ToController::Transcript(piece).into())]);
+            }
+        }
     }
 
     fn enter(&mut self, mode: Mode) {

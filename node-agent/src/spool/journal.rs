@@ -149,7 +149,8 @@ impl Journal {
             rest = after;
         }
         if rest.iter().any(|&byte| byte != 0) {
-            tracing::warn!(path = %self.path.display(), "the spool ends in an unfinished write, which is dropped");
+            let path = self.path.display();
+            tracing::warn!(%path, "the spool ends in an unfinished write, which is dropped");
         }
         Ok(())
     }

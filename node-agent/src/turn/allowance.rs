@@ -8,7 +8,7 @@ use remuda_common::usage::{Amount, Cap};
 
 /// The allowance that a turn needs in order to go on. `largest` is the larger of its own largest
 /// request and the controller's estimate; `streams` counts the agent and its running subagents.
-pub fn needed(spent: Amount, largest: Amount, streams: u64) -> Amount {
+pub(crate) fn needed(spent: Amount, largest: Amount, streams: u64) -> Amount {
     spent + largest.times(2).times(streams)
 }
 

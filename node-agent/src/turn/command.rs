@@ -10,7 +10,8 @@ use remuda_common::failure::{Category, Failure};
 use remuda_common::limits::CHECK_OUTPUT_BYTES;
 
 use super::lines::Tail;
-use super::process::{Event, Fence, Pace, Process, READ_BUFFER_BYTES, Spawn, Stream, Wiring};
+use super::pace::Pace;
+use super::process::{Event, Fence, Process, READ_BUFFER_BYTES, Spawn, Stream, Wiring};
 use super::scratch::Scratch;
 use super::{Identity, Leash, Supervisor};
 use crate::platform::{Status, uptime};

@@ -4,26 +4,30 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::meter::fingerprint;
+use remuda_common::content::sha256;
 
 const RETENTION: Duration = Duration::from_hours(30 * 24);
 
-/// One file per session, which holds its directory.
+/// One file per session, named by the digest of its id, which holds its directory.
 pub(super) struct Origins(PathBuf);
 
 impl Origins {
-    pub(super) fn open(directory: PathBuf) -> Self {
-        for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
+    pub(super) fn new(directory: PathBuf) -> Self {
+        Self(directory)
+    }
+
+    /// Forgets the sessions that no turn has used for a month. It blocks.
+    pub(super) fn sweep(&self) {
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
             let age = entry.metadata().ok().and_then(|about| about.modified().ok()?.elapsed().ok());
             if age.is_some_and(|age| age > RETENTION) {
                 let _ = fs::remove_file(entry.path());
             }
         }
-        Self(directory)
     }
 
     fn file(&self, session: &str) -> PathBuf {
-        self.0.join(format!("{:016x}", fingerprint(session)))
+        self.0.join(sha256(session.as_bytes()))
     }
 
     pub(super) fn note(&self, session: &str, directory: &Path) {
@@ -34,5 +38,24 @@ impl Origins {
     /// `None` for a session that did not begin on this node.
     pub(super) fn began_in(&self, session: &str, directory: &Path) -> Option<bool> {
         Some(fs::read(self.file(session)).ok()? == directory.as_os_str().as_encoded_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn a_session_is_stored_under_a_name_that_no_build_changes_until_it_is_old() {
+        let folder = tempfile::tempdir().unwrap();
+        let origins = Origins::new(folder.path().to_owned());
+        ["abc", "recent"].into_iter().for_each(|session| origins.note(session, Path::new("/work")));
+        let file = folder.path().join("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+        fs::File::open(file).unwrap().set_modified(SystemTime::now() - 2 * RETENTION).unwrap();
+        origins.sweep();
+        let known = ["abc", "recent"].map(|session| origins.began_in(session, Path::new("/work")));
+        assert_eq!(known, [None, Some(true)]);
     }
 }

@@ -16,9 +16,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::Leash;
-use crate::platform::{self, Cgroup, CgroupPlan, Sandbox, Source, StartError, uptime};
+use super::pace::Pace;
+use crate::platform::{self, Cgroup, CgroupPlan, Sandbox, Source, uptime};
 use crate::provider::Environment;
-use crate::shim::protocol::{Ending, Job, Lifeline, Order, Outcome, Terms};
+use crate::shim::protocol::{Ending, Job, Order, Outcome, Terms};
 use crate::shim::{Shim, Spawner};
 
 pub(super) const READ_BUFFER_BYTES: usize = 64 * 1024;
@@ -31,32 +32,6 @@ const OUTCOME_BYTES: u64 = 256;
 const SHIM_PATIENCE: Duration = Duration::from_secs(20);
 const CGROUP_POLLS: u32 = 500;
 const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(10);
-
-/// How often the lifeline is renewed, and how much silence the shim bears.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Pace {
-    renew: Duration,
-    freeze: Duration,
-    end: Duration,
-}
-
-impl Pace {
-    pub(super) const FREE: Self =
-        Self { renew: Duration::from_secs(2), freeze: Duration::MAX, end: Duration::from_secs(10) };
-    /// Nothing meters a turn while its agent is away, so it is frozen early; a thaw costs nothing.
-    pub(super) const CAPPED: Self = Self {
-        renew: Duration::from_millis(100),
-        freeze: Duration::from_millis(400),
-        end: Duration::from_secs(5),
-    };
-    /// Frozen now, until another pace is set.
-    pub(super) const HELD: Self = Self { freeze: Duration::ZERO, ..Self::CAPPED };
-
-    fn lifeline(self, lease_end: Duration) -> Lifeline {
-        let now = uptime();
-        Lifeline { freeze_at: now.saturating_add(self.freeze), end_at: lease_end.min(now + self.end) }
-    }
-}
 
 /// Where a process's stdout and stderr go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,7 +133,7 @@ impl Process {
         let job = Job::new(spawn.argv, spawn.environment, spawn.directory, &terms)?;
         let stdio: Vec<_> = [&stdout, &stderr].into_iter().chain(&stdin).map(AsFd::as_fd).collect();
         shim.give(&job, &stdio).await?;
-        let first_renewal = until_renewal(spawn.pace, lease_end.min(spawn.deadline));
+        let first_renewal = spawn.pace.until_renewal(lease_end.min(spawn.deadline));
         Ok(Self {
             shim,
             sources,
@@ -242,7 +217,7 @@ impl Process {
 
     fn renew(&mut self) -> Option<Category> {
         let lease_end = *self.leash.lease.borrow_and_update();
-        self.renewal.as_mut().reset(Instant::now() + until_renewal(self.pace, lease_end.min(self.deadline)));
+        self.renewal.as_mut().reset(Instant::now() + self.pace.until_renewal(lease_end.min(self.deadline)));
         let interrupted = interruption(&self.leash, self.deadline);
         if interrupted.is_none() {
             self.order(Order::Renew(self.pace.lifeline(lease_end)));
@@ -295,38 +270,6 @@ impl Process {
     }
 }
 
-impl Ending {
-    /// The failure that this ending is, given why the agent asked for it.
-    pub(super) fn failure(self, asked: Option<Failure>) -> Failure {
-        let runtime = |cause| Failure::because(Category::ProviderRuntime, cause);
-        match self {
-            Self::OutOfMemory => runtime(Cause::OutOfMemory),
-            Self::NotStarted(StartError::NotRunnable) => runtime(Cause::NotRunnable),
-            Self::NotStarted(StartError::Confinement) => runtime(Cause::Confinement),
-            Self::NotStarted(StartError::Directory) => Category::Workspace.into(),
-            Self::NotStarted(StartError::Arguments) => {
-                Failure::because(Category::ProviderRejected, Cause::InvalidRequest)
-            }
-            Self::Deadline => asked.unwrap_or(Category::TurnDeadline.into()),
-            Self::Lifeline | Self::Lost => asked.unwrap_or(Category::NodeLost.into()),
-            Self::Ordered | Self::Natural(_) => asked.unwrap_or(Category::ProviderRuntime.into()),
-        }
-    }
-}
-
-impl Outcome {
-    /// A success counts only once everything is reclaimed; a failure keeps its own category.
-    pub(super) fn qualify<T>(self, result: Result<T, Failure>) -> Result<T, Failure> {
-        match result {
-            _ if self.clean => result,
-            Err(failure) if failure.category != Category::NodeLost || self.ending != Ending::Lost => {
-                Err(Failure { cleanup_failed: true, ..failure })
-            }
-            _ => Err(Category::ProcessCleanup.into()),
-        }
-    }
-}
-
 fn interruption(leash: &Leash, deadline: Duration) -> Option<Category> {
     let now = uptime();
     if leash.cancel.is_cancelled() {
@@ -336,10 +279,6 @@ fn interruption(leash: &Leash, deadline: Duration) -> Option<Category> {
     } else {
         (now >= deadline).then_some(Category::TurnDeadline)
     }
-}
-
-fn until_renewal(pace: Pace, end: Duration) -> Duration {
-    pace.renew.min(end.saturating_sub(uptime()))
 }
 
 async fn due(renewal: &mut Pin<Box<Sleep>>, lease: &mut watch::Receiver<Duration>) {

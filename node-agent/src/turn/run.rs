@@ -13,11 +13,12 @@ use remuda_common::signal::Signal;
 use remuda_common::usage::Amount;
 
 use super::meter::{Meter, Tariff};
+use super::pace::Pace;
 use super::process::{Process, Spawn, Wiring};
 use super::reader::Reader;
 use super::schema::Schema;
 use super::scratch::Scratch;
-use super::watch::{self, Watch};
+use super::watch::Watch;
 use super::{Control, Supervisor, TurnReport, TurnRequest, answer_file};
 use crate::dialect::{Call, Facts, Framing, Launch, rejected};
 use crate::platform::{Status, uptime};
@@ -166,7 +167,7 @@ impl Supervisor {
                 Framing::Merged => Wiring::OnePipe,
             },
             deadline: turn.deadline,
-            pace: watch::pace(allowance),
+            pace: Pace::under(allowance),
             fence,
         };
         let mut process = Process::start(spawn, &control.leash).await?;

@@ -7,7 +7,8 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::{Amount, Cap};
 use tokio::time::{Instant, sleep_until};
 
-use super::process::{Event, Pace, Process, READ_BUFFER_BYTES, Stream};
+use super::pace::Pace;
+use super::process::{Event, Process, READ_BUFFER_BYTES, Stream};
 use super::reader::Reader;
 use super::trail::{Follower, POLL_INTERVAL};
 use super::transcripts::Transcript;
@@ -202,7 +203,7 @@ impl<'a> Watch<'a> {
         } else if is_due && (!facts.said_last_word || std::mem::replace(&mut self.excused, true)) {
             self.held_until = Some(Instant::now() + GRANT_WAIT);
         }
-        process.set_pace(if self.held_until.is_some() { Pace::HELD } else { pace(self.allowance) });
+        process.set_pace(if self.held_until.is_some() { Pace::HELD } else { Pace::under(self.allowance) });
         Ok(())
     }
 
@@ -272,8 +273,4 @@ impl<'a> Watch<'a> {
         }
         facts.meter.add_estimate(size.times(requests) - facts.open_request);
     }
-}
-
-pub(super) fn pace(allowance: Cap) -> Pace {
-    if allowance.is_set() { Pace::CAPPED } else { Pace::FREE }
 }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use remuda_common::money::Usd;
 use remuda_common::usage::Cap;
 use remuda_controller::simulation::{Disk, Leader};
-use remuda_node_agent::link::Input;
+use remuda_node_agent::simulation::Input;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::link_request::Message as Up;
 use remuda_proto::v1::link_response::Message as Down;
