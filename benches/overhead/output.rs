@@ -1,7 +1,7 @@
 //! Supervising a noisy provider, against a bare reader draining the same terminal.
 
 use std::fs::File;
-use std::io::{BufWriter, Read, Write};
+use std::io::{Read, Write};
 use std::time::Instant;
 
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
@@ -10,7 +10,24 @@ use crate::support::Sandbox;
 use crate::{figure, percentile};
 
 const BYTES: usize = 200_000_000;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
+/// Lines in the shapes that Claude Code prints.
+const NOISES: [(&str, &str); 3] = [
+    (
+        "a frame for each few tokens",
+        r#"{"type":"stream_event","event":{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":"a few words "}},IDS}"#,
+    ),
+    (
+        "tool results of 4 KB",
+        r#"{"type":"user","message":{"role":"user","content":[{"tool_use_id":"toolu_1","type":"tool_result","content":"TEXT"}]},IDS}"#,
+    ),
+    (
+        "lines of terminal text",
+        "   Compiling serde_json v1.0.157 (/home/agent/work/vendor/serde_json), 37 of 212",
+    ),
+];
+const IDS: &str = r#""session_id":"dd22af67-7b96-4fae-97b5-a7b998524faf","parent_tool_use_id":null,"uuid":"66b79ef2-7cd3-4c90-b2c4-f9811031bf34""#;
+const RESULT: &str = r#"{"type":"result","subtype":"success","is_error":false,"num_turns":1,"result":"ok"}"#;
 
 fn drain(sandbox: &Sandbox) -> f64 {
     let pty = nix::pty::openpty(None, None).unwrap();
@@ -34,25 +51,20 @@ fn supervise(sandbox: &Sandbox) -> f64 {
 
 pub(crate) fn measure() {
     let sandbox = Sandbox::new();
-    let delta = r#"{"type":"stream_event","event":{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":"TEXT"}}}"#;
-    let frame = delta.replace("TEXT", &"a word ".repeat(20)) + "\n";
-    let mut noise = BufWriter::new(File::create(sandbox.path("noise")).unwrap());
-    (0..BYTES / frame.len()).for_each(|_| noise.write_all(frame.as_bytes()).unwrap());
-    writeln!(
-        noise,
-        r#"{{"type":"result","subtype":"success","is_error":false,"num_turns":1,"result":"ok"}}"#
-    )
-    .unwrap();
-    noise.flush().unwrap();
     sandbox.script("claude", "exec cat $SANDBOX/noise");
+    let source_code =
+        r#"    let total = items.iter().map(|item| item.price(\"net\")).sum::<u64>();\n"#.repeat(52);
+    for (name, shape) in NOISES {
+        let line = shape.replace("IDS", IDS).replace("TEXT", &source_code) + "\n";
+        let mut noise = File::create(sandbox.path("noise")).unwrap();
+        noise.write_all((line.repeat(BYTES / line.len()) + RESULT).as_bytes()).unwrap();
+        // Otherwise the kernel would be writing it out during the first rounds.
+        noise.sync_all().unwrap();
 
-    let (bare, supervised): (Vec<_>, Vec<_>) =
-        (0..ROUNDS).map(|_| (drain(&sandbox), supervise(&sandbox))).unzip();
-
-    let [floor, speed] = [bare, supervised].map(|seconds| BYTES as f64 / 1e6 / percentile(seconds, 50));
-    figure(
-        "a noisy provider",
-        format_args!("{speed:.0} MB/s, bare reader {floor:.0} MB/s: {:.0}%", 100.0 * speed / floor),
-        "80%",
-    );
+        let (bare, supervised): (Vec<_>, Vec<_>) =
+            (0..ROUNDS).map(|_| (drain(&sandbox), supervise(&sandbox))).unzip();
+        let [floor, speed] = [bare, supervised].map(|seconds| BYTES as f64 / 1e6 / percentile(seconds, 50));
+        let share = 100.0 * speed / floor;
+        figure(name, format_args!("{speed:.0} MB/s, bare reader {floor:.0} MB/s: {share:.0}%"), "80%");
+    }
 }

@@ -21,19 +21,23 @@ pub(crate) async fn measure() {
     sandbox.configure(&format!("[controller]\nretention = '2s'\n{}", steps::PROVIDER));
     let mut fleet = Fleet::start(&mut sandbox, &[]);
     fleet.add_node(&sandbox, "a", &["--slots", "8"]);
-    let (mut client, pids) = (Client::of(&fleet), [fleet.controller.id(), fleet.nodes[0].id()]);
+    let mut client = Client::of(&fleet);
     for plan in 1..=PLANS {
         let run = client.submit_plan("clock", "-", STEPS).await;
         client.finish(&run).await;
         if plan % SAMPLED_EVERY == 0 {
             wait_until("retention", || sandbox.json(&["status"])["runs"] == serde_json::json!([]));
-            let memory: f64 = pids.map(usage::resident).iter().sum();
-            let descriptors: usize = pids.map(usage::descriptors).iter().sum();
+            let processes = usage::fleet_processes(&fleet);
+            let [resident, anonymous] = [usage::resident, usage::anonymous]
+                .map(|kind| processes.iter().copied().map(kind).sum::<f64>());
+            let descriptors: usize = processes.into_iter().map(usage::descriptors).sum();
             let disk =
                 (bytes_in(&sandbox.path("state")) + bytes_in(&sandbox.path("state-a"))) as f64 / 1_048_576.0;
             figure(
                 &format!("after {} steps", plan * STEPS),
-                format_args!("{memory:.1} MiB, {descriptors} descriptors, {disk:.1} MiB on disk"),
+                format_args!(
+                    "{resident:.1} MiB ({anonymous:.1} anonymous), {descriptors} fds, disk {disk:.1} MiB"
+                ),
                 "flat",
             );
         }

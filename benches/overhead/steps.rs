@@ -8,7 +8,9 @@ use crate::api::Client;
 use crate::support::{Fleet, Sandbox, wait_until};
 use crate::{figure, percentile, usage};
 
-const PARALLEL_STEPS: usize = 3000;
+const PARALLEL_STEPS: usize = 2000;
+/// Of the floor and Remuda by turns, since a shared machine's speed drifts.
+const ROUNDS: usize = 5;
 const SAMPLES: usize = 300;
 const SLEEPERS: usize = 50;
 /// The provider prints the time at which it ran.
@@ -68,30 +70,62 @@ pub(crate) async fn measure(controller_arguments: &[&str]) {
     sandbox.configure("[bindings.sleeper]\ntype = 'plain-stdout'\nbinary = 'sleep'\nargs = ['60']");
     let mut fleet = Fleet::start(&mut sandbox, controller_arguments);
     fleet.add_node(&sandbox, "a", &["--slots", "8"]);
-    let pids = [fleet.controller.id(), fleet.nodes[0].id()];
-    let idle: f64 = pids.map(usage::resident).iter().sum();
     let mut client = Client::of(&fleet);
+    idle_memory(&fleet, &mut client).await;
+    throughput(&sandbox, &fleet, &mut client).await;
+    latency(&sandbox, &mut client).await;
+    sequential_gap(&sandbox, &mut client).await;
 
-    let began = Instant::now();
-    through_xargs(&sandbox, "8", PARALLEL_STEPS);
-    let floor = PARALLEL_STEPS as f64 / began.elapsed().as_secs_f64();
-    let (began, before) = (Instant::now(), pids.map(usage::cpu));
-    let run = client.submit_plan("clock", "-", PARALLEL_STEPS).await;
+    fleet.nodes.clear();
+    fleet.add_node(&sandbox, "b", &["--slots", &SLEEPERS.to_string()]);
+    memory_per_turn(&sandbox, fleet.nodes[0].id(), &mut client).await;
+}
+
+async fn idle_memory(fleet: &Fleet, client: &mut Client) {
+    let show = |name: &str| {
+        let [resident, proportional] = [usage::resident, usage::proportional]
+            .map(|kind| usage::fleet_processes(fleet).into_iter().map(kind).sum::<f64>());
+        figure(name, format_args!("{resident:.1} MiB resident, {proportional:.1} proportional"), "40 MiB");
+    };
+    show("idle memory, at the start");
+    let run = client.submit_step("clock").await;
     client.finish(&run).await;
-    let (rate, after) = (PARALLEL_STEPS as f64 / began.elapsed().as_secs_f64(), pids.map(usage::cpu));
+    wait_until("the shim to go", || usage::node_processes(fleet.nodes[0].id()).len() == 2);
+    show("idle memory, after a step");
+}
+
+async fn throughput(sandbox: &Sandbox, fleet: &Fleet, client: &mut Client) {
+    let agent = fleet.nodes[0].id();
+    let cpu = || {
+        let [spawner, shims_and_providers] = usage::cpu(usage::children(agent)[0]);
+        [usage::cpu(fleet.controller.id())[0], usage::cpu(agent)[0], spawner + shims_and_providers]
+    };
+    let (mut floors, mut rates, before) = (Vec::new(), Vec::new(), cpu());
+    for _ in 0..ROUNDS {
+        let began = Instant::now();
+        through_xargs(sandbox, "8", PARALLEL_STEPS);
+        floors.push(PARALLEL_STEPS as f64 / began.elapsed().as_secs_f64());
+        let began = Instant::now();
+        let run = client.submit_plan("clock", "-", PARALLEL_STEPS).await;
+        client.finish(&run).await;
+        rates.push(PARALLEL_STEPS as f64 / began.elapsed().as_secs_f64());
+    }
+    let (rate, floor, after) = (percentile(rates, 50), percentile(floors, 50), cpu());
     figure(
         "steps a second, 8 at once",
         format_args!("{rate:.0}, xargs {floor:.0}: 1/{:.1}", floor / rate),
         "1/4",
     );
-    let [controller, node, turns] = [(0, 0), (1, 0), (1, 1)]
-        .map(|(pid, part)| (after[pid][part] - before[pid][part]) / PARALLEL_STEPS as f64);
+    let [controller, agent, turns] =
+        [0, 1, 2].map(|part| (after[part] - before[part]) / (ROUNDS * PARALLEL_STEPS) as f64);
     figure(
         "  CPU ms a step",
-        format_args!("controller {controller:.2}, node {node:.2}, shim and provider {turns:.2}"),
+        format_args!("controller {controller:.2}, agent {agent:.2}, shim and provider {turns:.2}"),
         "none",
     );
+}
 
+async fn latency(sandbox: &Sandbox, client: &mut Client) {
     let mut latencies = Vec::new();
     for _ in 0..SAMPLES {
         let submitted = now();
@@ -99,34 +133,34 @@ pub(crate) async fn measure(controller_arguments: &[&str]) {
         client.finish(&run).await;
         latencies.push(millis(submitted, client.numbers(&run).await[0]));
     }
-    let (latency, floor) = (percentile(latencies, 50), xargs_latency(&sandbox));
-    figure(
-        "submit to start, p50",
-        format_args!("{latency:.2} ms, xargs {floor:.2} ms: {:.1}x", latency / floor),
-        "8x",
-    );
+    against_xargs("submit to start, p50", percentile(latencies, 50), xargs_latency(sandbox), "8x");
+}
 
+async fn sequential_gap(sandbox: &Sandbox, client: &mut Client) {
     let run = client.submit_plan("clock", "1.", SAMPLES).await;
     client.finish(&run).await;
-    let (gap, floor) =
-        (median_gap(&client.numbers(&run).await), median_gap(&through_xargs(&sandbox, "1", SAMPLES)));
-    figure(
+    let gap = median_gap(&client.numbers(&run).await);
+    against_xargs(
         "gap between sequential steps",
-        format_args!("{gap:.2} ms, xargs {floor:.2} ms: {:.1}x", gap / floor),
+        gap,
+        median_gap(&through_xargs(sandbox, "1", SAMPLES)),
         "10x",
     );
-    figure("idle memory, controller and node", format_args!("{idle:.1} MiB resident"), "40 MiB");
+}
 
-    fleet.nodes.clear();
-    fleet.add_node(&sandbox, "b", &["--slots", &SLEEPERS.to_string()]);
-    let node = fleet.nodes[0].id();
-    let before = usage::proportional_with_children(node);
+fn against_xargs(name: &str, millis: f64, floor: f64, target: &str) {
+    figure(name, format_args!("{millis:.2} ms, xargs {floor:.2} ms: {:.1}x", millis / floor), target);
+}
+
+async fn memory_per_turn(sandbox: &Sandbox, agent: u32, client: &mut Client) {
+    let memory = || usage::node_processes(agent).into_iter().map(usage::proportional).sum::<f64>();
+    let before = memory();
     let run = client.submit_plan("sleeper", "-", SLEEPERS).await;
-    let in_turn = || sandbox.json(&["nodes"])["nodes"][1]["running"] == SLEEPERS;
-    wait_until("the turns", in_turn);
-    // The shims are started just after their attempts are assigned.
-    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-    let each = (usage::proportional_with_children(node) - before) / SLEEPERS as f64;
+    wait_until("the providers", || {
+        let shims = usage::children(agent).into_iter().flat_map(usage::children);
+        shims.flat_map(usage::children).count() == SLEEPERS
+    });
+    let each = (memory() - before) / SLEEPERS as f64;
     figure("memory a turn", format_args!("{each:.2} MiB proportional, shim included"), "1 MiB");
     sandbox.json(&["cancel", &run]);
 }

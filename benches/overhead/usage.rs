@@ -2,22 +2,42 @@
 
 use std::fs;
 
+use crate::support::Fleet;
+
 fn mebibytes(pid: u32, field: &str) -> f64 {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
     let line = rollup.lines().find_map(|line| line.strip_prefix(field));
     line.map_or(0.0, |line| line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0)
 }
 
+/// What no file backs: the heap and the stacks.
+pub(crate) fn anonymous(pid: u32) -> f64 {
+    mebibytes(pid, "Anonymous:")
+}
+
 pub(crate) fn resident(pid: u32) -> f64 {
     mebibytes(pid, "Rss:")
 }
 
-/// The proportional share of a process and its direct children, which for a node are its shims.
-pub(crate) fn proportional_with_children(pid: u32) -> f64 {
-    let is_child = |other: &u32| stat(*other).get(1) == Some(&pid.to_string());
+pub(crate) fn proportional(pid: u32) -> f64 {
+    mebibytes(pid, "Pss:")
+}
+
+pub(crate) fn children(parent: u32) -> Vec<u32> {
     let everyone =
         fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    everyone.filter(is_child).chain([pid]).map(|pid| mebibytes(pid, "Pss:")).sum()
+    everyone.filter(|&pid| stat(pid).get(1) == Some(&parent.to_string())).collect()
+}
+
+/// A node agent, its spawner and its shims, but not their providers.
+pub(crate) fn node_processes(agent: u32) -> Vec<u32> {
+    let spawners = children(agent);
+    let shims: Vec<_> = spawners.iter().copied().flat_map(children).collect();
+    [vec![agent], spawners, shims].concat()
+}
+
+pub(crate) fn fleet_processes(fleet: &Fleet) -> Vec<u32> {
+    fleet.nodes.iter().flat_map(|node| node_processes(node.id())).chain([fleet.controller.id()]).collect()
 }
 
 /// The fields after the name.
