@@ -1,17 +1,23 @@
 //! Recognising a terminal line that waits for a person.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
 /// Nobody is asked a question in a longer line.
 const LONGEST_PROMPT: usize = 1024;
-/// Every pattern needs one of these, so most lines never reach the regex.
-const HINTS: [&[u8]; 7] = [b"?", b"/n", b"press ", b"permission", b"approve th", b"do you ", b"waiting for "];
+const ESCAPE: u8 = 0x1b;
+
+/// Every pattern needs one of these literals, which are far quicker to look for.
+static HINT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i-u)\?|/n|press |permission|approve th|do you |waiting for ")
+        .expect("the pattern is valid")
+});
 
 static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
-        r"(?x-u)
+        r"(?ix-u)
           \b(needs?|asking\ for|requesting|grant)\ (your\ )?permission\b
         | \bpermission\ to\ .*\?
         | \bapprove\b.*\?
@@ -29,24 +35,17 @@ static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the pattern is valid")
 });
 
-pub(super) fn is_prompt(line: &[u8]) -> bool {
-    // Without a blank or a question mark a line is data, unless it is a bare `[y/n]`.
-    if line.len() > LONGEST_PROMPT || memchr::memchr3(b' ', b'?', b'/', line).is_none() {
-        return false;
-    }
-    let mut text = without_escapes(line);
-    text.make_ascii_lowercase();
+/// `text` is a line [`without_escapes`].
+pub(super) fn is_prompt(text: &[u8]) -> bool {
     let text = text.trim_ascii();
     // A frame that was cut or mangled is still not terminal text.
-    !text.starts_with(b"{")
-        && HINTS.iter().any(|hint| memchr::memmem::find(text, hint).is_some())
-        && PROMPT.is_match(text)
+    text.len() <= LONGEST_PROMPT && !text.starts_with(b"{") && HINT.is_match(text) && PROMPT.is_match(text)
 }
 
 /// `line` without its colour and cursor sequences.
-pub(super) fn without_escapes(mut line: &[u8]) -> Vec<u8> {
-    let mut text = Vec::with_capacity(line.len());
-    while let Some(start) = memchr::memchr(0x1b, line) {
+pub(super) fn without_escapes(mut line: &[u8]) -> Cow<'_, [u8]> {
+    let mut text = Vec::new();
+    while let Some(start) = memchr::memchr(ESCAPE, line) {
         text.extend_from_slice(&line[..start]);
         line = &line[start + 1..];
         if let Some(sequence) = line.strip_prefix(b"[") {
@@ -54,8 +53,11 @@ pub(super) fn without_escapes(mut line: &[u8]) -> Vec<u8> {
             line = &sequence[end.map_or(sequence.len(), |end| end + 1)..];
         }
     }
+    if text.is_empty() {
+        return Cow::Borrowed(line);
+    }
     text.extend_from_slice(line);
-    text
+    Cow::Owned(text)
 }
 
 #[cfg(test)]
@@ -78,7 +80,7 @@ mod tests {
             "Which database should we use?",
             "Waiting for user input",
         ] {
-            assert!(is_prompt(line.as_bytes()), "{line}");
+            assert!(is_prompt(&without_escapes(line.as_bytes())), "{line}");
         }
     }
 
@@ -97,7 +99,7 @@ mod tests {
             "! permission requested: external_directory (/etc/*); auto-rejecting",
             r#"{"text":"Continue? (y/n)"#,
         ] {
-            assert!(!is_prompt(line.as_bytes()), "{line}");
+            assert!(!is_prompt(&without_escapes(line.as_bytes())), "{line}");
         }
     }
 }

@@ -122,13 +122,10 @@ impl Parser<'_> {
             Piece::TooLong(prefix) if self.carries_frames(stream) => self.dialect.too_long(prefix),
             Piece::TooLong(_) => Ok(()),
             Piece::Line(line) if self.is_preview(line) => Ok(()),
-            Piece::Line(line) => {
-                let is_terminal_text = self.parse(stream, line)?;
-                if is_terminal_text && prompts::is_prompt(line) {
-                    return Err(Category::InteractivePrompt.into());
-                }
-                Ok(())
-            }
+            Piece::Line(line) => match self.parse(stream, line)? {
+                Some(text) if prompts::is_prompt(&text) => Err(Category::InteractivePrompt.into()),
+                _ => Ok(()),
+            },
         }
     }
 
@@ -140,8 +137,8 @@ impl Parser<'_> {
         stream == Stream::Stdout || self.binding.kind.framing == Framing::Terminal
     }
 
-    /// True if the line is terminal text, outside any frame.
-    fn parse(&mut self, stream: Stream, line: &[u8]) -> Result<bool, Failure> {
+    /// Gives the line back, without escapes, if it is terminal text outside any frame.
+    fn parse<'l>(&mut self, stream: Stream, line: &'l [u8]) -> Result<Option<Cow<'l, [u8]>>, Failure> {
         self.find_session(line);
         let text = line.trim_ascii_start().starts_with(b"{").then(|| as_text(line));
         let frame = text.as_deref().and_then(Frame::parse);
@@ -152,15 +149,13 @@ impl Parser<'_> {
             Some(frame) if self.carries_frames(stream) => self.dialect.frame(&frame, &mut self.facts)?,
             _ if stream == Stream::Stdout => self.dialect.text(&as_text(line), &mut self.facts)?,
             _ => {
-                match memchr::memchr(0x1b, line) {
-                    Some(_) => self.facts.terminal_text.push(&prompts::without_escapes(line)),
-                    None => self.facts.terminal_text.push(line),
-                }
+                let plain = prompts::without_escapes(line);
+                self.facts.terminal_text.push(&plain);
                 self.facts.terminal_text.push(b"\n");
-                return Ok(true);
+                return Ok(Some(plain));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
     fn find_session(&mut self, text: &[u8]) {

@@ -105,6 +105,7 @@ pub(crate) struct Control {
     pub(crate) leash: Leash,
     /// What the turn may spend in all.
     pub(crate) allowance: watch::Receiver<Cap>,
+    /// Always current, but receivers are woken only when [`Progress::needed`] changes.
     pub(crate) progress: watch::Sender<Progress>,
     /// Cumulative, and sent as each model request is metered.
     pub(crate) usage: watch::Sender<Usage>,

@@ -234,7 +234,10 @@ impl<'a> Watch<'a> {
             tool_in_flight: facts.in_tool(),
             needed: self.needed,
         };
-        self.control.progress.send_if_modified(|sent| std::mem::replace(sent, progress) != progress);
+        // The rest is sampled, and waking anyone for each read would slow the reading.
+        self.control
+            .progress
+            .send_if_modified(|sent| std::mem::replace(sent, progress).needed != progress.needed);
     }
 
     /// Some CLIs report a request only once its tools end. Prods such a CLI, and says whether it did.

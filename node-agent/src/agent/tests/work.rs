@@ -133,7 +133,8 @@ async fn a_merge_follows_the_repository_s_attributes_with_checks_or_without() {
     candidates.push(candidates[0].clone());
     for project_checks in [vec![], vec![command("grep -q 2 docs/news && git diff --quiet HEAD")]] {
         let work = Some(Work::Merge(pb::MergeWork { candidates: candidates.clone() }));
-        let merge = pb::Assignment { work, project_checks, ..rig.step("") };
+        let mut merge = pb::Assignment { work, project_checks, ..rig.step("") };
+        settings(&mut merge).cache = vec!["out".into()];
         let report = rig.run(merge).await;
         assert_succeeded(&report);
         assert_eq!(
@@ -142,6 +143,7 @@ async fn a_merge_follows_the_repository_s_attributes_with_checks_or_without() {
         );
         let shown = "git show $tip:docs/news $tip:a; git log --merges --format='%s|%ce' $tip";
         assert_eq!(rig.inspect(&report, shown), "0\n1\n2\none\nBoth|ann@example.com");
+        assert_eq!(rig.sh("ls 'the state'/workspaces/default/repo-k/merges"), "");
     }
 }
 

@@ -128,7 +128,8 @@ async fn a_turn_goes_on_exactly_while_two_more_requests_fit() {
 
 #[tokio::test]
 async fn a_turn_that_is_short_is_frozen_until_a_grant_arrives() {
-    let rig = claude(&format!("tool 1; wait_for go; echo '{DONE}'"), "");
+    // It forks nothing: a shell whose child is stopped before exec does not itself show as stopped.
+    let rig = claude(&format!("tool 1; until [ -e go ]; do :; done; echo '{DONE}'"), "");
     let (grants, control) = allowed(dollars_for(2));
     let grant = async {
         let pid = rig.line_in("pid").await;

@@ -291,10 +291,10 @@ fn git_gets_a_pool_s_credentials_for_their_own_host_only() {
 #[test]
 fn the_chart_and_the_images_name_the_versions_that_are_tested() {
     let (chart, dockerfile) =
-        (include_str!("../../charts/remuda/Chart.yaml"), include_str!("../../Dockerfile"));
+        (include_str!("../../../charts/remuda/Chart.yaml"), include_str!("../../../Dockerfile"));
     assert!(chart.contains(concat!("appVersion: ", env!("CARGO_PKG_VERSION"), "\n")));
     assert!(dockerfile.contains(concat!("FROM rust:", env!("CARGO_PKG_RUST_VERSION"), "-")));
-    let packages: Vec<_> = include_str!("../tools/install-clis")
+    let packages: Vec<_> = include_str!("../../tools/install-clis")
         .lines()
         .filter_map(|line| Some(line.split_once("]=")?.1))
         .collect();

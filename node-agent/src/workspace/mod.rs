@@ -4,6 +4,7 @@
 //! workspaces/PROJECT/scratch/SLOT             an empty directory
 //! workspaces/PROJECT/repo-KEY/mirror.git      the repository's objects
 //! workspaces/PROJECT/repo-KEY/slots/SLOT/work a working tree, kept only if it has caches
+//! workspaces/PROJECT/repo-KEY/merges/SLOT     where a merge with no checks is made
 //! trash/                                      what is being removed
 //! ```
 
@@ -50,6 +51,8 @@ use crate::turn::{Leash, Supervisor};
 /// The node takes no work with less free than this, or than a twentieth of a small disk.
 const RESERVE_BYTES: u64 = 64 << 20;
 const SCRATCH: &str = "scratch";
+const SLOTS: &str = "slots";
+const MERGES: &str = "merges";
 
 pub(crate) struct Workspaces {
     root: PathBuf,
@@ -64,7 +67,15 @@ pub(crate) struct Workspaces {
 /// One project's repository, or its scratch space.
 struct Home {
     slots: Arc<Slots>,
+    /// Apart from `slots`, whose trees may be kept for their caches.
+    merges: Arc<Slots>,
     mirror: Arc<Mirror>,
+}
+
+impl Home {
+    fn is_in_use(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1 || !self.slots.is_idle() || !self.merges.is_idle()
+    }
 }
 
 /// One attempt's directory. Give it back with [`Workspaces::release`].
@@ -76,6 +87,19 @@ pub(crate) struct Workspace {
 }
 
 impl Workspace {
+    fn of(slot: Slot, checkout: Checkout) -> Self {
+        Self { directory: slot.tree(), checkout: Some(checkout), slot: Some(slot) }
+    }
+
+    async fn empty(slot: Slot) -> Result<Self, Failure> {
+        let directory = slot.folder().to_owned();
+        if fs::create_dir(&directory).is_err() {
+            let stale = directory.clone();
+            off_thread(move || files::remove(&stale).and_then(|()| fs::create_dir_all(&stale))).await?;
+        }
+        Ok(Self { directory, checkout: None, slot: Some(slot) })
+    }
+
     /// From here on, a crash leaves work that the next agent must save.
     pub(crate) fn mark(&self, attempt_id: &str) -> Result<(), Failure> {
         match self.slot.as_ref().filter(|_| self.checkout.is_some()) {
@@ -140,9 +164,10 @@ impl Workspaces {
             let _ = fs::File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
         }
         let home = homes.entry(folder).or_insert_with_key(|folder| {
-            let slots = Slots::new(if spec.is_some() { folder.join("slots") } else { folder.clone() });
+            let slots = Slots::new(if spec.is_some() { folder.join(SLOTS) } else { folder.clone() });
             Arc::new(Home {
                 slots,
+                merges: Slots::new(folder.join(MERGES)),
                 mirror: Arc::new(Mirror::new(self.supervisor.clone(), folder.join("mirror.git"))),
             })
         });
@@ -170,30 +195,26 @@ impl Workspaces {
         }
         let spec = self.spec(assignment)?;
         let home = self.home(&assignment.project, spec.as_ref())?;
-        let Some(mut spec) = spec else {
-            let slot = home.slots.take(session);
-            let directory = slot.folder().to_owned();
-            if fs::create_dir(&directory).is_err() {
-                let directory = directory.clone();
-                off_thread(move || files::remove(&directory).and_then(|()| fs::create_dir_all(&directory)))
-                    .await?;
-            }
-            return Ok(Workspace { directory, checkout: None, slot: Some(slot) });
-        };
+        let Some(mut spec) = spec else { return Workspace::empty(home.slots.take(session)).await };
         if let Some(url) = spec.url().filter(|_| spec.head.is_empty()) {
             spec.head = home.mirror.resolve(url, &spec.base, downloads.leash).await?;
             spec.base.clone_from(&spec.head);
         }
         home.mirror.obtain(&spec, downloads).await?;
-        let slot = home.slots.take(session);
+        let only_merges = only_merges(assignment);
+        let slot = if only_merges {
+            spec.cache.clear();
+            home.merges.take(None)
+        } else {
+            home.slots.take(session)
+        };
         let mut checkout = Checkout::at(&slot, spec, home.mirror.clone());
-        // A tree with caches must stay whole, or its next build would be cold.
-        let filled = if only_merges(assignment) && checkout.spec.cache.is_empty() {
+        let filled = if only_merges {
             checkout.fill_for_merging().await
         } else {
             self.fill(&mut checkout, downloads.leash).await
         };
-        let workspace = Workspace { directory: slot.tree(), checkout: Some(checkout), slot: Some(slot) };
+        let workspace = Workspace::of(slot, checkout);
         if let Err(failure) = filled {
             if let Some(place) = self.release(workspace) {
                 let _ = off_thread(move || files::remove(&place)).await;
@@ -229,7 +250,7 @@ impl Workspaces {
         let home = self.home(&assignment.project, Some(&spec)).ok()?;
         let slot = home.slots.take_marked(attempt_id)?;
         let checkout = Checkout::at(&slot, spec, home.mirror.clone());
-        Some(Workspace { directory: slot.tree(), checkout: Some(checkout), slot: Some(slot) })
+        Some(Workspace::of(slot, checkout))
     }
 
     /// Frees the slot at once. What is returned is for [`Self::remove`], which can be slow.
@@ -260,7 +281,7 @@ impl Workspaces {
     pub(crate) fn sweep(&self, retention: Duration) {
         for folder in files::children(&self.root).flat_map(|project| files::children(&project)) {
             let mut homes = self.homes();
-            if homes.get(&folder).is_some_and(|home| Arc::strong_count(home) > 1 || !home.slots.is_idle()) {
+            if homes.get(&folder).is_some_and(Home::is_in_use) {
                 continue;
             }
             let age = fs::metadata(&folder)
@@ -275,8 +296,9 @@ impl Workspaces {
             } else {
                 // A tree that was kept for its caches has no `.git`.
                 let was_in_use = |slot: &PathBuf| slot.join("work/.git").exists();
-                files::children(&folder.join("slots"))
+                files::children(&folder.join(SLOTS))
                     .filter(was_in_use)
+                    .chain(files::children(&folder.join(MERGES)))
                     .for_each(|slot| drop(self.trash.take(&slot)));
             }
         }
