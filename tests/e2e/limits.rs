@@ -229,6 +229,8 @@ fn status_says_what_each_waiting_step_waits_for() {
     assert_eq!(reason("step 0.0.0, 0.0.1"), "steps");
     fleet.add_node(&sandbox, "a", &["--slots", "1"]);
     assert_eq!(reason("a free slot"), "node");
+    sandbox.run(&["nodes", "drain", "a"]).exits(0);
+    assert_eq!(reason("a node that takes work"), "node");
     sandbox.run(&["budget", "set", "--usd", "1.50"]).exits(0);
     fleet.add_node(&sandbox, "b", &[]);
     assert_eq!(reason("budget"), "budget");

@@ -1,6 +1,7 @@
 //! Saying what a step waits for, and until when.
 
-use super::lanes::Need;
+use super::lanes::{Need, Seats};
+use super::nodes::Presence;
 use super::resolve::account_of;
 use super::{Run, Scheduler};
 use crate::model::{Hold, Moment, StepStatus};
@@ -95,7 +96,19 @@ impl Scheduler {
             None if run.throttled || seats.iter().any(|seats| !seats.free.is_empty()) => {
                 wait(WaitReason::Budget, "budget that is reserved for running turns".to_owned(), None)
             }
-            None => wait(WaitReason::Node, "a free slot".to_owned(), None),
+            None => wait(WaitReason::Node, self.wanted_slot(seats), None),
+        }
+    }
+
+    /// A slot will not come free on a node that takes no work.
+    fn wanted_slot(&self, seats: &[Seats]) -> String {
+        let mut names = seats.iter().flat_map(|seats| &seats.usable);
+        let is_ready =
+            |name| self.fleet.nodes.get(name).is_some_and(|node| node.presence() == Presence::Ready);
+        if names.any(is_ready) {
+            "a free slot".to_owned()
+        } else {
+            "a node that takes work; `remuda nodes` says why none does".to_owned()
         }
     }
 
