@@ -55,7 +55,11 @@ async fn list(session: &mut Session, args: BudgetList, as_json: bool) -> Result<
     if args.csv {
         return ledger::print_csv(lines);
     }
-    let budgets = budgets(session).await?;
+    let mut budgets = budgets(session).await?;
+    if let Some(run) = &args.run {
+        let is_anothers = |scope: &pb::BudgetScope| !scope.run_id.is_empty() && scope.run_id != *run;
+        budgets.retain(|budget| !budget.scope.as_ref().is_some_and(is_anothers));
+    }
     if as_json {
         output::print(
             json!({"budgets": budgets.iter().map(json::budget).collect::<Value>(), "ledger": lines}),

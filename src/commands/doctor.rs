@@ -59,7 +59,7 @@ async fn examine_controller(settings: &Settings) -> Result<String> {
         .nodes()
         .await
         .map(|nodes| nodes.iter().filter(|node| node.state() == pb::NodeState::Ready).count());
-    let nodes = ready.map(|ready| format!(", {ready} nodes ready")).unwrap_or_default();
+    let nodes = ready.map(|ready| format!(", nodes ready: {ready}")).unwrap_or_default();
     Ok(format!("version {}, token `{}` ({role}){nodes}", info.version, caller.name))
 }
 

@@ -240,6 +240,21 @@ fn a_binding_with_no_usage_is_refused_under_a_cap_unless_it_has_a_flat_charge() 
 }
 
 #[test]
+fn one_runs_listing_has_the_shared_budgets_and_no_other_runs() {
+    let sandbox = paying(FOR_EVER);
+    sandbox.configure("[[budgets]]\nusd = 9");
+    let pause_at = |cap| sandbox.run(&["--json", "step", "go", "--budget", cap]).exits(3).json();
+    let (run, _other) = (pause_at("0.05"), pause_at("0.06"));
+    let limits = |flags: &[&str]| {
+        let mut limits = each(&sandbox.json(&[&["budget", "list"], flags].concat())["budgets"], "usd");
+        limits.sort();
+        limits
+    };
+    assert_eq!(limits(&[]), ["0.05", "0.06", "9.0"]);
+    assert_eq!(limits(&["--run", run["run_id"].as_str().unwrap()]), ["0.05", "9.0"]);
+}
+
+#[test]
 fn a_step_whose_cost_is_unknown_is_not_shown_as_free() {
     let sandbox = Sandbox::new();
     sandbox.agent("silent", "echo done");
