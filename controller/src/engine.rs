@@ -175,15 +175,21 @@ impl Engine {
                 }
                 return Err(error);
             }
-            let timer = self.term.scheduler.next_timer().map_or(MAX_SLEEP, |at| at.since(self.clock.now()));
-            let wake = Instant::now() + timer.min(MAX_SLEEP);
+            let wake = self.next_wake();
             tokio::select! {
                 biased;
                 () = stop.cancelled() => return Ok(()),
                 _ = self.inbox.recv_many(&mut inputs, INBOX) => {}
-                () = tokio::time::sleep_until(self.proven_at.map_or(wake, |at| wake.min(at + PROOF_INTERVAL))) => {}
+                () = tokio::time::sleep_until(wake) => {}
             }
         }
+    }
+
+    /// When the scheduler's next timer or the next proof of leadership is due.
+    fn next_wake(&self) -> Instant {
+        let timer = self.term.scheduler.next_timer().map_or(MAX_SLEEP, |at| at.since(self.clock.now()));
+        let wake = Instant::now() + timer.min(MAX_SLEEP);
+        self.proven_at.map_or(wake, |at| wake.min(at + PROOF_INTERVAL))
     }
 
     fn apply(&mut self, input: Input) -> Option<Reply> {
