@@ -1,7 +1,8 @@
 //! A process that does nothing but fork, and handles on its children.
 
-use std::io;
+use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
+use std::{fs, io};
 
 use nix::sys::signal::{SigSet, Signal as Masked};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -11,15 +12,17 @@ use rustix::process::{self, PidfdFlags, Signal, WaitOptions};
 
 use super::sys;
 
-/// Only a process with one thread may make one.
 pub(crate) struct Forker {
     exits: SignalFd,
 }
 
 impl Forker {
-    pub(crate) fn new() -> io::Result<Self> {
-        // Otherwise it would be listed as `exe`.
-        nix::sys::prctl::set_name(c"remuda-shim")?;
+    /// Gives this process `name`. It must have one thread, and start no other.
+    pub(crate) fn new(name: &str) -> io::Result<Self> {
+        if fs::read_dir("/proc/self/task")?.count() != 1 {
+            return Err(io::Error::other("a process with threads cannot safely fork"));
+        }
+        nix::sys::prctl::set_name(&CString::new(name)?)?;
         Ok(Self { exits: detach()? })
     }
 

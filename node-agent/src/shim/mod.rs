@@ -29,13 +29,13 @@ pub fn enter() {
 
 /// Stdin is a socket to the agent, whose hang-up ends the spawner and none of its shims.
 fn fork_shims() -> io::Result<()> {
-    let forker = Forker::new()?;
+    let forker = Forker::new(NAME)?;
     loop {
         forker.reap_until_readable(io::stdin())?;
         for socket in platform::receive_descriptors(io::stdin())? {
             // If the fork fails the socket closes, which tells the agent.
             let _ = forker.fork(|| {
-                // The spawner's socket must close when the spawner dies.
+                // Closes the shim's copy of the spawner's socket, which would hide the spawner's death.
                 nix::unistd::dup2_stdin(&socket)?;
                 supervise::serve(&UnixStream::from(socket))
             });

@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 use crate::platform::{CgroupPlan, Sandbox, StartError, Status};
 use crate::provider::Environment;
 
-/// The `argv[0]` that makes the program the spawner.
-pub(crate) const NAME: &str = "remuda-shim";
+/// The `argv[0]` that makes the program the spawner, and the name that it and its shims go by. It
+/// leaves out "remuda", so that whoever kills the agent by name spares those who clean up after it.
+pub(crate) const NAME: &str = "turn-shim";
 
 /// A command. It goes straight to its shim, so the spawner never holds a key for a later one to inherit.
 #[derive(prost::Message)]

@@ -17,6 +17,8 @@ use crate::platform;
 
 /// A spawner or a new shim that is silent for this long has been stopped by somebody.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// One may be lost with a dying spawner, and one more to learning of its death.
+const TRIES: u32 = 3;
 
 /// Starts its process when the first shim is needed, and again if that has died.
 #[derive(Default)]
@@ -36,18 +38,22 @@ pub(crate) struct Shim {
 }
 
 impl Spawner {
-    /// A shim that waits for its job. It has run nothing yet, so asking twice is safe.
+    /// A shim that waits for its job. It has run nothing yet, so asking again, or giving up, is safe.
     pub(crate) async fn shim(&self) -> io::Result<Shim> {
-        match self.ask().await {
-            Err(_) => self.ask().await,
-            shim => shim,
+        for _ in 1..TRIES {
+            if let Ok(shim) = self.ask().await {
+                return Ok(shim);
+            }
         }
+        self.ask().await
     }
 
     async fn ask(&self) -> io::Result<Shim> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut};
         let running = self.running()?;
         let shim = patiently(running.fork()).await;
-        if shim.is_err() {
+        // A want of descriptors or pids is not the spawner's fault, and it has shims to reap.
+        if shim.as_ref().is_err_and(|error| matches!(error.kind(), BrokenPipe | ConnectionReset | TimedOut)) {
             self.current().take_if(|current| Arc::ptr_eq(current, &running));
         }
         shim

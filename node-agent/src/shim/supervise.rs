@@ -23,7 +23,8 @@ pub(super) fn serve(mut socket: &UnixStream) -> io::Result<()> {
     let descriptors = platform::receive_descriptors(socket)?;
     let job = read_job(socket)?;
     let terms: Terms = serde_json::from_slice(&job.terms)?;
-    let outcome = match start(&job, &terms, descriptors)? {
+    let stdin = adopt_stdio(descriptors)?;
+    let outcome = match start(&job, &terms, stdin) {
         Ok(family) => supervise(family, &terms, socket),
         Err(error) => Outcome { ending: Ending::NotStarted(error), clean: true },
     };
@@ -38,18 +39,21 @@ fn read_job(mut socket: &UnixStream) -> io::Result<Job> {
     Ok(Job::decode(&*encoded)?)
 }
 
-fn start(job: &Job, terms: &Terms, descriptors: Vec<OwnedFd>) -> io::Result<Result<Family, StartError>> {
+/// Takes the command's stdout and stderr as the shim's own, so that a command which closes its
+/// terminal is not hung up on. Gives the command's stdin.
+fn adopt_stdio(descriptors: Vec<OwnedFd>) -> io::Result<Stdio> {
     let mut descriptors = descriptors.into_iter();
     let mut next = || descriptors.next().ok_or(io::ErrorKind::InvalidData);
-    // Held by the shim too, so that a command which closes its terminal is not hung up on.
     nix::unistd::dup2_stdout(next()?)?;
     nix::unistd::dup2_stderr(next()?)?;
+    Ok(next().map_or_else(|_| Stdio::null(), Stdio::from))
+}
+
+fn start(job: &Job, terms: &Terms, stdin: Stdio) -> Result<Family, StartError> {
+    std::env::set_current_dir(job.directory()).map_err(|_| StartError::Directory)?;
     let mut command = job.command();
-    command.stdin(next().map_or_else(|_| Stdio::null(), Stdio::from));
-    if std::env::set_current_dir(job.directory()).is_err() {
-        return Ok(Err(StartError::Directory));
-    }
-    Ok(Family::start(command, terms.has_terminal, terms.cgroup.as_ref(), &terms.sandbox))
+    command.stdin(stdin);
+    Family::start(command, terms.has_terminal, terms.cgroup.as_ref(), &terms.sandbox)
 }
 
 /// The one place that decides between a natural exit and a forced end.

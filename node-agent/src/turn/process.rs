@@ -100,7 +100,10 @@ impl Process {
             tracing::warn!(%error, "cannot start a shim");
             Failure::because(Category::ProviderRuntime, Cause::NotRunnable)
         };
-        let shim = spawn.spawner.shim().await.map_err(cannot_start)?;
+        let time_left = spawn.deadline.saturating_sub(uptime());
+        let shim = leash.cancel.run_until_cancelled(timeout(time_left, spawn.spawner.shim())).await;
+        let shim =
+            shim.ok_or(Category::Canceled)?.map_err(|_| Category::TurnDeadline)?.map_err(cannot_start)?;
         match interruption(leash, spawn.deadline) {
             Some(category) => Err(category.into()),
             None => Self::under(shim, spawn, leash).await.map_err(cannot_start),

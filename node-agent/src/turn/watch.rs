@@ -234,10 +234,12 @@ impl<'a> Watch<'a> {
             tool_in_flight: facts.in_tool(),
             needed: self.needed,
         };
-        // The rest is sampled, and waking anyone for each read would slow the reading.
-        self.control
-            .progress
-            .send_if_modified(|sent| std::mem::replace(sent, progress).needed != progress.needed);
+        // It is always stored, but mostly only sampled: waking anyone for each read would slow the reading.
+        self.control.progress.send_if_modified(|stored| {
+            let is_news = stored.needed != progress.needed;
+            *stored = progress;
+            is_news
+        });
     }
 
     /// Some CLIs report a request only once its tools end. Prods such a CLI, and says whether it did.

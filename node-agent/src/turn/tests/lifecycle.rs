@@ -152,6 +152,28 @@ async fn a_spawner_that_is_killed_costs_no_turn_and_is_replaced() {
 }
 
 #[tokio::test]
+async fn a_spawner_that_is_stopped_holds_up_neither_a_cancel_nor_a_deadline() {
+    let rig = Rig::script("plain-stdout", NAME_ANCESTORS, "");
+    let report = rig.run(|_| {}).await;
+    let (_, spawner) = report.output().trim().split_once(' ').unwrap();
+    kill_process(Pid::from_raw(spawner.parse().unwrap()).unwrap(), Signal::STOP).unwrap();
+    until(|| state_of(spawner) == Some('T')).await;
+
+    assert_eq!(rig.run(|request| request.clocks.turn = BRIEF).await.failed(), (TurnDeadline, None));
+    let control = Control::default();
+    let cancel = async { control.leash.cancel.cancel() };
+    let (report, ()) = tokio::join!(biased; rig.steer(control.clone(), |_| {}), cancel);
+    assert_eq!(report.failed(), (Canceled, None));
+    assert_eq!(state_of(spawner), Some('T'), "neither waited until the spawner was given up");
+}
+
+#[tokio::test]
+async fn case_p11_killing_the_agent_by_name_would_spare_its_shims() {
+    let rig = Rig::script("plain-stdout", "cat /proc/$PPID/comm /proc/$PPID/cmdline", "confine = false");
+    assert_eq!(rig.run(|_| {}).await.output(), "turn-shim\nturn-shim\0");
+}
+
+#[tokio::test]
 async fn shims_are_reaped_and_the_spawner_goes_with_its_supervisor() {
     let rig = Rig::script("plain-stdout", NAME_ANCESTORS, "");
     let report = rig.run(|_| {}).await;
