@@ -102,7 +102,7 @@ impl Checkout {
         self.git.call(&["read-tree", "--reset", "-u", &self.spec.head]).run().await.map(drop)
     }
 
-    async fn copy_in(&self) -> Result<(), Failure> {
+    pub(super) async fn copy_in(&self) -> Result<(), Failure> {
         let Origin::Local(source) = &self.spec.origin else { return Ok(()) };
         for path in &self.spec.copy {
             let to = files::entry_inside(&self.root, path);

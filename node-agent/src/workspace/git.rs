@@ -15,6 +15,8 @@ use crate::turn::{CommandRequest, Leash, Supervisor};
 
 const TIMEOUT: Duration = Duration::from_mins(30);
 const LOGGED_CHARS: usize = 400;
+/// A pathspec, so its call needs `--no-literal-pathspecs`.
+pub(super) const ATTRIBUTE_FILES: &str = ":(glob)**/.gitattributes";
 
 /// For work on the node's own disk: nothing that a turn can configure has any say.
 const SEALED: [(&str, &str); 5] = [

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use remuda_common::content::Commits;
-use remuda_common::failure::Failure;
+use remuda_common::failure::{Category, Failure};
 
 use super::checkout::{Checkout, commit_message, listed};
 use super::{git, remote};
@@ -22,6 +22,7 @@ impl Checkout {
     pub(super) async fn fill_for_merging(&self) -> Result<(), Failure> {
         self.start_empty().await?;
         self.git.call(&["read-tree", &self.spec.head]).run().await?;
+        // With `--ignored`, the pattern selects.
         let listing = ["ls-files", "-z", "--cached", "--ignored", "--exclude=.gitattributes"];
         let paths = self.git.call(&listing).run().await?;
         if !paths.is_empty() {
@@ -38,29 +39,59 @@ impl Checkout {
         downloads: Downloads<'_>,
     ) -> Result<Merge, Failure> {
         self.mirror.import(commits, downloads).await?;
-        let (ours, theirs) = (&self.current, &commits.tip);
-        let fork = git::object_id(&self.git.call(&["merge-base", ours, theirs]).output().await?.stdout);
-        if fork.as_ref() == Some(ours) {
-            self.current.clone_from(theirs);
-        } else if fork.as_ref() != Some(theirs) {
-            let merge = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs];
-            let merged = self.git.call(&merge).output().await?;
-            let mut fields = merged.stdout.split(|&byte| byte == 0).filter(|field| !field.is_empty());
-            let Some(tree) = fields.next().and_then(git::object_id).filter(|_| merged.code == 0) else {
-                let files: Vec<PathBuf> = fields.map(|path| OsStr::from_bytes(path).into()).collect();
-                return Ok(Merge::Conflict(listed(&files)));
-            };
-            let commit = self.git.call(&["commit-tree", "-p", ours, "-p", theirs, &tree]);
-            self.current = commit.stdin(commit_message(message, "Merge a step's work")).id().await?;
-        }
+        let (ours, theirs) = (self.current.clone(), &commits.tip);
+        let fork = git::object_id(&self.git.call(&["merge-base", &ours, theirs]).output().await?.stdout);
+        self.current = match fork {
+            None => return Ok(Merge::Conflict(Vec::new())),
+            Some(fork) if fork == *theirs => return Ok(Merge::Clean),
+            // A fast-forward.
+            Some(fork) if fork == ours => theirs.clone(),
+            Some(_) => match self.merge_trees(&ours, theirs).await? {
+                Ok(tree) => {
+                    let commit = self.git.call(&["commit-tree", "-p", &ours, "-p", theirs, &tree]);
+                    commit.stdin(commit_message(message, "Merge a step's work")).id().await?
+                }
+                Err(files) => return Ok(Merge::Conflict(files)),
+            },
+        };
         if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
             remote::fetch_large_files(&self.mirror, url, theirs, downloads.leash).await?;
+        }
+        // Git reads attributes from the files, and the next merge must follow these.
+        let compare = ["--no-literal-pathspecs", "diff-tree", "-r", "--quiet", &ours, &self.current, "--"];
+        if !self.git.call(&compare).args([git::ATTRIBUTE_FILES]).succeeds().await? {
+            self.check_out_merged().await?;
         }
         Ok(Merge::Clean)
     }
 
+    /// The merged tree, or the files that conflict.
+    async fn merge_trees(&self, ours: &str, theirs: &str) -> Result<Result<String, Vec<String>>, Failure> {
+        let merge = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs];
+        let merged = self.git.call(&merge).output().await?;
+        let mut fields = merged.stdout.split(|&byte| byte == 0).filter(|field| !field.is_empty());
+        match (merged.code, fields.next().and_then(git::object_id)) {
+            (0, Some(tree)) => Ok(Ok(tree)),
+            (1, Some(_)) => {
+                // A file that clashes with a folder is named with its side's commit after it.
+                let marks = [ours, theirs].map(|commit| format!("~{commit}"));
+                let unmarked = |path: &[u8]| -> PathBuf {
+                    let stripped = marks.iter().find_map(|mark| path.strip_suffix(mark.as_bytes()));
+                    OsStr::from_bytes(stripped.unwrap_or(path)).into()
+                };
+                Ok(Err(listed(&fields.map(unmarked).collect::<Vec<_>>())))
+            }
+            (code, _) => {
+                tracing::warn!(code, "git could not merge");
+                Err(Category::Workspace.into())
+            }
+        }
+    }
+
     pub(crate) async fn check_out_merged(&self) -> Result<(), Failure> {
-        self.git.call(&["reset", "-q", "--hard", &self.current]).run().await.map(drop)
+        self.git.call(&["reset", "-q", "--hard", &self.current]).run().await?;
+        // A copy may stand in for a tracked file, which the reset has put back.
+        self.copy_in().await
     }
 
     /// Brings an earlier attempt's work into the tree, and says whether it fitted.

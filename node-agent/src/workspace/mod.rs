@@ -33,6 +33,7 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work;
 use remuda_proto::v1::workspace::Place;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::checkout::Checkout;
@@ -50,6 +51,8 @@ use crate::turn::{Leash, Supervisor};
 
 /// The node takes no work with less free than this, or than a twentieth of a small disk.
 const RESERVE_BYTES: u64 = 64 << 20;
+/// After this a checkout goes ahead out of turn, so that a huge one cannot hold up other projects.
+const CHECKOUT_PATIENCE: Duration = Duration::from_secs(10);
 const SCRATCH: &str = "scratch";
 const SLOTS: &str = "slots";
 const MERGES: &str = "merges";
@@ -226,8 +229,8 @@ impl Workspaces {
 
     async fn fill(&self, checkout: &mut Checkout, leash: &Leash) -> Result<(), Failure> {
         checkout.fetch_large_files(leash).await?;
-        let _core =
-            leash.cancel.run_until_cancelled(self.checkouts.acquire()).await.ok_or(Category::Canceled)?;
+        let turn = timeout(CHECKOUT_PATIENCE, self.checkouts.acquire());
+        let _core = leash.cancel.run_until_cancelled(turn).await.ok_or(Category::Canceled)?;
         checkout.fill().await
     }
 

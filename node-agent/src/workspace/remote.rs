@@ -65,16 +65,8 @@ pub(super) async fn fetch_large_files(
     commit: &str,
     leash: &Leash,
 ) -> Result<bool, Failure> {
-    let search = [
-        "--no-literal-pathspecs",
-        "grep",
-        "-q",
-        "-F",
-        "filter=lfs",
-        commit,
-        "--",
-        ":(glob)**/.gitattributes",
-    ];
+    let search =
+        ["--no-literal-pathspecs", "grep", "-q", "-F", "filter=lfs", commit, "--", git::ATTRIBUTE_FILES];
     if !mirror.git().call(&search).succeeds().await? {
         return Ok(false);
     }

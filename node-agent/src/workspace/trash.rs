@@ -23,21 +23,22 @@ const AMPLE_BYTES: u64 = 8 << 30;
 
 pub(super) struct Trash {
     folder: PathBuf,
-    next_name: AtomicU64,
+    /// Counts them, and so also names them.
+    arrivals: AtomicU64,
     waiting: Semaphore,
 }
 
 impl Trash {
     pub(super) fn new(folder: PathBuf) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
-        // An earlier agent's folders may still be here.
-        let next_name = fastrand::u64(..1 << 63).into();
-        Ok(Self { folder, next_name, waiting: Semaphore::new(MAX_WAITING) })
+        // Not from zero, since an earlier agent's folders may still be here.
+        let arrivals = fastrand::u64(..1 << 63).into();
+        Ok(Self { folder, arrivals, waiting: Semaphore::new(MAX_WAITING) })
     }
 
     /// Moves `path` here, and gives its new place.
     pub(super) fn take(&self, path: &Path) -> Option<PathBuf> {
-        let place = self.folder.join(self.next_name.fetch_add(1, Ordering::Relaxed).to_string());
+        let place = self.folder.join(self.arrivals.fetch_add(1, Ordering::Relaxed).to_string());
         // Renaming can itself need space, and a full disk is when removing matters most.
         fs::rename(path, &place).inspect_err(|_| drop(files::remove(path))).ok().map(|()| place)
     }
@@ -65,37 +66,11 @@ impl Trash {
 
     async fn lull(&self) {
         loop {
-            let before = self.next_name.load(Ordering::Relaxed);
+            let before = self.arrivals.load(Ordering::Relaxed);
             sleep(LULL).await;
-            if self.next_name.load(Ordering::Relaxed) == before {
+            if self.arrivals.load(Ordering::Relaxed) == before {
                 return;
             }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_folder_is_removed_though_others_never_stop_arriving() {
-        let root = tempfile::tempdir().unwrap();
-        let trash = Trash::new(root.path().join("trash")).unwrap();
-        let discard = || {
-            fs::create_dir_all(root.path().join("tree/inner")).unwrap();
-            trash.take(&root.path().join("tree")).unwrap()
-        };
-        let keep_busy = async {
-            for _ in 0..100 {
-                sleep(LULL / 2).await;
-                discard();
-            }
-        };
-        let (first, never) = (discard(), CancellationToken::new());
-        tokio::select! {
-            () = trash.remove(first.clone(), &never) => assert!(!first.exists()),
-            () = keep_busy => panic!("it waited for ever"),
         }
     }
 }

@@ -148,6 +148,44 @@ async fn a_merge_follows_the_repository_s_attributes_with_checks_or_without() {
 }
 
 #[tokio::test]
+async fn a_merge_follows_attributes_from_its_own_batch_and_names_a_file_that_meets_a_folder() {
+    let mut rig = Rig::new().await;
+    let mut candidates = Vec::new();
+    for script in [
+        "echo 'plan.md -merge' >.gitattributes; sed -i '1i first' plan.md; echo >clash",
+        "echo last >>plan.md",
+        "mkdir clash; echo >clash/inner",
+    ] {
+        let pb::Report { attempt_id, commits, .. } = rig.run_script(script).await;
+        candidates.push(pb::MergeCandidate { attempt_id, commits, ..Default::default() });
+    }
+    let merge = pb::Assignment { work: Some(Work::Merge(pb::MergeWork { candidates })), ..rig.step("") };
+    let conflicts = rig.run(merge).await.conflicts;
+    assert_eq!(
+        conflicts.into_iter().map(|conflict| conflict.files).collect::<Vec<_>>(),
+        [["plan.md"], ["clash"]]
+    );
+}
+
+#[tokio::test]
+async fn a_copy_of_a_tracked_file_outlasts_a_merge_and_the_return_of_saved_work() {
+    let mut rig = Rig::new().await;
+    let saved = rig.run_script("echo b >b").await.commits;
+    rig.sh("echo real >repo/a");
+    let (mut resumed, mut merge) = (rig.step("true"), rig.step(""));
+    turn(&mut resumed).resume_from.clone_from(&saved);
+    let candidates = vec![pb::MergeCandidate { commits: saved, ..Default::default() }];
+    merge.work = Some(Work::Merge(pb::MergeWork { candidates }));
+    for mut assignment in [resumed, merge] {
+        settings(&mut assignment).copy = vec!["a".into()];
+        assignment.project_checks = vec![command("grep -q real a && test -e b")];
+        let report = rig.run(assignment).await;
+        assert_succeeded(&report);
+        assert_eq!(rig.changes(&report), "b");
+    }
+}
+
+#[tokio::test]
 async fn a_cache_is_built_once_and_neither_it_nor_a_copy_is_ever_committed() {
     let mut rig = Rig::new().await;
     rig.sh("echo secret >repo/.env");
