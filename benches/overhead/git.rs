@@ -5,14 +5,16 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use crate::figure;
 use crate::support::{Fleet, Sandbox, wait_until};
-use crate::{figure, percentile};
 
 const FILES: usize = 5000;
 const NODES: [&str; 4] = ["a", "b", "c", "d"];
-const SEQUENTIAL_STEPS: usize = 15;
+const SEQUENTIAL_STEPS: usize = 50;
 const PARALLEL_STEPS: usize = 32;
 const WORK: Duration = Duration::from_secs(10);
+/// Its merge must check out the tree, and run the check again.
+const CHECKED_STEP: &str = "- step `accept: test -e d0/f0`";
 
 fn seconds_between(object: &Value, from: &str, to: &str) -> f64 {
     let [from, to] =
@@ -31,10 +33,10 @@ fn bare_step(sandbox: &Sandbox, name: &str, work: Duration) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-/// `marker` is `-` for parallel steps and `1.` for sequential ones.
-fn run_plan(sandbox: &Sandbox, name: &str, marker: &str, work: Duration, steps: usize) -> Value {
+/// `item` is each step's line in the plan.
+fn run_plan(sandbox: &Sandbox, name: &str, item: &str, work: Duration, steps: usize) -> Value {
     let script = format!("sleep {}; echo x > $REMUDA_STEP_ID", work.as_secs());
-    let step = format!("{marker} step\n   ```sh\n   {script}\n   ```\n");
+    let step = format!("{item}\n   ```sh\n   {script}\n   ```\n");
     sandbox.write(name, &format!("# Plan\n{}", step.repeat(steps)));
     sandbox.json(&["run", &format!("$SANDBOX/{name}"), "--provider", "shell"])
 }
@@ -53,46 +55,45 @@ pub(crate) fn measure() {
     }
     in_parallel(&sandbox);
     in_sequence(&sandbox);
+    with_kept_trees(&sandbox);
 }
 
 fn in_parallel(sandbox: &Sandbox) {
-    settle();
+    settle(sandbox);
     let floor = std::thread::scope(|scope| {
         let start = |step| scope.spawn(move || bare_step(sandbox, &format!("parallel{step}"), WORK));
         let steps: Vec<_> = (0..PARALLEL_STEPS).map(start).collect();
         steps.into_iter().map(|step| step.join().unwrap()).fold(0.0, f64::max)
     });
-    settle();
-    let run = run_plan(sandbox, "parallel.md", "-", WORK, PARALLEL_STEPS);
-    let took = seconds_between(&run, "created_at", "ended_at");
-    figure(
-        "32 steps of 10 s",
-        format_args!(
-            "{took:.1} s: {:.2}x; 32 bare clones and commits {floor:.1} s",
-            took / WORK.as_secs_f64()
-        ),
-        "1.5x",
-    );
+    against_ideal("32 bare clones, 10 s and commits", floor, "none");
+    against_ideal("32 steps of 10 s", parallel_plan(sandbox, "unchecked.md", "- step"), "1.5x");
+    against_ideal("  with a check each", parallel_plan(sandbox, "checked.md", CHECKED_STEP), "1.5x");
 }
 
+fn with_kept_trees(sandbox: &Sandbox) {
+    sandbox.write("repo/.remuda.toml", "[workspace]\ncache = ['target']");
+    parallel_plan(sandbox, "warm-up.md", "- step");
+    against_ideal("32 steps of 10 s, trees kept", parallel_plan(sandbox, "kept.md", "- step"), "1.5x");
+    against_ideal("  with a check each", parallel_plan(sandbox, "kept-checked.md", CHECKED_STEP), "1.5x");
+}
+
+fn parallel_plan(sandbox: &Sandbox, name: &str, item: &str) -> f64 {
+    settle(sandbox);
+    seconds_between(&run_plan(sandbox, name, item, WORK, PARALLEL_STEPS), "created_at", "ended_at")
+}
+
+fn against_ideal(name: &str, seconds: f64, target: &str) {
+    figure(name, format_args!("{seconds:.1} s: {:.2}x", seconds / WORK.as_secs_f64()), target);
+}
+
+/// Means, so that removing each step's tree counts wherever it falls.
 fn in_sequence(sandbox: &Sandbox) {
-    wait_until("the last run's trees to go", || {
-        let is_empty = |node| {
-            fs::read_dir(sandbox.path(&format!("state-{node}/nodes/{node}/trash"))).unwrap().count() == 0
-        };
-        NODES.into_iter().all(is_empty)
-    });
-    settle();
-    let bare =
-        (0..SEQUENTIAL_STEPS).map(|step| bare_step(sandbox, &format!("sequential{step}"), Duration::ZERO));
-    let floor = percentile(bare.collect(), 50);
-    settle();
-    let run = run_plan(sandbox, "sequential.md", "1.", Duration::ZERO, SEQUENTIAL_STEPS);
-    let steps = run["steps"].as_array().unwrap().iter();
-    let each = percentile(
-        steps.map(|step| seconds_between(&step["attempts"][0], "started_at", "ended_at")).collect(),
-        50,
-    );
+    settle(sandbox);
+    let bare = |step| bare_step(sandbox, &format!("sequential{step}"), Duration::ZERO);
+    let floor = (0..SEQUENTIAL_STEPS).map(bare).sum::<f64>() / SEQUENTIAL_STEPS as f64;
+    settle(sandbox);
+    let run = run_plan(sandbox, "sequential.md", "1. step", Duration::ZERO, SEQUENTIAL_STEPS);
+    let each = seconds_between(&run, "created_at", "ended_at") / SEQUENTIAL_STEPS as f64;
     figure(
         "a step, 5,000 files",
         format_args!("{:.0} ms, clone and commit {:.0} ms: {:.2}x", each * 1e3, floor * 1e3, each / floor),
@@ -100,7 +101,9 @@ fn in_sequence(sandbox: &Sandbox) {
     );
 }
 
-/// Writes out what came before, so that no figure pays for it.
-fn settle() {
+/// Lets what came before be removed or written out, so that no figure pays for it.
+fn settle(sandbox: &Sandbox) {
+    let trash = |node| fs::read_dir(sandbox.path(&format!("state-{node}/nodes/{node}/trash"))).unwrap();
+    wait_until("the last run's trees to go", || NODES.into_iter().flat_map(trash).next().is_none());
     nix::unistd::sync();
 }
