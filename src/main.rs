@@ -1,12 +1,11 @@
 //! The `remuda` command: arguments, wiring and terminal output.
 
-#![forbid(unsafe_code)]
-
 mod args;
 mod commands;
 mod exit;
 mod files;
 mod git;
+mod heap;
 mod local;
 mod output;
 mod session;
@@ -25,6 +24,7 @@ const OPEN_FILES: u64 = 65_536;
 
 fn main() -> ExitCode {
     remuda_node_agent::shim::enter();
+    heap::use_one_arena();
     let cli = args::Cli::parse();
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         // With the lower limit it still works, for fewer.
