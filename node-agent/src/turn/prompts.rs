@@ -9,11 +9,12 @@ use regex::bytes::Regex;
 const LONGEST_PROMPT: usize = 1024;
 const ESCAPE: u8 = 0x1b;
 
-/// Every pattern needs one of these literals, which are far quicker to look for.
-static HINT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i-u)\?|/n|press |permission|approve th|do you |waiting for ")
-        .expect("the pattern is valid")
-});
+/// Every pattern needs a question mark or one of these, in capitals or not. Ignoring case would make
+/// the search four times slower, so each word goes without its first letter instead.
+const HINTS: &str = "/n|ress |ermission|pprove |ou |aiting ";
+
+static HINT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!("{HINTS}|{}", HINTS.to_uppercase())).expect("the pattern is valid"));
 
 static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
@@ -39,7 +40,10 @@ static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) fn is_prompt(text: &[u8]) -> bool {
     let text = text.trim_ascii();
     // A frame that was cut or mangled is still not terminal text.
-    text.len() <= LONGEST_PROMPT && !text.starts_with(b"{") && HINT.is_match(text) && PROMPT.is_match(text)
+    if text.len() > LONGEST_PROMPT || text.starts_with(b"{") {
+        return false;
+    }
+    (memchr::memchr(b'?', text).is_some() || HINT.is_match(text)) && PROMPT.is_match(text)
 }
 
 /// `line` without its colour and cursor sequences.
@@ -79,6 +83,10 @@ mod tests {
             "Should I delete it?",
             "Which database should we use?",
             "Waiting for user input",
+            "WAITING FOR APPROVAL",
+            "PRESS ANY KEY",
+            "Do You Want To Go On",
+            "Replace it (y/N)",
         ] {
             assert!(is_prompt(&without_escapes(line.as_bytes())), "{line}");
         }
