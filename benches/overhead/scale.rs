@@ -157,7 +157,7 @@ pub(crate) async fn measure() {
     let (_, at_hundred_thousand) = churn(&fleet, &tally, &nodes).await;
     let growth = at_hundred_thousand / at_ten_thousand;
     figure(
-        "CPU a step, 10,000 to 100,000 queued",
+        "CPU a step, 10k and 100k queued",
         format_args!("{at_ten_thousand:.2} ms to {at_hundred_thousand:.2} ms: {growth:.2}x"),
         "1.5x",
     );
