@@ -3,7 +3,7 @@
 //! It is a subreaper, so every descendant comes back to it, and it kills them all when the command
 //! exits, when told to, at the deadline, or when the agent stops renewing its lifeline.
 //!
-//! Loading this program costs more than all the rest of a step, and forking the agent is unsafe and
+//! Loading this program costs several times what a fork does, and forking the agent is unsafe and
 //! grows with its memory. So the agent runs the program once more, as the *spawner*, which has one
 //! thread and holds nothing, and which forks a shim for each socket that it is sent.
 
