@@ -190,10 +190,26 @@ impl Pod {
         web::get(&url).is_some_and(|reply| reply.status == 200)
     }
 
-    /// SIGTERM to its PID 1, which is bubblewrap's only child.
     pub(super) fn terminate(&self) {
+        kill(self.init().unwrap(), Signal::SIGTERM).unwrap();
+    }
+
+    /// Its PID 1, which is bubblewrap's only child.
+    fn init(&self) -> Option<Pid> {
         let id = self.process.id();
-        let init = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
-        kill(Pid::from_raw(init.trim().parse().unwrap()), Signal::SIGTERM).unwrap();
+        let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).ok()?;
+        children.trim().parse().ok().map(Pid::from_raw)
+    }
+}
+
+/// Killing bubblewrap alone would leave the pod running, since that has changed user.
+impl Drop for Pod {
+    fn drop(&mut self) {
+        if !self.process.has_ended()
+            && let Some(init) = self.init()
+        {
+            let _ = kill(init, Signal::SIGKILL);
+            wait_until("the pod to end", || self.process.has_ended());
+        }
     }
 }
