@@ -22,7 +22,12 @@ fn case_w10_remuda_ticks_the_boxes_and_a_ticked_task_keeps_its_place_in_the_orde
 
     assert_eq!(of_steps(&run, "state"), ["done"; 3]);
     assert_eq!(sandbox.git(&["show", "remuda/plan:order"]), "1\n3");
-    assert_eq!(sandbox.lines("ticked"), ["3", "4"], "the boxes are ticked in the commit that is checked");
+    // The first count is the base's.
+    assert_eq!(
+        sandbox.lines("ticked"),
+        ["1", "3", "4"],
+        "the boxes are ticked in the commit that is checked"
+    );
     assert_eq!(sandbox.git(&["show", "remuda/plan:plan.md"]).matches("- [ ]").count(), 1);
     assert_eq!(sandbox.lines("ran"), ["1", "3"]);
 }

@@ -9,8 +9,8 @@ use remuda_common::content::{Commits, Content};
 use remuda_common::usage::{Amount, Cap};
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Moment, RunId};
-use crate::plan::Warning;
+use super::{Alert, Moment, RunId, is_default};
+use crate::plan::{Check, Warning};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -96,6 +96,9 @@ pub(crate) struct PlanOrigin {
     pub work_digest: String,
     pub file_name: String,
     pub repository_path: Option<String>,
+    /// The plan's Validation Commands, which are tried on the base with the project's checks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub validation: Vec<Check>,
 }
 
 /// A section of a plan whose steps share a heading and some prose.

@@ -82,6 +82,8 @@ pub(crate) struct Plan {
     pub(crate) context: String,
     pub(crate) groups: Vec<Group>,
     pub(crate) steps: Vec<PlanStep>,
+    /// The plan's Validation Commands. They are also among every step's checks.
+    pub(crate) validation: Vec<Check>,
     pub(crate) warnings: Vec<Warning>,
 }
 

@@ -40,16 +40,16 @@ pub(super) fn read(
     warnings: &mut Warnings,
 ) -> Result<Plan, PlanError> {
     let title = document.sections.iter().find(|section| section.level == 1);
+    let validating = !strict && options.validation_commands;
     let mut plan = Plan {
         format: Format::Outline,
         title: title.map(|section| one_line(&section.heading)).unwrap_or_default(),
         context: source.text[..source.body_start].to_owned(),
         groups: Vec::new(),
         steps: Vec::new(),
+        validation: if validating { validation::read(source, warnings)? } else { Vec::new() },
         warnings: Vec::new(),
     };
-    let validating = !strict && options.validation_commands;
-    let validation = if validating { validation::read(source, warnings)? } else { Vec::new() };
     // With no list in any leaf, the lists above subheadings can only be the steps.
     let leaves_only =
         document.sections.iter().any(|s| s.is_leaf && !s.items.is_empty() && (strict || !is_context(s)));
@@ -81,7 +81,7 @@ pub(super) fn read(
             step.id = format!("{prefix}{position}");
             step.group = plan.groups.len() - 1;
             step.checks = Acceptance::read(&item.spans, warnings).or(&shared);
-            step.checks.extend(validation.iter().cloned());
+            step.checks.extend(plan.validation.iter().cloned());
             check_limits.admit(&step)?;
             links.push(read_metadata(source, item, &mut step, warnings)?);
             plan.steps.push(step);

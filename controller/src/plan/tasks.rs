@@ -125,6 +125,7 @@ pub(super) fn read(
         context: context.trim().to_owned(),
         groups: vec![Group::default()],
         steps,
+        validation: shared,
         warnings: Vec::new(),
     })
 }

@@ -235,14 +235,17 @@ impl Api {
 
 /// Puts a step before all others that finds the base of a URL and tries the project's checks on it.
 fn add_baseline(image: &mut RunImage) {
-    let options = &image.spec.options;
     let has_work = image.steps.iter().any(|(_, state)| !state.status.is_finished());
     // A lone step's checks are about that step, so they say nothing on the base.
-    let tries_checks = has_work && !options.checks.is_empty() && image.spec.plan().is_some();
-    let (title, checks) = match image.spec.git() {
-        Some(_) if tries_checks => {
-            ("Try the checks on the base", options.checks.iter().cloned().map(Check::Command).collect())
+    let checks: Vec<_> = match image.spec.plan() {
+        Some(plan) if has_work => {
+            let project_checks = image.spec.options.checks.iter().cloned().map(Check::Command);
+            project_checks.chain(plan.validation.iter().cloned()).collect()
         }
+        _ => Vec::new(),
+    };
+    let (title, checks) = match image.spec.git() {
+        Some(_) if !checks.is_empty() => ("Try the checks on the base", checks),
         Some(_) if image.state.head.is_empty() => ("Fetch the base", Vec::new()),
         _ => return,
     };

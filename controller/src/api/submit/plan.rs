@@ -63,6 +63,7 @@ impl Submission<'_> {
             work_digest: String::new(),
             file_name: file_name.clone(),
             repository_path,
+            validation: plan.validation,
         });
         Ok(plan.format)
     }
