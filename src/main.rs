@@ -6,6 +6,7 @@ mod exit;
 mod files;
 mod git;
 mod heap;
+mod keys;
 mod local;
 mod output;
 mod session;

@@ -14,6 +14,8 @@ pub mod limits;
 pub mod money;
 pub mod prices;
 pub mod signal;
+#[doc(hidden)]
+pub mod stored_key;
 pub mod telemetry;
 pub mod text;
 pub mod transport;

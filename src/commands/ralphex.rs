@@ -3,7 +3,6 @@
 use std::fs;
 
 use remuda_common::binding::BindingConfig;
-use remuda_common::content::sha256;
 use remuda_node_agent::provider::Providers;
 use remuda_proto::v1 as pb;
 
@@ -11,6 +10,7 @@ use super::options::Layers;
 use super::request::Work;
 use crate::args::{RalphexArgs, ReviewArgs, ReviewTool};
 use crate::exit::{Failure, Result};
+use crate::keys;
 use crate::output;
 use crate::session::Session;
 use crate::settings::Settings;
@@ -167,8 +167,7 @@ fn bind(
     Providers::new(&[(name.to_owned(), binding.clone())].into(), std::env::vars_os()).map_err(|error| {
         Failure::usage(format!("{flag}: {}", error.problem.replace("`binary`", "the flag")))
     })?;
-    let mut digest = sha256(format!("{:?}", (&binding.binary, &binding.args)).as_bytes());
-    digest.truncate(12);
+    let digest = keys::binding_label(binding.binary.as_deref(), binding.args.as_deref());
     settings.config.node.labels.insert(label_of(name), digest.clone());
     work.args.label.push((label_of(name), digest));
     settings.config.bindings.insert(name.to_owned(), binding);

@@ -1,6 +1,5 @@
 //! `run`, `step` and `review`: submit, follow and deliver.
 
-use remuda_common::content::sha256;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
 
@@ -14,6 +13,7 @@ use super::{delivery, detach, hosting, inspect, plan, ralphex};
 use crate::args::{ReviewCommand, RunArgs, StepArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
+use crate::keys;
 use crate::local::{DEFAULT_SLOTS, Hosting};
 use crate::output;
 use crate::session::Session;
@@ -34,8 +34,7 @@ pub(super) fn plan_work(args: RunArgs) -> Result<Work> {
     if let Some(real) = args.plan.canonicalize().ok().filter(|real| real.is_file()) {
         plan.repository_path =
             place.repository().and_then(|repository| repository.relative(&real)).unwrap_or_default();
-        plan.key =
-            sha256(format!("{}\n{}\n{:?}", place.identity()?, real.display(), args.work.base).as_bytes());
+        plan.key = keys::plan(&place.identity()?, &real, args.work.base.as_deref());
     }
     plan.fresh = args.fresh || plan.key.is_empty();
     let implied = args.reviewing.external_only || args.reviewing.finalize || args.ralphex.asks_for_review();

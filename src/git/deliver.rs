@@ -2,20 +2,9 @@
 
 use std::path::Path;
 
-use remuda_common::content::sha256;
-
 use super::Repository;
 use crate::exit::{Failure, Result};
-
-/// What Remuda last set a branch to. A branch that is still there holds nothing of the user's.
-fn delivered_ref(branch: &str) -> String {
-    format!("refs/remuda/delivered/{:.16}", sha256(branch.as_bytes()))
-}
-
-/// What this clone last pushed as a branch.
-fn pushed_ref(branch: &str) -> String {
-    format!("refs/remuda/pushed/{:.16}", sha256(branch.as_bytes()))
-}
+use crate::keys::{delivered_ref, pushed_ref};
 
 impl Repository {
     pub(crate) fn has_commit(&self, commit: &str) -> bool {

@@ -30,6 +30,7 @@ const TITLE_CHARS: usize = 120;
 /// Checks that a section shares are copied to each of its steps, so their sum needs a bound.
 const TOTAL_CHECK_BYTES: usize = 64 << 20;
 
+#[derive(Default)]
 pub(crate) struct Options {
     /// Gives the title of a plan that has none.
     pub(crate) file_name: String,

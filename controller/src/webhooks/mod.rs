@@ -12,8 +12,9 @@ use http_body_util::Full;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use remuda_common::config::{WebhookConfig, matches_pattern};
+use remuda_common::config::{WebhookConfig, WebhookFormat, matches_pattern};
 use remuda_common::content::sha256;
+use remuda_common::stored_key;
 use remuda_common::transport::tls;
 use remuda_proto::v1 as pb;
 use tonic::Status;
@@ -51,9 +52,14 @@ impl Failing {
     }
 }
 
-/// A digest, since a URL is often a secret.
+/// A digest, since a URL is often a secret. It is stored: a new key would send every event again.
 fn cursor_key(webhook: &WebhookConfig) -> String {
-    sha256(format!("{} {:?} {:?}", webhook.url, webhook.format, webhook.events).as_bytes())
+    let format = match webhook.format {
+        WebhookFormat::CloudEvents => "CloudEvents",
+        WebhookFormat::Slack => "Slack",
+    };
+    let events = stored_key::optional(webhook.events.as_deref().map(stored_key::list));
+    sha256(format!("{} {format} {events}", webhook.url).as_bytes())
 }
 
 /// The last event that every webhook is done with.
@@ -170,4 +176,24 @@ async fn send_until_taken(client: &Client, webhook: &WebhookConfig, event: &pb::
         wait = (wait * 2).min(LONGEST_WAIT);
     }
     tracing::error!(host, event = event.sequence, "gave up an event; `remuda events` still has it");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_webhook_keeps_the_cursor_key_of_the_first_release() {
+        let key = |format, events| {
+            cursor_key(&WebhookConfig { url: "https://example.com/h".into(), secret: None, events, format })
+        };
+        assert_eq!(
+            key(WebhookFormat::CloudEvents, None),
+            "94f957197c0164bd0fff1610adc8dee51426bc07bdd87676d43212e88dd4510e"
+        );
+        assert_eq!(
+            key(WebhookFormat::Slack, Some(vec!["agent.*".into(), "step.failed".into()])),
+            "130af99f2ec8fe920d26483a9781c99f0ab3ce5c82ee8bfb9d6d13671adcecd6"
+        );
+    }
 }

@@ -11,11 +11,21 @@ use crate::model::{Origin, Place, RunSpec, RunState, RunStatus, StepSpec, StepSt
 use crate::scheduler::{BudgetTarget, Refusal, Run, RunImage};
 use crate::store::RunSummary;
 
-/// What a person asks for a step that did not finish. Its `Debug` form is stored, to tell a repeat.
+/// What a person asks for a step that did not finish.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::api) enum Amendment {
     Retry,
     Skip,
+}
+
+impl Amendment {
+    /// Stored with the linked run, to tell a repeat of the request.
+    fn request_digest(self, step: &str) -> String {
+        match self {
+            Self::Retry => format!("Retry {step}"),
+            Self::Skip => format!("Skip {step}"),
+        }
+    }
 }
 
 /// What became of a plan's last run when the plan was submitted again.
@@ -134,7 +144,7 @@ impl Api {
         let key = format!("after {id}");
         let _plan = self.names.lock(&project, plan_key.as_deref()).await;
         let _request = self.idempotency_keys.lock(&project, Some(&key)).await;
-        let request_digest = format!("{amendment:?} {step}");
+        let request_digest = amendment.request_digest(step);
         let later = match &plan_key {
             Some(plan_key) => self.store().latest_run_of_plan(&project, plan_key).await?,
             None => self.store().run_with_key(&project, &key).await?,
@@ -230,5 +240,16 @@ fn link(image: &mut RunImage, earlier: RunImage, start: Start) {
         if let Some(review) = image.spec.options.review.as_mut().filter(|_| git.origin == Origin::Bundle) {
             review.against_commit = earlier.spec.options.review.and_then(|theirs| theirs.against_commit);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_amendment_keeps_the_digest_of_the_first_release() {
+        assert_eq!(Amendment::Retry.request_digest("0.1"), "Retry 0.1");
+        assert_eq!(Amendment::Skip.request_digest("@base"), "Skip @base");
     }
 }

@@ -1,5 +1,6 @@
 //! Turning a request into a run, or joining the run that it already is.
 
+mod identity;
 mod linked;
 mod options;
 mod plan;
@@ -10,8 +11,7 @@ mod sources;
 
 use std::collections::BTreeMap;
 
-use prost::Message;
-use remuda_common::content::{Content, sha256};
+use remuda_common::content::Content;
 use remuda_common::usage::Cap;
 use remuda_common::{telemetry, wire};
 use remuda_proto::v1 as pb;
@@ -74,12 +74,18 @@ impl Submission<'_> {
         if unchecked && self.image.spec.plan().is_some() {
             self.warn("nothing checks this plan's work; add `accept:` spans to its steps, or pass --check");
         }
-        let spec = &mut self.image.spec;
-        let work = serde_json::to_vec(&(&spec.options, spec.git().map(|git| &git.branch), spec.url()));
-        let work = work.map_err(|_| Status::internal("the options cannot be stored"))?;
-        if let Purpose::Plan(plan) = &mut spec.purpose {
-            let checks: Vec<_> = self.image.steps.iter().map(|(step, _)| step.checks.len() as u8).collect();
-            plan.work_digest = sha256(&[plan.sha256.as_bytes(), &work, &checks].concat());
+        let spec = &self.image.spec;
+        let Some(plan) = spec.plan() else { return Ok(self.image) };
+        let work = identity::Work {
+            plan_sha256: &plan.sha256,
+            options: &spec.options,
+            branch: spec.git().map(|git| git.branch.as_str()),
+            url: spec.url(),
+            check_counts: self.image.steps.iter().map(|(step, _)| step.checks.len() as u8).collect(),
+        };
+        let digest = work.digest().map_err(|_| Status::internal("the options cannot be stored"))?;
+        if let Purpose::Plan(plan) = &mut self.image.spec.purpose {
+            plan.work_digest = digest;
         }
         Ok(self.image)
     }
@@ -104,20 +110,6 @@ fn check_pairs(field: &str, pairs: &BTreeMap<String, String>) -> Result<(), Stat
         return Err(invalid(field, format!("takes up to {bounds}, each with a key")));
     }
     Ok(())
-}
-
-/// Git does not make the same bundle twice, nor the same commit on top of the submitter's own, so those
-/// are left out.
-fn digest_of(request: &pb::SubmitRunRequest) -> String {
-    let mut request = pb::SubmitRunRequest { project: String::new(), ..request.clone() };
-    if let Some(repository) = &mut request.repository {
-        repository.source.take_if(|source| matches!(source, pb::repository::Source::Bundle(_)));
-        if !repository.source_commit.is_empty() {
-            repository.base.clear();
-            repository.continues.clear();
-        }
-    }
-    sha256(&request.encode_to_vec())
 }
 
 impl Api {
@@ -166,7 +158,8 @@ impl Api {
         let _plan = self.names.lock(&project, plan_key.as_deref()).await;
         let _request = self.idempotency_keys.lock(&project, idempotency_key.as_deref()).await;
 
-        let request_digest = idempotency_key.as_ref().map(|_| digest_of(&request)).unwrap_or_default();
+        let request_digest =
+            idempotency_key.as_ref().map(|_| identity::request_digest(&request)).unwrap_or_default();
         if let Some(key) = &idempotency_key
             && let Some(first) = self.store().run_with_key(&project, key).await?
         {

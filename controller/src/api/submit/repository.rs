@@ -2,18 +2,17 @@
 
 use std::path::Path;
 
-use remuda_common::content::{Blob, Commits, Content, is_commit_id, sha256};
+use remuda_common::content::{Blob, Commits, Content, is_commit_id};
 use remuda_common::text::first_chars;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::repository::Source;
 use tonic::Status;
 
-use super::Submission;
+use super::{Submission, identity};
 use crate::api::{invalid, malformed};
 use crate::model::{GitSpec, Landing, Origin, Place};
 
 const MAX_TEXT_BYTES: usize = 2048;
-const KEY_DIGITS: usize = 20;
 
 /// The rules of `git check-ref-format --branch`.
 pub(super) fn check_branch(field: &str, name: &str) -> Result<(), Status> {
@@ -150,16 +149,10 @@ impl Submission<'_> {
         ] {
             check_text(&format!("repository.{field}"), text)?;
         }
-        // The origin is part of the key, so that one repository's mirror never answers for another's URL.
-        let identity = match (&origin, repository.key.as_str()) {
-            (Origin::Url(place) | Origin::LocalPath(place), _) => format!("at {place}"),
-            (Origin::Bundle, "") => format!("from {}", repository.base),
-            (Origin::Bundle, key) => format!("named {key}"),
-        };
         let or =
             |given: String, default: &str| if given.trim().is_empty() { default.to_owned() } else { given };
         spec.place = Place::Git(GitSpec {
-            key: sha256(identity.as_bytes())[..KEY_DIGITS].to_owned(),
+            key: identity::repository_key(&origin, &repository.key, &repository.base),
             origin,
             branch,
             author_name: or(author.name, "Remuda"),
