@@ -55,7 +55,7 @@ vocabulary! {
             "raise the budget with `remuda budget set` or `--budget`";
         NodeLost = "node_lost", "the node stopped or lost its lease",
             "the step is tried again by itself; check `remuda nodes` if it keeps happening";
-        Workspace = "workspace", "git or the disk failed on the node",
+        Workspace = "workspace", "the workspace failed on the node",
             "check the node's log, its free space and its access to the repository";
         CheckFailed = "check_failed", "a check failed",
             "read the check's output in `remuda report`, then fix the step or the check";
@@ -117,6 +117,18 @@ vocabulary! {
             "keep build products out of git with `.gitignore`";
         InputMismatch = "input_mismatch", "a declared input or output is wrong",
             "fix the path or `sha256` in the step's `ralph-task` block";
+        RejectedFlag = "rejected_flag", "the provider's program does not know a flag that it was given",
+            "install the version that `remuda doctor` names, or correct the binding's `args`";
+        CannotCheck = "cannot_check", "a check or a set-up command lacks something that your own shell has",
+            "supply what the step's notes name, or go on without it with `remuda skip`";
+        ProtectedPath = "protected_path", "the step edited or deleted a protected file",
+            "make the step leave it alone, or narrow `protect`";
+        FileTooLarge = "file_too_large", "the step left a file that is too large to commit",
+            "ignore it, track it with LFS, or raise `max_file_bytes` under `[workspace]`";
+        Undeliverable = "undeliverable", "the step made a change that the branch cannot carry",
+            "the step's notes name it; change a submodule in a run of its own repository";
+        Filter = "filter", "a file needs a git filter that the node cannot run",
+            "run the plan locally, or define the filter in the node user's git configuration";
     }
 }
 

@@ -6,13 +6,23 @@
 #![forbid(unsafe_code)]
 
 pub mod binding;
+#[doc(hidden)]
+pub mod checkout_paths;
 pub mod config;
 pub mod content;
 pub mod duration;
 pub mod failure;
+#[doc(hidden)]
+pub mod git;
 pub mod limits;
 pub mod money;
+#[doc(hidden)]
+pub mod note;
 pub mod prices;
+#[doc(hidden)]
+pub mod project;
+#[doc(hidden)]
+pub mod shell;
 pub mod signal;
 #[doc(hidden)]
 pub mod stored_key;
@@ -20,4 +30,6 @@ pub mod telemetry;
 pub mod text;
 pub mod transport;
 pub mod usage;
+#[doc(hidden)]
+pub mod variables;
 pub mod wire;

@@ -31,6 +31,12 @@ pub const REQUEST_BYTES: usize = PLAN_BYTES + MIB;
 pub const FANOUT_STEPS: usize = 8;
 /// Slots on one node.
 pub const NODE_SLOTS: u32 = 1024;
+/// Changed files that are listed for one step.
+pub const LISTED_CHANGES: usize = 200;
+/// Notes on one attempt.
+pub const NOTES: usize = 50;
+/// A description of the submitter's clone or shell.
+pub const DESCRIPTION_BYTES: usize = 256 * KIB;
 /// A model or session id.
 pub const ID_BYTES: usize = 128;
 
@@ -40,6 +46,10 @@ pub const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_mins(3);
 pub const MAX_STALL_TIMEOUT: Duration = Duration::from_hours(1);
 pub const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_mins(15);
 pub const DEFAULT_CHECK_TIMEOUT: Duration = Duration::from_mins(30);
+pub const DEFAULT_CHECK_RETRIES: u32 = 1;
+pub const MAX_CHECK_RETRIES: u32 = 10;
+/// GitHub refuses a push with a larger file.
+pub const DEFAULT_MAX_FILE_BYTES: u64 = 100 * MIB as u64;
 
 /// Whether `text` may be kept as a model or session id: the only provider text that is.
 /// A leading dash is refused so that an id can never be read as a flag.

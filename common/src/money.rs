@@ -106,6 +106,12 @@ impl fmt::Display for Usd {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dollars(pub Usd);
 
+impl Serialize for Dollars {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(self.0.dollars())
+    }
+}
+
 impl<'de> Deserialize<'de> for Dollars {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Usd::from_dollars(f64::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)

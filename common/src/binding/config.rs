@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{BindingSettings, BindingTerms, TIERS};
 use crate::duration;
 use crate::money::Dollars;
 
 /// One `[bindings.NAME]` table.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+///
+/// It is serialized only to hand it from one local process to another. That leaves out its clocks,
+/// which travel in the run's options.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BindingConfig {
     #[serde(rename = "type")]
@@ -27,11 +30,11 @@ pub struct BindingConfig {
     pub medium_effort: Option<String>,
     pub high_effort: Option<String>,
     pub max_effort: Option<String>,
-    #[serde(deserialize_with = "duration::optional")]
+    #[serde(deserialize_with = "duration::optional", skip_serializing)]
     pub turn_timeout: Option<Duration>,
-    #[serde(deserialize_with = "duration::optional")]
+    #[serde(deserialize_with = "duration::optional", skip_serializing)]
     pub stall_timeout: Option<Duration>,
-    #[serde(deserialize_with = "duration::optional")]
+    #[serde(deserialize_with = "duration::optional", skip_serializing)]
     pub tool_timeout: Option<Duration>,
     pub native_fanout: Option<bool>,
     pub allowed_tools: Option<Vec<String>>,
@@ -64,7 +67,7 @@ pub struct BindingConfig {
 }
 
 /// Where a declarative binding's JSON lines hold their usage. Each place is a JSON pointer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct UsageFields {
     pub input_tokens: Option<String>,

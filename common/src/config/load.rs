@@ -5,7 +5,7 @@ use std::{fmt, fs};
 
 use toml::de::{DeTable, DeValue};
 
-use super::rules::Fault;
+use super::rules::{Fault, is_written};
 use super::{Config, Trust};
 use crate::text;
 
@@ -53,13 +53,17 @@ impl Config {
         };
         let unreadable =
             |cause: toml::de::Error| error(cause.span().map(|span| span.start), explain(cause.message()));
-        let config: Self = toml::from_str(text).map_err(unreadable)?;
+        let mut config: Self = toml::from_str(text).map_err(unreadable)?;
         let table = DeTable::parse(text).map_err(unreadable)?.into_inner();
         let broken = |Fault { key, problem }| error(offset_of(&table, &key), problem);
         if trust == Trust::Shared {
             config.check_shared(&table).map_err(broken)?;
         }
         config.check().map_err(broken)?;
+        // `setup = []` says that there is no set-up, which differs from saying nothing.
+        if config.workspace.setup.is_empty() && is_written(&table, "workspace", "setup") {
+            config.workspace.detect.get_or_insert(false);
+        }
         Ok(config)
     }
 }

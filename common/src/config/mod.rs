@@ -23,6 +23,8 @@ pub struct Config {
     pub providers: Option<Vec<String>>,
     pub checks: Option<Vec<String>>,
     pub final_check: Option<String>,
+    pub check_retries: Option<u32>,
+    pub protect: Option<Vec<String>>,
     #[serde(deserialize_with = "duration::optional")]
     pub check_timeout: Option<Duration>,
     #[serde(deserialize_with = "duration::optional")]
@@ -71,12 +73,49 @@ impl Config {
     }
 }
 
+/// It is part of a plan's stored identity, so a key that is not set must serialize to nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkspaceConfig {
     pub setup: Vec<String>,
     pub cache: Vec<String>,
     pub copy: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    /// The operator's file only.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pass_env: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
+    /// Whether a workspace with no `setup` is readied for the project that is recognised in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detect: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_file_bytes: Option<u64>,
+}
+
+impl WorkspaceConfig {
+    /// These settings, with `weaker`'s wherever these say nothing. The variables of both are passed.
+    #[doc(hidden)]
+    pub fn or(self, weaker: &Self) -> Self {
+        let list = |own: Vec<String>, weaker: &Vec<String>| if own.is_empty() { weaker.clone() } else { own };
+        // `setup = []` turns detection off, and it also stands against a weaker file's set-up.
+        let setup = if self.detect == Some(false) { self.setup } else { list(self.setup, &weaker.setup) };
+        let mut pass_env = self.pass_env;
+        pass_env.extend(weaker.pass_env.iter().cloned());
+        pass_env.sort();
+        pass_env.dedup();
+        Self {
+            setup,
+            cache: list(self.cache, &weaker.cache),
+            copy: list(self.copy, &weaker.copy),
+            env: weaker.env.clone().into_iter().chain(self.env).collect(),
+            pass_env,
+            dir: self.dir.or_else(|| weaker.dir.clone()),
+            detect: self.detect.or(weaker.detect),
+            max_file_bytes: self.max_file_bytes.or(weaker.max_file_bytes),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

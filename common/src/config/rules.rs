@@ -6,7 +6,8 @@ use toml::de::DeTable;
 
 use super::Config;
 use crate::binding::SHIPPED;
-use crate::limits::{NAME_RULE, NODE_SLOTS, is_name};
+use crate::limits::{MAX_CHECK_RETRIES, NAME_RULE, NODE_SLOTS, is_name};
+use crate::variables;
 
 /// Who wrote a file, which decides what it may say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +63,10 @@ impl Config {
                 return fault(&[key], format!("`{key}` must be at least 1"));
             }
         }
+        if self.check_retries.is_some_and(|retries| retries > MAX_CHECK_RETRIES) {
+            return fault(&["check_retries"], format!("`check_retries` must be at most {MAX_CHECK_RETRIES}"));
+        }
+        self.check_workspace()?;
         self.defaults().validate().or_else(|invalid| fault(&[invalid.key], invalid.to_string()))?;
         for (name, binding) in &self.bindings {
             let at = |key: &str, problem: String| {
@@ -95,6 +100,22 @@ impl Config {
         Ok(())
     }
 
+    fn check_workspace(&self) -> Result<(), Fault> {
+        let workspace = &self.workspace;
+        for (name, value) in &workspace.env {
+            variables::check_assignment(name, value)
+                .or_else(|problem| fault(&["workspace", "env", name], problem))?;
+        }
+        for pattern in &workspace.pass_env {
+            variables::check_pattern(pattern)
+                .or_else(|problem| fault(&["workspace", "pass_env"], problem))?;
+        }
+        if workspace.max_file_bytes == Some(0) {
+            return fault(&["workspace", "max_file_bytes"], "`max_file_bytes` must be at least 1");
+        }
+        Ok(())
+    }
+
     /// Refuses what a repository may not say. `table` is the file as written, since a key that is
     /// there with its default value counts too.
     pub(super) fn check_shared(&self, table: &DeTable<'_>) -> Result<(), Fault> {
@@ -102,6 +123,13 @@ impl Config {
             |key: &str| format!("`{key}` may be set only in the operator's own config.toml; move it there");
         if let Some(key) = OPERATOR_TABLES.into_iter().find(|&key| table.contains_key(key)) {
             return fault(&[key], refusal(key));
+        }
+        if is_written(table, "workspace", "pass_env") {
+            return fault(&["workspace", "pass_env"], refusal("pass_env") + ", or pass `--env NAME`");
+        }
+        // Such a variable could send the user's key, or their prompts, to another server.
+        if let Some(name) = self.workspace.env.keys().find(|name| variables::steers_a_provider(name)) {
+            return fault(&["workspace", "env", name], refusal(&format!("env.{name}")));
         }
         for (name, binding) in &self.bindings {
             let kind = binding.kind.as_deref().unwrap_or(name);
@@ -120,6 +148,10 @@ impl Config {
         }
         Ok(())
     }
+}
+
+pub(super) fn is_written(table: &DeTable<'_>, section: &str, key: &str) -> bool {
+    subtable(table, section).is_some_and(|section| section.contains_key(key))
 }
 
 fn subtable<'a, 'i>(table: &'a DeTable<'i>, name: &str) -> Option<&'a DeTable<'i>> {

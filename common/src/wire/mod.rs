@@ -4,6 +4,7 @@ mod binding;
 mod event;
 mod failure;
 mod usage;
+mod workspace;
 
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ pub const PROTOCOLS: std::ops::RangeInclusive<u32> = 1..=1;
 pub const REMOTE_REPOSITORY: &str = "remote_repository";
 /// The capability of a node that shares the submitter's file system.
 pub const LOCAL_PATHS: &str = "local_paths";
+/// The capability of a node that makes workspaces like the submitter's clone, and enforces `protect`.
+pub const WORKSPACE_RULES: &str = "workspace_rules";
 
 /// A field whose value cannot be used.
 #[derive(Debug, thiserror::Error)]
