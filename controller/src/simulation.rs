@@ -152,6 +152,9 @@ pub(crate) fn graph(id: &str, pool: &[&str], after: &[Vec<usize>], now: Moment) 
         author_name: String::new(),
         author_email: String::new(),
         source_commit: String::new(),
+        base_branch: String::new(),
+        description: None,
+        submodule_bundles: Vec::new(),
     };
     let options = Options {
         pool: pool.iter().map(|&name| name.to_owned()).collect(),

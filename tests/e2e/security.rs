@@ -25,7 +25,7 @@ const ADMIN: &[&str] = &["admin"];
 const NODE: &[&str] = &["node"];
 
 /// Who may make each call with an empty request.
-const RPCS: [(&str, &[&str]); 36] = [
+const RPCS: [(&str, &[&str]); 37] = [
     ("AdminService/CreateToken", ADMIN),
     ("AdminService/DrainNode", ADMIN),
     ("AdminService/GetServerInfo", ANY),
@@ -60,6 +60,7 @@ const RPCS: [(&str, &[&str]); 36] = [
     ("ClientService/WriteBlob", SUBMITTER),
     ("NodeService/Link", NODE),
     ("NodeService/ListAttemptHistory", NODE),
+    ("NodeService/SaveCheckpoint", NODE),
     ("NodeService/ReadAttemptBlob", NODE),
     ("NodeService/WriteAttemptBlob", NODE),
 ];

@@ -60,7 +60,7 @@ impl Access {
             ) => Self::Public,
             (
                 "remuda.v1.NodeService",
-                "Link" | "ReadAttemptBlob" | "WriteAttemptBlob" | "ListAttemptHistory",
+                "Link" | "ReadAttemptBlob" | "WriteAttemptBlob" | "ListAttemptHistory" | "SaveCheckpoint",
             ) => Self::Node,
             (
                 "remuda.v1.ClientService",

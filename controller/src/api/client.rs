@@ -13,9 +13,9 @@ use super::paging::{PAGE_BYTES, PageBytes, PageSize, page, page_number};
 use super::submit::Amendment;
 use super::{Api, Reply, Stream, malformed, report, stream, to_the_end, view};
 use crate::access::Caller;
-use crate::model::Purpose;
+use crate::model::{Pause, Purpose, RunStatus};
 use crate::prompt;
-use crate::scheduler::{BudgetTarget, Refusal, Scheduler};
+use crate::scheduler::{BudgetTarget, Refusal, Run, Scheduler};
 use crate::store::RunFilter;
 
 impl Api {
@@ -42,7 +42,9 @@ impl Api {
         id: String,
         step: String,
         amendment: Amendment,
+        guest: Option<pb::LocalCaller>,
     ) -> Result<Option<pb::Run>, Status> {
+        let guest = self.read_guest(guest)?.map(|guest| guest.caller);
         let named = step.clone();
         let in_place = self.steer(&caller, &id, move |scheduler, id, actor| match amendment {
             Amendment::Retry => scheduler.retry(id, &named, actor),
@@ -51,8 +53,10 @@ impl Api {
         match in_place.await? {
             Err(Refusal::Ended) => {
                 let api = self.clone();
-                to_the_end(async move { api.go_on_from(&caller, &id, &step, amendment).await.map(Some) })
-                    .await
+                to_the_end(
+                    async move { api.go_on_from(&caller, &id, &step, amendment, guest).await.map(Some) },
+                )
+                .await
             }
             Err(refusal) => Err(refusal.into()),
             Ok(()) => self.run_view(&caller, &id).await,
@@ -166,7 +170,16 @@ impl ClientService for Api {
     async fn resume_run(&self, request: Request<pb::ResumeRunRequest>) -> Reply<pb::ResumeRunResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let budget = Cap::checked("budget", request.budget).map_err(malformed)?;
+        let guest = self.read_guest(request.caller)?.map(|guest| guest.caller);
         let resume = move |scheduler: &mut Scheduler, id: &str, actor: &str| {
+            // Someone who only watches a run must not change its environment.
+            let takes_over = |run: &Run| match request.only_if_interrupted {
+                true => run.state.pause == Some(Pause::Interrupted),
+                false => run.state.status == RunStatus::Paused,
+            };
+            if scheduler.run(id).is_some_and(takes_over) {
+                scheduler.set_caller(id, guest);
+            }
             if budget.is_set() {
                 scheduler.set_budget(&BudgetTarget::Run(id.into()), budget, actor)?;
             }
@@ -191,14 +204,16 @@ impl ClientService for Api {
     async fn retry_step(&self, request: Request<pb::RetryStepRequest>) -> Reply<pb::RetryStepResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         Ok(Response::new(pb::RetryStepResponse {
-            run: self.amend(caller, request.run_id, request.step_id, Amendment::Retry).await?,
+            run: self
+                .amend(caller, request.run_id, request.step_id, Amendment::Retry, request.caller)
+                .await?,
         }))
     }
 
     async fn skip_step(&self, request: Request<pb::SkipStepRequest>) -> Reply<pb::SkipStepResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         Ok(Response::new(pb::SkipStepResponse {
-            run: self.amend(caller, request.run_id, request.step_id, Amendment::Skip).await?,
+            run: self.amend(caller, request.run_id, request.step_id, Amendment::Skip, request.caller).await?,
         }))
     }
 

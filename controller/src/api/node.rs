@@ -164,7 +164,9 @@ impl NodeService for Api {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let digest = request.sha256.clone();
         let is_named = move |run: &Run, attempt: &Attempt| {
+            let mut submodules = run.spec.git().into_iter().flat_map(|git| &git.submodule_bundles);
             run.history_blobs.contains(&digest)
+                || submodules.any(|bundle| bundle.blob().is_some_and(|blob| blob.sha256 == digest))
                 || link::blobs_of(&link::assignment(run, attempt)).contains(&digest.as_str())
         };
         match self.own_attempt(&caller, request.credential, is_named).await? {
@@ -184,6 +186,22 @@ impl NodeService for Api {
         let (project, ()) = self.own_attempt(&caller, first.credential, |_, _| ()).await?;
         let blob = self.receive_blob(&project, first.data, chunks, |chunk| chunk.data).await?;
         Ok(Response::new(pb::WriteAttemptBlobResponse { blob: Some(blob.into()) }))
+    }
+
+    async fn save_checkpoint(
+        &self,
+        request: Request<pb::SaveCheckpointRequest>,
+    ) -> Reply<pb::SaveCheckpointResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let holder = |_: &Run, attempt: &Attempt| (attempt.node.clone(), attempt.id.clone());
+        let (_, (node, id)) = self.own_attempt(&caller, request.credential, holder).await?;
+        let report = pb::Report { attempt_id: id.to_string(), ..request.report.unwrap_or_default() };
+        let report = link::read_report(self.with_stored_blobs(&node, report).await?);
+        if !report.succeeded {
+            return Err(super::invalid("report", "must be of a finished turn, with its blobs stored"));
+        }
+        self.engine.call(move |term| term.scheduler.handle_checkpoint(&node, &id, report.into())).await?;
+        Ok(Response::new(pb::SaveCheckpointResponse {}))
     }
 
     type ListAttemptHistoryStream = Stream<pb::ListAttemptHistoryResponse>;

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use remuda_common::duration;
 use remuda_common::limits::MESSAGE_BYTES;
 use remuda_common::money::Usd;
+use remuda_common::note::NoteKind;
 use remuda_common::usage::Amount;
 
-use crate::model::{Attempt, Moment, ReviewPhase, RunStatus, StepStatus};
+use crate::model::{Attempt, FileChange, Moment, ReviewPhase, RunStatus, StepStatus};
 use crate::prompt::{fenced, inline_text};
 use crate::scheduler::{Run, Scheduler, Step};
 
@@ -28,9 +29,15 @@ pub(super) fn write(run: &Run, scheduler: Option<&Scheduler>, now: Moment, conte
         steps().filter_map(|(index, _)| trouble(run, index, scheduler, content)),
     );
 
+    if content {
+        section(&mut page, "Changed tests", "", run.steps().iter().filter_map(changed_tests));
+        section(&mut page, "Notes", "", run.steps().iter().flat_map(notes));
+    }
+
     let header = "| Step | Result | Commit | Attempts | Time | Cost |\n|---|---|---|---|---|---|\n";
     section(&mut page, "Steps", header, steps().map(|(index, step)| step_row(run, index, step, now)));
     if content {
+        section(&mut page, "Changed files", "", run.steps().iter().filter_map(changed_files));
         let reports = |review: bool| {
             steps()
                 .filter(move |(_, step)| step.spec.task.is_review() == review)
@@ -187,6 +194,35 @@ fn step_row(run: &Run, index: usize, Step { spec, state, .. }: &Step, now: Momen
         text(&spec.title),
         state.attempts.len()
     )
+}
+
+fn file_list<'a>(changes: impl Iterator<Item = &'a FileChange>) -> String {
+    let named = changes.map(|change| format!("{} ({})", text(&change.path), change.kind.verb()));
+    named.collect::<Vec<_>>().join(", ")
+}
+
+/// A check is only as good as the tests that it runs, so a reviewer must see these first.
+fn changed_tests(Step { spec, state, .. }: &Step) -> Option<String> {
+    let tests = file_list(state.changes.listed.iter().filter(|change| change.existing_test));
+    let step = text(&spec.id);
+    (!tests.is_empty())
+        .then(|| format!("- Step **{step}** changed existing tests or their settings: {tests}\n"))
+}
+
+fn changed_files(Step { spec, state, .. }: &Step) -> Option<String> {
+    let changes = &state.changes;
+    let more = match (changes.count as usize).saturating_sub(changes.listed.len()) {
+        0 => String::new(),
+        count => format!(", and {count} more"),
+    };
+    let files = file_list(changes.listed.iter());
+    (!files.is_empty()).then(|| format!("- **{}**: {files}{more}\n", text(&spec.id)))
+}
+
+fn notes(Step { spec, state, .. }: &Step) -> impl Iterator<Item = String> {
+    let unusual = state.notes.iter().filter(|note| note.kind != NoteKind::Readied);
+    // A note's own backticks are markup, and its subject's could end them.
+    unusual.map(|note| format!("- **{}**: {}\n", text(&spec.id), text(&note.to_string().replace('`', "'"))))
 }
 
 fn reported(Step { spec, state, .. }: &Step) -> Option<String> {

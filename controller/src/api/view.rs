@@ -9,8 +9,8 @@ use remuda_proto::v1 as pb;
 
 use crate::access::{Role, TokenRecord};
 use crate::model::{
-    Attempt, Event, LedgerEntry, Moment, ReviewPhase, RunSpec, RunState, RunStatus, SpendKey, StepSpec,
-    StepStatus,
+    Attempt, ChangeKind, Event, FileChange, LedgerEntry, Moment, ReviewPhase, RunSpec, RunState, RunStatus,
+    SpendKey, StepSpec, StepStatus,
 };
 use crate::prompt::{DraftReply, Exchange};
 use crate::scheduler::{
@@ -65,6 +65,8 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
         plan_sha256: spec.plan().map(|plan| plan.sha256.clone()).unwrap_or_default(),
         event_sequence: state.last_event,
         source_commit: spec.git().map(|git| git.source_commit.clone()).unwrap_or_default(),
+        base_branch: spec.git().map(|git| git.base_branch.clone()).unwrap_or_default(),
+        plan_name: String::new(),
     }
 }
 
@@ -118,7 +120,26 @@ pub(crate) fn step(run: &Run, index: usize, scheduler: Option<&Scheduler>, conte
         attempts: attempts.rev().collect(),
         commit: state.commit.clone().unwrap_or_default(),
         saved_work: state.saved.clone().filter(|_| content).map(Into::into),
+        changed_files: for_readers(content, &state.changes.listed),
+        changed_file_count: state.changes.count,
+        notes: for_readers(content, &state.notes),
         ..planned_step(spec, state.status, |index| &run.steps()[index].spec)
+    }
+}
+
+/// A list that only those who may read content get.
+fn for_readers<'a, T, M: From<&'a T>>(content: bool, items: &'a [T]) -> Vec<M> {
+    if content { items.iter().map(M::from).collect() } else { Vec::new() }
+}
+
+impl From<&FileChange> for pb::FileChange {
+    fn from(change: &FileChange) -> Self {
+        let kind = match change.kind {
+            ChangeKind::Added => pb::FileChangeKind::Added,
+            ChangeKind::Modified => pb::FileChangeKind::Modified,
+            ChangeKind::Deleted => pb::FileChangeKind::Deleted,
+        };
+        Self { path: change.path.clone(), kind: kind.into(), existing_test: change.existing_test }
     }
 }
 
@@ -161,6 +182,7 @@ fn attempt(run: &Run, position: usize, content: bool) -> pb::Attempt {
         },
         conflicting_files: attempt.clashing_files.clone(),
         progress: progress(run, position, attempt),
+        notes: for_readers(content, &attempt.notes),
     }
 }
 

@@ -1,9 +1,9 @@
 //! Writing an attempt out for its node. It is built from the run each time, so it is never stored.
 
 use remuda_common::binding::SHELL;
-use remuda_common::config::WorkspaceConfig;
-use remuda_common::limits::MESSAGE_BYTES;
-use remuda_common::wire::{self, LOCAL_PATHS, REMOTE_REPOSITORY};
+use remuda_common::limits::{DEFAULT_CHECK_RETRIES, MESSAGE_BYTES};
+use remuda_common::note::NoteKind;
+use remuda_common::wire::{self, LOCAL_PATHS, REMOTE_REPOSITORY, WORKSPACE_RULES};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work as Assigned;
 
@@ -17,6 +17,7 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
     let step = attempt.steps.first().map(|&index| &run.steps()[index].spec);
     let project_checks =
         || spec.options.checks.iter().map(|check| (&Check::Command(check.clone())).into()).collect();
+    let is_base = step.is_some_and(|step| step.task == Task::Baseline);
     let (work, checks) = match (&attempt.work, step) {
         (Work::Turn(turn), _) => (Assigned::Turn(turn_work(run, attempt, turn)), project_checks()),
         (Work::Merge(candidates), _) => (Assigned::Merge(merge_work(run, candidates)), project_checks()),
@@ -26,10 +27,18 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
         }
         (Work::Chore, step) => {
             let own_checks = step.iter().flat_map(|step| &step.checks).map(Into::into).collect();
-            (Assigned::Verify(pb::VerifyWork {}), own_checks)
+            (Assigned::Verify(pb::VerifyWork { is_base }), own_checks)
         }
     };
-    let capabilities = [(LOCAL_PATHS, spec.needs_local_paths()), (REMOTE_REPOSITORY, spec.url().is_some())];
+    let capabilities = [
+        (LOCAL_PATHS, spec.needs_local_paths()),
+        (REMOTE_REPOSITORY, spec.url().is_some()),
+        (WORKSPACE_RULES, spec.needs_workspace_rules()),
+    ];
+    // A failure that only warns is not worth a second run.
+    let only_warns = is_base && !spec.options.require_passing_base && spec.sync().is_none();
+    let check_retries =
+        if only_warns { 0 } else { spec.options.check_retries.unwrap_or(DEFAULT_CHECK_RETRIES) };
     pb::Assignment {
         attempt_id: attempt.id.to_string(),
         run_id: spec.id.to_string(),
@@ -44,6 +53,10 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
         project_checks: checks,
         check_timeout: Some(wire::duration(spec.options.check_timeout)),
         work: Some(work),
+        check_retries,
+        bindings: spec.options.members.values().map(|member| member.binding.clone()).collect(),
+        shell: spec.shell.as_deref().cloned(),
+        caller: run.caller.as_ref().map(|caller| (*caller.message).clone()),
     }
 }
 
@@ -97,11 +110,12 @@ fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
                     email: git.author_email.clone(),
                 }),
                 branches: against.collect(),
+                description: git.description.as_deref().cloned(),
+                base_branch: git.base_branch.clone(),
             }))
         }
     };
-    let WorkspaceConfig { setup, cache, copy } = options.workspace.clone();
-    pb::Workspace { place, settings: Some(pb::WorkspaceSettings { setup, cache, copy }) }
+    pb::Workspace { place, settings: Some(options.workspace.clone().into()) }
 }
 
 fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
@@ -117,7 +131,7 @@ fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
         let step = &run.steps()[index].spec;
         pb::AssignedStep {
             id: step.id.clone(),
-            checks: step.checks.iter().map(Into::into).collect(),
+            checks: run.checks_of(index).map(Into::into).collect(),
             inputs: step
                 .inputs
                 .iter()
@@ -128,6 +142,8 @@ fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
     };
     let is_shell = turn.kind == SHELL;
     let prompt = if is_shell { Vec::new() } else { prompt::for_turn(run, attempt, &turn.kind) };
+    let is_last_attempt = first.state.used_attempts + 1 >= run.spec.options.attempts;
+    let was_told_of_size = run.attempts_of(index).any(|earlier| earlier.has_note(NoteKind::TooLarge));
     pb::TurnWork {
         steps: attempt.steps.iter().map(assigned).collect(),
         number: first.state.attempts.len() as u32,
@@ -153,6 +169,10 @@ fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
         commit_message: commit_message(run, attempt),
         ticks: ticks(run, attempt),
         may_rewrite: first.spec.task == Task::Finalize,
+        resolves_conflicts: !is_shell && first.spec.task != Task::Finalize,
+        must_merge: run.spec.sync().map(|sync| sync.onto.clone()).unwrap_or_default(),
+        protect: run.spec.options.protect.clone(),
+        may_leave_out_files: is_shell || is_last_attempt || was_told_of_size,
     }
 }
 
@@ -190,12 +210,15 @@ fn ticks(run: &Run, attempt: &Attempt) -> Vec<pb::Tick> {
 fn merge_work(run: &Run, candidates: &[usize]) -> pb::MergeWork {
     let candidate = |&position: &usize| {
         let attempt = &run.attempts()[position];
-        let steps = || attempt.steps.iter().map(|&index| &run.steps()[index].spec);
+        let message = match run.spec.sync() {
+            Some(_) => commit_message(run, attempt),
+            None => format!("Merge step {}", run.step_ids(attempt).join(", ")),
+        };
         pb::MergeCandidate {
             attempt_id: attempt.id.to_string(),
             commits: attempt.commits().cloned().map(Into::into),
-            checks: steps().flat_map(|step| &step.checks).map(Into::into).collect(),
-            message: format!("Merge step {}", run.step_ids(attempt).join(", ")),
+            checks: attempt.steps.iter().flat_map(|&index| run.checks_of(index)).map(Into::into).collect(),
+            message,
         }
     };
     pb::MergeWork { candidates: candidates.iter().map(candidate).collect() }

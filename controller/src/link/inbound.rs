@@ -3,15 +3,19 @@
 use remuda_common::content::{Commits, Content, is_commit_id, sha256};
 use remuda_common::failure::{Category, Failure};
 use remuda_common::limits::{
-    CHECK_OUTPUT_BYTES, COMMAND_BYTES, NAME_RULE, NODE_SLOTS, OUTPUT_BYTES, is_identifier, is_name,
+    CHECK_OUTPUT_BYTES, COMMAND_BYTES, LISTED_CHANGES, NAME_RULE, NODE_SLOTS, NOTES, OUTPUT_BYTES,
+    is_identifier, is_name,
 };
+use remuda_common::note::Note;
 use remuda_common::signal::Signal;
 use remuda_common::wire::{Malformed, PROTOCOLS};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::link_request::Message;
 use tonic::Status;
 
-use crate::model::{FailedCheck, NodeName, NodeProfile, NodeStatus, Report, TurnResult};
+use crate::model::{
+    ChangeKind, Changes, FailedCheck, FileChange, NodeName, NodeProfile, NodeStatus, Report, TurnResult,
+};
 use crate::plan::Check;
 use crate::scheduler::{Hello, Progress, Scheduler};
 
@@ -100,7 +104,7 @@ pub(crate) fn apply(scheduler: &mut Scheduler, node: &NodeName, message: Message
 }
 
 /// A report that breaks the rules fails its attempt, and is still charged.
-fn read_report(report: pb::Report) -> Report {
+pub(crate) fn read_report(report: pb::Report) -> Report {
     let signal = Signal::from_wire(report.signal());
     let output = report.output.map(Content::try_from).transpose();
     let commits = report.commits.map(Commits::try_from).transpose();
@@ -130,6 +134,10 @@ fn read_report(report: pb::Report) -> Report {
             signal,
             commits: commits.ok().flatten(),
             changed: report.changed,
+            changes: Changes {
+                listed: report.changed_files.iter().take(LISTED_CHANGES).map(read_change).collect(),
+                count: report.changed_file_count,
+            },
         },
         session: report.session_id.filter(|id| is_identifier(id)),
         model: report.model.filter(|id| is_identifier(id)),
@@ -143,7 +151,18 @@ fn read_report(report: pb::Report) -> Report {
         moved_files: files(report.moved_files),
         verified_head: Some(report.verified_head).filter(|head| is_commit_id(head)),
         turn_duration: report.turn_duration.and_then(|duration| duration.try_into().ok()),
+        notes: report.notes.iter().filter_map(Note::from_wire).take(NOTES).collect(),
+        failed_positions: report.failed_positions.into_iter().map(|position| position as usize).collect(),
     }
+}
+
+fn read_change(change: &pb::FileChange) -> FileChange {
+    let kind = match change.kind() {
+        pb::FileChangeKind::Added => ChangeKind::Added,
+        pb::FileChangeKind::Deleted => ChangeKind::Deleted,
+        pb::FileChangeKind::Modified | pb::FileChangeKind::Unspecified => ChangeKind::Modified,
+    };
+    FileChange { path: tail(&change.path, PATH_BYTES), kind, existing_test: change.existing_test }
 }
 
 fn read_failed_check(failed: pb::FailedCheck) -> FailedCheck {

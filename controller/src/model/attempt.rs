@@ -7,11 +7,12 @@ use remuda_common::binding::Metering;
 use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Failure};
 use remuda_common::money::Usd;
+use remuda_common::note::{Note, NoteKind};
 use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Cap, Usage};
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, Day, Moment, NodeName, is_default};
+use super::{AttemptId, Changes, Day, Moment, NodeName, is_default};
 use crate::plan::Check;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +58,14 @@ pub(crate) struct Attempt {
     /// After a failed merge: the most attempts that it may be merged together with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub batch_limit: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<Note>,
+    /// Held from the end of its turn until its report.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkpoint: Option<Box<Checkpoint>>,
+    /// Its work joined the merge queue before any check had passed on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unchecked: bool,
 }
 
 impl Attempt {
@@ -83,6 +92,9 @@ impl Attempt {
             permission_denials: 0,
             result: None,
             batch_limit: None,
+            notes: Vec::new(),
+            checkpoint: None,
+            unchecked: false,
         }
     }
 
@@ -99,7 +111,12 @@ impl Attempt {
     /// Its work passed its checks, and then could not be merged.
     pub(crate) fn was_sent_back(&self) -> bool {
         self.batch_limit.is_some()
+            && !(self.unchecked && self.failed_check.is_some())
             && self.failure.is_some_and(|failure| failure.category != Category::Canceled)
+    }
+
+    pub(crate) fn has_note(&self, kind: NoteKind) -> bool {
+        self.notes.iter().any(|note| note.kind == kind)
     }
 
     /// The part of its allowance that it may still spend.
@@ -119,8 +136,11 @@ impl Attempt {
     }
 
     pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
-        let output = self.result.as_ref().and_then(|result| result.output.as_ref());
-        output.into_iter().chain(self.commits().map(|commits| &commits.bundle))
+        let results =
+            self.result.as_deref().into_iter().chain(self.checkpoint.iter().map(|saved| &saved.result));
+        results.flat_map(|result| {
+            result.output.iter().chain(result.commits.iter().map(|commits| &commits.bundle))
+        })
     }
 }
 
@@ -192,6 +212,34 @@ pub(crate) struct TurnResult {
     pub signal: Option<Signal>,
     pub commits: Option<Commits>,
     pub changed: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub changes: Changes,
+}
+
+/// A turn that has finished, and whose checks have not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Checkpoint {
+    pub result: TurnResult,
+    pub usage: Usage,
+    pub session: Option<String>,
+    pub model: Option<String>,
+    pub permission_denials: u32,
+    pub notes: Vec<Note>,
+}
+
+impl From<Report> for Checkpoint {
+    fn from(report: Report) -> Self {
+        let Report { result, usage, session, model, permission_denials, notes, .. } = report;
+        Self { result, usage, session, model, permission_denials, notes }
+    }
+}
+
+impl From<Checkpoint> for Report {
+    fn from(checkpoint: Checkpoint) -> Self {
+        let Checkpoint { result, usage, session, model, permission_denials, notes } = checkpoint;
+        Self { succeeded: true, result, usage, session, model, permission_denials, notes, ..Self::default() }
+    }
 }
 
 /// A node's account of an attempt, validated.
@@ -211,6 +259,9 @@ pub(crate) struct Report {
     pub moved_files: Vec<String>,
     pub verified_head: Option<String>,
     pub turn_duration: Option<Duration>,
+    pub notes: Vec<Note>,
+    /// On the base: which of the checks failed.
+    pub failed_positions: Vec<usize>,
 }
 
 impl Report {

@@ -3,8 +3,10 @@
 
 mod attempt;
 mod budget;
+mod change;
 mod event;
 mod node;
+mod relayed;
 mod run;
 mod step;
 
@@ -17,13 +19,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::attempt::{Attempt, FailedCheck, Report, Standing, Turn, TurnResult, Work};
+pub(crate) use self::attempt::{Attempt, Checkpoint, FailedCheck, Report, Standing, Turn, TurnResult, Work};
 pub(crate) use self::budget::{Alert, BudgetRecord, Day, LedgerEntry, Scope, SpendKey};
+pub(crate) use self::change::{ChangeKind, Changes, FileChange};
 pub(crate) use self::event::{Event, EventKind};
 pub(crate) use self::node::{NodeProfile, NodeRecord, NodeStatus, Parking, Sidelining};
+pub(crate) use self::relayed::Relayed;
 pub(crate) use self::run::{
     Ending, GitSpec, Group, Landing, Member, Options, Origin, Pause, Place, PlanOrigin, Purpose,
-    ReviewOptions, ReviewPhase, RunSpec, RunState, RunStatus, Stage,
+    ReviewOptions, ReviewPhase, RunSpec, RunState, RunStatus, Stage, SyncOrigin,
 };
 pub(crate) use self::step::{Hold, Session, StepSpec, StepState, StepStatus, Task};
 

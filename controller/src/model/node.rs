@@ -31,6 +31,10 @@ impl NodeProfile {
         self.offers.iter().find(|offer| offer.name == binding)
     }
 
+    pub(crate) fn can(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|own| own == capability)
+    }
+
     pub(crate) fn serves(&self, project: &str) -> bool {
         self.projects.is_empty() || self.projects.iter().any(|served| served == project)
     }

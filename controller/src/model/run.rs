@@ -7,9 +7,10 @@ use remuda_common::binding::BindingSettings;
 use remuda_common::config::WorkspaceConfig;
 use remuda_common::content::{Commits, Content};
 use remuda_common::usage::{Amount, Cap};
+use remuda_proto::v1 as pb;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Moment, RunId, is_default};
+use super::{Alert, Moment, Relayed, RunId, is_default};
 use crate::plan::{Check, Warning};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub(crate) struct RunSpec {
     /// The name of the submitter's token.
     pub actor: String,
     pub traceparent: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Relayed<pb::ShellDescription>>,
 }
 
 impl RunSpec {
@@ -59,8 +62,38 @@ impl RunSpec {
     pub(crate) fn plan(&self) -> Option<&PlanOrigin> {
         match &self.purpose {
             Purpose::Plan(plan) => Some(plan),
-            Purpose::Step { .. } | Purpose::Review | Purpose::Draft => None,
+            Purpose::Step { .. } | Purpose::Review | Purpose::Draft | Purpose::Base | Purpose::Sync(_) => {
+                None
+            }
         }
+    }
+
+    pub(crate) fn sync(&self) -> Option<&SyncOrigin> {
+        match &self.purpose {
+            Purpose::Sync(sync) => Some(sync),
+            Purpose::Step { .. } | Purpose::Plan(_) | Purpose::Review | Purpose::Draft | Purpose::Base => {
+                None
+            }
+        }
+    }
+
+    /// Shared by the runs that follow one another: those of one plan, or the syncs of one run.
+    pub(crate) fn series_key(&self) -> Option<&str> {
+        self.plan().and_then(|plan| plan.key.as_deref()).or(self.sync().map(|sync| sync.key.as_str()))
+    }
+
+    pub(crate) fn clone_description(&self) -> Option<&pb::CloneDescription> {
+        self.git()?.description.as_deref()
+    }
+
+    /// Whether a node that ignored the workspace's rules would deliver something wrong, rather than fail.
+    pub(crate) fn needs_workspace_rules(&self) -> bool {
+        let workspace = &self.options.workspace;
+        !(self.options.protect.is_empty() && workspace.env.is_empty())
+            || workspace.dir.is_some()
+            || workspace.max_file_bytes.is_some()
+            || self.sync().is_some()
+            || self.clone_description().is_some_and(|clone| !clone.filters.is_empty())
     }
 
     pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
@@ -68,9 +101,13 @@ impl RunSpec {
             Purpose::Step { system_prompt, output_schema } => {
                 [system_prompt.as_ref(), output_schema.as_ref()]
             }
-            Purpose::Plan(_) | Purpose::Review | Purpose::Draft => [None, None],
+            Purpose::Plan(_) | Purpose::Review | Purpose::Draft | Purpose::Base | Purpose::Sync(_) => {
+                [None, None]
+            }
         };
-        own.into_iter().flatten().chain([&self.context]).chain(self.groups.iter().map(|group| &group.detail))
+        let groups = self.groups.iter().map(|group| &group.detail);
+        let submodules = self.git().into_iter().flat_map(|git| &git.submodule_bundles);
+        own.into_iter().flatten().chain([&self.context]).chain(groups).chain(submodules)
     }
 }
 
@@ -85,6 +122,19 @@ pub(crate) enum Purpose {
     #[default]
     Review,
     Draft,
+    /// Only the set-up and the checks, on the base.
+    Base,
+    Sync(SyncOrigin),
+}
+
+/// A run that merges newer commits into an earlier run's branch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct SyncOrigin {
+    pub key: String,
+    /// The commit to merge.
+    pub onto: String,
+    pub onto_name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -127,6 +177,14 @@ pub(crate) struct GitSpec {
     pub author_name: String,
     pub author_email: String,
     pub source_commit: String,
+    /// The branch that the work is for, if the submitter named one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base_branch: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub description: Option<Relayed<pb::CloneDescription>>,
+    /// The blobs that `description` names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub submodule_bundles: Vec<Content>,
 }
 
 /// Where a node finds the run's base.
@@ -160,6 +218,10 @@ pub(crate) struct Options {
     pub reviewers: BTreeMap<String, String>,
     pub pass_claude_md: bool,
     pub require_passing_base: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub protect: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub check_retries: Option<u32>,
 }
 
 /// A provider, resolved as far as it can be before a node is chosen.
@@ -209,6 +271,9 @@ pub(crate) struct RunState {
     /// The dearest request so far, by binding.
     pub largest_request: BTreeMap<String, Amount>,
     pub warnings: Vec<String>,
+    /// In a sync: the earlier steps' checks that no longer held on the branch, before anything was merged.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lapsed_checks: Vec<Check>,
 
     // Totals, so that a run can be listed without its steps.
     pub spent: Amount,

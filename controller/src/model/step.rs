@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use remuda_common::content::{Commits, Content};
+use remuda_common::note::Note;
 use remuda_common::signal::Signal;
 use remuda_common::usage::Cap;
 use serde::{Deserialize, Serialize};
 
-use super::{Moment, NodeName, is_default};
+use super::{Changes, Moment, NodeName, is_default};
 use crate::plan::{Check, Input, Tick};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -153,6 +154,12 @@ pub(crate) struct StepState {
     pub verified: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub changed: bool,
+    /// Of its last turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changes: Changes,
+    /// Of its last attempt, and of the merge that checked that attempt's work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notes: Vec<Note>,
     #[serde(skip_serializing_if = "is_default")]
     pub output: Option<Content>,
     #[serde(skip_serializing_if = "is_default")]

@@ -22,9 +22,11 @@ pub(crate) fn for_turn(run: &Run, attempt: &Attempt, kind: &str) -> Vec<Content>
     let step = &run.steps()[index].spec;
     match (&step.task, &run.spec.purpose) {
         (Task::Work, Purpose::Plan(_)) => work::describe(&mut prompt, run, &attempt.steps, kind),
+        (Task::Work, Purpose::Sync(_)) => work::describe_sync(&mut prompt, run, index),
         (Task::Work | Task::Draft, _) => prompt.content(&step.text),
         _ => review::describe(&mut prompt, run, index, kind),
     }
+    work::explain_workspace(&mut prompt, run);
     work::explain_retry(&mut prompt, run, index);
     prompt.finish()
 }

@@ -1,6 +1,7 @@
 //! The prompt for a plan's steps, and what any retry is told.
 
 use remuda_common::failure::{Category, Cause};
+use remuda_common::note::NoteKind;
 
 use super::{Prompt, fenced, inline_text, review};
 use crate::model::{Attempt, Standing, Task};
@@ -66,6 +67,39 @@ pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[usize], kind: &s
     prompt.text(RULES);
 }
 
+pub(super) fn describe_sync(prompt: &mut Prompt, run: &Run, index: usize) {
+    prompt.text("## Your task\n\n");
+    prompt.content(&run.steps()[index].spec.text);
+    prompt.text("\n");
+    let checks: Vec<_> = run.checks_of(index).cloned().collect();
+    list_checks(prompt, "\nIt is done only when these hold:\n", &checks);
+    project_checks(prompt, run);
+    prompt.text("\n");
+    prompt.text(RULES);
+}
+
+/// Says where in the repository the turn is, if that could surprise it, and what it must leave alone.
+pub(super) fn explain_workspace(prompt: &mut Prompt, run: &Run) {
+    let started_in = run.spec.clone_description().map_or("", |clone| &clone.started_in);
+    match &run.spec.options.workspace.dir {
+        Some(dir) => prompt.text(&format!(
+            "\n\nYou are in the folder `{dir}` of the repository, and the checks run there too.\n"
+        )),
+        None if !started_in.is_empty() => prompt.text(&format!(
+            "\n\nThis work was asked for from the folder `{started_in}`, so paths may be relative to that. \
+             You are at the repository's root, and the checks run there.\n"
+        )),
+        None => {}
+    }
+    if !run.spec.options.protect.is_empty() {
+        prompt.text(&format!(
+            "\n\nExisting files that match these patterns are protected. You may add such files, but editing \
+             or deleting one fails the step:\n{}",
+            fenced(&run.spec.options.protect.join("\n"))
+        ));
+    }
+}
+
 pub(super) fn project_checks(prompt: &mut Prompt, run: &Run) {
     let checks: Vec<_> = run.spec.options.checks.iter().cloned().map(Check::Command).collect();
     list_checks(
@@ -122,10 +156,16 @@ fn earlier_reports(prompt: &mut Prompt, run: &Run, index: usize) {
 /// Says why the last attempt failed, where that is something that the agent can act on.
 pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: usize) {
     let mut ended = run.attempts_of(index).rev().filter(|attempt| attempt.standing == Standing::Settled);
-    if let Some(lesson) = ended.find_map(lesson_of) {
+    let resumes = run.work_to_resume(index).is_some();
+    if let Some(lesson) = ended.find_map(|attempt| lesson_of(attempt, resumes)) {
         prompt.text(&format!("\n\n## Why the last attempt failed\n\n{lesson}"));
     }
-    if run.work_to_resume(index).is_some() {
+    let notes = run.steps()[index].state.notes.iter().filter(|note| note.kind != NoteKind::Readied);
+    let notes: String = notes.map(|note| format!("- {note}\n").replace("<<<RALPHEX:", "<<<")).collect();
+    if !notes.is_empty() {
+        prompt.text(&format!("\n\n## What Remuda noted about the last attempt\n\n{notes}"));
+    }
+    if resumes && run.spec.sync().is_none() {
         prompt.text(
             "\n\nThe work of an earlier attempt is in this directory, where it still applies. \
              Go on from it.\n",
@@ -133,7 +173,8 @@ pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: usize) {
     }
 }
 
-fn lesson_of(attempt: &Attempt) -> Option<String> {
+/// `resumes` says whether the next turn starts with this attempt's work.
+fn lesson_of(attempt: &Attempt, resumes: bool) -> Option<String> {
     let failure = attempt.failure?;
     let files = attempt.clashing_files.iter().map(|file| format!("- {file}\n")).collect::<String>();
     let check = attempt.failed_check.as_ref().map(|failed| {
@@ -144,16 +185,23 @@ fn lesson_of(attempt: &Attempt) -> Option<String> {
             fenced(&output)
         )
     });
+    let remedy = match resumes {
+        true => "Their work is now merged with yours. Do not do the step again: make the two fit together",
+        false => "You now start from their work. Do the step again on top of it",
+    };
     match (failure.category, failure.cause()) {
+        // A sync's first merge had no turn. The node names its conflicts.
+        _ if attempt.turn().is_none() => check,
         (Category::MergeConflict, _) => Some(format!(
-            "Its changes conflicted with other steps' in these files:\n{files}\nYou now start from their work. \
-             Do the step again on top of it, and keep what they did.\n"
+            "Its changes conflicted with other steps' in these files:\n{files}\n{remedy}, and keep what they did.\n"
         )),
         (Category::CheckFailed, _) if attempt.was_sent_back() => Some(format!(
-            "It passed alone, but not together with what other steps had changed meanwhile:\n{files}\nYou now \
-             start from their work. Do the step again on top of it.\n\n{}",
+            "It passed alone, but not together with what other steps had changed meanwhile:\n{files}\n{remedy}.\n\n{}",
             check.unwrap_or_default()
         )),
+        (_, Some(Cause::ProtectedPath | Cause::FileTooLarge | Cause::Undeliverable | Cause::DiskFull)) => {
+            failure.cause().map(|cause| format!("It failed because {}.\n", cause.summary()))
+        }
         (Category::CheckFailed, _) => check,
         (Category::TurnDeadline, _) | (_, Some(Cause::GaveUp | Cause::SchemaMismatch | Cause::MaxTurns)) => {
             Some(format!("It ended because {failure}.\n"))

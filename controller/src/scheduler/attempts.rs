@@ -4,7 +4,9 @@ use remuda_common::failure::Category;
 use remuda_common::usage::{Amount, Cap};
 
 use super::{Effect, Fleet, Progress, Run, Scheduler};
-use crate::model::{Attempt, AttemptId, Event, EventKind, NodeName, Report, Standing, StepStatus, Work};
+use crate::model::{
+    Attempt, AttemptId, Checkpoint, Event, EventKind, NodeName, Report, Standing, StepStatus, Task, Work,
+};
 
 impl Scheduler {
     /// An attempt that `node` holds or has lost, with its run.
@@ -39,6 +41,18 @@ impl Scheduler {
         {
             *latest = progress;
         }
+    }
+
+    pub(crate) fn handle_checkpoint(&mut self, node: &str, id: &str, checkpoint: Checkpoint) {
+        self.with_attempt(node, id, |_, run, position| {
+            let attempt = &run.attempts()[position];
+            // Only a merge can check the work later, and a merge would undo what a finalizing turn rewrote.
+            let can_be_merged = run.spec.git().is_some()
+                && attempt.steps.iter().all(|&index| run.steps()[index].spec.task != Task::Finalize);
+            if attempt.standing.is_on_node() && attempt.turn().is_some() && can_be_merged {
+                run.attempt_mut(position).checkpoint = Some(Box::new(checkpoint));
+            }
+        });
     }
 
     /// Applies a node's report. Nodes resend until acknowledged, so every path acknowledges.
@@ -115,6 +129,7 @@ impl Fleet {
     }
 
     pub(super) fn end_attempt(&mut self, run: &mut Run, position: usize, report: Report) {
+        let report = resume_at_checks(run, position, report);
         let was_lost = run.attempts()[position].standing == Standing::Lost;
         self.charge_in_full(run, position, &report, Standing::Settled);
         if was_lost {
@@ -131,6 +146,10 @@ impl Fleet {
     /// could, until the node says otherwise.
     pub(super) fn lose_attempt(&mut self, run: &mut Run, position: usize) {
         let report = Report { usage_incomplete: true, ..Report::failed(Category::NodeLost) };
+        if run.attempts()[position].checkpoint.is_some() && run.state.ending.is_none() {
+            // Its turn is over, so there is no more spend to wait for.
+            return self.end_attempt(run, position, report);
+        }
         self.charge_in_full(run, position, &report, Standing::Lost);
         run.lost_attempts += 1;
         self.unseat_attempt(run, position);
@@ -146,6 +165,22 @@ impl Fleet {
         attempt.standing = Standing::Settled;
         self.unsettled.remove(&attempt.id);
         self.update_node(&attempt.node, |node| node.lost.remove(&attempt.id));
+    }
+}
+
+/// For an attempt that was interrupted during its checks, the report of its finished turn.
+fn resume_at_checks(run: &mut Run, position: usize, report: Report) -> Report {
+    let was_interrupted = report.fatal_failure().is_some_and(|failure| {
+        matches!(failure.category, Category::Canceled | Category::NodeLost) && !failure.cleanup_failed
+    });
+    let goes_on = run.state.ending.is_none();
+    let attempt = run.attempt_mut(position);
+    match attempt.checkpoint.take() {
+        Some(checkpoint) if was_interrupted && goes_on => {
+            attempt.unchecked = true;
+            (*checkpoint).into()
+        }
+        _ => report,
     }
 }
 

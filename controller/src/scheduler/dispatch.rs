@@ -144,7 +144,8 @@ impl Fleet {
         let seats = &self.lanes.get(need).ok_or(Obstacle::Busy)?.seats[member];
         let node = self.pick_node(run, index, seats).ok_or_else(|| self.why_no_node(need, member))?;
         let eligible_nodes = seats.usable.len();
-        let offer = self.nodes.get(&node).and_then(|node| node.record.profile.offer(&need.bindings[member]));
+        let offer =
+            self.nodes.get(&node).and_then(|node| need.offer(&node.record.profile, &need.bindings[member]));
         let offer = offer.ok_or(Obstacle::Busy)?;
         let provider = &run.pool_of(index)[member];
         let mut turn = resolve::turn_for(run, index, provider, &node, offer);

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use remuda_common::binding::Offer;
 use remuda_common::config::allows_repository;
-use remuda_common::wire::LOCAL_PATHS;
+use remuda_common::wire::{LOCAL_PATHS, WORKSPACE_RULES};
 
 use super::resolve::{account_of, domain_of};
-use super::{Fleet, Node, Run};
+use super::{Fleet, Node, Offers, Run};
 use crate::model::{Moment, NodeName, NodeProfile, RunId, StepSpec};
 
 /// An empty lane is kept this long, since making one reads every node.
@@ -27,6 +27,9 @@ pub(super) struct Need {
     pub labels: BTreeMap<String, String>,
     pub url: Option<String>,
     pub local_paths: bool,
+    pub workspace_rules: bool,
+    /// A local caller's, which take the place of the node's.
+    pub offers: Option<Offers>,
     pub requires: Vec<String>,
     /// The only node that will do, since it holds a session that must be resumed.
     pub node: Option<NodeName>,
@@ -44,6 +47,8 @@ impl Need {
             labels: run.spec.options.labels.clone(),
             url: run.spec.url().map(str::to_owned),
             local_paths: run.spec.needs_local_paths(),
+            workspace_rules: run.spec.needs_workspace_rules(),
+            offers: run.caller.as_ref().map(|caller| caller.offers.clone()),
             ..Self::default()
         }
     }
@@ -52,12 +57,20 @@ impl Need {
         !self.bindings.is_empty()
     }
 
+    pub(super) fn offer<'a>(&'a self, profile: &'a NodeProfile, binding: &str) -> Option<&'a Offer> {
+        match &self.offers {
+            Some(offers) => offers.all.iter().find(|offer| offer.name == binding),
+            None => profile.offer(binding),
+        }
+    }
+
     fn admits_node(&self, name: &NodeName, profile: &NodeProfile) -> bool {
         profile.serves(&self.project)
             && self.node.as_ref().is_none_or(|only| only == name)
             && self.labels.iter().all(|(key, value)| profile.labels.get(key) == Some(value))
             && self.url.as_ref().is_none_or(|url| allows_repository(&profile.repositories, url))
-            && (!self.local_paths || profile.capabilities.iter().any(|capability| capability == LOCAL_PATHS))
+            && (!self.local_paths || profile.can(LOCAL_PATHS))
+            && (!self.workspace_rules || profile.can(WORKSPACE_RULES))
     }
 
     fn admits_offer(&self, node: &NodeName, offer: &Offer) -> bool {
@@ -105,7 +118,7 @@ impl Lane {
             let (account, sidelined) = match need.bindings.get(member) {
                 None => ("", false),
                 Some(binding) => {
-                    match profile.offer(binding).filter(|offer| need.admits_offer(&node.name, offer)) {
+                    match need.offer(profile, binding).filter(|offer| need.admits_offer(&node.name, offer)) {
                         Some(offer) => (account_of(offer), node.record.sidelined.contains_key(binding)),
                         None => continue,
                     }

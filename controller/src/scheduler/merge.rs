@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use remuda_common::content::Commits;
-use remuda_common::failure::{Category, Failure};
-use remuda_common::limits::{INLINE_BYTES, MESSAGE_BYTES};
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::limits::{INLINE_BYTES, MESSAGE_BYTES, NOTES};
+use remuda_common::note::Note;
 use remuda_common::usage::Cap;
 
 use super::dispatch::MERGE;
 use super::lanes::Need;
 use super::retry::Blame;
 use super::{Fleet, Run, Timer};
-use crate::model::{Event, EventKind, FailedCheck, Landing, NodeName, Report, Standing, TurnResult, Work};
+use crate::model::{
+    Attempt, AttemptId, Event, EventKind, FailedCheck, Landing, NodeName, Report, Standing, TurnResult, Work,
+};
 
 const MAX_BATCH: usize = 64;
 /// Merges that fail for the node's reasons, in a row, before the first candidate is sent back.
@@ -23,7 +26,10 @@ const MERGE_BACKOFF: Duration = Duration::from_secs(1);
 impl Fleet {
     /// While a merge is out the head stays put, or a stream of quick steps could starve it for ever.
     pub(super) fn land_what_needs_no_merge(&mut self, run: &mut Run) {
-        let on_head = |&position: &usize| run.attempts()[position].head == run.state.head;
+        let on_head = |&position: &usize| {
+            let attempt = &run.attempts()[position];
+            attempt.head == run.state.head && !attempt.unchecked
+        };
         if !run.merging
             && let Some(position) = run.merge_queue.iter().copied().find(on_head)
         {
@@ -43,6 +49,17 @@ impl Fleet {
             let result = leave_queue(run, position);
             self.complete_steps(run, position, result);
         }
+    }
+
+    /// Queues a step's saved work as if a turn had made it. A turn follows only if that fails.
+    pub(super) fn merge_saved_work(&mut self, run: &mut Run, index: usize) {
+        let position = run.attempts().len();
+        let id = AttemptId::new(&run.spec.id, position, self.now);
+        let attempt = Attempt::new(id, NodeName::default(), Work::Chore, run.state.head.clone(), self.now);
+        run.push_attempt(Attempt { steps: vec![index], ended: Some(self.now), unchecked: true, ..attempt });
+        run.state_mut(index).attempts.push(position);
+        let commits = run.steps()[index].state.saved.clone();
+        self.submit_work(run, position, TurnResult { commits, changed: true, ..TurnResult::default() });
     }
 
     /// Asks for a node when there is something to merge.
@@ -76,10 +93,16 @@ impl Fleet {
                 None => merged.push(position),
             }
         }
+        if report.succeeded || merged.len() == 1 {
+            merged.iter().for_each(|&position| add_notes(run, position, &report.notes));
+        }
         match (report.succeeded, report.failed_check, &merged[..]) {
             (true, _, _) => self.land(run, report.result.commits, &merged),
             (false, Some(check), &[only]) => {
-                self.send_back(run, only, Category::CheckFailed.into(), report.moved_files, Some(check));
+                let cannot_check =
+                    report.failure.filter(|failure| failure.cause() == Some(Cause::CannotCheck));
+                let failure = cannot_check.unwrap_or(Category::CheckFailed.into());
+                self.send_back(run, only, failure, report.moved_files, Some(check));
             }
             // Any of them may be at fault, so they go again in halves.
             (false, _, _) => {
@@ -109,7 +132,7 @@ impl Fleet {
         }
     }
 
-    /// Has an attempt's steps redone from the new head. Its commits are kept until they are.
+    /// Gives an attempt's steps another turn on the new head, and keeps its commits for that turn.
     pub(super) fn send_back(
         &mut self,
         run: &mut Run,
@@ -144,6 +167,22 @@ fn next_batch(run: &Run) -> Vec<usize> {
         batch.push(position);
     }
     batch
+}
+
+/// Gives a merged attempt, and its steps, what the merge found that they do not already have.
+fn add_notes(run: &mut Run, position: usize, found: &[Note]) {
+    let attempt = &run.attempts()[position];
+    let new: Vec<_> = found.iter().filter(|note| !attempt.notes.contains(note)).cloned().collect();
+    if new.is_empty() {
+        return;
+    }
+    let attempt = run.attempt_mut(position);
+    attempt.notes.extend(new);
+    attempt.notes.truncate(NOTES);
+    let notes = attempt.notes.clone();
+    for index in attempt.steps.clone() {
+        run.state_mut(index).notes.clone_from(&notes);
+    }
 }
 
 fn leave_queue(run: &mut Run, position: usize) -> TurnResult {

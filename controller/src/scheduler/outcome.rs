@@ -3,11 +3,12 @@
 use remuda_common::binding::SHELL;
 use remuda_common::content::Content;
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::note::NoteKind;
 use remuda_common::signal::Signal;
 
 use super::attempts::event_about;
 use super::retry::Blame;
-use super::{Fleet, Run};
+use super::{Fleet, Run, Step};
 use crate::model::{Event, EventKind, Report, Session, Standing, StepStatus, Task, TurnResult, Work};
 
 impl Fleet {
@@ -26,7 +27,16 @@ impl Fleet {
         if let (Work::Turn(turn), Some(model)) = (&mut attempt.work, &report.model) {
             turn.model = Some(model.clone());
         }
-        match attempt.work.clone() {
+        attempt.notes.clone_from(&report.notes);
+        let work = attempt.work.clone();
+        for index in attempt.steps.clone() {
+            let state = run.state_mut(index);
+            state.notes.clone_from(&report.notes);
+            if report.result.commits.is_some() {
+                state.changes.clone_from(&report.result.changes);
+            }
+        }
+        match work {
             Work::Turn(_) => self.conclude_turn(run, position, report),
             Work::Merge(candidates) => self.conclude_merge(run, &candidates, report),
             Work::Chore => self.conclude_chore(run, position, report),
@@ -43,7 +53,11 @@ impl Fleet {
         let steps = attempt.steps.clone();
         self.emit_for(run, ended);
         self.judge_account(run, position, &report);
-        let blame = self.judge_binding(run, position, &report);
+        let is_full = report.failure.is_some_and(|failure| failure.cause() == Some(Cause::DiskFull));
+        let blame = match self.judge_binding(run, position, &report) {
+            Blame::Step if is_full && report.turn_duration.is_none() => Blame::Node,
+            blame => blame,
+        };
         if let [index] = steps[..] {
             remember_session(run, position, index, report.session.clone());
         }
@@ -69,8 +83,9 @@ impl Fleet {
     }
 
     /// Lands a checked turn, or queues it for a merge.
-    fn submit_work(&mut self, run: &mut Run, position: usize, result: TurnResult) {
-        if result.commits.is_none() || run.spec.git().is_none() {
+    pub(super) fn submit_work(&mut self, run: &mut Run, position: usize, result: TurnResult) {
+        let has_nothing_to_merge = result.commits.is_none() || run.spec.git().is_none();
+        if has_nothing_to_merge && !run.attempts()[position].unchecked {
             return self.complete_steps(run, position, result);
         }
         let attempt = run.attempt_mut(position);
@@ -100,6 +115,7 @@ impl Fleet {
             state.verified = doubt.is_none();
             state.reason = doubt.unwrap_or_default();
             state.changed = result.changed;
+            state.changes.clone_from(&result.changes);
             state.output.clone_from(&result.output);
             state.summary.clone_from(&result.summary);
             state.signal = result.signal.filter(|&signal| signal != Signal::TaskFailed);
@@ -126,15 +142,27 @@ impl Fleet {
         } else {
             report.fatal_failure()
         };
+        let failed_checks = report.failed_positions.iter();
+        let failed_checks = failed_checks.filter_map(|&at| run.steps()[index].spec.checks.get(at).cloned());
+        if run.spec.sync().is_some() && task == Task::Baseline {
+            run.state.lapsed_checks = failed_checks.collect();
+        }
         // A plan may be what makes the set-up or the checks pass, so on the base they only warn.
         let only_warns = task == Task::Baseline
             && report.failed_check.is_some()
+            && failure.is_some_and(|failure| failure.cause() != Some(Cause::CannotCheck))
             && !run.spec.options.require_passing_base
             && !has_no_base;
         match failure {
             Some(_) if only_warns => {
-                let warning =
-                    "the project's checks do not pass on the base, so the first step must make them pass";
+                let warning = match run.spec.sync() {
+                    Some(_) => {
+                        "some checks of earlier steps had stopped holding on the branch, and are left out"
+                    }
+                    None => {
+                        "the project's checks do not pass on the base, so the first step must make them pass"
+                    }
+                };
                 run.state.warnings.push(warning.to_owned());
                 warning.clone_into(&mut run.state_mut(index).reason);
             }
@@ -181,10 +209,12 @@ fn is_empty_success(run: &Run, position: usize, report: &Report) -> bool {
 
 /// Why a finished step is not proven, if it is not.
 fn doubt_about(run: &Run, index: usize, result: &TurnResult) -> Option<&'static str> {
-    let step = &run.steps()[index].spec;
+    let Step { spec: step, state, .. } = &run.steps()[index];
     if step.task.is_read_only() {
         Some("it only reads")
-    } else if !step.checks.is_empty() {
+    } else if state.notes.iter().any(|note| note.kind == NoteKind::CheckChangedFile) {
+        Some("a check changed the files that it judged")
+    } else if run.checks_of(index).next().is_some() {
         None
     } else if !result.changed && run.spec.git().is_some() && step.task == Task::Work {
         Some("it changed nothing and has no check of its own")

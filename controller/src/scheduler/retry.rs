@@ -22,6 +22,8 @@ pub(super) enum Blame {
     Step,
     /// The binding is broken on that node, and would have failed any step.
     Binding,
+    /// The node failed before the turn began.
+    Node,
 }
 
 /// What a failure costs the step.
@@ -57,7 +59,9 @@ impl Toll {
 fn toll_of(failure: Failure, attempt: &Attempt, task: &Task, blame: Blame) -> Toll {
     match usual_toll(failure, attempt, task) {
         _ if failure.cleanup_failed => Toll::Everything,
-        _ if blame == Blame::Binding => Toll::FreeRetry,
+        _ if blame != Blame::Step => Toll::FreeRetry,
+        // A sync's first merge had no turn, so it is no attempt.
+        Toll::Attempt | Toll::Conflict if attempt.unchecked && attempt.turn().is_none() => Toll::Nothing,
         // One bad step must not use up its neighbours; each now runs alone.
         Toll::Attempt | Toll::Everything if attempt.steps.len() > 1 => Toll::FreeRetry,
         toll => toll,
@@ -67,6 +71,8 @@ fn toll_of(failure: Failure, attempt: &Attempt, task: &Task, blame: Blame) -> To
 fn usual_toll(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
     match (failure.category, failure.cause()) {
         (_, Some(Cause::Unsupported | Cause::InputMismatch | Cause::BundleTooLarge)) => Toll::Everything,
+        // No turn can supply what the node lacks.
+        (_, Some(Cause::CannotCheck | Cause::Filter)) => Toll::Everything,
         // The budget bounds these: each such turn has spent some of it.
         (Category::SpendCap, None) if !attempt.booked.is_empty() => Toll::Nothing,
         (Category::SpendCap | Category::NodeLost | Category::Canceled, _) => Toll::FreeRetry,
@@ -79,7 +85,7 @@ fn usual_toll(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
         (Category::InteractivePrompt | Category::OutputLimit | Category::ProcessCleanup, _) => {
             Toll::Everything
         }
-        (Category::Workspace, Some(Cause::DiskFull)) => Toll::FreeRetry,
+        (Category::Workspace, Some(Cause::DiskFull)) if attempt.turn().is_none() => Toll::FreeRetry,
         (Category::Workspace, Some(Cause::Setup)) => Toll::SetupFailure,
         (Category::MergeConflict, _) => Toll::Conflict,
         // It passed alone and failed only once merged.
@@ -96,6 +102,13 @@ fn usual_toll(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
             _,
         ) => Toll::Attempt,
     }
+}
+
+/// Counts the step's latest attempts in a row that failed for `cause`.
+fn times_failed(run: &Run, index: usize, cause: Cause) -> usize {
+    let has_cause =
+        |attempt: &&Attempt| attempt.failure.is_some_and(|failure| failure.cause() == Some(cause));
+    run.attempts_of(index).rev().take_while(has_cause).count()
 }
 
 /// Whether another node might do better.
@@ -129,11 +142,18 @@ impl Fleet {
             return self.set_status(run, index, StepStatus::Canceled, event);
         }
         let attempt = run.attempts()[position].clone();
-        let toll = toll_of(failure, &attempt, &run.steps()[index].spec.task, blame);
+        let toll = match toll_of(failure, &attempt, &run.steps()[index].spec.task, blame) {
+            // The agent was told once, so the step itself must be asking for it.
+            _ if times_failed(run, index, Cause::Undeliverable) > 1 => Toll::Everything,
+            // Only an agent can resolve or mend a sync's merge.
+            Toll::Nothing if attempt.turn().is_none() && !run.has_agent_for(index) => Toll::Everything,
+            toll => toll,
+        };
+        let is_redone = toll == Toll::Conflict && run.work_to_resume(index).is_none();
         let attempts = run.spec.options.attempts;
         let state = run.state_mut(index);
         let failures = toll.pay(state, attempts);
-        if toll == Toll::Conflict || failure.cause() == Some(Cause::ContextWindow) {
+        if is_redone || failure.cause() == Some(Cause::ContextWindow) {
             state.session = None;
         }
         let Some(failures) = failures.filter(|_| self.has_somewhere_else(run, &attempt, index, failure))

@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
 
+use remuda_common::binding::SHELL;
 use remuda_common::content::Commits;
+use remuda_common::failure::Category;
 use remuda_common::usage::Amount;
 
 use super::lanes::Need;
-use super::{Refusal, RunRows};
+use super::{LocalCaller, Refusal, RunRows};
 use crate::model::{
     Attempt, Landing, LedgerEntry, Moment, NodeName, RunSpec, RunState, Standing, StepSpec, StepState,
-    StepStatus, Work,
+    StepStatus, Task, Work,
 };
+use crate::plan::Check;
 
 /// A run as the store holds it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,6 +62,7 @@ pub(crate) struct Run {
     /// Each head so far, and how many moves of the history lead to it.
     pub history_tips: BTreeMap<String, usize>,
     history_length: usize,
+    pub caller: Option<LocalCaller>,
 
     /// Work that could start now, by the lane that it waits in.
     pub(super) ready: BTreeMap<Arc<Need>, BTreeSet<usize>>,
@@ -126,6 +130,7 @@ impl Run {
             carried_ticks: Vec::new(),
             history_tips: history.iter().map(|landing| landing.commits.tip.clone()).zip(1..).collect(),
             history_length: history.len(),
+            caller: None,
             ready: BTreeMap::new(),
             tickets: BTreeMap::new(),
             resting: BTreeSet::new(),
@@ -205,14 +210,38 @@ impl Run {
         if step.task.is_chore() { &[] } else { step.pool.as_ref().unwrap_or(&self.spec.options.pool) }
     }
 
+    pub(super) fn has_agent_for(&self, index: usize) -> bool {
+        let members = self.pool_of(index).iter().filter_map(|name| self.spec.options.members.get(name));
+        members
+            .map(|member| member.settings.kind.as_ref().unwrap_or(&member.binding))
+            .any(|kind| kind != SHELL)
+    }
+
     pub(crate) fn attempts_of(&self, index: usize) -> impl DoubleEndedIterator<Item = &Attempt> {
         self.steps[index].state.attempts.iter().map(|&position| &self.attempts[position])
     }
 
-    /// Saved work that the step's next turn starts from. Work that clashed with the head is only kept.
+    /// The step's own checks that still count.
+    pub(crate) fn checks_of(&self, index: usize) -> impl Iterator<Item = &Check> {
+        self.steps[index].spec.checks.iter().filter(|check| !self.state.lapsed_checks.contains(check))
+    }
+
+    /// Saved work that the step's next turn starts from. Otherwise it is only kept, and the step is redone.
     pub(crate) fn work_to_resume(&self, index: usize) -> Option<&Commits> {
         let last = self.attempts_of(index).rfind(|attempt| attempt.standing == Standing::Settled);
-        self.steps[index].state.saved.as_ref().filter(|_| !last.is_some_and(Attempt::was_sent_back))
+        let is_redone = |last: &Attempt| {
+            if last.was_sent_back() {
+                // A script cannot resolve a conflict, and a shared turn's work is not this step's alone.
+                let is_script = last.turn().is_some_and(|turn| turn.kind == SHELL);
+                is_script || last.steps.len() > 1 || self.steps[index].spec.task == Task::Finalize
+            } else {
+                // The agent was given the conflict, and left it unresolved.
+                last.failure.is_some_and(|failure| failure.category == Category::MergeConflict)
+            }
+        };
+        // A sync's saved work holds the commits that it is to merge.
+        let resumes = self.spec.sync().is_some() || !last.is_some_and(is_redone);
+        self.steps[index].state.saved.as_ref().filter(|_| resumes)
     }
 
     pub(super) fn spent_on(&self, index: usize) -> Amount {

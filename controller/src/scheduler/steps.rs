@@ -7,6 +7,12 @@ use super::lanes::Need;
 use super::{Fleet, Run, Step};
 use crate::model::{Event, EventKind, Hold, StepSpec, StepState, StepStatus};
 
+/// A sync needs an agent only if its merge conflicts or fails a check.
+fn starts_with_merge(run: &Run, index: usize) -> bool {
+    let state = &run.steps()[index].state;
+    run.spec.sync().is_some() && state.attempts.is_empty() && state.saved.is_some()
+}
+
 impl Fleet {
     /// Indexes the steps of a run that was submitted or loaded.
     pub(super) fn enter_steps(&mut self, run: &mut Run) {
@@ -43,6 +49,7 @@ impl Fleet {
                     run.stuck.insert(index);
                 }
                 StepStatus::AwaitingApproval => _ = run.stuck.insert(index),
+                StepStatus::Pending if starts_with_merge(run, index) => self.merge_saved_work(run, index),
                 StepStatus::Pending => match step.state.hold.clone() {
                     None | Some(Hold::Path(_)) => self.make_ready(run, index),
                     Some(hold) => self.index_hold(run, index, &hold),

@@ -78,7 +78,7 @@ impl Scheduler {
             return wait(WaitReason::Node, wanted_node(&need), None);
         }
         let accounts = seats.iter().zip(&need.bindings).filter_map(|(seats, binding)| {
-            let offer = self.fleet.nodes.get(seats.usable.first()?)?.record.profile.offer(binding)?;
+            let offer = need.offer(&self.fleet.nodes.get(seats.usable.first()?)?.record.profile, binding)?;
             self.fleet.accounts.get_key_value(account_of(offer))
         });
         let (open, closed): (Vec<_>, Vec<_>) =
@@ -133,6 +133,7 @@ pub(super) fn wanted_node(need: &Need) -> String {
     wants.extend(need.other_domains.iter().map(|domain| format!("is independent of `{domain}`")));
     wants.extend(need.labels.iter().map(|(key, value)| format!("has the label {key}={value}")));
     wants.extend(need.url.as_ref().map(|_| "lists the URL under `[node] repositories`".to_owned()));
+    wants.extend(need.workspace_rules.then(|| "is recent enough to follow the workspace's rules".to_owned()));
     wants.extend(need.node.as_ref().map(|name| format!("is `{name}`, which holds the session")));
     wants.push(format!("works for project `{}`", need.project));
     format!("a node that {}", wants.join(" and "))

@@ -89,7 +89,7 @@ fn write_run(out: &mut Vec<Statement>, rows: &RunRows, batch: &Batch, now: Momen
             id,
             project,
             spec.idempotency_key.as_deref().unwrap_or_default(),
-            spec.plan().and_then(|plan| plan.key.as_deref()).unwrap_or_default(),
+            spec.series_key().unwrap_or_default(),
             first_event.map_or(0, |event| event.sequence),
             json(spec)
         ));

@@ -31,15 +31,19 @@ impl Work<'_> {
 /// Tells a repeat of a request from another request under the same idempotency key.
 ///
 /// Git does not make the same bundle twice, nor the same commit on top of the submitter's own, so those
-/// are left out.
+/// are left out. So is what describes the submitter's clone and shell, which changes by itself.
 pub(super) fn request_digest(request: &pb::SubmitRunRequest) -> String {
-    let mut request = pb::SubmitRunRequest { project: String::new(), ..request.clone() };
+    let mut request = pb::SubmitRunRequest { project: String::new(), shell: None, ..request.clone() };
     if let Some(repository) = &mut request.repository {
+        repository.description = None;
         repository.source.take_if(|source| matches!(source, pb::repository::Source::Bundle(_)));
         if !repository.source_commit.is_empty() {
             repository.base.clear();
             repository.continues.clear();
         }
+    }
+    if let Some(pb::submit_run_request::Source::Sync(sync)) = &mut request.source {
+        sync.onto.iter_mut().for_each(|onto| onto.bundle = None);
     }
     sha256(&request.encode_to_vec())
 }

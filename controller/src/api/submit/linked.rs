@@ -8,7 +8,7 @@ use tonic::Status;
 use crate::access::Caller;
 use crate::api::{Api, view};
 use crate::model::{Origin, Place, RunSpec, RunState, RunStatus, StepSpec, StepState, StepStatus, Task};
-use crate::scheduler::{BudgetTarget, Refusal, Run, RunImage};
+use crate::scheduler::{BudgetTarget, LocalCaller, Refusal, Run, RunImage};
 use crate::store::RunSummary;
 
 /// What a person asks for a step that did not finish.
@@ -71,6 +71,7 @@ impl Api {
         image: &mut RunImage,
         fresh: bool,
         continues: &str,
+        guest: Option<LocalCaller>,
     ) -> Result<Option<pb::Run>, Status> {
         let Some(plan) = image.spec.plan() else { return Ok(None) };
         let Some(key) = &plan.key else { return Ok(None) };
@@ -90,6 +91,7 @@ impl Api {
             };
             let is_working = !run.running.is_empty();
             if same && (is_working || !has_new_commits) {
+                scheduler.set_caller(&id, guest);
                 scheduler.set_terms(&id, terms.fail_on_budget, terms.deadline)?;
                 if terms.budget.is_set() {
                     scheduler.set_budget(&BudgetTarget::Run(id.clone()), terms.budget, &actor)?;
@@ -137,10 +139,10 @@ impl Api {
         id: &str,
         step: &str,
         amendment: Amendment,
+        guest: Option<LocalCaller>,
     ) -> Result<pb::Run, Status> {
         let ended = self.visible_run(caller, id).await?;
-        let (project, plan_key) =
-            (ended.spec.project.clone(), ended.spec.plan().and_then(|plan| plan.key.clone()));
+        let (project, plan_key) = (ended.spec.project.clone(), ended.spec.series_key().map(str::to_owned));
         let key = format!("after {id}");
         let _plan = self.names.lock(&project, plan_key.as_deref()).await;
         let _request = self.idempotency_keys.lock(&project, Some(&key)).await;
@@ -197,7 +199,11 @@ impl Api {
         };
         let mut image = RunImage { spec, state, steps, ..RunImage::default() };
         link(&mut image, earlier, Start::EarlierHead);
-        self.start(image).await
+        if skipped == Some("@base") {
+            // Skipping the trial on the base also waives what it found missing.
+            image.spec.shell = None;
+        }
+        self.start(image, guest).await
     }
 }
 
@@ -233,6 +239,11 @@ fn link(image: &mut RunImage, earlier: RunImage, start: Start) {
         git.key.clone_from(&theirs.key);
         git.origin.clone_from(&theirs.origin);
         git.source_commit.clone_from(&theirs.source_commit);
+        if git.origin == Origin::Bundle {
+            // Only the earlier bundle is at hand, and it holds what the earlier description names.
+            git.description.clone_from(&theirs.description);
+            git.submodule_bundles.clone_from(&theirs.submodule_bundles);
+        }
         image.state.base = earlier.state.base;
         image.state.head = earlier.state.head;
         image.history = earlier.history;

@@ -1,5 +1,6 @@
 //! Turning a request into a run, or joining the run that it already is.
 
+mod guest;
 mod identity;
 mod linked;
 mod options;
@@ -8,6 +9,8 @@ mod preview;
 mod providers;
 mod repository;
 mod sources;
+mod surroundings;
+mod sync;
 
 use std::collections::BTreeMap;
 
@@ -18,13 +21,14 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
 use tonic::Status;
 
+use self::guest::Guest;
 pub(super) use self::linked::Amendment;
 use self::providers::Catalogue;
 use super::{Api, invalid, malformed, view};
 use crate::access::Caller;
 use crate::model::{Moment, Purpose, RunId, RunSpec, RunState, StepSpec, StepState, Task};
 use crate::plan::{Check, Warning};
-use crate::scheduler::RunImage;
+use crate::scheduler::{LocalCaller, Refusal, RunImage};
 use crate::server::Listen;
 
 const MAX_KEY_BYTES: usize = 256;
@@ -123,13 +127,14 @@ impl Api {
     }
 
     /// Starts putting a run together, from its options.
-    async fn begin(
-        &self,
+    async fn begin<'a>(
+        &'a self,
         spec: RunSpec,
         request: &pb::RunOptions,
+        guest: Option<&'a Guest>,
         mode: Mode,
-    ) -> Result<Submission<'_>, Status> {
-        let catalogue = Catalogue::new(self, request).await?;
+    ) -> Result<Submission<'a>, Status> {
+        let catalogue = Catalogue::new(self, request, guest).await?;
         let deadline = wire::positive_duration("options.deadline", request.deadline).map_err(malformed)?;
         let state = RunState {
             budget: Cap::checked("options.budget", request.budget).map_err(malformed)?,
@@ -146,12 +151,14 @@ impl Api {
     pub(super) async fn submit(
         &self,
         caller: &Caller,
-        request: pb::SubmitRunRequest,
+        mut request: pb::SubmitRunRequest,
     ) -> Result<pb::SubmitRunResponse, Status> {
+        let guest = self.read_guest(request.caller.take())?;
         let project = caller.project(&request.project)?;
         let idempotency_key = check_key("idempotency_key", &request.idempotency_key)?;
         let plan_key = match &request.source {
             Some(Source::Plan(plan)) => check_key("plan.key", &plan.key)?,
+            Some(Source::Sync(sync)) => Some(self.sync_key(caller, sync).await?),
             _ => None,
         };
         check_pairs("metadata", &request.metadata)?;
@@ -174,6 +181,7 @@ impl Api {
             });
         }
 
+        let names_checkout = surroundings::warning_about_paths(&request);
         let (id, created) = self.new_run_id();
         let span = tracing::Span::current();
         span.record("remuda.run.id", &*id);
@@ -193,32 +201,39 @@ impl Api {
         let fresh = matches!(&request.source, Some(Source::Plan(plan)) if plan.fresh);
         let continues =
             request.repository.as_ref().map(|repository| repository.continues.clone()).unwrap_or_default();
-        let mut submission = self.begin(spec, &options, Mode::Submit).await?;
+        let mut submission = self.begin(spec, &options, guest.as_ref(), Mode::Submit).await?;
         match request.source {
             Some(Source::Step(step)) => submission.read_step(step, &options).await?,
             Some(Source::Plan(plan)) => _ = submission.read_plan(plan).await?,
             Some(Source::Draft(draft)) => submission.read_draft(draft).await?,
             Some(Source::ReviewOnly(_)) => submission.read_review()?,
-            None => return Err(invalid("source", "must be a step, a plan, a review or a draft")),
+            Some(Source::BaseOnly(_)) => submission.read_base_only(),
+            Some(Source::Sync(sync)) => {
+                submission.read_sync(caller, sync, plan_key.clone().unwrap_or_default(), &options).await?
+            }
+            None => return Err(invalid("source", "must be a step, a plan, a review, a draft or a sync")),
         }
         submission.check_providers()?;
         submission.read_repository(request.repository).await?;
+        submission.read_shell(request.shell)?;
+        names_checkout.into_iter().for_each(|warning| submission.warn(warning));
         let mut image = submission.finish()?;
 
-        if let Some(joined) = self.join_or_link(caller, &mut image, fresh, &continues).await? {
+        let guest = guest.map(|guest| guest.caller);
+        if let Some(joined) = self.join_or_link(caller, &mut image, fresh, &continues, guest.clone()).await? {
             return Ok(pb::SubmitRunResponse { run: Some(joined), created: false });
         }
-        Ok(pb::SubmitRunResponse { run: Some(self.start(image).await?), created: true })
+        Ok(pb::SubmitRunResponse { run: Some(self.start(image, guest).await?), created: true })
     }
 
     /// Hands a run to the scheduler, and answers once it is committed.
-    async fn start(&self, mut image: RunImage) -> Result<pb::Run, Status> {
+    async fn start(&self, mut image: RunImage, guest: Option<LocalCaller>) -> Result<pb::Run, Status> {
         add_baseline(&mut image);
         let (id, project) = (image.spec.id.clone(), image.spec.project.clone());
         let started = self.engine.call(move |term| {
-            term.scheduler
-                .submit(image)
-                .map(|()| term.scheduler.run(&id).map(|run| view::run(&run.spec, &run.state)))
+            term.scheduler.submit(image)?;
+            term.scheduler.set_caller(&id, guest);
+            Ok::<_, Refusal>(term.scheduler.run(&id).map(|run| view::run(&run.spec, &run.state)))
         });
         let run = started.await??.unwrap_or_default();
         tracing::debug!(run = run.id, project, "submitted");
@@ -229,17 +244,19 @@ impl Api {
 /// Puts a step before all others that finds the base of a URL and tries the project's checks on it.
 fn add_baseline(image: &mut RunImage) {
     let has_work = image.steps.iter().any(|(_, state)| !state.status.is_finished());
-    // A lone step's checks are about that step, so they say nothing on the base.
-    let checks: Vec<_> = match image.spec.plan() {
-        Some(plan) if has_work => {
-            let project_checks = image.spec.options.checks.iter().cloned().map(Check::Command);
-            project_checks.chain(plan.validation.iter().cloned()).collect()
-        }
-        _ => Vec::new(),
+    let project_checks = image.spec.options.checks.iter().cloned().map(Check::Command);
+    let checks: Vec<_> = match &image.spec.purpose {
+        Purpose::Plan(plan) if has_work => project_checks.chain(plan.validation.iter().cloned()).collect(),
+        Purpose::Base => project_checks.collect(),
+        // A later step may have outdated an earlier one's check, and no agent must be sent to mend that.
+        Purpose::Sync(_) => image.steps.iter().flat_map(|(step, _)| step.checks.clone()).collect(),
+        // A lone step's checks are about that step, so they say nothing on the base.
+        Purpose::Plan(_) | Purpose::Step { .. } | Purpose::Review | Purpose::Draft => Vec::new(),
     };
-    let (title, checks) = match image.spec.git() {
-        Some(_) if !checks.is_empty() => ("Try the checks on the base", checks),
-        Some(_) if image.state.head.is_empty() => ("Fetch the base", Vec::new()),
+    let title = match image.spec.git() {
+        Some(_) if !checks.is_empty() => "Try the checks on the base",
+        Some(_) if image.spec.purpose == Purpose::Base => "Try the set-up on the base",
+        Some(_) if image.state.head.is_empty() => "Fetch the base",
         _ => return,
     };
     let index = image.steps.len();

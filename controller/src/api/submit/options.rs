@@ -6,15 +6,17 @@ use std::path::{Component, Path};
 use remuda_common::binding::{self, BindingSettings};
 use remuda_common::config::WorkspaceConfig;
 use remuda_common::content::is_commit_id;
-use remuda_common::limits::{CHECKS, COMMAND_BYTES, DEFAULT_CHECK_TIMEOUT, MAX_TURN_TIMEOUT, is_name};
-use remuda_common::{text, wire};
+use remuda_common::limits::{
+    CHECKS, COMMAND_BYTES, DEFAULT_CHECK_TIMEOUT, MAX_CHECK_RETRIES, MAX_TURN_TIMEOUT, is_name,
+};
+use remuda_common::{text, variables, wire};
 use remuda_proto::v1 as pb;
 use tonic::Status;
 
 use super::providers::Duty;
 use super::repository::check_branch;
 use super::{Submission, check_pairs};
-use crate::api::{invalid, malformed};
+use crate::api::{invalid, malformed, violation};
 use crate::model::{Options, ReviewOptions};
 use crate::prompt::{PROMPT_NAMES, check_template};
 
@@ -61,7 +63,7 @@ fn given<T: Default + PartialEq>(value: T) -> Option<T> {
 
 impl Submission<'_> {
     pub(super) fn read_options(&mut self, request: &pb::RunOptions) -> Result<(), Status> {
-        let config = &self.api.shared.options.config;
+        let config = self.catalogue.config;
         let pool = given(request.providers.clone())
             .or(config.pool())
             .unwrap_or_else(|| vec![binding::DEFAULT.to_owned()]);
@@ -72,9 +74,17 @@ impl Submission<'_> {
                 format!("takes up to {MAX_POOL} providers, and none twice"),
             ));
         }
-        let asked = request.workspace.clone().unwrap_or_default();
-        let list =
-            |asked: Vec<String>, default: &Vec<String>| given(asked).unwrap_or_else(|| default.clone());
+        let asked = WorkspaceConfig::from(request.workspace.clone().unwrap_or_default());
+        let passes_variables = !asked.pass_env.is_empty();
+        let mut workspace = asked.or(&config.workspace);
+        workspace.dir.take_if(|dir| Path::new(dir).components().all(|part| part == Component::CurDir));
+        if !self.api.is_local() {
+            // A node passes only those of its variables that its own operator names.
+            workspace.pass_env.clear();
+            if passes_variables {
+                self.warn("on a fleet, `pass_env` counts only in a node's own configuration; `--env NAME` sends a value");
+            }
+        }
         let check_timeout =
             wire::positive_duration("options.check_timeout", request.check_timeout).map_err(malformed)?;
         let options = Options {
@@ -83,11 +93,7 @@ impl Submission<'_> {
             checks: given(request.checks.clone()).or(config.checks.clone()).unwrap_or_default(),
             final_check: given(request.final_check.clone()).or(config.final_check.clone()),
             check_timeout: check_timeout.or(config.check_timeout).unwrap_or(DEFAULT_CHECK_TIMEOUT),
-            workspace: WorkspaceConfig {
-                setup: list(asked.setup, &config.workspace.setup),
-                cache: list(asked.cache, &config.workspace.cache),
-                copy: list(asked.copy, &config.workspace.copy),
-            },
+            workspace,
             attempts: given(request.attempts).or(config.attempts).unwrap_or(DEFAULT_ATTEMPTS),
             jobs: given(request.jobs).or(config.jobs),
             labels: request.node_labels.clone(),
@@ -97,6 +103,8 @@ impl Submission<'_> {
             reviewers: request.reviewers.clone(),
             pass_claude_md: request.pass_claude_md || config.pass_claude_md == Some(true),
             require_passing_base: request.require_passing_base,
+            protect: given(request.protect.clone()).or(config.protect.clone()).unwrap_or_default(),
+            check_retries: request.check_retries.or(config.check_retries),
         };
         check_limits(&options)?;
         self.check_templates(&options)?;
@@ -150,6 +158,12 @@ fn check_limits(options: &Options) -> Result<(), Status> {
         check_list(field, paths)?;
         paths.iter().try_for_each(|path| check_path(field, path))?;
     }
+    check_list("options.protect", &options.protect)?;
+    check_variables(&options.workspace)?;
+    options.workspace.dir.iter().try_for_each(|dir| check_path("options.workspace.dir", dir))?;
+    if options.check_retries.is_some_and(|retries| retries > MAX_CHECK_RETRIES) {
+        return Err(invalid("options.check_retries", format!("must be at most {MAX_CHECK_RETRIES}")));
+    }
     check_pairs("options.node_labels", &options.labels)?;
     if options.attempts > MAX_ATTEMPTS {
         return Err(invalid("options.attempts", format!("must be at most {MAX_ATTEMPTS}")));
@@ -158,6 +172,22 @@ fn check_limits(options: &Options) -> Result<(), Status> {
         return Err(invalid("options.check_timeout", "must be at most 24h"));
     }
     Ok(())
+}
+
+fn check_variables(workspace: &WorkspaceConfig) -> Result<(), Status> {
+    const ENV: &str = "options.workspace.env";
+    const PASS_ENV: &str = "options.workspace.pass_env";
+    if workspace.env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > LIST_BYTES {
+        return Err(invalid(ENV, "must be at most 64 KiB in all"));
+    }
+    for (name, value) in &workspace.env {
+        variables::check_assignment(name, value).map_err(|problem| violation(ENV, problem))?;
+    }
+    check_list(PASS_ENV, &workspace.pass_env)?;
+    let mut patterns = workspace.pass_env.iter();
+    patterns.try_for_each(|pattern| {
+        variables::check_pattern(pattern).map_err(|problem| violation(PASS_ENV, problem))
+    })
 }
 
 fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, Status> {

@@ -12,10 +12,10 @@ use super::sources::title_of;
 use super::{Mode, Submission, check_key};
 use crate::api::violation;
 use crate::model::{Group, PlanOrigin, Purpose, StepSpec, StepState, StepStatus, Task};
-use crate::plan::{self, Format, PlanStep, REQUIREMENTS};
+use crate::plan::{self, Check, Format, PlanStep, REQUIREMENTS};
 
 /// Eight steps' checks and paths must fit one assignment, twice: the prompt lists the checks too.
-const STEP_WEIGHT: usize = MESSAGE_BYTES / 32;
+pub(super) const STEP_WEIGHT: usize = MESSAGE_BYTES / 32;
 
 impl Submission<'_> {
     pub(super) async fn read_plan(&mut self, source: pb::PlanSource) -> Result<Format, Status> {
@@ -80,6 +80,11 @@ impl Submission<'_> {
         }
         if step.id.starts_with('@') {
             return Err(Status::invalid_argument("ids that start with `@` are Remuda's own; choose another"));
+        }
+        for check in step.checks.iter().filter(|_| !step.done) {
+            if let Check::File(path) = check {
+                check_path("accept-file", path)?;
+            }
         }
         let pool = if step.done { None } else { self.pool_for(&step)? };
         let runs_script = pool

@@ -16,7 +16,8 @@ impl Api {
         request: pb::ParsePlanRequest,
     ) -> Result<pb::ParsePlanResponse, Status> {
         let options = request.options.unwrap_or_default();
-        let mut submission = self.begin(RunSpec::default(), &options, Mode::Preview).await?;
+        let guest = self.read_guest(request.caller)?;
+        let mut submission = self.begin(RunSpec::default(), &options, guest.as_ref(), Mode::Preview).await?;
         let format = submission.read_plan(request.plan.unwrap_or_default()).await?;
         let fans_out = submission.fans_out();
         let RunImage { spec, steps, .. } = submission.finish()?;

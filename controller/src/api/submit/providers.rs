@@ -10,10 +10,12 @@ use remuda_common::money::Usd;
 use remuda_common::prices;
 use remuda_common::text::{excerpt, nearest};
 use remuda_common::usage::Cap;
+use remuda_common::wire::WORKSPACE_RULES;
 use remuda_proto::v1 as pb;
 use tonic::Status;
 
 use super::Submission;
+use super::guest::Guest;
 use crate::access::DEFAULT_PROJECT;
 use crate::api::{Api, invalid, malformed, violation};
 use crate::model::Member;
@@ -39,14 +41,20 @@ pub(super) struct Catalogue<'a> {
     request: BindingSettings,
     bindings: BTreeMap<String, BindingSettings>,
     defaults: BindingSettings,
-    config: &'a Config,
+    pub config: &'a Config,
     offers: BTreeMap<String, Offer>,
     has_nodes: bool,
+    /// Some node with a lease does not know the workspace's rules.
+    pub has_older_nodes: bool,
     budgets: Vec<BudgetView>,
 }
 
 impl<'a> Catalogue<'a> {
-    pub(super) async fn new(api: &'a Api, request: &pb::RunOptions) -> Result<Self, Status> {
+    pub(super) async fn new(
+        api: &'a Api,
+        request: &pb::RunOptions,
+        guest: Option<&'a Guest>,
+    ) -> Result<Self, Status> {
         let read = |field: &str, settings: Option<&pb::BindingSettings>| match settings {
             Some(settings) if prost::Message::encoded_len(settings) > SETTINGS_BYTES => {
                 Err(invalid(field, "must be at most 64 KiB"))
@@ -64,16 +72,28 @@ impl<'a> Catalogue<'a> {
         let fleet = api.engine.call(|term| {
             let scheduler = &term.scheduler;
             let offers = scheduler.offers().map(|offer| (offer.name.clone(), offer.clone())).collect();
-            (offers, scheduler.nodes().next().is_some(), scheduler.shared_budgets().collect())
+            let mut leased = scheduler.nodes().filter(|node| node.record.offline_since.is_none());
+            let has_older_nodes = leased.any(|node| !node.record.profile.can(WORKSPACE_RULES));
+            (
+                offers,
+                scheduler.nodes().next().is_some(),
+                has_older_nodes,
+                scheduler.shared_budgets().collect(),
+            )
         });
-        let (offers, has_nodes, budgets) = fleet.await?;
+        let (mut offers, has_nodes, has_older_nodes, budgets): (BTreeMap<_, _>, _, _, _) = fleet.await?;
+        if let Some(guest) = guest {
+            offers =
+                guest.caller.offers.all.iter().map(|offer| (offer.name.clone(), offer.clone())).collect();
+        }
         Ok(Self {
             request: BindingSettings { kind: None, ..read("options.settings", request.settings.as_ref())? },
             bindings: bindings.collect::<Result<_, Status>>()?,
             defaults: BindingSettings { kind: None, ..read("options.defaults", request.defaults.as_ref())? },
-            config: &api.shared.options.config,
+            config: guest.map_or(&api.shared.options.config, |guest| &guest.config),
             offers,
             has_nodes,
+            has_older_nodes,
             budgets,
         })
     }
@@ -189,8 +209,10 @@ impl Submission<'_> {
     /// Refuses now what no node could do later, before anything is spent.
     pub(super) fn check_providers(&mut self) -> Result<(), Status> {
         self.add_pool()?;
+        let may_need_no_agent = self.image.spec.sync().is_some();
         for (name, member) in self.members_in_use() {
             match self.catalogue.offers.get(&member.binding) {
+                None if may_need_no_agent => {}
                 Some(offer) => self.check_offer(&name, &member, offer)?,
                 None if self.api.is_local() => {
                     let message = format!(

@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::{Submission, identity};
 use crate::api::{invalid, malformed};
-use crate::model::{GitSpec, Landing, Origin, Place};
+use crate::model::{GitSpec, Landing, Origin, Place, Purpose};
 
 const MAX_TEXT_BYTES: usize = 2048;
 
@@ -92,26 +92,31 @@ impl Submission<'_> {
                 Some(Origin::Url(url))
             }
             Some(Source::Bundle(blob)) => {
-                let blob =
-                    Blob::try_from(blob).map_err(|error| malformed(error.within("repository.bundle")))?;
-                if !self.api.store().has_blob(&self.image.spec.project, &blob).await? {
-                    return Err(invalid(
-                        "repository.bundle",
-                        "is not a blob of this project; store it with WriteBlob first",
-                    ));
-                }
-                let commits = Commits { tip: repository.base.clone(), bundle: Content::Blob(blob) };
+                let bundle = self.stored_blob("repository.bundle", blob).await?;
+                let commits = Commits { tip: repository.base.clone(), bundle };
                 self.image.history.push(Landing { commits, at: self.image.spec.created });
                 Some(Origin::Bundle)
             }
         };
         if let Some(origin) = origin {
+            let description = repository.description.take();
             self.read_git(origin, repository)?;
+            if let Some(description) = description {
+                self.read_description(description).await?;
+            }
         }
         self.check_place()
     }
 
-    fn local_path(&self, field: &str, path: String) -> Result<String, Status> {
+    pub(super) async fn stored_blob(&self, field: &str, blob: pb::Blob) -> Result<Content, Status> {
+        let blob = Blob::try_from(blob).map_err(|error| malformed(error.within(field)))?;
+        if !self.api.store().has_blob(&self.image.spec.project, &blob).await? {
+            return Err(invalid(field, "is not a blob of this project; store it with WriteBlob first"));
+        }
+        Ok(Content::Blob(blob))
+    }
+
+    pub(super) fn local_path(&self, field: &str, path: String) -> Result<String, Status> {
         if !self.api.is_local() {
             return Err(invalid(field, "is for local runs only; send a bundle or a URL"));
         }
@@ -141,6 +146,9 @@ impl Submission<'_> {
             }
             _ => return Err(invalid("repository.base", "must be a full commit id")),
         }
+        // A URL's base is a name, unless it is a commit's id.
+        let base_branch =
+            Some(self.image.state.base.clone()).filter(|base| !is_commit_id(base)).unwrap_or_default();
         let author = repository.author.unwrap_or_default();
         for (field, text) in [
             ("author.name", &author.name),
@@ -158,6 +166,9 @@ impl Submission<'_> {
             author_name: or(author.name, "Remuda"),
             author_email: or(author.email, "remuda@localhost"),
             source_commit: repository.source_commit,
+            base_branch,
+            description: None,
+            submodule_bundles: Vec::new(),
         });
         Ok(())
     }
@@ -171,6 +182,9 @@ impl Submission<'_> {
                 "needs `repository.url`; any other branch is pushed by the client",
             ));
         }
+        if matches!(spec.purpose, Purpose::Base | Purpose::Sync(_)) && spec.git().is_none() {
+            return Err(invalid("repository", "must be a git repository for a sync or a trial of the base"));
+        }
         match (&spec.options.review, spec.git()) {
             (Some(_), None) => return Err(invalid("options.review", "needs a repository")),
             (Some(review), Some(git)) if review.against_branch == git.branch => {
@@ -181,7 +195,10 @@ impl Submission<'_> {
             }
             _ => {}
         }
-        if !matches!(spec.git(), Some(GitSpec { origin: Origin::LocalPath(_), .. })) {
+        if matches!(spec.place, Place::Directory(_)) && !spec.options.protect.is_empty() {
+            self.warn("`protect` needs a repository, so it does not hold here; pass `--repo .`");
+        }
+        if !matches!(self.image.spec.git(), Some(GitSpec { origin: Origin::LocalPath(_), .. })) {
             let dropped = !std::mem::take(&mut self.image.spec.options.workspace.copy).is_empty();
             if dropped && self.image.spec.git().is_some() {
                 self.warn("`copy` is for local runs only, so its files are not in this run's workspaces");

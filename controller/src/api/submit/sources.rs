@@ -144,9 +144,18 @@ impl Submission<'_> {
         spec.options.checks.clear();
         spec.options.final_check = None;
         spec.options.review = None;
-        spec.options.workspace = WorkspaceConfig::default();
+        spec.options.workspace = WorkspaceConfig { detect: Some(false), ..WorkspaceConfig::default() };
         self.image.steps.push((step, StepState::default()));
         Ok(())
+    }
+
+    pub(super) fn read_base_only(&mut self) {
+        let spec = &mut self.image.spec;
+        spec.title = "Try the set-up and the checks".to_owned();
+        spec.purpose = Purpose::Base;
+        spec.options.require_passing_base = true;
+        spec.options.review = None;
+        spec.options.push = false;
     }
 
     pub(super) fn read_review(&mut self) -> Result<(), Status> {

@@ -1,0 +1,53 @@
+//! A guest: a local command that submits to a controller which another command hosts.
+
+use std::sync::Arc;
+
+use prost::Message;
+use remuda_common::config::Config;
+use remuda_common::content::sha256;
+use remuda_common::limits::MESSAGE_BYTES;
+use remuda_common::wire::Malformed;
+use remuda_proto::v1 as pb;
+use tonic::Status;
+
+use crate::api::{Api, invalid, malformed};
+use crate::scheduler::{LocalCaller, Offers};
+
+/// It travels in every assignment of the run.
+const CALLER_BYTES: usize = MESSAGE_BYTES / 4;
+
+pub(in crate::api) struct Guest {
+    pub caller: LocalCaller,
+    /// Its own bindings, and none of the host's defaults: it has put its own in its request.
+    pub config: Config,
+}
+
+impl Api {
+    pub(in crate::api) fn read_guest(
+        &self,
+        caller: Option<pb::LocalCaller>,
+    ) -> Result<Option<Guest>, Status> {
+        let Some(mut message) = caller else { return Ok(None) };
+        if !self.is_local() {
+            return Err(invalid(
+                "caller",
+                "is for local runs only; a fleet's nodes have their own environment",
+            ));
+        }
+        if message.encoded_len() > CALLER_BYTES {
+            return Err(invalid("caller", "must be at most 1 MiB; unset the largest variables"));
+        }
+        let bindings = serde_json::from_str(&message.bindings_json).map_err(|_| {
+            invalid("caller.bindings_json", "is not this release's; wait for the other remuda to end")
+        })?;
+        let offers = std::mem::take(&mut message.offers);
+        let digest =
+            sha256(&offers.iter().flat_map(Message::encode_length_delimited_to_vec).collect::<Vec<_>>());
+        let all = offers.into_iter().map(TryInto::try_into).collect::<Result<_, Malformed>>();
+        let offers = Offers { digest, all: all.map_err(|error| malformed(error.within("caller.offers")))? };
+        // Prices and budgets belong to the store, which the host has open.
+        let config =
+            Config { bindings, prices: self.shared.options.config.prices.clone(), ..Config::default() };
+        Ok(Some(Guest { caller: LocalCaller { offers, message: Arc::new(message) }, config }))
+    }
+}
