@@ -9,6 +9,7 @@ mod heap;
 mod keys;
 mod local;
 mod output;
+mod programs;
 mod session;
 mod settings;
 

@@ -15,8 +15,8 @@ pub(crate) use self::admin::{AccountsAction, BudgetAction, BudgetList, BudgetSet
 pub(crate) use self::server::{ControllerArgs, NodeArgs};
 pub(crate) use self::switching::{ImportArgs, RalphexArgs, ReviewTool};
 pub(crate) use self::work::{
-    DeliveryArgs, DemoArgs, OnBudget, PlanAction, PlanCheck, PlanNew, ReviewArgs, ReviewCommand, RunArgs,
-    StepArgs, WorkArgs,
+    DeliveryArgs, DemoArgs, InitArgs, OnBudget, PlanAction, PlanCheck, PlanNew, ReviewArgs, ReviewCommand,
+    RunArgs, StepArgs, SyncArgs, WorkArgs,
 };
 
 /// Runs Markdown plans through coding agents, on one machine or many, within a budget.
@@ -82,6 +82,8 @@ pub(crate) struct Global {
 pub(crate) enum Command {
     /// Run a small plan in a scratch repository; needs no account
     Demo(DemoArgs),
+    /// Write this repository's .remuda.toml, and prove it on the base; spends nothing
+    Init(InitArgs),
     /// Run a plan, follow it, and deliver its branch
     Run(Box<RunArgs>),
     /// Run one step
@@ -91,14 +93,16 @@ pub(crate) enum Command {
     Plan(PlanAction),
     /// Review the current branch, and deliver the fixes on another
     Review(Box<ReviewCommand>),
+    /// Merge the base branch into a run's branch, check it again, and deliver it
+    Sync(SyncArgs),
     /// Show a run, or list the latest
     Status {
-        /// The run's id
+        /// The run's id, a prefix of it, or `last`
         run: Option<String>,
     },
     /// Follow a run to its end, and deliver its branch
     Watch {
-        /// The run's id
+        /// The run's id, a prefix of it, or `last`
         run: String,
         /// Give up, with exit code 5, when the run has been silent this long
         #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
@@ -110,7 +114,7 @@ pub(crate) enum Command {
     Report(RunRef),
     /// Bring a run's branch into the current repository
     Fetch {
-        /// The run's id
+        /// The run's id, a prefix of it, or `last`
         run: String,
         #[command(flatten)]
         delivery: DeliveryArgs,
@@ -187,17 +191,31 @@ impl Command {
             _ => None,
         }
     }
+
+    /// The run that a brief command is about, as the user named it.
+    pub(crate) fn run_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Status { run } => run.as_mut(),
+            Self::Fetch { run, .. } => Some(run),
+            Self::Report(named) | Self::Cancel(named) | Self::Pause(named) | Self::Resume(named) => {
+                Some(&mut named.run)
+            }
+            Self::Approve(at) | Self::Retry(at) | Self::Skip(at) | Self::Logs(at) => Some(&mut at.run),
+            Self::Budget(BudgetAction::Set(set)) => set.run.as_mut(),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Args)]
 pub(crate) struct RunRef {
-    /// The run's id
+    /// The run's id, a prefix of it, or `last`
     pub run: String,
 }
 
 #[derive(Args)]
 pub(crate) struct StepRef {
-    /// The run's id
+    /// The run's id, a prefix of it, or `last`
     pub run: String,
     /// The step's id, as `status` shows it
     pub step: String,

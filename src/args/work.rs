@@ -48,6 +48,15 @@ pub(crate) struct WorkArgs {
     /// Tries for each step [default: 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
     pub attempts: Option<u32>,
+    /// A variable for set-up, turns and checks; with no value, your shell's (repeatable)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<String>,
+    /// The folder in which set-up, turns and checks run [default: the repository's root]
+    #[arg(long, value_name = "PATH")]
+    pub dir: Option<PathBuf>,
+    /// Fail an attempt that edits or deletes a file that matches, as in .gitignore (repeatable)
+    #[arg(long, value_name = "GLOB")]
+    pub protect: Vec<String>,
     /// The repository: a path, a URL that nodes fetch, or `none`
     #[arg(long, value_name = "PATH|URL|none")]
     pub repo: Option<String>,
@@ -197,6 +206,48 @@ pub(crate) struct ReviewCommand {
     pub reviewing: ReviewArgs,
     #[command(flatten)]
     pub ralphex: RalphexArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct InitArgs {
+    /// A check to write, in place of those that are recognised (repeatable)
+    #[arg(long, value_name = "CMD")]
+    pub check: Vec<String>,
+    /// Also make the project's pre-commit hook a check, without asking
+    #[arg(long)]
+    pub hook: bool,
+    /// The folder of the project, if that is not the repository's root
+    #[arg(long, value_name = "PATH")]
+    pub dir: Option<PathBuf>,
+    /// A variable for the trial; with no value, your shell's (repeatable)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct SyncArgs {
+    /// The run's id, a prefix of it, or `last`
+    pub run: String,
+    /// What to merge in [default: the branch that the run started from]
+    #[arg(long, value_name = "REF")]
+    pub onto: Option<String>,
+    /// The binding that resolves conflicts and mends the checks [default: the run's]
+    #[arg(long, value_delimiter = ',', value_name = "A[,B]")]
+    pub provider: Vec<String>,
+    /// That binding's model
+    #[arg(long, requires = "provider")]
+    pub model: Option<String>,
+    /// The most that it may cost [default: what the run left of its budget]
+    #[arg(long, value_name = "USD", allow_negative_numbers = true)]
+    pub budget: Option<Usd>,
+    /// Tries for the agent [default: the run's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    pub attempts: Option<u32>,
+    /// A further variable for set-up, turns and checks (repeatable)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<String>,
+    #[command(flatten)]
+    pub delivery: DeliveryArgs,
 }
 
 #[derive(Args)]

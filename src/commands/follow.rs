@@ -40,7 +40,7 @@ pub(super) async fn run(
         patience: Patience { silence, through_pauses: false },
         printed: Printed::json_or_table(settings.global.json),
     };
-    let outcome = match session.run(id).await {
+    let outcome = match session.named_run(id).await {
         Ok(run) => following.to_the_end(&mut session, run, &mut stop).await.map_err(Failure::midway),
         Err(failure) => Err(failure),
     };

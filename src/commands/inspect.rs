@@ -70,12 +70,13 @@ pub(super) async fn print_run(
     steps: &[pb::Step],
     printed: Printed,
 ) -> Result<()> {
-    let failed_checks = steps.iter().filter_map(status::failed_check);
+    let paragraphs =
+        steps.iter().flat_map(|step| [status::failed_check(step), status::remarks(step)]).flatten();
     match printed {
         Printed::Json => output::print(as_json(session, run, steps).await?),
         Printed::Table => {
             output::print(status::steps(steps));
-            for paragraph in failed_checks.chain([status::headline(run)]) {
+            for paragraph in paragraphs.chain([status::headline(run)]) {
                 output::print(format_args!("\n{paragraph}"));
             }
         }
@@ -87,7 +88,7 @@ pub(super) async fn print_run(
                 }
                 output::print_content(&text);
             }
-            failed_checks.for_each(output::note);
+            paragraphs.for_each(output::note);
             output::note(status::headline(run));
         }
     }

@@ -10,9 +10,11 @@ mod demo;
 mod detach;
 mod doctor;
 mod draft;
+mod first_contact;
 mod follow;
 mod hosting;
 mod import;
+mod init;
 mod inspect;
 mod ledger;
 mod options;
@@ -24,6 +26,8 @@ mod serve;
 mod start;
 mod steer;
 mod stop;
+mod surroundings;
+mod sync;
 mod watch;
 mod work;
 
@@ -62,6 +66,8 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
     match cli.command {
         Command::Demo(args) => demo::run(settings, args).instrument(traced("remuda demo")).await,
         Command::Run(args) => work::run(settings, *args).instrument(traced("remuda run")).await,
+        Command::Init(args) => init::run(&settings, args).instrument(traced("remuda init")).await,
+        Command::Sync(args) => sync::run(&settings, args).instrument(traced("remuda sync")).await,
         Command::Step(args) => work::step(settings, *args).instrument(traced("remuda step")).await,
         Command::Review(args) => work::review(settings, *args).instrument(traced("remuda review")).await,
         Command::Plan(PlanAction::New(args)) => draft::run(&settings, args).await,
@@ -88,7 +94,10 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
 }
 
 /// The commands that make a call or two and are done.
-async fn answer(session: &mut Session, settings: &Settings, command: Command) -> Result<()> {
+async fn answer(session: &mut Session, settings: &Settings, mut command: Command) -> Result<()> {
+    if let Some(run) = command.run_mut() {
+        *run = session.run_id(run).await?;
+    }
     let json = settings.global.json;
     match command {
         Command::Status { run } => inspect::status(session, run, json).await,

@@ -1,12 +1,13 @@
 //! Flags over the repository's file over the operator's, as the options of a run.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::env;
+use std::path::{Path, PathBuf};
 
 use remuda_common::binding::{BindingSettings, SHELL, SHIPPED};
-use remuda_common::config::Config;
+use remuda_common::config::{Config, WorkspaceConfig, matches_pattern};
 use remuda_common::usage::Cap;
-use remuda_common::wire;
+use remuda_common::{variables, wire};
 use remuda_proto::v1 as pb;
 
 use crate::args::{OnBudget, ReviewArgs, WorkArgs};
@@ -33,10 +34,6 @@ impl<'a> Layers<'a> {
     /// The repository's value, or else the operator's.
     pub(super) fn first<T>(&self, read: impl Fn(&Config) -> Option<T>) -> Option<T> {
         read(&self.repository).or_else(|| read(&self.settings.config))
-    }
-
-    fn list(&self, read: impl Fn(&Config) -> &Vec<String>) -> Vec<String> {
-        self.first(|config| Some(read(config).clone()).filter(|list| !list.is_empty())).unwrap_or_default()
     }
 
     pub(super) fn options(&self, args: &WorkArgs) -> Result<pb::RunOptions> {
@@ -71,11 +68,7 @@ impl<'a> Layers<'a> {
                 .or_else(|| self.first(|config| config.final_check.clone()))
                 .unwrap_or_default(),
             check_timeout: self.first(|config| config.check_timeout).map(wire::duration),
-            workspace: Some(pb::WorkspaceSettings {
-                setup: self.list(|config| &config.workspace.setup),
-                cache: self.list(|config| &config.workspace.cache),
-                copy: self.list(|config| &config.workspace.copy),
-            }),
+            workspace: Some(self.workspace(args)?.into()),
             attempts: args.attempts.or_else(|| self.first(|config| config.attempts)).unwrap_or_default(),
             jobs: args.jobs.or_else(|| self.first(|config| config.jobs)).unwrap_or_default(),
             budget: budget.is_set().then(|| budget.into()),
@@ -89,7 +82,60 @@ impl<'a> Layers<'a> {
             pass_claude_md: args.pass_claude_md
                 || self.first(|config| config.pass_claude_md).unwrap_or_default(),
             require_passing_base: args.require_passing_base,
+            // A flag adds to the files' patterns, so that naming one more file never exposes the others.
+            protect: [self.first(|config| config.protect.clone()).unwrap_or_default(), args.protect.clone()]
+                .concat(),
+            check_retries: self.first(|config| config.check_retries),
         })
+    }
+
+    fn workspace(&self, args: &WorkArgs) -> Result<WorkspaceConfig> {
+        let mut workspace = self.repository.workspace.clone().or(&self.settings.config.workspace);
+        for flag in &args.env {
+            self.add_variable(&mut workspace, flag)
+                .map_err(|problem| Failure::usage(format!("--env: {problem}")))?;
+        }
+        if let Some(dir) = &args.dir {
+            workspace.dir = Some(self.folder_in_root(dir));
+        }
+        Ok(workspace)
+    }
+
+    fn add_variable(&self, workspace: &mut WorkspaceConfig, flag: &str) -> std::result::Result<(), String> {
+        if let Some((name, value)) = flag.split_once('=') {
+            variables::check_assignment(name, value)?;
+            workspace.env.insert(name.to_owned(), value.to_owned());
+            return Ok(());
+        }
+        variables::check_pattern(flag)?;
+        let all =
+            env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let named: Vec<_> =
+            all.filter(|(name, _)| matches_pattern(flag, name) && !variables::is_reserved(name)).collect();
+        if named.is_empty() {
+            return Err(format!("{flag} is not set in your shell; export it, or write {flag}=VALUE"));
+        }
+        if self.settings.is_local() {
+            // Only the name is stored with the run.
+            workspace.env.retain(|name, _| !matches_pattern(flag, name));
+            workspace.pass_env.push(flag.to_owned());
+        } else {
+            workspace.env.extend(named);
+        }
+        Ok(())
+    }
+
+    /// `dir` as a path from the root, whether it was written from there or from the current folder.
+    fn folder_in_root(&self, dir: &Path) -> String {
+        let root = self.root.as_ref().and_then(|root| root.canonicalize().ok());
+        let inside = root
+            .zip(dir.canonicalize().ok())
+            .and_then(|(root, real)| Some(real.strip_prefix(root).ok()?.to_string_lossy().into_owned()));
+        match inside {
+            Some(inside) if inside.is_empty() => ".".to_owned(),
+            Some(inside) => inside,
+            None => dir.to_string_lossy().into_owned(),
+        }
     }
 
     /// Each binding's table in the repository's file, then that file's top level, then the operator's table.

@@ -7,6 +7,7 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::repository::Source;
 
 use super::start::{Base, Start};
+use super::surroundings;
 use crate::args::{DeliveryArgs, WorkArgs};
 use crate::exit::{Failure, Result};
 use crate::git::{self, Repository};
@@ -148,11 +149,13 @@ impl Place {
             Self::Git(repository, source) => {
                 let start = Start { repository, source, args, title };
                 let Base { commit, continues } = start.base(session, request).await?;
+                let description = surroundings::clone(session, repository, &commit, args, request).await?;
                 let (origin, key) = if session.is_local() {
                     (Source::LocalPath(as_text(&repository.root)?), String::new())
                 } else {
+                    let refs = description.refs.values().map(String::as_str);
                     let commits: Vec<_> =
-                        compared_with(request).into_iter().chain([commit.as_str()]).collect();
+                        [commit.as_str()].into_iter().chain(compared_with(request)).chain(refs).collect();
                     let blob = session.upload_bundle(repository.bundle(&commits)?.path()).await?;
                     (Source::Bundle(blob), repository.first_commit(source)?)
                 };
@@ -164,6 +167,7 @@ impl Place {
                     key,
                     continues: continues.unwrap_or_default(),
                     source_commit: source.clone(),
+                    description: Some(description),
                 })
             }
         };

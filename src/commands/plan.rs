@@ -28,7 +28,11 @@ pub(super) async fn parse(
     plan: &pb::PlanSource,
     options: &pb::RunOptions,
 ) -> Result<pb::ParsePlanResponse> {
-    let request = pb::ParsePlanRequest { plan: Some(plan.clone()), options: Some(options.clone()) };
+    let request = pb::ParsePlanRequest {
+        plan: Some(plan.clone()),
+        options: Some(options.clone()),
+        caller: session.caller()?,
+    };
     let parsed = session.call(async |c| {
         let mut parts = c.client.parse_plan(request.clone()).await?.into_inner();
         let mut whole = parts.message().await?.unwrap_or_default();

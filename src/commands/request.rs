@@ -6,7 +6,7 @@ use remuda_proto::v1::submit_run_request::Source;
 
 use super::options::Layers;
 use super::place::Place;
-use super::{plan, ralphex};
+use super::{first_contact, plan, ralphex, surroundings};
 use crate::args::{ReviewArgs, WorkArgs};
 use crate::exit::{Failure, Result};
 use crate::session::Session;
@@ -45,12 +45,14 @@ impl Work {
         let mut options = self.options(&layers)?;
         let mut providers = options.providers.clone();
         let mut title = String::new();
+        let mut step_checks = Vec::new();
         if let Some(plan) = self.plan() {
             // `SubmitRun` parses the plan again. Asking first refuses a bad plan before anything is
             // built or uploaded, and gives the title that decides which earlier run to build on.
             let parsed = plan::parse(session, plan, &options).await?;
             providers.extend(parsed.providers);
             title = parsed.title;
+            step_checks.extend(parsed.steps.into_iter().flat_map(|step| step.checks));
         }
         if let Some(args) = &self.review {
             let review = layers.review(session, args, &options.providers).await?;
@@ -66,6 +68,7 @@ impl Work {
             layers.check_shell(&self.args, &providers)?;
             ralphex::check_host(session, settings, &providers).await?;
             ralphex::hint_at_users_claude_md(settings, &options);
+            first_contact::name_withheld_variables(settings, &providers, &options);
         }
         let mut request = pb::SubmitRunRequest {
             project: session.project.clone(),
@@ -73,26 +76,53 @@ impl Work {
             idempotency_key: self.args.key.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..))),
             source: Some(self.source.clone()),
             repository: None,
+            shell: Some(surroundings::shell(&options, &step_checks)),
+            caller: session.caller()?,
             options: Some(options),
             metadata: self.args.meta.iter().cloned().collect(),
         };
         self.place.describe(session, &self.args, &title, &mut request).await?;
+        if let Some(repository) = self.place.repository() {
+            first_contact::explain(repository, &request, session.is_local())?;
+        }
         Ok(request)
     }
 
     fn options(&self, layers: &Layers<'_>) -> Result<pb::RunOptions> {
         let mut options = layers.options(&self.args)?;
         match (&self.place, &self.source) {
-            (Place::Git(..) | Place::Url(_), _) | (_, Source::Plan(_)) => {}
+            // The earlier run's options stand, apart from what the flags say.
+            (_, Source::Sync(_)) => {
+                options.providers.clone_from(&self.args.provider);
+                options.attempts = self.args.attempts.unwrap_or_default();
+                options.checks.clear();
+                options.protect.clear();
+            }
+            (Place::Git(repository, _), _) => {
+                let dir = options.workspace.as_ref().map_or("", |workspace| &workspace.dir);
+                if !repository.root.join(dir).is_dir() {
+                    return Err(Failure::usage(format!(
+                        "`dir` (--dir) is {dir:?}, which is no folder of {}",
+                        repository.root.display()
+                    )));
+                }
+            }
+            (Place::Url(_), _) | (_, Source::Plan(_)) => {}
             // Set-up makes a clone ready, and must not redo the user's own directory.
-            (Place::Directory(_), _) => options.workspace = None,
+            (Place::Directory(_), _) => self.keep_only_variables(&mut options),
             // A project's checks are about its files, and this step has none of them.
             (Place::Scratch, _) => {
                 options.checks = self.args.check.clone();
-                options.workspace = None;
+                self.keep_only_variables(&mut options);
             }
         }
         Ok(options)
+    }
+
+    fn keep_only_variables(&self, options: &mut pb::RunOptions) {
+        let pb::WorkspaceSettings { env, pass_env, .. } = options.workspace.take().unwrap_or_default();
+        let dir = self.args.dir.as_ref().map(|dir| dir.to_string_lossy().into_owned()).unwrap_or_default();
+        options.workspace = Some(pb::WorkspaceSettings { env, pass_env, dir, ..Default::default() });
     }
 
     fn against(&self, args: &ReviewArgs, layers: &Layers<'_>) -> Result<Against> {

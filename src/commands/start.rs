@@ -58,7 +58,7 @@ impl Start<'_> {
         let head = repository.with_own_commits(&earlier.head, &earlier.branch);
         let start = repository.combine(&head, source, overlay.plan.as_deref())?.unwrap_or_else(|| {
             let why = format!("your new commits conflict with run {}'s work", earlier.id);
-            output::note(format_args!("warning: {why}, so they are left out; --fresh starts over"));
+            output::note(format_args!("warning: {why}, so they are left out; `remuda sync {}` merges them in, and --fresh starts over", earlier.id));
             head
         });
         overlay.includes = repository.new_among(&overlay, &start)?;

@@ -22,12 +22,13 @@ pub(super) enum Steering {
 
 pub(super) async fn steer(session: &mut Session, id: &str, steering: Steering, json: bool) -> Result<()> {
     // These can set a run going, and this process would cut its turns off a moment later.
-    if session.host().is_some()
-        && matches!(steering, Steering::Resume | Steering::Retry(_) | Steering::Skip(_))
-    {
+    let sets_going = matches!(steering, Steering::Resume | Steering::Retry(_) | Steering::Skip(_));
+    let caller = if sets_going { session.caller()? } else { None };
+    if session.host().is_some() && sets_going {
         session.go_on_without_nodes().await;
     }
-    let steered = session.call(async |c| send(&mut c.client, id.to_owned(), steering.clone()).await);
+    let steered =
+        session.call(async |c| send(&mut c.client, id.to_owned(), steering.clone(), caller.clone()).await);
     let run = steered.await?.unwrap_or_default();
     if json {
         inspect::show(session, &run, Printed::Json).await?;
@@ -47,22 +48,23 @@ async fn send(
     client: &mut ClientServiceClient<Connection>,
     run_id: String,
     steering: Steering,
+    caller: Option<pb::LocalCaller>,
 ) -> std::result::Result<Option<pb::Run>, Status> {
     Ok(match steering {
         Steering::Cancel => client.cancel_run(pb::CancelRunRequest { run_id }).await?.into_inner().run,
         Steering::Pause => client.pause_run(pb::PauseRunRequest { run_id }).await?.into_inner().run,
         Steering::Resume => {
-            let request = pb::ResumeRunRequest { run_id, ..Default::default() };
+            let request = pb::ResumeRunRequest { run_id, caller, ..Default::default() };
             client.resume_run(request).await?.into_inner().run
         }
         Steering::Approve(step_id) => {
             client.approve_step(pb::ApproveStepRequest { run_id, step_id }).await?.into_inner().run
         }
         Steering::Retry(step_id) => {
-            client.retry_step(pb::RetryStepRequest { run_id, step_id }).await?.into_inner().run
+            client.retry_step(pb::RetryStepRequest { run_id, step_id, caller }).await?.into_inner().run
         }
         Steering::Skip(step_id) => {
-            client.skip_step(pb::SkipStepRequest { run_id, step_id }).await?.into_inner().run
+            client.skip_step(pb::SkipStepRequest { run_id, step_id, caller }).await?.into_inner().run
         }
     })
 }

@@ -72,8 +72,8 @@ struct Watch {
 impl Watch {
     async fn open(&self, session: &mut Session) -> Result<Streaming<pb::WatchRunResponse>> {
         let is_local = session.is_local();
-        let resume =
-            pb::ResumeRunRequest { run_id: self.id.clone(), only_if_interrupted: true, budget: None };
+        let (run_id, caller) = (self.id.clone(), session.caller()?);
+        let resume = pb::ResumeRunRequest { run_id, only_if_interrupted: true, budget: None, caller };
         let watch = pb::WatchRunRequest { run_id: self.id.clone(), after_sequence: self.after };
         let opened = session.ask(async |c| {
             if is_local {

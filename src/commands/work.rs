@@ -128,9 +128,12 @@ fn announce(work: &Work, submitted: &pb::SubmitRunResponse) {
     let Some(run) = &submitted.run else { return };
     let origin = match (submitted.created, run.previous_run_id.as_str()) {
         (true, "") => String::new(),
+        (true, previous) if matches!(work.source, Source::Sync(_)) => format!(", after run {previous}"),
         (true, previous) => format!(", going on from run {previous}"),
         (false, _) if run.state() == pb::RunState::Succeeded && work.args.key.is_none() => {
-            ", which is already done; --fresh starts over".to_owned()
+            let has_moved = matches!(&work.place, Place::Git(_, source) if *source != run.source_commit);
+            let sync = format!(", and `remuda sync {}` checks it against your newer commits", run.id);
+            format!(", which is already done; --fresh starts over{}", if has_moved { &sync } else { "" })
         }
         (false, _) => ", which was already submitted".to_owned(),
     };

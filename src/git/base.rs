@@ -1,12 +1,9 @@
-//! Building the commit that a run starts from, and a bundle of it.
+//! Building the commit that a run starts from.
 
 use std::path::Path;
 
-use remuda_common::limits::BLOB_BYTES;
-use tempfile::NamedTempFile;
-
-use super::Repository;
-use crate::exit::{Failure, Result};
+use super::{Repository, scratch};
+use crate::exit::Result;
 use crate::settings::{REPOSITORY_FILE, REPOSITORY_FOLDER};
 
 /// Files of the working tree to commit on top of the base.
@@ -22,10 +19,6 @@ impl Overlay {
     fn paths(&self) -> impl Iterator<Item = &String> {
         self.plan.iter().chain(&self.includes)
     }
-}
-
-fn scratch(cause: std::io::Error) -> Failure {
-    Failure::usage(format!("cannot make a temporary file: {cause}; set TMPDIR to a folder with room"))
 }
 
 impl Repository {
@@ -122,33 +115,5 @@ impl Repository {
         let settings = |path: &str| path == REPOSITORY_FILE || Path::new(path).starts_with(REPOSITORY_FOLDER);
         let paths = status.split('\0').filter_map(|entry| entry.get(3..));
         Ok(paths.filter(|path| !carried(path) && !settings(path)).map(str::to_owned).collect())
-    }
-
-    /// A bundle with the whole history of `commits`.
-    pub(crate) fn bundle(&self, commits: &[&str]) -> Result<NamedTempFile> {
-        if self.git(&["rev-parse", "--is-shallow-repository"]).run()? == "true" {
-            return Err(Failure::usage(
-                "a shallow clone cannot be sent to a fleet; run `git fetch --unshallow`, or use `--repo URL`",
-            ));
-        }
-        let file = NamedTempFile::new().map_err(scratch)?;
-        // git bundles only what a ref names.
-        let refs: Vec<_> = (0..commits.len())
-            .map(|place| format!("refs/remuda/sending/{}-{place}", std::process::id()))
-            .collect();
-        let named = refs.iter().zip(commits).try_for_each(|(name, commit)| self.set_ref(name, commit));
-        let create = self.git(&["bundle", "create", "--quiet"]).arg(file.path()).args(&refs);
-        let created = named.and_then(|()| create.run());
-        for name in &refs {
-            let _ = self.git(&["update-ref", "-d", name]).run();
-        }
-        created?;
-        if std::fs::metadata(file.path()).map_err(scratch)?.len() > BLOB_BYTES {
-            return Err(Failure::usage(
-                "the repository's history is over 512 MiB, too much to send; \
-                 let nodes fetch it with `--repo URL`",
-            ));
-        }
-        Ok(file)
     }
 }

@@ -2,10 +2,15 @@
 //! tree, the index or the current branch.
 
 mod base;
+mod bundle;
 mod deliver;
+mod describe;
+mod project;
 mod sign;
+mod submodules;
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -13,6 +18,7 @@ use std::process::{Command, Output, Stdio};
 use remuda_proto::v1 as pb;
 
 pub(crate) use self::base::Overlay;
+pub(crate) use self::project::{Hook, Tree};
 use crate::exit::{Failure, Result};
 
 pub(crate) struct Repository {
@@ -30,7 +36,8 @@ struct Git {
 impl Git {
     fn at(folder: &Path, arguments: &[&str]) -> Self {
         let mut command = Command::new("git");
-        command.arg("-C").arg(folder).args(["--literal-pathspecs", "--no-optional-locks"]).args(arguments);
+        command.arg("-C").arg(folder).arg("--no-optional-locks").args(arguments);
+        command.env("GIT_LITERAL_PATHSPECS", "1").stdout(Stdio::piped());
         Self { name: arguments.first().copied().unwrap_or_default().to_owned(), command, input: Vec::new() }
     }
 
@@ -53,16 +60,20 @@ impl Git {
         Self { input: input.into(), ..self }
     }
 
+    /// Lets its paths be patterns.
+    fn with_patterns(self) -> Self {
+        self.env("GIT_LITERAL_PATHSPECS", "0")
+    }
+
+    fn write_to(mut self, file: File) -> Self {
+        self.command.stdout(file);
+        self
+    }
+
     fn output(mut self) -> Result<Output> {
         let missing =
             |cause| Failure::usage(format!("cannot run git: {cause}; install it, and put it on PATH"));
-        let mut child = self
-            .command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .map_err(missing)?;
+        let mut child = self.command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(missing)?;
         let stdin = child.stdin.take();
         // From another thread, or a long input and a long output would wait for each other.
         std::thread::scope(|scope| {
@@ -88,6 +99,10 @@ impl Git {
     fn answer(self) -> Option<String> {
         self.run().ok()
     }
+}
+
+fn scratch(cause: std::io::Error) -> Failure {
+    Failure::usage(format!("cannot make a temporary file: {cause}; set TMPDIR to a folder with room"))
 }
 
 /// The installed git's version number.
@@ -149,6 +164,10 @@ impl Repository {
 
     pub(crate) fn is_ancestor(&self, older: &str, newer: &str) -> bool {
         self.git(&["merge-base", "--is-ancestor", older, newer]).answer().is_some()
+    }
+
+    pub(crate) fn have_same_files(&self, one: &str, other: &str) -> bool {
+        self.git(&["diff-tree", "--quiet", one, other]).answer().is_some()
     }
 
     /// The same in every clone, and different in every other repository.

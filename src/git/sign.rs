@@ -7,11 +7,12 @@ use crate::exit::Result;
 
 impl Repository {
     /// Copies the commits that lead from `source` to `head`, signed and with the same trees, and
-    /// returns the new head. Commits on the user's other branches are theirs, and stay as they are.
+    /// returns the new head. Commits on any other branch, here or at a remote, stay as they are.
     pub(crate) fn signed(&self, head: &str, source: &str, branch: &str) -> Result<String> {
         let listing = self
             .git(&["rev-list", "--reverse", "--topo-order", "--parents", head])
             .args(["--not", source, &format!("--exclude={branch}"), "--branches"])
+            .args([&format!("--exclude=*/{branch}"), "--remotes"])
             .run()?;
         let mut copies: HashMap<&str, String> = HashMap::new();
         for line in listing.lines() {

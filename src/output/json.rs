@@ -47,6 +47,7 @@ pub(crate) fn run(run: &pb::Run) -> Value {
         "branch": given(&run.branch),
         "base": given(&run.base),
         "head": given(&run.head),
+        "base_branch": given(&run.base_branch),
         "cost_usd": Amount::from(run.spent).usd.dollars(),
         "estimated_usd": Amount::from(run.estimated).usd.dollars(),
         "cost_incomplete": run.cost_incomplete,
@@ -60,6 +61,7 @@ pub(crate) fn run(run: &pb::Run) -> Value {
 }
 
 pub(crate) fn step(step: &pb::Step, output: Option<String>) -> Value {
+    let tests = step.changed_files.iter().filter(|change| change.existing_test);
     json!({
         "id": step.id,
         "title": step.title,
@@ -76,8 +78,27 @@ pub(crate) fn step(step: &pb::Step, output: Option<String>) -> Value {
             "detail": wait.detail,
             "until": time(wait.end_time),
         })),
+        "changed_files": step.changed_files.iter().map(file_change).collect::<Value>(),
+        "changed_file_count": step.changed_file_count,
+        "changed_tests": tests.map(|change| change.path.as_str()).collect::<Value>(),
+        "notes": notes(&step.notes),
         "attempts": step.attempts.iter().map(attempt).collect::<Value>(),
     })
+}
+
+fn file_change(change: &pb::FileChange) -> Value {
+    json!({"path": change.path, "change": change_kind(change), "existing_test": change.existing_test})
+}
+
+pub(crate) fn change_kind(change: &pb::FileChange) -> String {
+    short_name(change.kind().as_str_name(), "FILE_CHANGE_KIND_")
+}
+
+fn notes(notes: &[pb::Note]) -> Value {
+    notes
+        .iter()
+        .map(|note| json!({"kind": note.kind, "subject": note.subject, "message": note.message}))
+        .collect()
 }
 
 fn attempt(attempt: &pb::Attempt) -> Value {
@@ -97,6 +118,7 @@ fn attempt(attempt: &pb::Attempt) -> Value {
         "failure_hint": attempt.failure.as_ref().map(|failure| &failure.hint),
         "failed_check": attempt.failed_check.as_ref().map(check),
         "conflicting_files": attempt.conflicting_files,
+        "notes": notes(&attempt.notes),
         "permission_denials": attempt.permission_denials,
         "retry_at": time(attempt.retry_time),
         "cost_usd": attempt.cost_usd_micros.map(dollars),

@@ -2,13 +2,15 @@
 
 use console::{style, truncate_str};
 use remuda_common::money::Usd;
+use remuda_common::note::NoteKind;
 use remuda_common::usage::{Amount, Usage};
 use remuda_proto::v1 as pb;
 
-use super::{harmless, json, local_time, short_name, table};
+use super::{harmless, join, json, local_time, short_name, table};
 
 const TITLE_COLUMNS: usize = 48;
 const CHECK_LINES: usize = 15;
+const TESTS_NAMED: usize = 10;
 
 pub(crate) fn title(text: &str) -> String {
     truncate_str(&harmless(text), TITLE_COLUMNS, "…").into_owned()
@@ -97,6 +99,22 @@ pub(crate) fn steps(steps: &[pb::Step]) -> String {
         ]
     };
     table(["STEP", "TITLE", "STATE", "WHERE", "TRIES", "COST", "NOTE"], steps.iter().map(row))
+}
+
+/// What the user should know before trusting a step's work, a line each.
+pub(crate) fn remarks(step: &pb::Step) -> Option<String> {
+    let tests: Vec<_> = step.changed_files.iter().filter(|change| change.existing_test).collect();
+    let named = tests
+        .iter()
+        .take(TESTS_NAMED)
+        .map(|change| format!("{} ({})", change.path, json::change_kind(change)));
+    let more = if tests.len() > TESTS_NAMED { ", and more" } else { "" };
+    let tests =
+        (!tests.is_empty()).then(|| format!("it changed existing tests: {}{more}", join(named, ", ")));
+    let notes = step.notes.iter().filter(|note| note.kind != NoteKind::Readied.name());
+    let lines = tests.into_iter().chain(notes.map(|note| note.message.clone()));
+    let text = join(lines.map(|line| format!("Step {}: {}", step.id, line.replace('\n', " "))), "\n");
+    (!text.is_empty()).then(|| harmless(&text))
 }
 
 /// The end of what a failed step's last failed check printed.

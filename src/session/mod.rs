@@ -1,5 +1,6 @@
 //! A command's connection to its controller: a fleet's, another process's, or its own.
 
+mod caller;
 mod content;
 mod queries;
 
@@ -13,7 +14,6 @@ use remuda_proto::v1::admin_service_client::AdminServiceClient;
 use remuda_proto::v1::client_service_client::ClientServiceClient;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Response, Status};
-use tonic_types::StatusExt;
 
 use crate::exit::{Failure, Result};
 use crate::local::{Home, Host, Hosting};
@@ -26,7 +26,6 @@ const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(15);
 const LOCAL_POLL: Duration = Duration::from_millis(25);
 const FLEET_POLL: Duration = Duration::from_millis(500);
-const PROVIDERS_FIELD: &str = "options.providers";
 
 #[derive(Clone)]
 pub(crate) struct Clients {
@@ -132,7 +131,7 @@ impl Session {
     /// Gets ready to try again after `status`, or gives up with it.
     pub(crate) async fn recover(&mut self, status: Status) -> Result<()> {
         if !is_outage(&status) {
-            return Err(self.refusal(status));
+            return Err(status.into());
         }
         let first = self.outage.is_none();
         let waited = self.outage.get_or_insert_with(Instant::now).elapsed();
@@ -155,19 +154,6 @@ impl Session {
             }
         }
         Ok(())
-    }
-
-    /// A command that has joined another process gets that one's providers, which its user cannot see.
-    fn refusal(&self, status: Status) -> Failure {
-        let violations = status.get_details_bad_request().map(|request| request.field_violations);
-        let is_about_providers =
-            violations.iter().flatten().any(|violation| violation.field == PROVIDERS_FIELD);
-        let mut failure = Failure::from(status);
-        if is_about_providers && self.is_local() && self.host().is_none() {
-            failure.message += "; another remuda is running here, with the configuration and PATH that it \
-                                started with, so wait for it or use another --state-dir";
-        }
-        failure
     }
 
     /// Notes that a stream is flowing again.

@@ -4,7 +4,11 @@ use remuda_proto::v1 as pb;
 use tonic::Status;
 
 use super::{Clients, Session};
-use crate::exit::Result;
+use crate::exit::{Failure, Result};
+
+const RUN_ID_CHARS: usize = 14;
+/// A prefix is looked for among this many of the latest runs.
+const RUNS_SEARCHED: u32 = 200;
 
 impl Session {
     pub(crate) async fn submit(&mut self, request: &pb::SubmitRunRequest) -> Result<pb::SubmitRunResponse> {
@@ -15,6 +19,29 @@ impl Session {
         let request = pb::GetRunRequest { run_id: id.to_owned() };
         let answer = self.ask(async |c| c.client.get_run(request.clone()).await).await?;
         Ok(answer.run.unwrap_or_default())
+    }
+
+    /// The id of the run that the user calls `name`: its id, a prefix of that, or `last`.
+    pub(crate) async fn run_id(&mut self, name: &str) -> Result<String> {
+        if name.len() >= RUN_ID_CHARS || name.is_empty() {
+            return Ok(name.to_owned());
+        }
+        let page_size = if name == "last" { 1 } else { RUNS_SEARCHED };
+        let latest = pb::ListRunsRequest { project: self.project.clone(), page_size, ..Default::default() };
+        let ids = self.runs(latest).await?.into_iter().map(|run| run.id);
+        match &ids.filter(|id| name == "last" || id.starts_with(name)).collect::<Vec<_>>()[..] {
+            // The controller words the refusal.
+            [] => Ok(name.to_owned()),
+            [only] => Ok(only.clone()),
+            [one, other, ..] => {
+                Err(Failure::usage(format!("{name} could be run {one} or {other}; give more of its id")))
+            }
+        }
+    }
+
+    pub(crate) async fn named_run(&mut self, name: &str) -> Result<pb::Run> {
+        let id = self.run_id(name).await?;
+        self.run(&id).await
     }
 
     /// The first page of runs, newest first.

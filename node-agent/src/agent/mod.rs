@@ -198,8 +198,11 @@ fn open_state_dir(path: &Path) -> io::Result<(PathBuf, File)> {
 }
 
 fn introduction(options: &NodeOptions, policy: &Policy) -> pb::Hello {
-    let capabilities =
-        [(wire::REMOTE_REPOSITORY, !policy.repositories.is_empty()), (wire::LOCAL_PATHS, policy.local_paths)];
+    let capabilities = [
+        (wire::REMOTE_REPOSITORY, !policy.repositories.is_empty()),
+        (wire::LOCAL_PATHS, policy.local_paths),
+        (wire::WORKSPACE_RULES, true),
+    ];
     pb::Hello {
         name: options.name.clone(),
         min_protocol: *wire::PROTOCOLS.start(),

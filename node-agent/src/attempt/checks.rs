@@ -77,8 +77,10 @@ impl Attempt<'_> {
         let (supervisor, attempt_id) = (&self.services.supervisor, &self.assignment.attempt_id);
         let timeout = wire::positive_duration("", self.assignment.check_timeout).ok().flatten();
         let timeout = timeout.unwrap_or(DEFAULT_CHECK_TIMEOUT);
-        let (binding, identity) = (self.binding.clone(), self.identity.clone());
-        let access = Access::Submitter { binding, identity, writable: workspace.writable() };
+        let mut environment = supervisor.providers().check_environment(&self.assignment.bindings);
+        environment.extend(self.identity.variables());
+        let binding = supervisor.providers().limits_for(self.binding.as_deref()).cloned().map(Box::new);
+        let access = Access::Submitter { binding, environment, writable: workspace.writable() };
         let mut request = CommandRequest::shell(command, &workspace.directory, timeout, access);
         request.transcript = Some(attempt_id.clone());
         supervisor.transcripts().append(attempt_id, format!("\n$ {command}\n").as_bytes());

@@ -83,6 +83,7 @@ impl Attempt<'_> {
             attempt_id: self.assignment.attempt_id.clone(),
             identity: self.identity.clone(),
             binding: work.binding.clone(),
+            adapted: None,
             directory: workspace.directory.clone(),
             system_prompt: text(work.system_prompt.as_ref()).await?.unwrap_or_default(),
             prompt,

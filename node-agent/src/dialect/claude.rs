@@ -25,7 +25,7 @@ pub(super) const KIND: Kind = Kind {
     has_template: false,
     line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: STREAMING_CEILING_BYTES,
-    variables: "",
+    variables: "CLAUDE_CONFIG_DIR CLAUDE_CODE_OAUTH_TOKEN",
     shipped: Some(Shipped {
         verified_version: [2, 1, 358],
         // Its own figure comes only at the end, too late for a cap.
@@ -36,6 +36,7 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: true,
         stays_where_it_began: false,
         keys: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
+        reroutes: "ANTHROPIC_BASE_URL CLAUDE_CODE_USE_*",
         login: Login::Command(&["auth", "status"]),
         how_to_sign_in: "run `claude auth login`",
         state: |environment| vec![home(environment), environment.directory("", ".claude.json")],

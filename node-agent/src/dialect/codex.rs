@@ -26,7 +26,7 @@ pub(super) const KIND: Kind = Kind {
     has_template: false,
     line_bytes: 4 * MIB,
     ceiling_bytes: DEFAULT_CEILING_BYTES,
-    variables: "",
+    variables: "CODEX_HOME DBUS_SESSION_BUS_ADDRESS",
     shipped: Some(Shipped {
         verified_version: [0, 177, 3],
         metering: Metering::Tokens,
@@ -36,6 +36,7 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: true,
         stays_where_it_began: false,
         keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
+        reroutes: "OPENAI_BASE_URL",
         login: Login::Command(&["login", "status"]),
         how_to_sign_in: "run `codex login`",
         state: |environment| vec![home(environment)],

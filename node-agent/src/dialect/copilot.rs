@@ -22,7 +22,8 @@ pub(super) const KIND: Kind = Kind {
     line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: STREAMING_CEILING_BYTES,
     // `GH_TOKEN` and `GITHUB_TOKEN` can also push, so they need `pass_env`.
-    variables: "COPILOT_MODEL COPILOT_GITHUB_TOKEN GH_HOST",
+    variables: "COPILOT_MODEL COPILOT_GITHUB_TOKEN GH_HOST COPILOT_HOME GH_CONFIG_DIR \
+        DBUS_SESSION_BUS_ADDRESS",
     shipped: Some(Shipped {
         verified_version: [1, 0, 102],
         metering: Metering::Tokens,
@@ -32,6 +33,7 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: false,
         stays_where_it_began: false,
         keys: &["COPILOT_PROVIDER_API_KEY", "COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"],
+        reroutes: "COPILOT_PROVIDER_*",
         login: Login::File("config.json", "\"login\""),
         how_to_sign_in: "run `copilot login`",
         state: |environment| {

@@ -24,7 +24,8 @@ pub(super) const KIND: Kind = Kind {
     has_template: false,
     line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: STREAMING_CEILING_BYTES,
-    variables: "GEMINI_MODEL",
+    variables: "GEMINI_MODEL GEMINI_CLI_HOME GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_PROJECT_ID \
+        GOOGLE_CLOUD_LOCATION DBUS_SESSION_BUS_ADDRESS",
     shipped: Some(Shipped {
         verified_version: [0, 72, 0],
         metering: Metering::Tokens,
@@ -34,6 +35,7 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: false,
         stays_where_it_began: false,
         keys: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+        reroutes: "GOOGLE_GEMINI_BASE_URL GOOGLE_GENAI_USE_* GOOGLE_APPLICATION_CREDENTIALS",
         login: Login::File("oauth_creds.json", "token"),
         how_to_sign_in: "run `gemini` and sign in",
         state: |environment| vec![home(environment)],

@@ -101,6 +101,8 @@ pub(crate) struct Shipped {
     pub(crate) stays_where_it_began: bool,
     /// The variables that may hold its API key.
     pub(crate) keys: &'static [&'static str],
+    /// The variables that send it to another server or account. Like its keys, they need `pass_env`.
+    pub(crate) reroutes: &'static str,
     pub(crate) login: Login,
     pub(crate) how_to_sign_in: &'static str,
     /// Where it writes, apart from its working directory.

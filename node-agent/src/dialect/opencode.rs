@@ -21,7 +21,8 @@ pub(super) const KIND: Kind = Kind {
     has_template: false,
     line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: DEFAULT_CEILING_BYTES,
-    variables: "OPENCODE_MODEL OPENCODE_VARIANT OPENCODE_EFFORT OPENCODE_REASONING OPENCODE_CONFIG_CONTENT",
+    variables: "OPENCODE_MODEL OPENCODE_VARIANT OPENCODE_EFFORT OPENCODE_REASONING OPENCODE_CONFIG_CONTENT \
+        OPENCODE_CONFIG OPENCODE_CONFIG_DIR",
     shipped: Some(Shipped {
         verified_version: [1, 19, 5],
         metering: Metering::TokensAndCost,
@@ -31,6 +32,7 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: true,
         stays_where_it_began: true,
         keys: COMMON_KEYS,
+        reroutes: "ANTHROPIC_BASE_URL OPENAI_BASE_URL",
         login: Login::File("auth.json", "\"type\""),
         how_to_sign_in: "run `opencode auth login`",
         state: |environment| {

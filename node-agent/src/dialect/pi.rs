@@ -19,7 +19,7 @@ pub(super) const KIND: Kind = Kind {
     has_template: false,
     line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: STREAMING_CEILING_BYTES,
-    variables: "PI_PROVIDER PI_MODEL PI_THINKING PI_EXTRA_ARGS",
+    variables: "PI_PROVIDER PI_MODEL PI_THINKING PI_EXTRA_ARGS PI_CODING_AGENT_DIR",
     shipped: Some(Shipped {
         verified_version: [1, 10, 0],
         metering: Metering::TokensAndCost,
@@ -29,6 +29,7 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: true,
         stays_where_it_began: false,
         keys: COMMON_KEYS,
+        reroutes: "",
         login: Login::File("auth.json", "\"type\""),
         how_to_sign_in: "run `pi` and `/login`",
         state: |environment| vec![environment.directory("PI_CODING_AGENT_DIR", ".pi/agent")],

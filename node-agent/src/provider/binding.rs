@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use regex::bytes::Regex;
@@ -18,6 +19,7 @@ use crate::turn::TurnRequest;
 
 const MAX_RETRIES: u32 = 10;
 
+#[derive(Clone)]
 pub(crate) struct Binding {
     pub(crate) name: String,
     pub(crate) kind: &'static Kind,
@@ -31,7 +33,7 @@ pub(crate) struct Binding {
     pub(crate) memory_limit: Option<u64>,
     /// The zone in which its CLI tells the time, if that is not the host's.
     pub(crate) zone: Option<TimeZone>,
-    pub(super) version: OnceCell<Version>,
+    pub(super) version: Arc<OnceCell<Version>>,
 }
 
 pub(super) fn kind_of(name: &str, config: &BindingConfig) -> Result<&'static Kind, String> {
@@ -88,7 +90,7 @@ impl Binding {
                 bytes => bytes,
             },
             memory_limit,
-            version: OnceCell::new(),
+            version: Arc::default(),
         }))
     }
 

@@ -92,14 +92,12 @@ async fn examine(supervisor: &Supervisor, providers: &Providers, binding: &Bindi
         version = supervisor.version(binding, &Leash::default()).await;
         findings.push(judge_version(version, Version(cli.verified_version)));
         findings.push(judge_login(supervisor, binding, cli).await);
-        let is_withheld =
-            |key: &&&str| providers.environment.get(key).is_some() && binding.environment.get(key).is_none();
-        findings.extend(cli.keys.iter().filter(is_withheld).map(|key| {
-            let fix = format!(
-                "to be billed on it, add `pass_env = [\"{key}\"]` under `[bindings.{}]`",
-                binding.name
-            );
-            Finding::warning("api_key", format!("{key} is exported, and turns do not get it"), fix)
+        findings.extend(providers.withheld_from(&binding.name).iter().map(|variable| {
+            let purpose =
+                if cli.keys.contains(&variable.as_str()) { "to be billed on it" } else { "to use it" };
+            let fix =
+                format!("{purpose}, add `pass_env = [\"{variable}\"]` under `[bindings.{}]`", binding.name);
+            Finding::warning("api_key", format!("{variable} is exported, and turns do not get it"), fix)
         }));
     }
     if platform::is_root() {

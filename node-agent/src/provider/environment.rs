@@ -4,19 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use remuda_common::variables;
 use rustix::fs::{Access, access};
 
-/// What every turn and check gets: the path, home, locale, proxies and certificates.
-const ALWAYS: &str = "PATH HOME LANG LANGUAGE LC_* TZ \
-    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy \
-    SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE";
-/// Remuda's own settings and the node's way into git, which `pass_env` cannot pass.
-const NEVER: &str = "REMUDA_* GIT_ASKPASS GIT_CONFIG_* GIT_SSH GIT_SSH_COMMAND SSH_ASKPASS SSH_AUTH_SOCK";
 /// Set when Remuda is started from a git hook; they would point its git at the caller's repository.
 const GIT_LOCATION: &str = "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_COMMON_DIR \
     GIT_PREFIX GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_NAMESPACE";
-const VENDORS: &str = "ANTHROPIC_* CLAUDE_* OPENAI_* CODEX_* OPENCODE_* GEMINI_* COPILOT_* PI_* OPENROUTER_*";
-const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH"];
 
 /// It has no `Debug`, since it holds keys.
 #[derive(Clone, Default)]
@@ -27,23 +20,24 @@ impl Environment {
         Self(variables.into_iter().filter(|(name, _)| !is_listed(GIT_LOCATION.split(' '), name)).collect())
     }
 
-    /// The allow-list, and whatever `patterns` name. A pattern may end in `*`.
-    pub(super) fn allowed<'a>(&self, patterns: impl IntoIterator<Item = &'a str, IntoIter: Clone>) -> Self {
-        let patterns = ALWAYS.split(' ').chain(patterns);
-        self.filter(|name| is_listed(patterns.clone(), name) && !is_listed(NEVER.split(' '), name))
+    /// What passes by default, and whatever `patterns` name. A pattern may end in `*`.
+    pub(crate) fn allowed<'a>(&self, patterns: impl IntoIterator<Item = &'a str, IntoIter: Clone>) -> Self {
+        let mut allowed = self.filter(variables::passes_by_default);
+        allowed.extend(self.named(patterns).0);
+        allowed
     }
 
-    pub(super) fn without_credentials(&self) -> Self {
-        self.filter(|name| {
-            let upper = name.to_string_lossy().to_uppercase();
-            !is_listed(VENDORS.split(' '), name) && !CREDENTIAL_WORDS.iter().any(|word| upper.contains(word))
-        })
+    /// Only what `patterns` name.
+    pub(crate) fn named<'a>(&self, patterns: impl IntoIterator<Item = &'a str, IntoIter: Clone>) -> Self {
+        let patterns = patterns.into_iter();
+        self.filter(|name, _| is_listed(patterns.clone(), name.as_ref()) && !variables::is_reserved(name))
     }
 
-    fn filter(&self, keep: impl Fn(&OsStr) -> bool) -> Self {
+    /// `keep` is given each name and value.
+    pub(crate) fn filter(&self, keep: impl Fn(&str, &str) -> bool) -> Self {
         Self(
             self.iter()
-                .filter(|(name, _)| keep(name))
+                .filter(|(name, value)| keep(&name.to_string_lossy(), &value.to_string_lossy()))
                 .map(|(name, value)| (name.clone(), value.clone()))
                 .collect(),
         )
@@ -56,6 +50,10 @@ impl Environment {
 
     pub(crate) fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
         self.0.insert(name.into(), value.into());
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().filter_map(|name| name.to_str())
     }
 
     pub(crate) fn extend(
@@ -76,7 +74,7 @@ impl Environment {
     }
 
     /// The absolute path of an executable file. Links are kept, since a program may go by its name.
-    pub(super) fn find_program(&self, program: &str) -> Option<PathBuf> {
+    pub(crate) fn find_program(&self, program: &str) -> Option<PathBuf> {
         let is_runnable = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
         match program.strip_prefix("~/") {
             Some(rest) => Some(Path::new(self.get("HOME")?).join(rest)).filter(is_runnable),

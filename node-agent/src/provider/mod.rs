@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use remuda_common::binding::{BindingConfig, Offer, SHIPPED};
+use remuda_common::variables;
 
 pub(crate) use self::binding::Binding;
 pub use self::diagnose::{BindingDiagnosis, Diagnosis, Finding, Health, diagnose};
@@ -62,8 +63,12 @@ impl Providers {
         self.bindings.get(name)
     }
 
-    /// For a check that belongs to no binding: it must not be a way round the operator's limits.
-    pub(crate) fn strictest(&self) -> Option<&Binding> {
+    /// The binding whose limits hold a check in. One that belongs to none must not be a way round them.
+    pub(crate) fn limits_for(&self, name: Option<&str>) -> Option<&Binding> {
+        name.and_then(|name| self.binding(name)).or_else(|| self.strictest())
+    }
+
+    fn strictest(&self) -> Option<&Binding> {
         self.bindings.values().max_by_key(|binding| {
             let confine = binding.config.confine.map_or(1, |confine| 2 * u8::from(confine));
             (confine, binding.memory_limit.is_some())
@@ -74,10 +79,29 @@ impl Providers {
         &self.environment
     }
 
-    pub(crate) fn check_environment(&self, binding: Option<&Binding>) -> Environment {
-        match binding {
-            Some(binding) => binding.environment.without_credentials(),
-            None => self.environment.allowed([]),
+    /// The variables that would give a binding's CLI another key, server or account, and that its turns
+    /// do not get.
+    #[doc(hidden)]
+    pub fn withheld_from(&self, name: &str) -> Vec<String> {
+        let Some(binding) = self.binding(name) else { return Vec::new() };
+        let Some(cli) = &binding.kind.shipped else { return Vec::new() };
+        let set = self.environment.named(cli.keys.iter().copied().chain(cli.reroutes.split_whitespace()));
+        let is_withheld =
+            |variable: &&str| set.get(variable).is_some() && binding.environment.get(variable).is_none();
+        set.names().filter(is_withheld).map(str::to_owned).collect()
+    }
+
+    /// What every check of a run with these bindings gets: all that they name, but for their providers' own.
+    pub(crate) fn check_environment<'a>(
+        &self,
+        bindings: impl IntoIterator<Item = &'a String>,
+    ) -> Environment {
+        let mut environment = self.environment.allowed([]);
+        for binding in bindings.into_iter().filter_map(|name| self.binding(name)) {
+            let mut named = self.environment.named(binding.config.pass_env.iter().map(String::as_str));
+            named.extend(&binding.config.env);
+            environment.extend(named.filter(|name, _| !variables::is_a_providers_own(name)).iter());
         }
+        environment
     }
 }

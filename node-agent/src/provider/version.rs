@@ -38,7 +38,7 @@ impl Supervisor {
     /// Asks a CLI about itself, in the environment of its turns.
     pub(super) async fn probe(&self, binding: &Binding, args: &[&str], leash: &Leash) -> CommandReport {
         let argv = std::iter::once(binding.binary.as_os_str()).chain(args.iter().map(AsRef::as_ref));
-        let access = Access::Provider(binding.name.clone());
+        let access = Access::Provider(binding.environment.clone());
         self.run_command(CommandRequest { access, ..CommandRequest::argv(argv, "/", PROBE_TIMEOUT) }, leash)
             .await
     }

@@ -13,9 +13,9 @@ use super::lines::Tail;
 use super::pace::Pace;
 use super::process::{Event, Fence, Process, READ_BUFFER_BYTES, Spawn, Stream, Wiring};
 use super::scratch::Scratch;
-use super::{Identity, Leash, Supervisor};
+use super::{Leash, Supervisor};
 use crate::platform::{Status, uptime};
-use crate::provider::Environment;
+use crate::provider::{Binding, Environment};
 use crate::shim::protocol::Ending;
 
 pub(crate) struct CommandRequest {
@@ -34,16 +34,15 @@ pub(crate) struct CommandRequest {
 }
 
 /// Whose code a command is.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) enum Access {
     /// The node's own: it gets the node's environment, credentials included, but for the variables
     /// that would point git at another repository.
     Node,
-    /// A submitter's: it gets a turn's allow-list without the provider's keys, and `binding`'s
-    /// confinement and memory limit. With no binding, or an unknown one, the node's strictest apply.
-    Submitter { binding: Option<String>, identity: Identity, writable: Vec<PathBuf> },
-    /// A provider's CLI, asked about itself: it gets the environment of that binding's turns.
-    Provider(String),
+    /// A submitter's: it is held in by the confinement and the memory limit of `binding`.
+    Submitter { binding: Option<Box<Binding>>, environment: Environment, writable: Vec<PathBuf> },
+    /// A provider's CLI, asked about itself in the environment of its turns.
+    Provider(Environment),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -175,17 +174,11 @@ impl Supervisor {
     ) -> Result<(Environment, Fence), Failure> {
         match &request.access {
             Access::Node => Ok((self.providers.node_environment().clone(), Fence::default())),
-            Access::Provider(name) => {
-                let binding = self.providers.binding(name).ok_or(Category::ProviderRuntime)?;
-                Ok((binding.environment.clone(), Fence::default()))
-            }
-            Access::Submitter { binding, identity, writable } => {
-                let named = binding.as_deref().and_then(|name| self.providers.binding(name));
-                let binding = named.or_else(|| self.providers.strictest());
+            Access::Provider(environment) => Ok((environment.clone(), Fence::default())),
+            Access::Submitter { binding, environment, writable } => {
                 let writable = iter::once(&request.directory).chain(writable).map(PathBuf::as_path);
-                let fence = self.fence(binding, scratch, writable)?;
-                let mut environment = self.providers.check_environment(named);
-                environment.extend(identity.variables());
+                let fence = self.fence(binding.as_deref(), scratch, writable)?;
+                let mut environment = environment.clone();
                 if fence.sandbox.confinement.is_some() {
                     environment.set("TMPDIR", scratch.path());
                 }

@@ -95,6 +95,10 @@ impl Supervisor {
         })
     }
 
+    pub(crate) fn providers(&self) -> &Arc<Providers> {
+        &self.providers
+    }
+
     pub(crate) fn containment(&self) -> &Containment {
         &self.containment
     }

@@ -12,6 +12,8 @@ use remuda_common::usage::{Amount, Cap, Price, Usage};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::provider::Binding;
+
 /// One turn, fully resolved. It has no `Debug`, so that a prompt cannot reach a log.
 #[derive(Clone, Default)]
 pub(crate) struct TurnRequest {
@@ -19,6 +21,8 @@ pub(crate) struct TurnRequest {
     pub(crate) attempt_id: String,
     pub(crate) identity: Identity,
     pub(crate) binding: String,
+    /// That binding as this run's workspace has it, if that differs from the node's.
+    pub(crate) adapted: Option<Box<Binding>>,
     pub(crate) directory: PathBuf,
     pub(crate) system_prompt: String,
     pub(crate) prompt: String,
@@ -53,7 +57,7 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(super) fn variables(&self) -> [(&'static str, String); 3] {
+    pub(crate) fn variables(&self) -> [(&'static str, String); 3] {
         [
             ("REMUDA_RUN_ID", self.run_id.clone()),
             ("REMUDA_STEP_ID", self.step_id.clone()),

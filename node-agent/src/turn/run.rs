@@ -64,7 +64,8 @@ impl Supervisor {
         facts: &mut Facts,
     ) -> Result<String, Failure> {
         let not_offered = Failure::because(Category::ProviderRuntime, Cause::NotRunnable);
-        let binding = self.providers.binding(&request.binding).ok_or(not_offered)?;
+        let binding =
+            request.adapted.as_deref().or(self.providers.binding(&request.binding)).ok_or(not_offered)?;
         admit(request, binding, control.allowance.borrow().is_set())?;
         let schema = request.schema.as_deref().map(Schema::compile).transpose()?;
         let turn = Turn { request, binding, schema, deadline: uptime() + request.clocks.turn };

@@ -25,6 +25,7 @@ type Replies<T> = Pin<Box<dyn tokio_stream::Stream<Item = Result<T, Status>> + S
 pub(super) struct Store {
     blobs: HashMap<String, Vec<u8>>,
     pub(super) history: Vec<pb::Commits>,
+    pub(super) checkpoints: Vec<pb::Report>,
     /// How the next uploads fail.
     pub(super) upload_errors: Vec<Status>,
 }
@@ -144,6 +145,14 @@ impl NodeService for Service {
         let blob = Blob { sha256: sha256(&bytes), size: bytes.len() as u64 };
         self.store.lock().unwrap().blobs.insert(blob.sha256.clone(), bytes);
         Ok(Response::new(pb::WriteAttemptBlobResponse { blob: Some(blob.into()) }))
+    }
+
+    async fn save_checkpoint(
+        &self,
+        request: Request<pb::SaveCheckpointRequest>,
+    ) -> Result<Response<pb::SaveCheckpointResponse>, Status> {
+        self.store.lock().unwrap().checkpoints.extend(request.into_inner().report);
+        Ok(Response::new(pb::SaveCheckpointResponse {}))
     }
 
     async fn list_attempt_history(

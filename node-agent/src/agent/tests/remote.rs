@@ -32,8 +32,10 @@ async fn a_base_is_resolved_only_at_a_listed_url() {
         ("repo", "", false),
         ("served/../repo", "", false),
     ] {
-        let mut verify =
-            pb::Assignment { work: Some(Work::Verify(pb::VerifyWork {})), ..rig.remote_step(path, "") };
+        let mut verify = pb::Assignment {
+            work: Some(Work::Verify(pb::VerifyWork::default())),
+            ..rig.remote_step(path, "")
+        };
         (git(&mut verify).base, git(&mut verify).head) = (base.into(), String::new());
         let report = rig.run(verify).await;
         let expected = if found { (None, rig.base.as_str()) } else { (REFUSED, "") };

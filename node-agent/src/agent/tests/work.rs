@@ -199,6 +199,7 @@ async fn a_cache_is_built_once_and_neither_it_nor_a_copy_is_ever_committed() {
             setup: vec![build.into()],
             cache: vec!["out/".into()],
             copy: vec![".env".into()],
+            ..Default::default()
         };
         step.project_checks = vec![command("test -e out/built -a -e .env -a -e made.log")];
         let report = rig.run(step).await;

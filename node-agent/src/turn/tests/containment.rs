@@ -25,11 +25,11 @@ const NODE_VARIABLES: [(&str, &str); 9] = [
 const LIST_VARIABLES: &str = "env | cut -d= -f1 | grep -vxE 'PWD|SHLVL|_' | sort | xargs";
 
 async fn check(rig: &Rig, binding: Option<&str>, line: &str) -> String {
-    let access = Access::Submitter {
-        binding: binding.map(Into::into),
-        identity: Identity::default(),
-        writable: vec![],
-    };
+    let (providers, name) = (rig.supervisor.providers(), binding.map(str::to_owned));
+    let mut environment = providers.check_environment(&name);
+    environment.extend(Identity::default().variables());
+    let binding = providers.limits_for(binding).cloned().map(Box::new);
+    let access = Access::Submitter { binding, environment, writable: vec![] };
     let request = CommandRequest::shell(line, rig.path("work"), PATIENCE, access);
     String::from_utf8(rig.supervisor.run_command(request, &Leash::default()).await.output).unwrap()
 }

@@ -1,0 +1,98 @@
+//! `sync`: bringing a run's branch up to date with the branch that it is for.
+
+use remuda_common::git::is_branch_name;
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::submit_run_request::Source;
+
+use super::inspect::{self, Printed};
+use super::place::{Place, current_repository};
+use super::request::Work;
+use super::stop::Stop;
+use super::{delivery, hosting, work};
+use crate::args::{SyncArgs, WorkArgs};
+use crate::exit::{Exit, Failure, Result};
+use crate::git::Repository;
+use crate::local::Hosting;
+use crate::session::Session;
+use crate::settings::Settings;
+
+pub(super) async fn run(settings: &Settings, args: SyncArgs) -> Result<Exit> {
+    let repository = current_repository()
+        .ok_or_else(|| Failure::usage("`sync` needs a clone of the run's repository; run it in one"))?;
+    delivery::check_tools(Some(&repository), &args.delivery)?;
+    let mut session = Session::open(settings, Hosting::shared()).await?;
+    let mut stop = None;
+    let outcome = sync(&mut session, settings, repository, args, &mut stop).await;
+    hosting::leave(&mut session, stop).await;
+    outcome
+}
+
+async fn sync(
+    session: &mut Session,
+    settings: &Settings,
+    repository: Repository,
+    args: SyncArgs,
+    stop: &mut Option<Stop>,
+) -> Result<Exit> {
+    let run = session.named_run(&args.run).await?;
+    if run.branch.is_empty() || run.head.is_empty() {
+        return Err(Failure::usage(format!("run {} has no branch to sync", run.id)));
+    }
+    delivery::download_history(session, &repository, &run).await?;
+    let tip = branch_tip(&repository, &run);
+    let (name, onto) = commit_to_merge(&repository, &run, args.onto)?;
+    if repository.is_ancestor(&onto, &tip) {
+        let printed = Printed::json_or_table(settings.global.json);
+        if printed == Printed::Json {
+            inspect::show(session, &run, printed).await?;
+        }
+        printed.remark(&format!(
+            "Branch {} already holds all of {name}; there is nothing to merge.",
+            run.branch
+        ));
+        return Ok(Exit::Done);
+    }
+    repository.fetch_missing_files(&onto)?;
+    let bundle = session.upload_bundle(repository.bundle_since(&tip, &onto)?.path()).await?;
+    let bundle = pb::Content { source: Some(pb::content::Source::Blob(bundle)) };
+    let source = Source::Sync(pb::SyncSource {
+        run_id: run.id,
+        // `main~2` names a commit here, and nothing in a workspace.
+        onto_name: if is_branch_name(&name) { name.clone() } else { format!("{onto:.10}") },
+        onto: Some(pb::Commits { tip: onto, bundle: Some(bundle) }),
+    });
+    let SyncArgs { provider, model, budget, attempts, env, delivery, .. } = args;
+    let (base, branch) = (Some(name), Some(run.branch));
+    let args =
+        WorkArgs { provider, model, budget, attempts, env, delivery, base, branch, ..WorkArgs::default() };
+    let work = Work { source, place: Place::Git(repository, tip), args, review: None };
+    work::submit_and_follow(session, settings, &work, stop).await
+}
+
+/// The user may have built on the run's head, or had its commits signed.
+fn branch_tip(repository: &Repository, run: &pb::Run) -> String {
+    let is_the_runs =
+        |tip: &String| repository.is_ancestor(&run.head, tip) || repository.have_same_files(&run.head, tip);
+    repository
+        .commit_of(&format!("refs/heads/{}", run.branch))
+        .filter(is_the_runs)
+        .unwrap_or_else(|| run.head.clone())
+}
+
+/// Its name, and its id.
+fn commit_to_merge(
+    repository: &Repository,
+    run: &pb::Run,
+    asked: Option<String>,
+) -> Result<(String, String)> {
+    let known = Some(run.base_branch.clone()).filter(|name| !name.is_empty() && *name != run.branch);
+    let name = asked.or(known).or_else(|| repository.default_branch()).ok_or_else(|| {
+        Failure::usage(format!("run {} did not start from a branch; name what to merge with --onto", run.id))
+    })?;
+    match repository.commit_of(&name) {
+        Some(commit) => Ok((name, commit)),
+        None => Err(Failure::usage(format!(
+            "{name:?} is not a commit of this repository; name another with --onto"
+        ))),
+    }
+}

@@ -1,0 +1,27 @@
+//! What a command sends along when another process hosts its run.
+
+use std::env;
+use std::os::unix::ffi::OsStringExt;
+
+use remuda_common::binding::SHELL;
+use remuda_node_agent::provider::Providers;
+use remuda_proto::v1 as pb;
+
+use super::{Peer, Session};
+use crate::exit::{Failure, Result};
+
+impl Session {
+    /// This command's environment and bindings. `None` where the run would get them anyway, or cannot.
+    pub(crate) fn caller(&self) -> Result<Option<pb::LocalCaller>> {
+        let Peer::Local { config, host: None, .. } = &self.peer else { return Ok(None) };
+        let mut bindings = config.bindings.clone();
+        bindings.entry(SHELL.to_owned()).or_default();
+        let providers = Providers::new(&bindings, env::vars_os()).map_err(Failure::usage)?;
+        let variables = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        Ok(Some(pb::LocalCaller {
+            environment: variables.map(|(name, value)| (name, value.into_vec().into())).collect(),
+            bindings_json: serde_json::to_string(&bindings).map_err(Failure::usage)?,
+            offers: providers.offers().into_iter().map(Into::into).collect(),
+        }))
+    }
+}
