@@ -8,6 +8,7 @@ mod attempt;
 mod dialect;
 mod disk;
 mod link;
+mod notes;
 mod platform;
 pub mod provider;
 pub mod shim;

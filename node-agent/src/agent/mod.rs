@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use remuda_common::config::Config;
+use remuda_common::config::{Config, WorkspaceConfig};
 use remuda_common::limits::{NAME_RULE, NODE_SLOTS, is_name};
 use remuda_common::transport::Endpoint;
 use remuda_common::wire;
@@ -28,7 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use self::backoff::Backoff;
 use self::driver::Driver;
 pub(crate) use self::transfer::{Downloads, Transfer, UploadError};
-use crate::attempt::{Abandoned, Services};
+use crate::attempt::{Abandoned, CheckLocks, Services};
 use crate::link::Link;
 use crate::provider::Providers;
 use crate::spool::{self, Left, Spool};
@@ -132,10 +132,18 @@ impl Node {
             containment: supervisor.containment().names().into_iter().map(str::to_owned).collect(),
             ..introduction(&options, &policy)
         };
+        let temporary = Path::new(providers.node_environment().get("TMPDIR").unwrap_or("/tmp"));
+        let (shared_folder, workspace_config) = match options.local {
+            // A local command puts its own `[workspace]` in each request.
+            true => (None, WorkspaceConfig::default()),
+            false => (Some(temporary), config.workspace.clone()),
+        };
         let (events, inbox) = mpsc::channel(EVENTS);
         let services = Arc::new(Services {
             workspaces: Workspaces::new(&state_dir, supervisor.clone(), policy).map_err(cannot_use)?,
             transfer: Transfer::new(options.endpoint.connect(), spool.secret().to_owned()),
+            check_locks: CheckLocks::new(&state_dir, shared_folder, options.endpoint.to_string()),
+            workspace_config,
             prices: config.prices(),
             closing: CancellationToken::new(),
             supervisor,

@@ -22,6 +22,8 @@ use crate::turn::Leash;
 
 /// How long a transfer may make no progress.
 const STALL: Duration = Duration::from_secs(60);
+/// The checks wait for a checkpoint, and can do without one.
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(10);
 /// With the back-off, a little over the default lease: the node has lost its attempts by then.
 const DOWNLOAD_TRIES: u32 = 60;
 
@@ -74,6 +76,15 @@ impl Transfer {
 
     fn credential(&self, attempt_id: &str) -> Option<pb::AttemptCredential> {
         Some(pb::AttemptCredential { attempt_id: attempt_id.to_owned(), node_secret: self.secret.clone() })
+    }
+
+    pub(crate) async fn save_checkpoint(&self, report: pb::Report) -> Result<(), Status> {
+        let request = pb::SaveCheckpointRequest {
+            credential: self.credential(&report.attempt_id),
+            report: Some(report),
+        };
+        let answer = timeout(CHECKPOINT_PATIENCE, self.client.clone().save_checkpoint(request)).await;
+        answer.map_err(|_| Status::deadline_exceeded("the controller does not answer"))?.map(drop)
     }
 
     /// One try at storing `blob`, whose bytes `source` holds.

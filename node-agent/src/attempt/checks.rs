@@ -1,111 +1,157 @@
-//! The submitter's own commands and conditions: set-up, checks, inputs and outputs.
+//! The submitter's conditions: checks, inputs and outputs.
 
 use std::collections::HashSet;
 
 use remuda_common::failure::{Category, Cause, Failure};
-use remuda_common::limits::{CHECK_OUTPUT_BYTES, DEFAULT_CHECK_TIMEOUT};
-use remuda_common::{duration, wire};
+use remuda_common::note::NoteKind;
 use remuda_proto::v1 as pb;
+use remuda_proto::v1::assignment::Work;
 use remuda_proto::v1::check::Condition;
+use remuda_proto::v1::workspace::Place;
 use tracing::Instrument;
 use tracing::field::Empty;
 
+use super::check_locks::{Company, Lock};
+use super::missing::{Lack, cannot_check};
 use super::{Attempt, record_failure};
 use crate::disk::off_thread;
-use crate::turn::{Access, CommandRequest};
-use crate::workspace::{Workspace, hash_file, resolve_inside};
+use crate::workspace::{BeforeChecks, Workspace, hash_file, resolve_inside};
+
+pub(super) fn command_of(check: &pb::Check) -> Option<&str> {
+    match &check.condition {
+        Some(Condition::Command(command)) => Some(command),
+        Some(Condition::File(_)) | None => None,
+    }
+}
 
 impl Attempt<'_> {
-    /// Makes the workspace ready to build.
-    pub(super) async fn set_up(&mut self, workspace: &mut Workspace) -> Result<(), Failure> {
-        if let Some(checkout) = &workspace.checkout {
-            checkout.present()?;
-            checkout
-                .check_out_submodules(self.services.workspaces.policy(), &self.controls.turn.leash)
-                .await?;
-        }
-        let settings = self.assignment.workspace.as_ref().and_then(|workspace| workspace.settings.as_ref());
-        let Some(commands) = settings.map(|settings| &settings.setup).filter(|setup| !setup.is_empty())
-        else {
-            return Ok(());
-        };
-        self.controls.enter(pb::Phase::Setup);
-        for command in commands {
-            let span = tracing::info_span!("setup");
-            self.run_command(workspace, command, Failure::because(Category::Workspace, Cause::Setup))
-                .instrument(span)
-                .await?;
-        }
-        match &mut workspace.checkout {
-            Some(checkout) => checkout.note_prepared().await,
-            None => Ok(()),
-        }
-    }
-
-    /// Runs each distinct one of `own` and then of the project's checks, up to the first that fails.
-    pub(super) async fn check(&mut self, workspace: &Workspace, own: &[&pb::Check]) -> Result<(), Failure> {
+    /// Runs each distinct one of `own` and then of the project's checks. If one fails, they are all run
+    /// again while no other checks of the repository run.
+    pub(super) async fn check(
+        &mut self,
+        workspace: &mut Workspace,
+        own: &[&pb::Check],
+    ) -> Result<(), Failure> {
         self.controls.enter(pb::Phase::Checking);
         let mut seen = HashSet::new();
-        let checks = own.iter().copied().chain(&self.assignment.project_checks);
-        for (position, check) in checks.filter(|check| seen.insert(*check)).enumerate() {
+        let checks = own.iter().copied().chain(&self.assignment.project_checks).enumerate();
+        let mut checks: Vec<_> = checks.filter(|(_, check)| seen.insert(*check)).collect();
+        // Files come first, so that none is there only because a command has made it.
+        checks.sort_by_key(|(_, check)| command_of(check).is_some());
+        if checks.is_empty() {
+            return Ok(());
+        }
+        workspace.ensure_directory()?;
+        let before = match &workspace.checkout {
+            Some(checkout) => Some(checkout.before_checks().await?),
+            None => None,
+        };
+        let lock = self.lock(Company::WithOthers).await;
+        let mut result = self.check_once(workspace, &checks, before.as_ref()).await;
+        drop(lock);
+
+        for _ in 0..self.assignment.check_retries {
+            let Some(failed) = self.failed_command().filter(|_| result == Err(Category::CheckFailed.into()))
+            else {
+                break;
+            };
+            let _alone = self.lock(Company::Alone).await;
+            if let Some((checkout, before)) = workspace.checkout.as_mut().zip(before.as_ref()) {
+                checkout.undo_all_checks(before).await?;
+            }
+            self.report.failed_check = None;
+            self.report.failed_positions.clear();
+            result = self.check_once(workspace, &checks, before.as_ref()).await;
+            if result.is_ok() {
+                self.notes.add(NoteKind::FlakyCheck, failed);
+            }
+        }
+        result
+    }
+
+    fn failed_command(&self) -> Option<String> {
+        command_of(self.report.failed_check.as_ref()?.check.as_ref()?).map(str::to_owned)
+    }
+
+    pub(super) fn is_on_base(&self) -> bool {
+        matches!(self.assignment.work, Some(Work::Verify(pb::VerifyWork { is_base: true })))
+    }
+
+    async fn lock(&self, company: Company) -> Option<Lock> {
+        let name = match self.assignment.workspace.as_ref().and_then(|workspace| workspace.place.as_ref()) {
+            Some(Place::Git(git)) => format!("{} {}", self.assignment.project, git.key),
+            Some(Place::Directory(_)) | None => self.assignment.run_id.clone(),
+        };
+        self.services
+            .check_locks
+            .take(&name, company, self.check_timeout(), &self.controls.turn.leash.cancel)
+            .await
+    }
+
+    /// Stops at the first that fails, except on the base, where a later one may turn out unable to run.
+    async fn check_once(
+        &mut self,
+        workspace: &Workspace,
+        checks: &[(usize, &pb::Check)],
+        before: Option<&BeforeChecks>,
+    ) -> Result<(), Failure> {
+        let mut first_failed = None;
+        for &(position, check) in checks {
             let span = tracing::info_span!("check", position, error.type = Empty, otel.status_code = Empty);
-            let failure = Category::CheckFailed.into();
             let result = match &check.condition {
-                Some(Condition::Command(command)) => {
-                    self.run_command(workspace, command, failure).instrument(span.clone()).await
+                Some(Condition::Command(line)) => {
+                    self.check_command(workspace, line, before).instrument(span.clone()).await
                 }
-                Some(Condition::File(path)) if workspace.directory.join(path).exists() => Ok(()),
-                Some(Condition::File(path)) => {
-                    Err(self.blame_file(path, "does not exist, or git ignores it", failure))
-                }
+                Some(Condition::File(path)) => self.check_file(workspace, path).await,
                 // A kind of check from a later release must not pass by default.
                 None => Err(Failure::because(Category::ProviderRuntime, Cause::Unsupported)),
             };
             record_failure(&span, result.err());
-            result?;
+            if self.is_on_base() && result == Err(Category::CheckFailed.into()) {
+                self.report.failed_positions.push(position as u32);
+                first_failed = first_failed.or(self.report.failed_check.take());
+            } else {
+                result?;
+            }
         }
-        Ok(())
+        self.report.failed_check = first_failed;
+        if self.report.failed_check.is_some() { Err(Category::CheckFailed.into()) } else { Ok(()) }
     }
 
-    /// Fails with `failure` when the command itself is to blame.
-    async fn run_command(
+    async fn check_command(
         &mut self,
         workspace: &Workspace,
-        command: &str,
-        failure: Failure,
+        line: &str,
+        before: Option<&BeforeChecks>,
     ) -> Result<(), Failure> {
-        let (supervisor, attempt_id) = (&self.services.supervisor, &self.assignment.attempt_id);
-        let timeout = wire::positive_duration("", self.assignment.check_timeout).ok().flatten();
-        let timeout = timeout.unwrap_or(DEFAULT_CHECK_TIMEOUT);
-        let mut environment = supervisor.providers().check_environment(&self.assignment.bindings);
-        environment.extend(self.identity.variables());
-        let binding = supervisor.providers().limits_for(self.binding.as_deref()).cloned().map(Box::new);
-        let access = Access::Submitter { binding, environment, writable: workspace.writable() };
-        let mut request = CommandRequest::shell(command, &workspace.directory, timeout, access);
-        request.transcript = Some(attempt_id.clone());
-        supervisor.transcripts().append(attempt_id, format!("\n$ {command}\n").as_bytes());
-        let report = supervisor.run_command(request, &self.controls.turn.leash).await;
-        let (note, cleanup_failed) = match report.result {
-            Ok(0) => return Ok(()),
-            Ok(_) if !self.services.workspaces.has_room() => {
-                return Err(Failure::because(Category::Workspace, Cause::DiskFull));
-            }
-            Ok(code) => (format!("exit status {code}"), false),
-            Err(ended) if ended.category == Category::TurnDeadline => (
-                format!("ended after {}, its `check_timeout`", duration::show(timeout)),
-                ended.cleanup_failed,
-            ),
-            Err(ended) if ended.causes.contains(Cause::OutOfMemory) => {
-                ("passed its memory limit".to_owned(), ended.cleanup_failed)
-            }
-            Err(ended) => return Err(ended),
+        let outcome = self.run_line(workspace, line).await?;
+        let mut edited = Vec::new();
+        if let Some((checkout, before)) = workspace.checkout.as_ref().zip(before) {
+            edited = checkout.undo_check(before).await?;
+            workspace.ensure_directory()?;
+        }
+        let Err(failed) = outcome else {
+            edited.iter().for_each(|file| self.notes.add(NoteKind::CheckChangedFile, file));
+            return Ok(());
         };
-        let mut output = report.output;
-        output.extend(output.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
-        output.extend(format!("[remuda: {note}]\n").bytes());
-        output.drain(..output.len().saturating_sub(CHECK_OUTPUT_BYTES));
-        self.blame(Condition::Command(command.to_owned()), output);
-        Err(Failure { cleanup_failed, ..failure })
+        let least = if self.is_on_base() { Lack::Likely } else { Lack::Certain };
+        let cannot_run = self.look_for_lack(workspace, line, &failed.output) >= least;
+        Err(self.blame_command(
+            line,
+            failed,
+            if cannot_run { cannot_check() } else { Category::CheckFailed.into() },
+        ))
+    }
+
+    async fn check_file(&mut self, workspace: &Workspace, path: &str) -> Result<(), Failure> {
+        let inside = resolve_inside(&workspace.root, workspace.directory.join(path));
+        let problem = match (inside, &workspace.checkout) {
+            (None, _) => "leads out of the workspace",
+            (Some(file), _) if !file.exists() => "does not exist, or git ignores it",
+            (Some(file), Some(checkout)) if !checkout.has_committed(&file).await? => "is not in the commit",
+            (Some(_), _) => return Ok(()),
+        };
+        Err(self.blame_file(path, problem, Category::CheckFailed.into()))
     }
 
     pub(super) async fn check_inputs(
@@ -140,21 +186,11 @@ impl Attempt<'_> {
     }
 
     fn inside(&mut self, workspace: &Workspace, path: &str) -> Result<std::path::PathBuf, Failure> {
-        resolve_inside(&workspace.directory, path)
+        resolve_inside(&workspace.root, workspace.directory.join(path))
             .ok_or_else(|| self.mismatch(path, "leads out of the workspace"))
     }
 
     fn mismatch(&mut self, path: &str, problem: &str) -> Failure {
         self.blame_file(path, problem, Failure::because(Category::CheckFailed, Cause::InputMismatch))
-    }
-
-    fn blame_file(&mut self, path: &str, problem: &str, failure: Failure) -> Failure {
-        self.blame(Condition::File(path.to_owned()), format!("{path} {problem}\n").into_bytes());
-        failure
-    }
-
-    fn blame(&mut self, condition: Condition, output: Vec<u8>) {
-        let check = Some(pb::Check { condition: Some(condition) });
-        self.report.failed_check = Some(pb::FailedCheck { check, output: output.into() });
     }
 }

@@ -13,15 +13,49 @@ use crate::link::Input;
 use crate::spool::{self, Part};
 use crate::workspace::Workspace;
 
-/// On a full disk the report and `long_output` are delivered from memory.
+/// What an attempt knows of its report's blobs.
+#[derive(Default)]
+pub(super) struct Blobs {
+    /// The turn's output, when it is too large to go inline.
+    pub(super) long_output: Option<Bytes>,
+    /// Those that the controller already keeps, for a checkpoint.
+    stored: Vec<Blob>,
+}
+
+fn blobs_of(report: &pb::Report) -> impl Iterator<Item = (Part, Blob)> + use<> {
+    let blob = |content: Option<&pb::Content>| Content::try_from(content?.clone()).ok()?.blob().cloned();
+    let bundle = blob(report.commits.as_ref().and_then(|commits| commits.bundle.as_ref()));
+    [(Part::Output, blob(report.output.as_ref())), (Part::Bundle, bundle)]
+        .into_iter()
+        .filter_map(|(part, blob)| Some((part, blob?)))
+}
+
+/// One try at giving the controller a finished turn. Without it, an interruption costs another turn, and no more.
+pub(super) async fn save_checkpoint(services: &Services, report: pb::Report, blobs: &mut Blobs) {
+    let named: Vec<_> = blobs_of(&report).collect();
+    for (part, blob) in &named {
+        let bytes = blobs.long_output.as_ref().filter(|_| matches!(part, Part::Output));
+        if upload(services, &report.attempt_id, *part, blob, bytes).await.is_err() {
+            return;
+        }
+    }
+    match services.transfer.save_checkpoint(report).await {
+        Ok(()) => blobs.stored = named.into_iter().map(|(_, blob)| blob).collect(),
+        Err(status) => {
+            tracing::debug!(cause = transport::describe(&status), "the controller took no checkpoint")
+        }
+    }
+}
+
+/// On a full disk the report and its long output are delivered from memory.
 pub(super) async fn deliver(
     services: &Services,
     report: pb::Report,
-    long_output: Option<Bytes>,
+    blobs: Blobs,
     workspace: Option<Workspace>,
 ) {
     let mut unwritten = None;
-    if let Some(output) = long_output {
+    if let Some(output) = blobs.long_output {
         let (path, bytes) = (services.spool.blob_path(&report.attempt_id, Part::Output), output.clone());
         unwritten = off_thread(move || spool::write_durably(&path, &bytes)).await.err().map(|_| output);
     }
@@ -30,7 +64,7 @@ pub(super) async fn deliver(
     let released = workspace.and_then(|workspace| services.workspaces.release(workspace));
     let _ = services.events.send(Event::Spooled).await;
     let send = async {
-        let report = store_blobs(services, report, unwritten).await;
+        let report = store_blobs(services, report, unwritten, &blobs.stored).await;
         services.tell(Input::Reported(Box::new(report))).await;
     };
     tokio::join!(
@@ -40,13 +74,14 @@ pub(super) async fn deliver(
 }
 
 /// The report to send. One whose blobs cannot be stored still goes, for the sake of its usage.
-async fn store_blobs(services: &Services, mut report: pb::Report, unwritten: Option<Bytes>) -> pb::Report {
-    let blob = |content: Option<&pb::Content>| Content::try_from(content?.clone()).ok()?.blob().cloned();
-    let bundle = blob(report.commits.as_ref().and_then(|commits| commits.bundle.as_ref()));
-    for (part, blob, bytes) in
-        [(Part::Output, blob(report.output.as_ref()), unwritten), (Part::Bundle, bundle, None)]
-    {
-        let Some(blob) = blob else { continue };
+async fn store_blobs(
+    services: &Services,
+    mut report: pb::Report,
+    unwritten: Option<Bytes>,
+    stored: &[Blob],
+) -> pb::Report {
+    for (part, blob) in blobs_of(&report).filter(|(_, blob)| !stored.contains(blob)) {
+        let bytes = unwritten.as_ref().filter(|_| matches!(part, Part::Output));
         if let Err(failure) = store(services, &report.attempt_id, part, &blob, bytes).await {
             match part {
                 Part::Output => report.output = None,
@@ -65,19 +100,12 @@ async fn store(
     attempt_id: &str,
     part: Part,
     blob: &Blob,
-    bytes: Option<Bytes>,
+    bytes: Option<&Bytes>,
 ) -> Result<(), Failure> {
     let mut backoff = Backoff::default();
     let mut last_cause = String::new();
     loop {
-        let stored = match &bytes {
-            Some(bytes) => services.transfer.upload(attempt_id, blob, &bytes[..]).await,
-            None => {
-                let file = tokio::fs::File::open(services.spool.blob_path(attempt_id, part)).await;
-                services.transfer.upload(attempt_id, blob, file.map_err(disk_failure)?).await
-            }
-        };
-        match stored {
+        match upload(services, attempt_id, part, blob, bytes).await {
             Ok(()) => return Ok(()),
             Err(UploadError::Revoked) => return Err(Category::NodeLost.into()),
             Err(UploadError::Final(failure)) => return Err(failure),
@@ -91,4 +119,22 @@ async fn store(
             }
         }
     }
+}
+
+/// From `bytes` if they are given, and otherwise from the spool.
+async fn upload(
+    services: &Services,
+    attempt_id: &str,
+    part: Part,
+    blob: &Blob,
+    bytes: Option<&Bytes>,
+) -> Result<(), UploadError> {
+    if let Some(bytes) = bytes {
+        return services.transfer.upload(attempt_id, blob, &bytes[..]).await;
+    }
+    let file = tokio::fs::File::open(services.spool.blob_path(attempt_id, part)).await;
+    services
+        .transfer
+        .upload(attempt_id, blob, file.map_err(|error| UploadError::Final(disk_failure(error)))?)
+        .await
 }

@@ -1,9 +1,10 @@
 //! Merging finished attempts onto the head, and checking the result once.
 
 use remuda_common::content::Commits;
-use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::failure::{Category, Failure};
 use remuda_proto::v1 as pb;
 
+use super::setup::as_failed_check;
 use super::{Attempt, attach_commits};
 use crate::workspace::{Merge, Workspace};
 
@@ -20,8 +21,12 @@ impl Attempt<'_> {
         let checkout = workspace.checkout.as_mut().ok_or(Category::Workspace)?;
         let (mut checks, mut first_tip) = (Vec::new(), None);
         for candidate in &work.candidates {
-            let commits = Commits::try_from(candidate.commits.clone().unwrap_or_default())
-                .map_err(|_| Category::Workspace)?;
+            let Some(commits) = candidate.commits.clone() else {
+                checks.extend(&candidate.checks);
+                first_tip.get_or_insert_with(|| checkout.head().to_owned());
+                continue;
+            };
+            let commits = Commits::try_from(commits).map_err(|_| Category::Workspace)?;
             match checkout.merge(&commits, &candidate.message, self.downloads()).await? {
                 Merge::Clean => {
                     checks.extend(&candidate.checks);
@@ -58,11 +63,7 @@ impl Attempt<'_> {
             return Ok(());
         }
         workspace.checkout.as_ref().ok_or(Category::Workspace)?.check_out_merged().await?;
-        // Set-up worked for each candidate alone, so its failure is the merge's, as a check's would be.
-        self.set_up(workspace).await.map_err(|failure| match failure.cause() {
-            Some(Cause::Setup) => Failure { category: Category::CheckFailed, ..failure },
-            _ => failure,
-        })?;
+        self.set_up(workspace, false).await.map_err(as_failed_check)?;
         self.check(workspace, checks).await
     }
 }

@@ -1,36 +1,52 @@
 //! One attempt, from its assignment to a report that is ready to send.
 
+mod check_locks;
 mod checks;
+mod commands;
 mod controls;
 mod delivery;
+mod environment;
+mod landing;
 mod merge;
+mod missing;
+mod setup;
 mod step;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use remuda_common::config::WorkspaceConfig;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::telemetry;
 use remuda_common::usage::Price;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work;
 use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
+pub(crate) use self::check_locks::CheckLocks;
 pub(crate) use self::controls::{Controls, Handle};
+use self::delivery::Blobs;
+use self::setup::Readiness;
 use crate::agent::{Downloads, Transfer};
 use crate::link::Input;
+use crate::notes::Notes;
+use crate::provider::Providers;
 use crate::spool::{Part, Spool};
 use crate::turn::{Identity, Supervisor};
-use crate::workspace::{Checkout, Workspace, Workspaces};
+use crate::workspace::{Checkout, Snapshot, Workspace, Workspaces};
 
 /// How long unsaved work waits for room on a full disk. It may itself be what fills it.
 const ROOM_PATIENCE: Duration = Duration::from_secs(60);
 const ROOM_POLL: Duration = Duration::from_millis(500);
+/// How long a cancelled attempt may go on saving its work. Then whatever it still runs is killed.
+const SAVING_PATIENCE: Duration = Duration::from_secs(30);
+/// The same, for the work that an earlier agent left.
+const RECOVERY_PATIENCE: Duration = Duration::from_mins(2);
 
 pub(crate) type Prices = Arc<BTreeMap<String, Price>>;
 
@@ -40,6 +56,9 @@ pub(crate) struct Services {
     pub(crate) spool: Spool,
     pub(crate) workspaces: Workspaces,
     pub(crate) transfer: Transfer,
+    pub(crate) check_locks: CheckLocks,
+    /// A fleet node's own `[workspace]`, of which the variables count.
+    pub(crate) workspace_config: WorkspaceConfig,
     /// The node's own, which the controller's beat.
     pub(crate) prices: BTreeMap<String, Price>,
     pub(crate) events: mpsc::Sender<Event>,
@@ -75,9 +94,11 @@ struct Attempt<'a> {
     identity: Identity,
     /// Whose confinement the checks run under.
     binding: Option<String>,
+    providers: Arc<Providers>,
+    readiness: Readiness,
     report: pb::Report,
-    /// The turn's output, when it is too large to go inline.
-    long_output: Option<Bytes>,
+    notes: Notes,
+    blobs: Blobs,
 }
 
 pub(crate) async fn run(services: Arc<Services>, assignment: pb::Assignment, controls: Controls) {
@@ -99,16 +120,24 @@ pub(crate) async fn run(services: Arc<Services>, assignment: pb::Assignment, con
             identity: Identity { run_id: run_id.clone(), ..Identity::default() },
             binding: None,
             report: pb::Report { attempt_id: attempt_id.clone(), ..Default::default() },
-            long_output: None,
+            providers: services.supervisor.providers().clone(),
+            readiness: Readiness::default(),
+            notes: Notes::default(),
+            blobs: Blobs::default(),
         };
         let mut workspace = None;
-        let failure = attempt.work(&mut workspace).await.err().map(|failure| controls.explain(failure));
-        let Attempt { mut report, long_output, .. } = attempt;
+        let failure =
+            attempt.work_until_stopped(&mut workspace).await.err().map(|failure| controls.explain(failure));
+        let Attempt { mut report, notes, blobs, .. } = attempt;
+        report.notes = notes.to_wire();
+        if let Some(workspace) = &mut workspace {
+            workspace.is_spoiled |= failure.is_some_and(|failure| failure.causes.contains(Cause::DiskFull));
+        }
         (report.succeeded, report.failure) = (failure.is_none(), failure.map(Into::into));
         record_failure(&Span::current(), failure);
         tracing::info!(failure = failure.map(|failure| failure.category.name()), "the attempt ended");
         controls.enter(pb::Phase::Uploading);
-        delivery::deliver(&services, report, long_output, workspace).await;
+        delivery::deliver(&services, report, blobs, workspace).await;
     };
     work.instrument(span).await;
 }
@@ -120,12 +149,18 @@ pub(crate) async fn conclude(
     mut abandoned: Option<Abandoned>,
 ) {
     if let Some(Abandoned { workspace: Workspace { checkout: Some(checkout), .. }, turn }) = &mut abandoned {
-        let saved = save(&services, checkout, turn, &mut report).await;
+        let mut notes = Notes::default();
+        let save = async {
+            checkout.take_stock().await?;
+            save(&services, checkout, turn, &mut report, &mut notes).await
+        };
+        let saved = timeout(RECOVERY_PATIENCE, save).await.unwrap_or(Err(Category::Workspace.into()));
         saved.unwrap_or_else(
             |failure| tracing::warn!(report.attempt_id, %failure, "cannot save an attempt's work"),
         );
     }
-    delivery::deliver(&services, report, None, abandoned.map(|abandoned| abandoned.workspace)).await;
+    delivery::deliver(&services, report, Blobs::default(), abandoned.map(|abandoned| abandoned.workspace))
+        .await;
 }
 
 /// Puts the work of an unfinished turn in its report, for the next attempt to start from.
@@ -134,13 +169,27 @@ async fn save(
     checkout: &mut Checkout,
     turn: &pb::TurnWork,
     report: &mut pb::Report,
+    notes: &mut Notes,
 ) -> Result<(), Failure> {
-    let snapshot = checkout.snapshot(turn.may_rewrite, &turn.ticks).await?;
-    if snapshot.unresolved.is_empty() {
-        report.changed = snapshot.changed;
+    let snapshot = checkout.snapshot(turn, notes).await?;
+    if snapshot.unresolved.is_none() {
+        describe_changes(checkout, &snapshot, &[], report).await?;
         checkout.commit(&snapshot, &turn.commit_message, &[]).await?;
         attach_commits(services, checkout, report).await?;
     }
+    Ok(())
+}
+
+/// `commands` are the checks, whose own scripts count as tests.
+async fn describe_changes(
+    checkout: &Checkout,
+    snapshot: &Snapshot,
+    commands: &[&str],
+    report: &mut pb::Report,
+) -> Result<(), Failure> {
+    report.changed = snapshot.changed;
+    report.changed_files = checkout.changed_files(snapshot, commands).await?;
+    report.changed_file_count = u32::try_from(snapshot.changed_file_count()).unwrap_or(u32::MAX);
     Ok(())
 }
 
@@ -161,10 +210,27 @@ fn record_failure(span: &Span, failure: Option<Failure>) {
 }
 
 impl<'a> Attempt<'a> {
+    /// Nothing that a turn has left, such as a filter that hangs, can keep a cancelled attempt in its slot.
+    async fn work_until_stopped(&mut self, held: &mut Option<Workspace>) -> Result<(), Failure> {
+        let cancel = &self.controls.turn.leash.cancel;
+        let out_of_time = async {
+            cancel.cancelled().await;
+            sleep(SAVING_PATIENCE).await;
+        };
+        tokio::select! {
+            result = self.work(held) => return result,
+            () = out_of_time => {}
+        }
+        self.report.usage_incomplete = self.report.usage.is_none() && self.binding.is_some();
+        held.iter_mut().for_each(|workspace| workspace.is_spoiled = true);
+        Err(Category::Canceled.into())
+    }
+
     /// Leaves its workspace in `held`, which must outlive the spooling of the report.
     async fn work(&mut self, held: &mut Option<Workspace>) -> Result<(), Failure> {
         let (workspaces, assignment, downloads) =
             (&self.services.workspaces, self.assignment, self.downloads());
+        self.providers = environment::providers_for(self.services, assignment)?;
         match &assignment.work {
             Some(Work::Turn(turn)) => {
                 let workspace = workspaces.open(assignment, turn.session_id.as_deref(), downloads).await?;
@@ -176,7 +242,7 @@ impl<'a> Attempt<'a> {
             Some(Work::Verify(_)) => {
                 let workspace = held.insert(workspaces.open(assignment, None, downloads).await?);
                 self.report.verified_head = workspace.checkout.as_ref().map_or("", Checkout::head).to_owned();
-                self.set_up(workspace).await?;
+                self.set_up(workspace, false).await?;
                 self.check(workspace, &[]).await
             }
             Some(Work::Push(push)) => workspaces.push(assignment, &push.replaces, downloads).await,
@@ -200,7 +266,7 @@ impl<'a> Attempt<'a> {
         }
         let deadline = *deadline.get_or_insert_with(|| tokio::time::Instant::now() + ROOM_PATIENCE);
         while tokio::time::Instant::now() < deadline && !self.controls.turn.leash.cancel.is_cancelled() {
-            tokio::time::sleep(ROOM_POLL).await;
+            sleep(ROOM_POLL).await;
             if self.services.workspaces.has_room() {
                 return true;
             }

@@ -1,12 +1,13 @@
-//! An attempt at a step: prepare, run one turn, commit and check.
+//! An attempt at a step: prepare, run one turn, and hand its work to `landing`.
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
 use remuda_common::content::{Blob, Commits, Content, sha256};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::INLINE_BYTES;
 use remuda_common::money::Usd;
+use remuda_common::note::NoteKind;
 use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Usage};
 use remuda_common::wire;
@@ -14,11 +15,10 @@ use remuda_proto::v1 as pb;
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
-use super::{Attempt, attach_commits, record_failure, save};
-use crate::disk::disk_failure;
+use super::{Attempt, record_failure, save};
 use crate::link::Input;
 use crate::turn::{Clocks, Session, TurnReport, TurnRequest, allowance};
-use crate::workspace::{Checkout, Snapshot, Workspace, ticks};
+use crate::workspace::{Merge, Workspace};
 
 const SUMMARY_BYTES: usize = 2048;
 
@@ -31,12 +31,14 @@ impl Attempt<'_> {
         self.identity.step_id = work.steps.iter().map(|step| step.id.as_str()).collect::<Vec<_>>().join(",");
         self.identity.attempt = work.number;
         self.binding = Some(work.binding.clone());
-        let request = self.request(workspace, work).await?;
         self.check_inputs(workspace, &work.steps).await?;
-        self.prepare(workspace, work).await?;
+        let conflicts = self.prepare(workspace, work).await?;
+        let mut request = self.request(workspace, work).await?;
+        request.prompt += &ask_to_resolve(&conflicts);
         if !work.read_only {
             workspace.mark(&self.assignment.attempt_id)?;
         }
+        let began = SystemTime::now();
         let turn = self.run_turn(request).await;
         turn.session_id.iter().for_each(|session| workspace.note_session(session));
         // A CLI that finished and then hung need not be paid again, if checks can vouch for its work.
@@ -46,7 +48,10 @@ impl Attempt<'_> {
         if work.read_only {
             return result;
         }
+        let filler = self.services.workspaces.remove_filler(workspace, began).await?;
+        filler.iter().for_each(|file| self.notes.add(NoteKind::FilledDisk, file));
         let failure = match result {
+            _ if !filler.is_empty() => Failure::because(Category::Workspace, Cause::DiskFull),
             Ok(()) if gave_up => Failure::because(Category::ProviderRejected, Cause::GaveUp),
             Ok(()) => return self.land(workspace, work).await,
             Err(stall) if vouched && !gave_up && !stall.cleanup_failed => {
@@ -61,7 +66,7 @@ impl Attempt<'_> {
             self.controls.enter(pb::Phase::Committing);
             let mut deadline = None;
             loop {
-                let saved = save(self.services, checkout, work, &mut self.report).await;
+                let saved = save(self.services, checkout, work, &mut self.report, &mut self.notes).await;
                 if !self.has_room_again(&saved, &mut deadline).await {
                     saved.unwrap_or_else(|failure| tracing::warn!(%failure, "cannot save the turn's work"));
                     break;
@@ -77,17 +82,21 @@ impl Attempt<'_> {
         for part in &work.prompt {
             prompt.extend(text(Some(part)).await?);
         }
+        if self.providers.binding(&work.binding).is_none() {
+            return Err(Failure::because(Category::ProviderRuntime, Cause::NotRunnable));
+        }
+        let (paths, root) = (self.checkout_paths(), workspace.root.to_string_lossy());
         let clock = |given, default| wire::positive_duration("", given).ok().flatten().unwrap_or(default);
         let defaults = Clocks::default();
         Ok(TurnRequest {
             attempt_id: self.assignment.attempt_id.clone(),
             identity: self.identity.clone(),
             binding: work.binding.clone(),
-            adapted: None,
+            adapted: self.turn_binding(&work.binding, workspace),
             directory: workspace.directory.clone(),
             system_prompt: text(work.system_prompt.as_ref()).await?.unwrap_or_default(),
-            prompt,
-            script: text(work.script.as_ref()).await?,
+            prompt: paths.replace_in_text(&prompt, &root),
+            script: text(work.script.as_ref()).await?.map(|script| paths.replace_in_command(&script, &root)),
             schema: text(work.output_schema.as_ref()).await?.filter(|schema| !schema.is_empty()),
             model: work.model.clone(),
             effort: work.effort.clone(),
@@ -107,26 +116,43 @@ impl Attempt<'_> {
         })
     }
 
-    /// Sets up on the saved work, or on the head alone if that work conflicts or breaks set-up.
-    async fn prepare(&mut self, workspace: &mut Workspace, work: &pb::TurnWork) -> Result<(), Failure> {
+    /// Sets up on the saved work. If that conflicts or breaks set-up, it sets up on the head alone, and then
+    /// leaves the merge for an agent to finish. Gives the files that conflict.
+    async fn prepare(
+        &mut self,
+        workspace: &mut Workspace,
+        work: &pb::TurnWork,
+    ) -> Result<Vec<String>, Failure> {
         let saved = work.resume_from.clone().and_then(|commits| Commits::try_from(commits).ok());
-        let mut resumed = false;
-        if let (Some(checkout), Some(saved)) = (&mut workspace.checkout, saved) {
-            resumed = match checkout.resume(&saved, self.downloads()).await {
-                Err(failure) if failure == Category::Workspace.into() => {
-                    checkout.restart().await.map(|()| false)
+        let (Some(checkout), Some(saved)) = (&mut workspace.checkout, saved) else {
+            return self.set_up(workspace, work.read_only).await.map(|()| Vec::new());
+        };
+        let is_sync = !work.must_merge.is_empty();
+        let message = if is_sync { &work.commit_message } else { "Merge saved work" };
+        let hands_over_merge = match checkout.resume(&saved, message, self.downloads()).await {
+            Ok(Merge::Clean) => match self.set_up(workspace, work.read_only).await {
+                Err(failure) if failure.cause() == Some(Cause::Setup) => {
+                    self.report.failed_check = None;
+                    workspace.checkout.as_mut().ok_or(Category::Workspace)?.restart().await?;
+                    is_sync
                 }
-                resumed => resumed,
-            }?;
-        }
-        match (self.set_up(workspace).await, &mut workspace.checkout) {
-            (Err(failure), Some(checkout)) if resumed && failure.cause() == Some(Cause::Setup) => {
-                self.report.failed_check = None;
-                checkout.restart().await?;
-                self.set_up(workspace).await
+                result => return result.map(|()| Vec::new()),
+            },
+            Ok(Merge::Conflict(files)) => is_sync || (work.resolves_conflicts && !files.is_empty()),
+            Err(failure) if failure == Category::Workspace.into() && !is_sync => {
+                checkout.restart().await.map(|()| false)?
             }
-            (result, _) => result,
-        }
+            Err(failure) => return Err(failure),
+        };
+        self.set_up(workspace, work.read_only).await?;
+        let Some(checkout) = workspace.checkout.as_mut().filter(|_| hands_over_merge) else {
+            return Ok(Vec::new());
+        };
+        let conflicts = checkout.begin_merge(&saved.tip, &work.commit_message, self.downloads()).await?;
+        checkout
+            .fill_submodules(self.services.workspaces.policy(), self.downloads(), &mut self.notes)
+            .await?;
+        Ok(conflicts)
     }
 
     async fn run_turn(&mut self, request: TurnRequest) -> TurnReport {
@@ -213,74 +239,26 @@ impl Attempt<'_> {
             Content::Inline(bytes)
         } else {
             let blob = Blob { sha256: sha256(&bytes), size: bytes.len() as u64 };
-            self.long_output = Some(bytes);
+            self.blobs.long_output = Some(bytes);
             Content::Blob(blob)
         };
         report.output = Some(content.into());
         Ok(())
     }
+}
 
-    /// Commits and checks what a finished turn left.
-    async fn land(&mut self, workspace: &mut Workspace, work: &pb::TurnWork) -> Result<(), Failure> {
-        self.controls.enter(pb::Phase::Committing);
-        let checks: Vec<_> = work.steps.iter().flat_map(|step| &step.checks).collect();
-        let Some(checkout) = &mut workspace.checkout else {
-            self.check_outputs(workspace, &work.steps)?;
-            self.check(workspace, &checks).await?;
-            let mut ticked = work.ticks.iter().map(|tick| ticks::apply(&workspace.directory, tick));
-            return ticked.try_for_each(|ticked| ticked.map(drop)).map_err(disk_failure);
-        };
-        let mut deadline = None;
-        let snapshot = loop {
-            let committed = self.commit(checkout, work).await;
-            if !self.has_room_again(&committed, &mut deadline).await {
-                break committed?;
-            }
-        };
-        let checked = self.check_commit(workspace, work, &checks).await;
-        if let Some(checkout) =
-            workspace.checkout.as_mut().filter(|_| checked.is_err() && !work.ticks.is_empty())
-        {
-            // Ticked boxes would tell the next attempt that there is nothing to do.
-            self.report.commits = None;
-            if checkout.commit(&snapshot, &work.commit_message, &[]).await.is_ok() {
-                let _ = attach_commits(self.services, checkout, &mut self.report).await;
-            }
-        }
-        checked
+/// The end of the prompt for a turn that starts in a merge. Only the node knows whether it conflicts.
+fn ask_to_resolve(conflicts: &[String]) -> String {
+    if conflicts.is_empty() {
+        return String::new();
     }
-
-    /// Bundles before any check runs, so that no check can change what is delivered.
-    async fn commit(&mut self, checkout: &mut Checkout, work: &pb::TurnWork) -> Result<Snapshot, Failure> {
-        let snapshot = checkout.snapshot(work.may_rewrite, &work.ticks).await?;
-        if !snapshot.unresolved.is_empty() {
-            self.report.conflicts = vec![pb::Conflict {
-                attempt_id: self.assignment.attempt_id.clone(),
-                files: snapshot.unresolved,
-            }];
-            return Err(Category::MergeConflict.into());
-        }
-        self.report.changed = snapshot.changed;
-        checkout.commit(&snapshot, &work.commit_message, &work.ticks).await?;
-        attach_commits(self.services, checkout, &mut self.report).await?;
-        Ok(snapshot)
-    }
-
-    async fn check_commit(
-        &mut self,
-        workspace: &Workspace,
-        work: &pb::TurnWork,
-        checks: &[&pb::Check],
-    ) -> Result<(), Failure> {
-        self.check_outputs(workspace, &work.steps)?;
-        if let Some(checkout) =
-            workspace.checkout.as_ref().filter(|_| checks.len() + self.assignment.project_checks.len() > 0)
-        {
-            checkout.remove_leftovers().await?;
-            checkout.present()?;
-        }
-        self.check(workspace, checks).await
-    }
+    let files: String =
+        conflicts.iter().map(|file| format!("- {}\n", file.replace(char::is_control, " "))).collect();
+    format!(
+        "\n\n## Conflicts to resolve\n\nA merge is under way in this directory, and these files conflict:\n{files}\n\
+         Edit each so that it keeps the intent of both sides and has no conflict marker left. Do not abort the \
+         merge. Remuda commits it.\n"
+    )
 }
 
 fn record_usage(span: &Span, report: &TurnReport) {

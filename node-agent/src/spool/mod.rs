@@ -57,6 +57,12 @@ pub(crate) struct Spool {
     writer: std::sync::Mutex<Option<JoinHandle<()>>>,
 }
 
+/// Saving a turn's work needs none of them, and they may be secrets.
+fn without_variables(mut workspace: pb::Workspace) -> pb::Workspace {
+    workspace.settings.iter_mut().for_each(|settings| settings.env.clear());
+    workspace
+}
+
 impl Spool {
     /// The caller must hold the state directory's lock. It blocks.
     pub(crate) fn open(directory: &Path) -> Result<(Self, Vec<Left>), SpoolError> {
@@ -93,6 +99,8 @@ impl Spool {
                 read_only: turn.read_only,
                 may_rewrite: turn.may_rewrite,
                 commit_message: turn.commit_message.clone(),
+                must_merge: turn.must_merge.clone(),
+                protect: turn.protect.clone(),
                 ..Default::default()
             }),
             _ => None,
@@ -100,7 +108,7 @@ impl Spool {
         let record = Record { usage_complete: turn.is_none(), ..Record::about(&assignment.attempt_id) };
         let kept = pb::Assignment {
             project: assignment.project.clone(),
-            workspace: assignment.workspace.clone(),
+            workspace: assignment.workspace.clone().map(without_variables),
             work: turn.map(Work::Turn),
             ..Default::default()
         };

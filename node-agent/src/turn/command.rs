@@ -84,7 +84,8 @@ impl CommandRequest {
         }
     }
 
-    /// A line for `sh -c`, such as a check.
+    /// A line for `sh -c`.
+    #[cfg(test)]
     pub(crate) fn shell(
         line: &str,
         directory: impl Into<PathBuf>,

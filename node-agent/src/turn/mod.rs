@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use remuda_common::failure::{Category, Cause, Failure};
 
-pub(crate) use self::command::{Access, CommandReport, CommandRequest};
+pub(crate) use self::command::{Access, Capture, CommandReport, CommandRequest};
 use self::origins::Origins;
 use self::process::Fence;
 pub(crate) use self::request::{

@@ -4,56 +4,89 @@
 //! from a second one beside the tree, so that no hook, setting, lock or index of the turn's can
 //! change what is committed. They share their objects.
 
-use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use remuda_common::failure::{Cause, Failure};
 
-use super::files;
 use super::git::{self, Git};
-use super::mirror::Mirror;
-use super::remote;
+use super::merge::UnfinishedMerge;
+use super::mirror::{Mirror, Refs};
+use super::projects::Stock;
 use super::slots::Slot;
-use super::spec::{Origin, Policy, Spec, refuse};
+use super::spec::{Origin, Spec, refuse};
+use super::stage::Staging;
+use super::submodules::Submodule;
+use super::{Home, files, filters};
 use crate::disk::{disk_failure, off_thread};
-use crate::turn::Leash;
+use crate::notes::Notes;
 
 /// Files named in a conflict, or as moved.
 const LISTED_FILES: usize = 50;
 const LISTED_PATH_CHARS: usize = 300;
-/// More than this would not fit in a command line.
-const KEPT_PATH_BYTES: usize = 512 * 1024;
 const MESSAGE_CHARS: usize = 16 * 1024;
 
 pub(crate) struct Checkout {
     pub(super) spec: Spec,
     pub(super) mirror: Arc<Mirror>,
+    /// The objects of submodules that came in bundles.
+    pub(super) modules: Arc<Mirror>,
     pub(super) root: PathBuf,
     /// The node's git directory.
     pub(super) own: PathBuf,
+    /// Virtualenvs, and the records of what is installed in the tree.
+    pub(crate) tools: PathBuf,
     pub(super) git: Git,
     /// The commit that is being built on.
     pub(super) current: String,
+    pub(super) refs: Arc<Refs>,
+    pub(super) filter_settings: Vec<u8>,
+    /// Its LFS files come from, and go to, the repository's URL.
     pub(super) uses_lfs: bool,
+    pub(super) stock: Stock,
+    pub(super) submodules: Vec<Submodule>,
+    /// What package managers fill. It is never committed, and the checks may use it.
+    pub(super) dependencies: Vec<PathBuf>,
     /// What set-up made that git ignores. The checks need it.
-    prepared: Vec<PathBuf>,
+    pub(super) prepared: Vec<PathBuf>,
+    pub(super) unfinished_merge: Option<UnfinishedMerge>,
+    pub(super) staging: Staging,
 }
 
 impl Checkout {
-    pub(super) fn at(slot: &Slot, spec: Spec, mirror: Arc<Mirror>) -> Self {
+    pub(super) fn at(slot: &Slot, spec: Spec, home: &Home) -> Self {
         let (root, own) = (slot.tree(), slot.git_directory());
-        let mut git = mirror.git().elsewhere(&root).with("GIT_DIR", &own).with("GIT_WORK_TREE", &root);
+        let mut git = home.mirror.git().elsewhere(&root).with("GIT_DIR", &own).with("GIT_WORK_TREE", &root);
         git = git.with("GIT_OBJECT_DIRECTORY", root.join(".git/objects"));
         for role in ["AUTHOR", "COMMITTER"] {
             git = git.with(&format!("GIT_{role}_NAME"), &spec.author.name);
             git = git.with(&format!("GIT_{role}_EMAIL"), &spec.author.email);
         }
-        let uses_lfs = fs::read(own.join("config"))
-            .is_ok_and(|config| config.ends_with(&remote::large_file_settings(&mirror)));
-        Self { current: spec.head.clone(), spec, mirror, root, own, git, uses_lfs, prepared: Vec::new() }
+        if let Some(path) = &spec.search_path {
+            git = git.with("PATH", path);
+        }
+        let large_files = filters::large_file_settings(&home.mirror.path().join("lfs"));
+        Self {
+            current: spec.head.clone(),
+            uses_lfs: fs::read(own.join("config")).is_ok_and(|config| config.ends_with(&large_files)),
+            spec,
+            mirror: home.mirror.clone(),
+            modules: home.modules.clone(),
+            root,
+            own,
+            tools: slot.tools(),
+            git,
+            refs: Arc::default(),
+            filter_settings: Vec::new(),
+            stock: Stock::default(),
+            submodules: Vec::new(),
+            dependencies: Vec::new(),
+            prepared: Vec::new(),
+            unfinished_merge: None,
+            staging: Staging::default(),
+        }
     }
 
     /// The commit that the attempt started from.
@@ -61,45 +94,64 @@ impl Checkout {
         &self.spec.head
     }
 
-    pub(super) async fn fetch_large_files(&mut self, leash: &Leash) -> Result<(), Failure> {
-        if let Some(url) = self.spec.url() {
-            self.uses_lfs = remote::fetch_large_files(&self.mirror, url, &self.spec.head, leash).await?;
+    /// The commit that the run started from.
+    pub(crate) fn base(&self) -> &str {
+        &self.spec.base
+    }
+
+    /// The submitter's own working tree, on a local run.
+    pub(crate) fn users_checkout(&self) -> Option<&Path> {
+        match &self.spec.origin {
+            Origin::Local(root) => Some(root),
+            Origin::History | Origin::Url(_) => None,
         }
-        Ok(())
     }
 
     /// Fills the tree with the head. A tree that was kept for its caches is brought up to date in
     /// place, so that unchanged files keep their times and builds stay warm.
-    pub(super) async fn fill(&self) -> Result<(), Failure> {
+    pub(super) async fn fill(&mut self) -> Result<(), Failure> {
         let is_kept = files::is_real_directory(&self.root) && self.own.join("index").is_file();
         if !is_kept || self.update_in_place().await.is_err() {
             self.start_empty().await?;
-            self.check_out_head().await?;
+            self.check_out(&self.spec.head).await?;
         }
         self.copy_in().await
     }
 
-    async fn update_in_place(&self) -> Result<(), Failure> {
+    async fn update_in_place(&mut self) -> Result<(), Failure> {
+        let survey = self.survey(&self.root, &mut Notes::default()).await?;
+        let rules_before = self.conversion_rules();
         let all_but_index = files::children(&self.own).filter(|file| !file.ends_with("index"));
-        self.start_without(all_but_index.chain([self.root.join(".git")]).collect()).await?;
-        self.check_out_head().await?;
-        self.remove_untracked(self.spec.cache.clone()).await
+        let repositories = survey.repositories.iter().map(|folder| self.root.join(folder).join(".git"));
+        self.start_without(all_but_index.chain(repositories).chain([self.root.join(".git")]).collect())
+            .await?;
+        let compare = ["--no-literal-pathspecs", "diff-index", "--cached", "--quiet", &self.spec.head, "--"];
+        if rules_before != self.conversion_rules()
+            || !self.git.call(&compare).args([git::ATTRIBUTE_FILES]).succeeds().await?
+        {
+            // Git would leave unchanged files as the old rules wrote them.
+            let tracked = self.git.call(&["ls-files", "-z"]).paths().await?;
+            self.remove_files(tracked).await?;
+        }
+        self.check_out(&self.spec.head).await?;
+        self.add_dependencies(survey.dependencies).await?;
+        self.remove_untracked(self.spec.cache.iter().chain(&self.dependencies).cloned().collect()).await
     }
 
     /// A tree with no files, and a git directory at the head.
-    pub(super) async fn start_empty(&self) -> Result<(), Failure> {
-        self.start_without(vec![self.own.clone(), self.root.clone()]).await
+    pub(super) async fn start_empty(&mut self) -> Result<(), Failure> {
+        self.dependencies.clear();
+        self.start_without(vec![self.own.clone(), self.root.clone(), self.tools.clone()]).await
     }
 
     async fn start_without(&self, stale: Vec<PathBuf>) -> Result<(), Failure> {
         off_thread(move || stale.iter().try_for_each(|path| files::remove(path))).await?;
-        self.link_objects()
-            .and_then(|()| self.write_git_directory(&self.own, &self.spec.head))
-            .map_err(disk_failure)
+        self.link_objects().and_then(|()| self.write_own_git_directory()).map_err(disk_failure)
     }
 
-    async fn check_out_head(&self) -> Result<(), Failure> {
-        self.git.call(&["read-tree", "--reset", "-u", &self.spec.head]).run().await.map(drop)
+    /// Makes the index and the tracked files those of `tree`.
+    pub(super) async fn check_out(&self, tree: &str) -> Result<(), Failure> {
+        self.git.call(&["read-tree", "--reset", "-u", tree]).run().await.map(drop)
     }
 
     pub(super) async fn copy_in(&self) -> Result<(), Failure> {
@@ -116,110 +168,35 @@ impl Checkout {
         Ok(())
     }
 
-    pub(super) fn link_objects(&self) -> io::Result<()> {
-        for folder in ["", ".git", ".git/objects", ".git/objects/info"] {
-            files::ensure_directory(self.root.join(folder).components().as_path())?;
-        }
-        let alternates = self.root.join(".git/objects/info/alternates");
-        files::remove(&alternates)?;
-        let objects = self.mirror.path().join("objects");
-        // Libraries other than git's own read only the unquoted form.
-        let bytes = objects.as_os_str().as_bytes();
-        let line = if bytes.contains(&b'\n') { git::quoted(&objects) } else { bytes.to_vec() };
-        fs::write(alternates, [&line[..], b"\n"].concat())
-    }
-
-    fn write_git_directory(&self, directory: &Path, head: &str) -> io::Result<()> {
-        let setting =
-            |name: &str, value: &str| [name.as_bytes(), b" = ", &git::quoted(value), b"\n"].concat();
-        let mut settings = b"[commit]\n\tgpgsign = false\n[tag]\n\tgpgsign = false\n[user]\n".to_vec();
-        settings.extend(
-            [setting("\tname", &self.spec.author.name), setting("\temail", &self.spec.author.email)].concat(),
-        );
-        if let Some(url) = self.spec.url() {
-            settings.extend(setting("[remote \"origin\"]\n\turl", url));
-            if directory != self.own {
-                settings.extend(setting("\tpushurl", "delivery-is-done-by-remuda"));
-            }
-        }
-        if self.uses_lfs {
-            settings.extend(remote::large_file_settings(&self.mirror));
-        }
-        git::write_skeleton(directory, &self.spec.head, head, &settings)?;
-        let patterns = self
-            .spec
-            .private_paths()
-            .into_iter()
-            .map(|path| [git::exact_pattern(&path).as_bytes(), b"\n"].concat());
-        fs::create_dir_all(directory.join("info"))?;
-        fs::write(directory.join("info/exclude"), patterns.collect::<Vec<_>>().concat())?;
-        match fs::read(self.mirror.path().join("shallow")) {
-            Ok(shallow) => fs::write(directory.join("shallow"), shallow),
-            Err(_) => Ok(()),
-        }
-    }
-
-    fn branch_pointer(&self) -> String {
-        format!("ref: refs/heads/{}", self.spec.branch)
-    }
-
-    fn packed_refs(&self) -> String {
-        let branches: BTreeMap<_, _> =
-            self.spec.branches.iter().chain([(&self.spec.branch, &self.current)]).collect();
-        branches.into_iter().map(|(name, commit)| format!("{commit} refs/heads/{name}\n")).collect()
-    }
-
-    /// Makes the tree's own `.git` that of a fresh clone of the current commit.
-    pub(crate) fn present(&self) -> Result<(), Failure> {
-        let directory = self.root.join(".git");
-        let write = || {
-            self.link_objects()?;
-            let is_stale = |path: &PathBuf| !["objects", "modules"].iter().any(|kept| path.ends_with(kept));
-            files::children(&directory).filter(is_stale).try_for_each(|path| files::remove(&path))?;
-            self.write_git_directory(&directory, &self.branch_pointer())?;
-            fs::write(directory.join("packed-refs"), self.packed_refs())?;
-            files::copy_with_time(&self.own.join("index"), &directory.join("index"))
-        };
-        write().map_err(disk_failure)
-    }
-
-    pub(crate) async fn check_out_submodules(&self, policy: &Policy, leash: &Leash) -> Result<(), Failure> {
-        match self.spec.url() {
-            Some(_) => remote::check_out_submodules(&self.git, &self.root, policy, leash).await,
-            None => Ok(()),
-        }
-    }
-
     /// Goes back to the head, keeping only caches and copies.
     pub(crate) async fn restart(&mut self) -> Result<(), Failure> {
         self.current.clone_from(&self.spec.head);
         self.fill().await
     }
 
-    /// Remembers what set-up made, so that [`Self::remove_leftovers`] spares it.
-    pub(crate) async fn note_prepared(&mut self) -> Result<(), Failure> {
-        self.link_objects().map_err(disk_failure)?;
-        let ignored = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
-        self.prepared = self.git.call(&ignored).paths().await?;
-        Ok(())
+    /// Whether the tree has anything that the next attempt in its slot could use.
+    pub(super) fn is_worth_keeping(&self) -> bool {
+        !self.spec.cache.is_empty() || self.dependencies.iter().any(|folder| self.root.join(folder).exists())
     }
 
-    /// Removes what the turn made and git ignores. No other host will have it, so no check may pass
-    /// because of it.
-    pub(crate) async fn remove_leftovers(&self) -> Result<(), Failure> {
-        if self.prepared.iter().map(|path| path.as_os_str().len() + 32).sum::<usize>() > KEPT_PATH_BYTES {
-            tracing::warn!(
-                "set-up made too many scattered files to tell from the turn's; name their folders in `cache`"
-            );
-            return Ok(());
-        }
-        self.remove_untracked([self.spec.private_paths(), self.prepared.clone()].concat()).await
+    /// Removes those of `paths` that are files or links, and are not beyond a link.
+    pub(super) async fn remove_files(&self, paths: Vec<PathBuf>) -> Result<(), Failure> {
+        let root = self.root.clone();
+        off_thread(move || {
+            let files =
+                paths.iter().filter(|path| files::is_reachable(&root, path)).map(|path| root.join(path));
+            files.filter(|file| !files::is_real_directory(file)).try_for_each(|file| files::remove(&file))
+        })
+        .await
     }
 
-    async fn remove_untracked(&self, spared: Vec<PathBuf>) -> Result<(), Failure> {
-        let patterns: Vec<_> =
-            spared.iter().flat_map(|path| ["-e".into(), git::exact_pattern(path)]).collect();
-        self.git.call(&["clean", "-ffdxq"]).args(patterns).run().await.map(drop)
+    pub(super) async fn untracked(&self) -> Result<Vec<PathBuf>, Failure> {
+        self.git.call(&["ls-files", "-z", "--others", "--directory"]).paths().await
+    }
+
+    pub(super) async fn remove_untracked(&self, spared: BTreeSet<PathBuf>) -> Result<(), Failure> {
+        let (root, untracked) = (self.root.clone(), self.untracked().await?);
+        off_thread(move || files::remove_all_but(&root, untracked, &spared)).await
     }
 }
 

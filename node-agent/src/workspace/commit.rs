@@ -1,104 +1,144 @@
 //! Turns whatever a turn left in its tree into commits and a bundle.
 
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Cause, Failure};
-use remuda_common::limits::{BLOB_BYTES, INLINE_BYTES, MESSAGE_BYTES};
-use remuda_proto::v1::Tick;
+use remuda_common::limits::{BLOB_BYTES, INLINE_BYTES};
+use remuda_common::note::NoteKind;
+use remuda_common::project::is_manifest;
+use remuda_proto::v1 as pb;
 
+use super::changes::Change;
 use super::checkout::{Checkout, commit_message, listed};
-use super::files;
-use super::{git, remote, ticks};
+use super::filters::Filtering;
+use super::{files, git, remote, ticks};
 use crate::disk::{disk_failure, off_thread};
+use crate::notes::Notes;
 use crate::spool;
 
-/// Repositories inside repositories that a turn made.
-const NESTING: usize = 4;
 /// Git leaves one of these wherever it may also have left conflict markers.
 const SIGNS_OF_A_MERGE: [&str; 6] =
     ["MERGE_HEAD", "AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
 
 /// The state of the files after a turn.
 pub(crate) struct Snapshot {
-    /// The turn's last commit, if that can be built on, or else the head.
-    parent: String,
+    /// The turn's last commit, if that can be built on, or else the head. A commit that had to be merged
+    /// follows, unless the first already holds it.
+    parents: Vec<String>,
     parent_tree: String,
     tree: String,
+    changes: Vec<Change>,
     /// Whether anything but the plan differs from the head.
     pub(crate) changed: bool,
-    /// Files in which the turn left a merge unresolved.
-    pub(crate) unresolved: Vec<String>,
+    /// Files in which the turn left a merge unresolved. It may be empty, if the turn dropped the merge.
+    pub(crate) unresolved: Option<Vec<String>>,
+}
+
+impl Snapshot {
+    pub(crate) fn changed_file_count(&self) -> usize {
+        self.changes.len()
+    }
+
+    pub(crate) fn changes_dependencies(&self) -> bool {
+        self.changes.iter().any(|change| is_manifest(&change.path))
+    }
+
+    pub(super) fn changes_attributes(&self) -> bool {
+        self.changes.iter().any(|change| change.path.ends_with(".gitattributes"))
+    }
 }
 
 impl Checkout {
     /// The files are the truth, whichever branch the turn ended on.
-    pub(crate) async fn snapshot(&self, may_rewrite: bool, ticks: &[Tick]) -> Result<Snapshot, Failure> {
+    pub(crate) async fn snapshot(
+        &mut self,
+        work: &pb::TurnWork,
+        notes: &mut Notes,
+    ) -> Result<Snapshot, Failure> {
         if !files::is_real_directory(&self.root) {
             tracing::warn!("the turn removed its own workspace");
             return Err(Category::Workspace.into());
         }
-        self.link_objects()
-            .and_then(|()| files::remove(&self.own.join("index.lock")))
-            .map_err(disk_failure)?;
-        let (head, private) = (&self.spec.head, self.spec.private_paths());
-        let head_tree = self.mirror.tree_of(head).await?.ok_or(Category::Workspace)?;
-        let last = self.last_commit().await?;
-        let parent = if last == *head || self.can_build_on(&last, may_rewrite, &private).await? {
-            &last
-        } else {
-            head
+        let (mut tree, last) = self.stage_all_work(notes).await?;
+        let head = self.spec.head.clone();
+        let head_tree = self.mirror.tree_of(&head).await?.ok_or(Category::Workspace)?;
+
+        // What a sync merges in is not the turn's doing, and its conflicts are the turn's to resolve.
+        let (before, mut exempt) = match work.must_merge.as_str() {
+            "" => (head_tree.clone(), Vec::new()),
+            theirs => {
+                let merged = self.merge_trees(&head, theirs).await?;
+                let conflicts = merged.conflicts();
+                (merged.tree, conflicts)
+            }
         };
-        let parent_tree = match parent == head {
-            true => head_tree.clone(),
-            false => self.git.call(&["rev-parse", &format!("{parent}^{{tree}}")]).id().await?,
-        };
-        if last != self.current {
-            // Keeps files that the turn committed although git ignores them.
-            self.git.call(&["read-tree", "--reset", &last]).run().await?;
+        let plans: Vec<_> = work.ticks.iter().filter_map(|tick| files::plain_relative(&tick.path)).collect();
+        exempt.extend(plans.iter().cloned());
+        let mut changes = if tree == before { Vec::new() } else { self.changes(&before, &tree).await? };
+        if self.undo_protected(&changes, &work.protect, &exempt, notes).await? {
+            tree = self.git.call(&["write-tree"]).id().await?;
+            changes = self.changes(&before, &tree).await?;
         }
-        self.stage_everything(&last).await?;
-        if !private.is_empty() {
-            self.git.call(&["reset", "-q", head, "--"]).args(private).run().await?;
+
+        let keeps_commits =
+            last != head && !notes.has(NoteKind::Protected) && self.can_build_on(&last, work).await?;
+        let (mut parents, parent_tree) = match keeps_commits {
+            true => {
+                (vec![last.clone()], self.git.call(&["rev-parse", &format!("{last}^{{tree}}")]).id().await?)
+            }
+            false => (vec![head], head_tree),
+        };
+        if !work.must_merge.is_empty() && !self.holds(&parents[0], &work.must_merge).await? {
+            parents.push(work.must_merge.clone());
         }
-        let tree = self.git.call(&["write-tree"]).id().await?;
-        let differences = |filter: &[&str]| {
-            self.git.call(&["diff-tree", "-r", "-z", "--name-only"]).args(filter).args([head, &tree])
-        };
-        let is_plan = |path: &PathBuf| {
-            ticks.iter().any(|tick| Some(path) == files::plain_relative(&tick.path).as_ref())
-        };
         let changed =
-            tree != head_tree && (ticks.is_empty() || !differences(&[]).paths().await?.iter().all(is_plan));
-        let unresolved = match SIGNS_OF_A_MERGE.iter().any(|sign| self.root.join(".git").join(sign).exists())
-        {
-            true => listed(&differences(&["-G^<<<<<<< "]).paths().await?),
-            false => Vec::new(),
-        };
-        Ok(Snapshot { parent: parent.clone(), parent_tree, tree, changed, unresolved })
+            !work.must_merge.is_empty() || changes.iter().any(|change| !plans.contains(&change.path));
+        let unresolved = self.unresolved(&tree, &last, work).await?;
+        Ok(Snapshot { parents, parent_tree, tree, changes, changed, unresolved })
     }
 
-    /// The commit that the turn has checked out. Its `.git` is only read, never run in.
-    async fn last_commit(&self) -> Result<String, Failure> {
-        let read = |name: &str| {
-            let bytes = files::read_small(&self.root.join(".git").join(name), MESSAGE_BYTES)?;
-            String::from_utf8(bytes).ok()
-        };
-        let packed = |name: &str| {
-            let refs = read("packed-refs")?;
-            refs.lines().find_map(|line| Some(line.strip_suffix(name)?.strip_suffix(' ')?.to_owned()))
-        };
-        let named = read("HEAD").and_then(|head| match head.trim().strip_prefix("ref: ") {
-            Some(name) => Some(name)
-                .filter(|name| git::is_branch_name(name))
-                .and_then(|name| read(name).or_else(|| packed(name))),
-            None => Some(head),
+    /// The changed files for the report. `commands` are the checks.
+    pub(crate) async fn changed_files(
+        &self,
+        snapshot: &Snapshot,
+        commands: &[&str],
+    ) -> Result<Vec<pb::FileChange>, Failure> {
+        self.list(&snapshot.changes, commands).await
+    }
+
+    /// Gives the tree of everything that the turn did, and the turn's last commit.
+    async fn stage_all_work(&mut self, notes: &mut Notes) -> Result<(String, String), Failure> {
+        let mut survey = self.survey(&self.root, notes).await?;
+        self.link_objects().map_err(disk_failure)?;
+        self.add_dependencies(survey.dependencies).await?;
+        self.prepare_own_git_directory()?;
+        let worktrees = self.worktrees();
+        survey.repositories.retain(|folder| {
+            !worktrees.iter().any(|worktree| self.root.join(folder).starts_with(&worktree.tree))
         });
-        match named.and_then(|id| git::object_id(id.as_bytes())).filter(|id| *id != self.current) {
+        self.set_submodules_apart(&mut survey.repositories);
+        self.flatten(survey.repositories, notes).await?;
+        let last = self.last_commit().await?;
+        let mut tree = self.stage(&last, notes).await?;
+        if self.merge_worktrees(&worktrees, &tree, &last, notes).await? {
+            tree = self.stage(&last, notes).await?;
+        }
+        Ok((tree, last))
+    }
+
+    /// The commit that the turn has checked out.
+    async fn last_commit(&self) -> Result<String, Failure> {
+        let theirs = self.root.join(".git");
+        match git::head_in(&theirs, &theirs).filter(|id| *id != self.current) {
+            // A commit whose files the turn has since destroyed is of no use.
             Some(id)
-                if self.git.call(&["cat-file", "-e", &format!("{id}^{{commit}}")]).succeeds().await? =>
+                if self
+                    .git
+                    .call(&["rev-list", "--quiet", "--objects", &id, "--not", &self.current])
+                    .succeeds()
+                    .await? =>
             {
                 Ok(id)
             }
@@ -106,45 +146,70 @@ impl Checkout {
         }
     }
 
-    async fn can_build_on(
+    async fn holds(&self, commit: &str, ancestor: &str) -> Result<bool, Failure> {
+        self.git.call(&["merge-base", "--is-ancestor", ancestor, commit]).succeeds().await
+    }
+
+    async fn unresolved(
         &self,
-        commit: &str,
-        may_rewrite: bool,
-        private: &[PathBuf],
-    ) -> Result<bool, Failure> {
+        tree: &str,
+        last: &str,
+        work: &pb::TurnWork,
+    ) -> Result<Option<Vec<String>>, Failure> {
+        let has_sign = |sign: &&str| self.root.join(".git").join(sign).exists();
+        let conflicts = self.unfinished_merge.as_ref().map(|merge| merge.conflicts.as_slice());
+        // A merge commit made after `git merge --abort` would undo all that it claims to bring.
+        if !work.must_merge.is_empty()
+            && !has_sign(&"MERGE_HEAD")
+            && !self.holds(last, &work.must_merge).await?
+        {
+            return Ok(Some(listed(conflicts.unwrap_or_default())));
+        }
+        if conflicts.is_none() && !SIGNS_OF_A_MERGE.iter().any(has_sign) {
+            return Ok(None);
+        }
+        let search =
+            ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", "-G^<<<<<<< ", &self.spec.head, tree];
+        let marked = self.git.call(&search).paths().await?;
+        Ok((!marked.is_empty()).then(|| listed(&marked)))
+    }
+
+    /// Whether the turn's own commits can be delivered. If not, its files are committed on top of the head.
+    async fn can_build_on(&self, commit: &str, work: &pb::TurnWork) -> Result<bool, Failure> {
         let head = &self.spec.head;
         let fork = git::object_id(&self.git.call(&["merge-base", head, commit]).output().await?.stdout);
-        if !fork.is_some_and(|fork| fork == *head || (may_rewrite && fork != commit)) {
+        if !fork.is_some_and(|fork| fork == *head || (work.may_rewrite && fork != commit)) {
             return Ok(false);
         }
         // A secret that the turn committed and then removed would still travel in the history.
-        let range = format!("{head}..{commit}");
-        let touching = self.git.call(&["rev-list", "-1", "--full-history", &range, "--"]).args(private);
-        Ok(private.is_empty() || touching.run().await?.is_empty())
-    }
-
-    /// A project generator may run `git init` in its new folder. Git would then commit a link to a
-    /// repository that exists nowhere else, so such folders become ordinary ones.
-    async fn stage_everything(&self, commit: &str) -> Result<(), Failure> {
-        for _ in 0..NESTING {
-            let added = self.git.call(&["add", "-A"]).output().await?;
-            if added.code == 0 && !added.stderr.contains("embedded git repository") {
-                return Ok(());
-            }
-            self.git.call(&["read-tree", "--reset", commit]).run().await?;
-            let untracked =
-                self.git.call(&["ls-files", "-z", "--others", "--exclude-standard"]).paths().await?;
-            let nested = untracked.iter().filter(|path| path.as_os_str().as_bytes().ends_with(b"/"));
-            let nested: Vec<_> = nested
-                .map(|path| self.root.join(path).join(".git"))
-                .filter(|path| files::is_real_directory(path))
-                .collect();
-            if nested.is_empty() {
-                break;
-            }
-            off_thread(move || nested.iter().try_for_each(|path| files::remove(path))).await?;
+        let log = [
+            "log",
+            "--format=",
+            "--raw",
+            "-z",
+            "--no-abbrev",
+            "--no-renames",
+            "--diff-merges=first-parent",
+            commit,
+        ];
+        let merged = Some(&work.must_merge).filter(|theirs| !theirs.is_empty());
+        let history = self.git.call(&log).args(["--not", head]).args(merged).run().await?;
+        let written: Vec<_> =
+            Change::parse_all(&history).into_iter().filter(|change| change.status != 'D').collect();
+        let never = [self.spec.private_paths(), self.dependencies.clone()].concat();
+        let is_unfit = |change: &Change| {
+            change.new_mode == git::GITLINK
+                || files::is_under(&change.path, &never)
+                || self.staging.left_out.contains(&change.path)
+        };
+        let paths: Vec<PathBuf> = written.iter().map(|change| change.path.clone()).collect();
+        if written.iter().any(is_unfit) || self.filtering_of(&paths).await?.contains(&Filtering::Impossible) {
+            return Ok(false);
         }
-        self.git.call(&["add", "-A"]).run().await.map(drop)
+        let blobs: String = written.iter().map(|change| format!("{}\n", change.new_id)).collect();
+        let sizes = self.git.call(&["cat-file", "--batch-check=%(objectsize)"]).stdin(blobs).run().await?;
+        let fits = |size: &str| size.parse::<u64>().is_ok_and(|size| size <= self.spec.max_file_bytes);
+        Ok(String::from_utf8_lossy(&sizes).lines().all(fits))
     }
 
     /// Commits the snapshot with these boxes ticked, and makes that the current commit.
@@ -152,7 +217,7 @@ impl Checkout {
         &mut self,
         snapshot: &Snapshot,
         message: &str,
-        ticks: &[Tick],
+        ticks: &[pb::Tick],
     ) -> Result<(), Failure> {
         let mut tree = snapshot.tree.clone();
         for tick in ticks {
@@ -162,11 +227,14 @@ impl Checkout {
                 tree = self.git.call(&["write-tree"]).id().await?;
             }
         }
-        self.current = match tree == snapshot.parent_tree {
-            true => snapshot.parent.clone(),
-            false => {
-                let message = commit_message(message, "Save a step's work");
-                self.git.call(&["commit-tree", "-p", &snapshot.parent, &tree]).stdin(message).id().await?
+        self.current = match &snapshot.parents[..] {
+            [parent] if tree == snapshot.parent_tree => parent.clone(),
+            parents => {
+                let commit = self
+                    .git
+                    .call(&["commit-tree", &tree])
+                    .args(parents.iter().flat_map(|parent| ["-p", parent]));
+                commit.stdin(commit_message(message, "Save a step's work")).id().await?
             }
         };
         Ok(())

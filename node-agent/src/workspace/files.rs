@@ -1,5 +1,6 @@
 //! File operations in folders that a turn has had its hands on.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
@@ -9,12 +10,12 @@ use remuda_common::content::{Blob, Hasher};
 /// As the kernel's own limit.
 const MAX_LINKS: usize = 40;
 
-pub(super) fn is_real_directory(path: &Path) -> bool {
+pub(crate) fn is_real_directory(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|about| about.is_dir())
 }
 
 /// Removes whatever is at `path`, read-only folders included, and follows no link.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
     let removed = if is_real_directory(path) { fs::remove_dir_all(path) } else { fs::remove_file(path) };
     match removed {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -30,8 +31,55 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Removes `paths`, but for those that are in, or hold, one of `spared`. All are relative to `root`.
+pub(super) fn remove_all_but(
+    root: &Path,
+    mut paths: Vec<PathBuf>,
+    spared: &BTreeSet<PathBuf>,
+) -> io::Result<()> {
+    while let Some(path) = paths.pop() {
+        // Without a trailing slash, which would follow a link.
+        let path: PathBuf = path.components().collect();
+        if path.ancestors().any(|around| spared.contains(around)) {
+            continue;
+        }
+        let holds_spared = spared.range(path.clone()..).next().is_some_and(|next| next.starts_with(&path));
+        if holds_spared && is_real_directory(&root.join(&path)) {
+            paths.extend(children(&root.join(&path)).filter_map(|child| Some(path.join(child.file_name()?))));
+        } else {
+            remove(&root.join(path))?;
+        }
+    }
+    Ok(())
+}
+
+/// Everything under `folder`, with what is known of it. No link is followed.
+pub(crate) fn descendants(folder: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + use<> {
+    let mut pending: Vec<_> = children(folder).collect();
+    std::iter::from_fn(move || {
+        loop {
+            let path = pending.pop()?;
+            let Ok(about) = fs::symlink_metadata(&path) else { continue };
+            if about.is_dir() {
+                pending.extend(children(&path));
+            }
+            return Some((path, about));
+        }
+    })
+}
+
+pub(super) fn is_under(path: &Path, folders: &[PathBuf]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
+}
+
 pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Whether the way to `path` passes through no link. `root` must be canonical.
+pub(crate) fn is_reachable(root: &Path, path: &Path) -> bool {
+    let folder = root.join(path.parent().unwrap_or(Path::new("")));
+    folder.canonicalize().is_ok_and(|real| real == folder)
 }
 
 /// Makes sure that `path` is a folder, and not a link to one.
@@ -44,7 +92,7 @@ pub(super) fn ensure_directory(path: &Path) -> io::Result<()> {
 }
 
 /// `path` in its shortest form, if it names something below a root and outside `.git`.
-pub(super) fn plain_relative(path: &str) -> Option<PathBuf> {
+pub(crate) fn plain_relative(path: &str) -> Option<PathBuf> {
     let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
     let plain: PathBuf = parts.collect();
     let is_plain = |part| matches!(part, Component::Normal(name) if name != ".git");
@@ -123,7 +171,7 @@ pub(crate) fn hash_file(path: &Path) -> io::Result<Blob> {
 }
 
 /// A regular file of at most `limit` bytes.
-pub(super) fn read_small(path: &Path, limit: usize) -> Option<Vec<u8>> {
+pub(crate) fn read_small(path: &Path, limit: usize) -> Option<Vec<u8>> {
     fs::symlink_metadata(path).ok().filter(|about| about.is_file() && about.len() <= limit as u64)?;
     fs::read(path).ok()
 }

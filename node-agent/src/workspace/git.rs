@@ -10,16 +10,25 @@ use std::{fs, io};
 use bytes::Bytes;
 use remuda_common::content::is_commit_id;
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::git::is_ref_name;
+use remuda_common::limits::{CHECK_OUTPUT_BYTES, MESSAGE_BYTES};
 
-use crate::turn::{CommandRequest, Leash, Supervisor};
+use super::files;
+use crate::turn::{Capture, CommandRequest, Leash, Supervisor};
 
 const TIMEOUT: Duration = Duration::from_mins(30);
 const LOGGED_CHARS: usize = 400;
+/// A listing of some millions of files.
+const LISTING_BYTES: usize = 256 << 20;
+/// The mode of a submodule's entry in a tree.
+pub(super) const GITLINK: &str = "160000";
 /// A pathspec, so its call needs `--no-literal-pathspecs`.
 pub(super) const ATTRIBUTE_FILES: &str = ":(glob)**/.gitattributes";
 
 /// For work on the node's own disk: nothing that a turn can configure has any say.
-const SEALED: [(&str, &str); 5] = [
+pub(super) const SEALED: [(&str, &str); 7] = [
+    ("GIT_ALLOW_PROTOCOL", ""),
+    ("GIT_ATTR_NOSYSTEM", "1"),
     ("GIT_CONFIG_GLOBAL", "/dev/null"),
     ("GIT_CONFIG_NOSYSTEM", "1"),
     ("GIT_CONFIG_COUNT", "0"),
@@ -48,7 +57,7 @@ pub(super) struct Output {
 pub(super) struct Call<'a> {
     git: &'a Git,
     request: CommandRequest,
-    /// Only calls to an origin can be cancelled: work must still be saved after a cancel.
+    /// Only calls to an origin end at a cancel. The others go on for a while, to save the work.
     online: Option<&'a Leash>,
 }
 
@@ -62,6 +71,11 @@ impl Git {
         Self::new(self.supervisor.clone(), directory)
     }
 
+    /// Git with another working tree, and all of this one's other variables.
+    pub(super) fn in_tree(&self, tree: &Path) -> Self {
+        Self { directory: tree.to_owned(), ..self.clone() }.with("GIT_WORK_TREE", tree)
+    }
+
     pub(super) fn with(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.into(), value.as_ref().to_owned()));
         self
@@ -70,6 +84,7 @@ impl Git {
     pub(super) fn call<'a>(&'a self, arguments: &[&str]) -> Call<'a> {
         let mut request = CommandRequest::argv(["git"].iter().chain(arguments), &self.directory, TIMEOUT);
         request.env.clone_from(&self.env);
+        request.capture = Capture::Separate { stdout: LISTING_BYTES, stderr: CHECK_OUTPUT_BYTES };
         Call { git: self, request, online: None }
     }
 }
@@ -83,6 +98,13 @@ impl<'a> Call<'a> {
     pub(super) fn stdin(mut self, bytes: impl Into<Bytes>) -> Self {
         self.request.stdin = Some(bytes.into());
         self
+    }
+
+    /// For a command that reads paths under `-z --stdin`.
+    pub(super) fn path_input(self, paths: &[PathBuf]) -> Self {
+        self.stdin(
+            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).collect::<Vec<_>>().concat(),
+        )
     }
 
     pub(super) fn online(mut self, leash: &'a Leash) -> Self {
@@ -138,6 +160,8 @@ impl<'a> Call<'a> {
                 "git could not use the repository"
             );
             Err(Failure::because(Category::Workspace, Cause::Repository))
+        } else if is_filter_failure(&stderr) {
+            Err(Failure::because(Category::Workspace, Cause::Filter))
         } else {
             // What git says here can quote names that a turn chose.
             tracing::warn!(?verb, code, "git failed in a workspace");
@@ -152,13 +176,45 @@ impl<'a> Call<'a> {
 
     /// The paths that it prints under `-z`.
     pub(super) async fn paths(self) -> Result<Vec<PathBuf>, Failure> {
-        let listed = self.run().await?;
-        Ok(listed
-            .split(|&byte| byte == 0)
-            .filter(|path| !path.is_empty())
-            .map(|path| OsStr::from_bytes(path).into())
-            .collect())
+        Ok(fields(&self.run().await?).map(path_of).collect())
     }
+}
+
+/// The parts of what git prints under `-z`.
+pub(super) fn fields(printed: &[u8]) -> impl Iterator<Item = &[u8]> {
+    printed.split(|&byte| byte == 0).filter(|field| !field.is_empty())
+}
+
+pub(super) fn path_of(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// One line of `ls-files --stage`, or of the conflicts that `merge-tree` lists.
+pub(super) struct Entry<'a> {
+    pub(super) mode: &'a str,
+    pub(super) id: &'a str,
+    pub(super) path: &'a Path,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn parse(line: &'a [u8]) -> Option<Self> {
+        let tab = line.iter().position(|&byte| byte == b'\t')?;
+        let mut words = str::from_utf8(&line[..tab]).ok()?.split(' ');
+        Some(Self {
+            mode: words.next()?,
+            id: words.next()?,
+            path: Path::new(OsStr::from_bytes(&line[tab + 1..])),
+        })
+    }
+
+    /// As `update-index -z --index-info` reads it. The mode `0` removes the path.
+    pub(super) fn index_info(&self) -> Vec<u8> {
+        [format!("{} {}\t", self.mode, self.id).as_bytes(), self.path.as_os_str().as_bytes(), b"\0"].concat()
+    }
+}
+
+pub(super) fn is_filter_failure(stderr: &str) -> bool {
+    ["clean filter '", "smudge filter ", "external filter '"].iter().any(|words| stderr.contains(words))
 }
 
 pub(super) fn object_id(printed: &[u8]) -> Option<String> {
@@ -174,12 +230,47 @@ fn without_credentials(message: &str) -> String {
     words.collect::<Vec<_>>().join(" ").chars().take(LOGGED_CHARS).collect()
 }
 
-/// The rules of `git check-ref-format`, for a name under `refs/heads/`.
-pub(super) fn is_branch_name(name: &str) -> bool {
-    let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
-    name.split('/').all(is_part)
-        && !name.contains(|c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c))
-        && !(name.contains("..") || name.contains("@{") || name.ends_with('.'))
+/// A line of a git configuration file.
+pub(super) fn setting(name: &str, value: impl AsRef<OsStr>) -> Vec<u8> {
+    [b"\t", name.as_bytes(), b" = ", &quoted(value), b"\n"].concat()
+}
+
+/// Lets the repository whose objects are in `objects` borrow those in `lender`.
+pub(super) fn borrow_objects(objects: &Path, lender: &Path) -> io::Result<()> {
+    files::ensure_directory(objects)?;
+    files::ensure_directory(&objects.join("info"))?;
+    let alternates = objects.join("info/alternates");
+    files::remove(&alternates)?;
+    // Libraries other than git's own read only the unquoted form.
+    let bytes = lender.as_os_str().as_bytes();
+    let line = if bytes.contains(&b'\n') { quoted(lender) } else { bytes.to_vec() };
+    fs::write(alternates, [&line[..], b"\n"].concat())
+}
+
+/// The git directory of a working tree: its `.git`, or the one that a `.git` file names.
+pub(super) fn directory_of(tree: &Path) -> Option<PathBuf> {
+    let entry = tree.join(".git");
+    if files::is_real_directory(&entry) {
+        return Some(entry);
+    }
+    let link = files::read_small(&entry, MESSAGE_BYTES)?;
+    Some(tree.join(path_of(link.strip_prefix(b"gitdir: ")?.trim_ascii_end())))
+}
+
+/// The commit that a turn's git directory has checked out. It is only read, never run in. `shared` holds
+/// its branches, and is another directory only for a linked worktree.
+pub(super) fn head_in(directory: &Path, shared: &Path) -> Option<String> {
+    let read = |file: PathBuf| String::from_utf8(files::read_small(&file, MESSAGE_BYTES)?).ok();
+    let packed = |name: &str| {
+        let refs = read(shared.join("packed-refs"))?;
+        refs.lines().find_map(|line| Some(line.strip_suffix(name)?.strip_suffix(' ')?.to_owned()))
+    };
+    let head = read(directory.join("HEAD"))?;
+    let id = match head.trim().strip_prefix("ref: ") {
+        Some(name) if is_ref_name(name) => read(shared.join(name)).or_else(|| packed(name))?,
+        _ => head,
+    };
+    object_id(id.as_bytes())
 }
 
 /// A value in a git configuration file, or a line of `alternates`.
@@ -193,7 +284,7 @@ pub(super) fn quoted(value: impl AsRef<OsStr>) -> Vec<u8> {
     [b'"'].into_iter().chain(value.as_ref().as_bytes().iter().flat_map(escape)).chain([b'"']).collect()
 }
 
-/// A pattern for `info/exclude` or `clean -e` that matches just this path.
+/// A pattern for `info/exclude` that matches just this path.
 pub(super) fn exact_pattern(path: &Path) -> OsString {
     let escape = |&byte: &u8| match byte {
         b'\\' | b'*' | b'?' | b'[' | b' ' => vec![b'\\', byte],
@@ -218,7 +309,12 @@ pub(super) fn write_skeleton(
     };
     // Upkeep in the background would be killed with its command, and leave locks behind.
     let no_upkeep = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n";
+    // The rules of whoever runs the node are nothing to the submitter's repository.
+    let no_rules = "[core]\n\texcludesFile = /dev/null\n\tattributesFile = /dev/null\n";
     fs::create_dir_all(directory.join("refs"))?;
-    fs::write(directory.join("config"), [format.as_bytes(), no_upkeep.as_bytes(), settings].concat())?;
+    fs::write(
+        directory.join("config"),
+        [format.as_bytes(), no_upkeep.as_bytes(), no_rules.as_bytes(), settings].concat(),
+    )?;
     fs::write(directory.join("HEAD"), format!("{head}\n"))
 }

@@ -1,6 +1,6 @@
 //! Merges among git's objects, which touch no file of the tree until it is needed.
 
-use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -8,8 +8,10 @@ use remuda_common::content::Commits;
 use remuda_common::failure::{Category, Failure};
 
 use super::checkout::{Checkout, commit_message, listed};
-use super::{git, remote};
+use super::git::{self, Entry};
+use super::remote;
 use crate::agent::Downloads;
+use crate::disk::disk_failure;
 
 pub(crate) enum Merge {
     Clean,
@@ -17,9 +19,44 @@ pub(crate) enum Merge {
     Conflict(Vec<String>),
 }
 
+/// What git makes of two commits. Files that conflict have markers in the tree.
+pub(super) struct MergedTree {
+    pub(super) tree: String,
+    /// The sides of each conflict, as lines for the index.
+    stages: Vec<Vec<u8>>,
+    /// A file that clashes with a folder is named with one of these after it.
+    suffixes: [String; 2],
+    has_conflicts: bool,
+}
+
+/// A merge that was left in the tree for the turn to finish.
+pub(super) struct UnfinishedMerge {
+    pub(super) tree: String,
+    pub(super) conflicts: Vec<PathBuf>,
+}
+
+impl MergedTree {
+    pub(super) fn has_conflicts(&self) -> bool {
+        self.has_conflicts
+    }
+
+    pub(super) fn conflicts(&self) -> Vec<PathBuf> {
+        let without_suffix = |entry: Entry<'_>| {
+            let path = entry.path.as_os_str().as_bytes();
+            git::path_of(
+                self.suffixes.iter().find_map(|suffix| path.strip_suffix(suffix.as_bytes())).unwrap_or(path),
+            )
+        };
+        let mut paths: Vec<_> =
+            self.stages.iter().filter_map(|line| Entry::parse(line)).map(without_suffix).collect();
+        paths.dedup();
+        paths
+    }
+}
+
 impl Checkout {
     /// Fills the tree with only the head's `.gitattributes` files, which can say how others merge.
-    pub(super) async fn fill_for_merging(&self) -> Result<(), Failure> {
+    pub(super) async fn fill_for_merging(&mut self) -> Result<(), Failure> {
         self.start_empty().await?;
         self.git.call(&["read-tree", &self.spec.head]).run().await?;
         // With `--ignored`, the pattern selects.
@@ -46,13 +83,14 @@ impl Checkout {
             Some(fork) if fork == *theirs => return Ok(Merge::Clean),
             // A fast-forward.
             Some(fork) if fork == ours => theirs.clone(),
-            Some(_) => match self.merge_trees(&ours, theirs).await? {
-                Ok(tree) => {
-                    let commit = self.git.call(&["commit-tree", "-p", &ours, "-p", theirs, &tree]);
-                    commit.stdin(commit_message(message, "Merge a step's work")).id().await?
+            Some(_) => {
+                let merged = self.merge_trees(&ours, theirs).await?;
+                if merged.has_conflicts {
+                    return Ok(Merge::Conflict(listed(&merged.conflicts())));
                 }
-                Err(files) => return Ok(Merge::Conflict(files)),
-            },
+                let commit = self.git.call(&["commit-tree", "-p", &ours, "-p", theirs, &merged.tree]);
+                commit.stdin(commit_message(message, "Merge a step's work")).id().await?
+            }
         };
         if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
             remote::fetch_large_files(&self.mirror, url, theirs, downloads.leash).await?;
@@ -65,27 +103,61 @@ impl Checkout {
         Ok(Merge::Clean)
     }
 
-    /// The merged tree, or the files that conflict.
-    async fn merge_trees(&self, ours: &str, theirs: &str) -> Result<Result<String, Vec<String>>, Failure> {
-        let merge = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs];
-        let merged = self.git.call(&merge).output().await?;
-        let mut fields = merged.stdout.split(|&byte| byte == 0).filter(|field| !field.is_empty());
+    pub(super) async fn merge_trees(&self, ours: &str, theirs: &str) -> Result<MergedTree, Failure> {
+        let merged = self
+            .git
+            .call(&["merge-tree", "--write-tree", "-z", "--no-messages", ours, theirs])
+            .output()
+            .await?;
+        let mut fields = git::fields(&merged.stdout);
         match (merged.code, fields.next().and_then(git::object_id)) {
-            (0, Some(tree)) => Ok(Ok(tree)),
-            (1, Some(_)) => {
-                // A file that clashes with a folder is named with its side's commit after it.
-                let marks = [ours, theirs].map(|commit| format!("~{commit}"));
-                let unmarked = |path: &[u8]| -> PathBuf {
-                    let stripped = marks.iter().find_map(|mark| path.strip_suffix(mark.as_bytes()));
-                    OsStr::from_bytes(stripped.unwrap_or(path)).into()
-                };
-                Ok(Err(listed(&fields.map(unmarked).collect::<Vec<_>>())))
-            }
+            (code @ (0 | 1), Some(tree)) => Ok(MergedTree {
+                tree,
+                stages: fields.map(<[u8]>::to_vec).collect(),
+                suffixes: [ours, theirs].map(|commit| format!("~{commit}")),
+                has_conflicts: code == 1,
+            }),
             (code, _) => {
                 tracing::warn!(code, "git could not merge");
                 Err(Category::Workspace.into())
             }
         }
+    }
+
+    /// Leaves the tree as `git merge --no-commit` would, and gives the files that conflict.
+    pub(crate) async fn begin_merge(
+        &mut self,
+        theirs: &str,
+        message: &str,
+        downloads: Downloads<'_>,
+    ) -> Result<Vec<String>, Failure> {
+        let merged = self.merge_trees(&self.current, theirs).await?;
+        if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
+            remote::fetch_large_files(&self.mirror, url, theirs, downloads.leash).await?;
+        }
+        self.check_out(&merged.tree).await?;
+        self.copy_in().await?;
+        self.take_stock().await?;
+        self.present()?;
+        let entries = merged.stages.iter().filter_map(|line| Entry::parse(line));
+        let removals = entries.flat_map(|entry| Entry { mode: "0", ..entry }.index_info());
+        let stages = merged.stages.iter().flat_map(|line| line.iter().copied().chain([0]));
+        let directory = self.root.join(".git");
+        let for_turn = self.git.clone().with("GIT_INDEX_FILE", directory.join("index"));
+        for_turn
+            .call(&["update-index", "-z", "--index-info"])
+            .stdin(removals.chain(stages).collect::<Vec<_>>())
+            .run()
+            .await?;
+        fs::write(directory.join("MERGE_HEAD"), format!("{theirs}\n"))
+            .and_then(|()| {
+                fs::write(directory.join("MERGE_MSG"), commit_message(message, "Merge saved work"))
+            })
+            .map_err(disk_failure)?;
+        let conflicts = merged.conflicts();
+        let names = listed(&conflicts);
+        self.unfinished_merge = Some(UnfinishedMerge { tree: merged.tree, conflicts });
+        Ok(names)
     }
 
     pub(crate) async fn check_out_merged(&self) -> Result<(), Failure> {
@@ -94,16 +166,18 @@ impl Checkout {
         self.copy_in().await
     }
 
-    /// Brings an earlier attempt's work into the tree, and says whether it fitted.
+    /// Brings an earlier attempt's work into the tree, unless it conflicts.
     pub(crate) async fn resume(
         &mut self,
         saved: &Commits,
+        message: &str,
         downloads: Downloads<'_>,
-    ) -> Result<bool, Failure> {
-        match self.merge(saved, "Merge saved work", downloads).await? {
-            Merge::Clean => self.check_out_merged().await.map(|()| true),
-            Merge::Conflict(_) => Ok(false),
+    ) -> Result<Merge, Failure> {
+        let merge = self.merge(saved, message, downloads).await?;
+        if matches!(merge, Merge::Clean) {
+            self.check_out_merged().await?;
         }
+        Ok(merge)
     }
 
     /// What the head has changed since `tip` left it.

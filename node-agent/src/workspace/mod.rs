@@ -3,25 +3,36 @@
 //! ```text
 //! workspaces/PROJECT/scratch/SLOT             an empty directory
 //! workspaces/PROJECT/repo-KEY/mirror.git      the repository's objects
-//! workspaces/PROJECT/repo-KEY/slots/SLOT/work a working tree, kept only if it has caches
+//! workspaces/PROJECT/repo-KEY/modules.git     those of its submodules
+//! workspaces/PROJECT/repo-KEY/slots/SLOT/work a working tree, kept only if it has caches or dependencies
 //! workspaces/PROJECT/repo-KEY/merges/SLOT     where a merge with no checks is made
 //! trash/                                      what is being removed
 //! ```
 
+mod changes;
+mod checking;
 mod checkout;
 mod commit;
-mod files;
+pub(crate) mod files;
+mod filters;
 mod git;
+mod git_directory;
 mod merge;
 mod mirror;
+mod projects;
 mod remote;
 mod slots;
 mod spec;
+mod stage;
+mod submodules;
+mod survey;
 pub(crate) mod ticks;
 mod trash;
+mod worktrees;
 
 use std::collections::HashMap;
 use std::num::NonZero;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -36,6 +47,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::checking::BeforeChecks;
 pub(crate) use self::checkout::Checkout;
 pub(crate) use self::commit::Snapshot;
 pub(crate) use self::files::{hash_file, resolve_inside};
@@ -43,11 +55,11 @@ pub(crate) use self::merge::Merge;
 use self::mirror::Mirror;
 use self::slots::{Slot, Slots};
 pub(crate) use self::spec::Policy;
-use self::spec::{Spec, refuse};
+use self::spec::{Spec, refuse, working_folder};
 use self::trash::Trash;
 use crate::agent::Downloads;
 use crate::disk::{disk_failure, off_thread};
-use crate::turn::{Leash, Supervisor};
+use crate::turn::Supervisor;
 
 /// The node takes no work with less free than this, or than a twentieth of a small disk.
 const RESERVE_BYTES: u64 = 64 << 20;
@@ -73,6 +85,7 @@ struct Home {
     /// Apart from `slots`, whose trees may be kept for their caches.
     merges: Arc<Slots>,
     mirror: Arc<Mirror>,
+    modules: Arc<Mirror>,
 }
 
 impl Home {
@@ -83,24 +96,42 @@ impl Home {
 
 /// One attempt's directory. Give it back with [`Workspaces::release`].
 pub(crate) struct Workspace {
+    pub(crate) root: PathBuf,
+    /// Where commands run: the root, or a folder in it.
     pub(crate) directory: PathBuf,
     pub(crate) checkout: Option<Checkout>,
     /// `None` for a directory of the submitter's.
     slot: Option<Slot>,
+    /// Nothing of it is to be kept for the next attempt.
+    pub(crate) is_spoiled: bool,
 }
 
 impl Workspace {
-    fn of(slot: Slot, checkout: Checkout) -> Self {
-        Self { directory: slot.tree(), checkout: Some(checkout), slot: Some(slot) }
+    fn new(root: PathBuf, dir: &Path, checkout: Option<Checkout>, slot: Option<Slot>) -> Self {
+        Self { directory: root.join(dir).components().collect(), root, checkout, slot, is_spoiled: false }
     }
 
-    async fn empty(slot: Slot) -> Result<Self, Failure> {
-        let directory = slot.folder().to_owned();
-        if fs::create_dir(&directory).is_err() {
-            let stale = directory.clone();
+    fn of(slot: Slot, checkout: Checkout) -> Self {
+        Self::new(slot.tree(), &checkout.spec.dir.clone(), Some(checkout), Some(slot))
+    }
+
+    async fn empty(slot: Slot, dir: &Path) -> Result<Self, Failure> {
+        let root = slot.folder().to_owned();
+        if fs::create_dir(&root).is_err() {
+            let stale = root.clone();
             off_thread(move || files::remove(&stale).and_then(|()| fs::create_dir_all(&stale))).await?;
         }
-        Ok(Self { directory, checkout: None, slot: Some(slot) })
+        Ok(Self::new(root, dir, None, Some(slot)))
+    }
+
+    /// Git keeps no empty folder, so the one in which commands run may be missing.
+    pub(crate) fn ensure_directory(&self) -> Result<(), Failure> {
+        if self.directory == self.root {
+            return Ok(());
+        }
+        let inside = resolve_inside(&self.root, &self.directory);
+        fs::create_dir_all(inside.ok_or_else(|| refuse(Cause::Setup, "`dir` leads out of the workspace"))?)
+            .map_err(disk_failure)
     }
 
     /// From here on, a crash leaves work that the next agent must save.
@@ -117,8 +148,11 @@ impl Workspace {
 
     /// Where a confined command may write, besides the directory.
     pub(crate) fn writable(&self) -> Vec<PathBuf> {
-        let with_lfs = self.checkout.iter().filter(|checkout| checkout.uses_lfs);
-        with_lfs.map(|checkout| checkout.mirror.path().join("lfs")).collect()
+        let beside = self
+            .checkout
+            .iter()
+            .flat_map(|checkout| [checkout.large_file_store(), Some(checkout.tools.clone())]);
+        beside.flatten().filter(|folder| folder.exists()).chain([self.root.clone()]).collect()
     }
 }
 
@@ -141,12 +175,52 @@ impl Workspaces {
         &self.policy
     }
 
+    /// The folder that holds every workspace.
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         rustix::fs::statvfs(&self.root).map_or(true, |disk| {
-            let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
             let has_inodes = disk.f_files == 0 || disk.f_favail > 0;
-            has_inodes && bytes(disk.f_bavail) >= RESERVE_BYTES.min(bytes(disk.f_blocks) / 20)
+            has_inodes && disk.f_bavail.saturating_mul(disk.f_frsize) >= reserve_of(&disk)
         })
+    }
+
+    /// On a full disk, removes the largest files that were written in `workspace` since `since`, if they are
+    /// what fills it. Gives them.
+    pub(crate) async fn remove_filler(
+        &self,
+        workspace: &Workspace,
+        since: SystemTime,
+    ) -> Result<Vec<PathBuf>, Failure> {
+        // A directory of the submitter's is theirs to clear.
+        let (Some(slot), false) = (&workspace.slot, self.has_room()) else { return Ok(Vec::new()) };
+        let (folder, root) = (slot.folder().to_owned(), workspace.root.clone());
+        off_thread(move || {
+            let reserve = reserve_of(&rustix::fs::statvfs(&folder)?);
+            let is_new =
+                |about: &fs::Metadata| about.is_file() && about.modified().is_ok_and(|time| time >= since);
+            let new = files::descendants(&folder).filter(|(_, about)| is_new(about));
+            let mut large: Vec<_> = new
+                .map(|(file, about)| (about.blocks() * 512, file))
+                .filter(|(size, _)| *size >= reserve / 64)
+                .collect();
+            if large.iter().map(|(size, _)| size).sum::<u64>() < reserve {
+                return Ok(Vec::new());
+            }
+            large.sort();
+            let (mut removed, mut freed) = (Vec::new(), 0);
+            while freed < 4 * reserve
+                && let Some((size, file)) = large.pop()
+            {
+                files::remove(&file)?;
+                freed += size;
+                removed.push(file.strip_prefix(&root).unwrap_or(&file).to_owned());
+            }
+            Ok(removed)
+        })
+        .await
     }
 
     fn homes(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Home>>> {
@@ -172,6 +246,7 @@ impl Workspaces {
                 slots,
                 merges: Slots::new(folder.join(MERGES)),
                 mirror: Arc::new(Mirror::new(self.supervisor.clone(), folder.join("mirror.git"))),
+                modules: Arc::new(Mirror::new(self.supervisor.clone(), folder.join("modules.git"))),
             })
         });
         Ok(home.clone())
@@ -181,7 +256,8 @@ impl Workspaces {
         let Some(pb::Workspace { place: Some(Place::Git(git)), settings }) = &assignment.workspace else {
             return Ok(None);
         };
-        Spec::new(git, settings.as_ref(), &self.policy).map(Some)
+        Spec::new(git, &settings.clone().unwrap_or_default(), assignment.caller.as_ref(), &self.policy)
+            .map(Some)
     }
 
     /// A workspace that holds the assignment's head.
@@ -191,14 +267,16 @@ impl Workspaces {
         session: Option<&str>,
         downloads: Downloads<'_>,
     ) -> Result<Workspace, Failure> {
+        let settings = assignment.workspace.as_ref().and_then(|workspace| workspace.settings.as_ref());
+        let dir = settings.map(working_folder).transpose()?.unwrap_or_default();
         if let Some(Place::Directory(path)) =
             assignment.workspace.as_ref().and_then(|workspace| workspace.place.as_ref())
         {
-            return Ok(Workspace { directory: self.policy.check_path(path)?, checkout: None, slot: None });
+            return Ok(Workspace::new(self.policy.check_path(path)?, &dir, None, None));
         }
         let spec = self.spec(assignment)?;
         let home = self.home(&assignment.project, spec.as_ref())?;
-        let Some(mut spec) = spec else { return Workspace::empty(home.slots.take(session)).await };
+        let Some(mut spec) = spec else { return Workspace::empty(home.slots.take(session), &dir).await };
         if let Some(url) = spec.url().filter(|_| spec.head.is_empty()) {
             spec.head = home.mirror.resolve(url, &spec.base, downloads.leash).await?;
             spec.base.clone_from(&spec.head);
@@ -211,14 +289,15 @@ impl Workspaces {
         } else {
             home.slots.take(session)
         };
-        let mut checkout = Checkout::at(&slot, spec, home.mirror.clone());
+        let mut checkout = Checkout::at(&slot, spec, &home);
         let filled = if only_merges {
             checkout.fill_for_merging().await
         } else {
-            self.fill(&mut checkout, downloads.leash).await
+            self.fill(&mut checkout, downloads).await
         };
-        let workspace = Workspace::of(slot, checkout);
+        let mut workspace = Workspace::of(slot, checkout);
         if let Err(failure) = filled {
+            workspace.is_spoiled = true;
             if let Some(place) = self.release(workspace) {
                 let _ = off_thread(move || files::remove(&place)).await;
             }
@@ -227,8 +306,10 @@ impl Workspaces {
         Ok(workspace)
     }
 
-    async fn fill(&self, checkout: &mut Checkout, leash: &Leash) -> Result<(), Failure> {
-        checkout.fetch_large_files(leash).await?;
+    async fn fill(&self, checkout: &mut Checkout, downloads: Downloads<'_>) -> Result<(), Failure> {
+        let leash = downloads.leash;
+        checkout.refs = checkout.mirror.obtain_refs(&checkout.spec, downloads).await?;
+        checkout.define_filters(leash).await?;
         let turn = timeout(CHECKOUT_PATIENCE, self.checkouts.acquire());
         let _core = leash.cancel.run_until_cancelled(turn).await.ok_or(Category::Canceled)?;
         checkout.fill().await
@@ -252,7 +333,8 @@ impl Workspaces {
         let spec = self.spec(assignment).ok()??;
         let home = self.home(&assignment.project, Some(&spec)).ok()?;
         let slot = home.slots.take_marked(attempt_id)?;
-        let checkout = Checkout::at(&slot, spec, home.mirror.clone());
+        let mut checkout = Checkout::at(&slot, spec, &home);
+        checkout.staging.has_begun = true;
         Some(Workspace::of(slot, checkout))
     }
 
@@ -262,7 +344,7 @@ impl Workspaces {
         let slot = workspace.slot?;
         match workspace.checkout {
             None if fs::remove_dir(slot.folder()).is_ok() => None,
-            Some(checkout) if !checkout.spec.cache.is_empty() => {
+            Some(checkout) if checkout.is_worth_keeping() && !workspace.is_spoiled => {
                 let _ = files::remove(&slots::marker(slot.folder()));
                 let copies =
                     checkout.spec.copy.iter().filter_map(|path| files::entry_inside(&checkout.root, path));
@@ -307,6 +389,10 @@ impl Workspaces {
         }
         self.trash.sweep();
     }
+}
+
+fn reserve_of(disk: &rustix::fs::StatVfs) -> u64 {
+    RESERVE_BYTES.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 20)
 }
 
 /// Whether the assignment is a merge that has nothing to check, and so reads none of the files.

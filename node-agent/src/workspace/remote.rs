@@ -6,14 +6,13 @@ use remuda_common::content::is_sha256;
 use remuda_common::failure::{Cause, Failure};
 
 use super::files;
-use super::git::{self, Git};
+use super::git::Git;
 use super::mirror::Mirror;
 use super::spec::{Policy, refuse};
+use super::submodules::MAX_SUBMODULES;
 use crate::disk::off_thread;
 use crate::turn::Leash;
 
-/// Repositories in one tree of submodules, which may name itself.
-const MAX_SUBMODULES: usize = 256;
 const OBJECTS_PER_PUSH: usize = 500;
 
 /// Checks out the submodules under `root`. Each URL is fetched with the node's credentials, so each
@@ -58,21 +57,15 @@ pub(super) async fn check_out_submodules(
     Ok(())
 }
 
-/// Fetches the commit's LFS files into the mirror, and says whether it uses LFS at all.
+/// Fetches the commit's LFS files into the mirror.
 pub(super) async fn fetch_large_files(
     mirror: &Mirror,
     url: &str,
     commit: &str,
     leash: &Leash,
-) -> Result<bool, Failure> {
-    let search =
-        ["--no-literal-pathspecs", "grep", "-q", "-F", "filter=lfs", commit, "--", git::ATTRIBUTE_FILES];
-    if !mirror.git().call(&search).succeeds().await? {
-        return Ok(false);
-    }
+) -> Result<(), Failure> {
     let remote = format!("remote.origin.url={url}");
-    mirror.git().call(&["-c", &remote, "lfs", "fetch", "origin", commit]).online(leash).run().await?;
-    Ok(true)
+    mirror.git().call(&["-c", &remote, "lfs", "fetch", "origin", commit]).online(leash).run().await.map(drop)
 }
 
 /// Bundles carry only pointers, so new LFS files reach other nodes through the origin's store.
@@ -93,10 +86,4 @@ pub(super) async fn push_large_files(
         push.args(objects).online(&Leash::default()).run().await?;
     }
     Ok(())
-}
-
-pub(super) fn large_file_settings(mirror: &Mirror) -> Vec<u8> {
-    let filter =
-        b"[filter \"lfs\"]\n\tprocess = git-lfs filter-process\n\trequired = true\n[lfs]\n\tstorage = ";
-    [filter.as_slice(), &git::quoted(mirror.path().join("lfs")), b"\n"].concat()
 }

@@ -83,6 +83,10 @@ impl Slot {
         self.folder.join("git")
     }
 
+    pub(super) fn tools(&self) -> PathBuf {
+        self.folder.join("tools")
+    }
+
     pub(super) fn note_session(&self, session: &str) {
         let sessions = &mut self.slots.state().sessions;
         if sessions.len() == REMEMBERED_SESSIONS {

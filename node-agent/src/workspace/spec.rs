@@ -1,12 +1,14 @@
 //! An assignment's repository, checked once so that everything after can trust it.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use remuda_common::config::allows_repository;
 use remuda_common::content::is_commit_id;
 use remuda_common::failure::{Category, Cause, Failure};
-use remuda_common::limits::is_name;
+use remuda_common::git::{is_branch_name, is_ref_name};
+use remuda_common::limits::{DEFAULT_MAX_FILE_BYTES, is_name};
 use remuda_proto::v1 as pb;
 
 use super::{files, git};
@@ -38,6 +40,16 @@ pub(super) struct Spec {
     pub(super) author: pb::GitIdentity,
     pub(super) cache: Vec<PathBuf>,
     pub(super) copy: Vec<PathBuf>,
+    /// The folder in which commands run. Empty for the root.
+    pub(super) dir: PathBuf,
+    /// Whether the node readies the workspace for the projects that it recognises.
+    pub(super) detects: bool,
+    pub(super) max_file_bytes: u64,
+    pub(super) base_branch: String,
+    /// `None` for a URL, and from a client that says nothing of its clone.
+    pub(super) description: Option<pb::CloneDescription>,
+    /// Where a local caller's shell finds programs, such as git's filters.
+    pub(super) search_path: Option<OsString>,
 }
 
 pub(super) fn refuse(cause: Cause, why: &'static str) -> Failure {
@@ -62,13 +74,23 @@ impl Policy {
     }
 }
 
+/// The settings' `dir`, which is empty for the root.
+pub(super) fn working_folder(settings: &pb::WorkspaceSettings) -> Result<PathBuf, Failure> {
+    if settings.dir.is_empty() {
+        return Ok(PathBuf::new());
+    }
+    files::plain_relative(&settings.dir)
+        .ok_or_else(|| refuse(Cause::Setup, "`dir` is not inside the repository"))
+}
+
 impl Spec {
     pub(super) fn new(
         workspace: &pb::GitWorkspace,
-        settings: Option<&pb::WorkspaceSettings>,
+        settings: &pb::WorkspaceSettings,
+        caller: Option<&pb::LocalCaller>,
         policy: &Policy,
     ) -> Result<Self, Failure> {
-        let pb::GitWorkspace { key, base, head, branches, .. } = workspace.clone();
+        let pb::GitWorkspace { key, base, head, branches, base_branch, description, .. } = workspace.clone();
         let origin = match &workspace.origin {
             None => Origin::History,
             Some(pb::git_workspace::Origin::Url(url)) => {
@@ -82,12 +104,15 @@ impl Spec {
             return Err(refuse(Cause::Repository, "the assignment's key or commit ids are malformed"));
         }
         let branch = if workspace.branch.is_empty() { "remuda".to_owned() } else { workspace.branch.clone() };
-        if !branches.keys().chain([&branch]).all(|name| git::is_branch_name(name)) {
+        if !branches.keys().chain([&branch]).all(|name| is_branch_name(name)) {
             return Err(refuse(Cause::Repository, "git does not allow a branch's name"));
         }
-        let paths = |paths: Option<&Vec<String>>| {
-            let plain = paths.into_iter().flatten().map(|path| files::plain_relative(path));
-            let plain: Option<Vec<_>> = plain.collect();
+        let mut refs = description.iter().flat_map(|clone| &clone.refs);
+        if !refs.all(|(name, id)| is_ref_name(name) && is_commit_id(id)) {
+            return Err(refuse(Cause::Repository, "a ref of the submitter's clone is malformed"));
+        }
+        let paths = |paths: &[String]| {
+            let plain: Option<Vec<_>> = paths.iter().map(|path| files::plain_relative(path)).collect();
             plain.ok_or_else(|| refuse(Cause::Setup, "a `cache` or `copy` path is not inside the repository"))
         };
         let author = workspace.author.clone().unwrap_or_default();
@@ -106,14 +131,36 @@ impl Spec {
                 name: or(author.name, "Remuda"),
                 email: or(author.email, "remuda@localhost"),
             },
-            cache: paths(settings.map(|settings| &settings.cache))?,
-            copy: paths(settings.map(|settings| &settings.copy))?,
+            cache: paths(&settings.cache)?,
+            copy: paths(&settings.copy)?,
+            dir: working_folder(settings)?,
+            detects: settings.setup.is_empty() && !settings.no_detection,
+            max_file_bytes: Some(settings.max_file_bytes)
+                .filter(|&bytes| bytes > 0)
+                .unwrap_or(DEFAULT_MAX_FILE_BYTES),
+            base_branch,
+            description,
+            search_path: caller
+                .and_then(|caller| caller.environment.get("PATH"))
+                .map(|path| git::path_of(path).into()),
         })
     }
 
     /// The paths that are never committed.
     pub(super) fn private_paths(&self) -> Vec<PathBuf> {
         self.cache.iter().chain(&self.copy).cloned().collect()
+    }
+
+    /// The submitter's own working tree and git directory, on a local run.
+    pub(super) fn local_clone(&self) -> Option<(&PathBuf, PathBuf)> {
+        match (&self.origin, &self.description) {
+            (Origin::Local(root), Some(clone)) => Some((root, root.join(&clone.git_directory))),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_partial(&self) -> bool {
+        self.description.as_ref().is_some_and(|clone| clone.partial)
     }
 
     pub(super) fn url(&self) -> Option<&str> {

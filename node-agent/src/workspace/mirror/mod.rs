@@ -1,7 +1,9 @@
 //! One repository's objects on this node, which every workspace of it borrows.
 //!
 //! Objects are only ever added, and as whole packs. So a commit that is present is complete, and
-//! readers need no lock.
+//! readers need no lock. The exception is the history of a partial clone, which lacks old files.
+
+mod refs;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -10,7 +12,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use remuda_common::content::{Commits, is_commit_id};
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::git::is_branch_name;
 
+pub(super) use self::refs::Refs;
 use super::files;
 use super::git::{self, Git};
 use super::spec::{Origin, Spec, refuse};
@@ -32,6 +36,8 @@ pub(super) struct Mirror {
     git: Git,
     /// Each known commit's tree.
     trees: Mutex<HashMap<String, String>>,
+    /// The refs whose objects are here, by a digest of what was asked for.
+    refs: Mutex<HashMap<String, Arc<Refs>>>,
     /// Held while adding objects. It keeps the last move of a head that was applied.
     writing: tokio::sync::Mutex<String>,
 }
@@ -42,7 +48,13 @@ impl Mirror {
         let _ =
             [format!("{LATEST}.lock"), "shallow.lock".to_owned()].map(|lock| files::remove(&path.join(lock)));
         let git = Git::new(supervisor, &path).with("GIT_DIR", &path);
-        Self { path, git, trees: Mutex::default(), writing: tokio::sync::Mutex::default() }
+        Self {
+            path,
+            git,
+            trees: Mutex::default(),
+            refs: Mutex::default(),
+            writing: tokio::sync::Mutex::default(),
+        }
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -92,6 +104,9 @@ impl Mirror {
 
     /// Brings in the head, and the commits of the other branches.
     pub(super) async fn obtain(&self, spec: &Spec, downloads: Downloads<'_>) -> Result<(), Failure> {
+        if spec.is_partial() {
+            self.obtain_partial_base(spec, downloads).await?;
+        }
         let wanted = || [&spec.head].into_iter().chain(spec.branches.values());
         if wanted().all(|commit| self.knows(commit)) {
             return Ok(());
@@ -104,6 +119,9 @@ impl Mirror {
         for commit in wanted() {
             if !self.knows(commit) {
                 self.follow_history(commit, &mut last_move, downloads).await?;
+            }
+            if spec.is_partial() && !self.has(commit).await? {
+                self.copy_from_clone(spec, &[commit], downloads).await?;
             }
             if !self.has(commit).await? && !self.fetch(&spec.origin, commit, downloads.leash).await? {
                 return Err(refuse(
@@ -146,6 +164,7 @@ impl Mirror {
     /// Brings in a bundle whose starting point is already here.
     pub(super) async fn import(&self, commits: &Commits, downloads: Downloads<'_>) -> Result<(), Failure> {
         let _writing = self.lock(downloads.leash).await?;
+        self.create(&commits.tip)?;
         if self.knows(&commits.tip) { Ok(()) } else { self.unbundle(commits, downloads).await }
     }
 
@@ -208,7 +227,7 @@ impl Mirror {
             || refuse(Cause::Repository, "the repository has no branch, tag or commit named as the base");
         if is_commit_id(name) {
             return Ok(name.to_owned());
-        } else if !git::is_branch_name(name) {
+        } else if !is_branch_name(name) {
             return Err(unknown());
         }
         std::fs::create_dir_all(&self.path).map_err(disk_failure)?;

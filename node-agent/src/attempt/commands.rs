@@ -1,0 +1,108 @@
+//! Running one of the submitter's commands, and saying how it failed.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::limits::{CHECK_OUTPUT_BYTES, DEFAULT_CHECK_TIMEOUT};
+use remuda_common::{duration, wire};
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::check::Condition;
+
+use super::Attempt;
+use crate::provider::Environment;
+use crate::turn::{Access, Capture, CommandRequest};
+use crate::workspace::Workspace;
+
+/// A command that ran, and did not succeed.
+pub(super) struct Failed {
+    /// Its end, and a line on how it ended.
+    pub(super) output: Vec<u8>,
+    pub(super) cleanup_failed: bool,
+}
+
+/// The inner error is the command's own. The outer one is the node's, or a cancel.
+pub(super) type Outcome = Result<Result<(), Failed>, Failure>;
+
+impl Attempt<'_> {
+    pub(super) fn check_timeout(&self) -> Duration {
+        wire::positive_duration("", self.assignment.check_timeout)
+            .ok()
+            .flatten()
+            .unwrap_or(DEFAULT_CHECK_TIMEOUT)
+    }
+
+    /// Runs a check or a set-up command.
+    pub(super) async fn run_line(&self, workspace: &Workspace, line: &str) -> Outcome {
+        let line = self.checkout_paths().replace_in_command(line, &workspace.root.to_string_lossy());
+        self.run_line_in(workspace, &line, &workspace.directory, self.command_environment(workspace)).await
+    }
+
+    pub(super) async fn run_line_in(
+        &self,
+        workspace: &Workspace,
+        line: &str,
+        folder: &Path,
+        environment: Environment,
+    ) -> Outcome {
+        let heading = format!("\n$ {line}\n");
+        self.services.supervisor.transcripts().append(&self.assignment.attempt_id, heading.as_bytes());
+        let argv = vec![self.shell(&environment).into(), "-c".into(), line.into()];
+        self.run_program(workspace, argv, folder, environment).await
+    }
+
+    pub(super) async fn run_program(
+        &self,
+        workspace: &Workspace,
+        argv: Vec<OsString>,
+        folder: &Path,
+        environment: Environment,
+    ) -> Outcome {
+        let timeout = self.check_timeout();
+        let binding = self.providers.limits_for(self.binding.as_deref()).cloned().map(Box::new);
+        let request = CommandRequest {
+            access: Access::Submitter { binding, environment, writable: workspace.writable() },
+            capture: Capture::Tail(CHECK_OUTPUT_BYTES),
+            transcript: Some(self.assignment.attempt_id.clone()),
+            ..CommandRequest::argv(argv, folder, timeout)
+        };
+        let report = self.services.supervisor.run_command(request, &self.controls.turn.leash).await;
+        let (ending, cleanup_failed) = match report.result {
+            Ok(0) => return Ok(Ok(())),
+            Ok(_) if !self.services.workspaces.has_room() => {
+                return Err(Failure::because(Category::Workspace, Cause::DiskFull));
+            }
+            Ok(code) => (format!("exit status {code}"), false),
+            Err(ended) if ended.category == Category::TurnDeadline => (
+                format!("ended after {}, its `check_timeout`", duration::show(timeout)),
+                ended.cleanup_failed,
+            ),
+            Err(ended) if ended.causes.contains(Cause::OutOfMemory) => {
+                ("passed its memory limit".to_owned(), ended.cleanup_failed)
+            }
+            Err(ended) => return Err(ended),
+        };
+        let mut output = report.output;
+        output.extend(output.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
+        output.extend(format!("[remuda: {ending}]\n").bytes());
+        output.drain(..output.len().saturating_sub(CHECK_OUTPUT_BYTES));
+        Ok(Err(Failed { output, cleanup_failed }))
+    }
+
+    /// Puts a command's failure in the report.
+    pub(super) fn blame_command(&mut self, line: &str, failed: Failed, failure: Failure) -> Failure {
+        self.blame(Condition::Command(line.to_owned()), failed.output);
+        Failure { cleanup_failed: failed.cleanup_failed, ..failure }
+    }
+
+    pub(super) fn blame_file(&mut self, path: &str, problem: &str, failure: Failure) -> Failure {
+        self.blame(Condition::File(path.to_owned()), format!("{path} {problem}\n").into_bytes());
+        failure
+    }
+
+    fn blame(&mut self, condition: Condition, output: Vec<u8>) {
+        let check = Some(pb::Check { condition: Some(condition) });
+        self.report.failed_check = Some(pb::FailedCheck { check, output: output.into() });
+    }
+}

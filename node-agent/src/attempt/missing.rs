@@ -1,0 +1,130 @@
+//! Telling a command that cannot run in a workspace from one that fails. No turn can mend the first, so
+//! none is paid for.
+
+use std::path::Path;
+
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::note::NoteKind;
+use remuda_common::{shell, variables};
+
+use super::Attempt;
+use crate::workspace::Workspace;
+
+/// Variables that a shell or a terminal sets for itself, and that no project depends on.
+const SESSION_VARIABLES: [&str; 16] = [
+    "SHELL",
+    "SHLVL",
+    "PWD",
+    "OLDPWD",
+    "TERM",
+    "COLORTERM",
+    "EDITOR",
+    "VISUAL",
+    "PAGER",
+    "HOSTNAME",
+    "COLUMNS",
+    "LINES",
+    "NO_COLOR",
+    "RUST_BACKTRACE",
+    "RUST_LOG",
+    "DEBUG",
+];
+/// How programs say that a file is not there.
+const NOT_THERE: [&str; 8] = [
+    "no such file",
+    "not found",
+    "cannot find",
+    "can't find",
+    "could not find",
+    "not exist",
+    "enoent",
+    "missing",
+];
+
+pub(super) fn cannot_check() -> Failure {
+    Failure::because(Category::Workspace, Cause::CannotCheck)
+}
+
+/// How sure it is that a failure is the workspace's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lack {
+    Nothing,
+    /// It mentions something that only the submitter has, which may also be the step's to supply.
+    Likely,
+    /// It needs a variable or a program that only the submitter has.
+    Certain,
+}
+
+impl Attempt<'_> {
+    /// Fails if a check of the run needs a program that the submitter has and the workspace lacks.
+    pub(super) fn require_programs(&mut self, workspace: &Workspace) -> Result<(), Failure> {
+        let required = self.assignment.shell.as_ref().map_or(&[][..], |shell| &shell.required_programs);
+        if required.is_empty() {
+            return Ok(());
+        }
+        let environment = self.command_environment(workspace);
+        let missing: Vec<_> =
+            required.iter().filter(|name| environment.find_program(name).is_none()).collect();
+        missing.iter().for_each(|name| self.notes.add(NoteKind::MissingProgram, name));
+        if missing.is_empty() { Ok(()) } else { Err(cannot_check()) }
+    }
+
+    /// Notes what a failed command may have missed that the submitter's own shell has.
+    pub(super) fn look_for_lack(&mut self, workspace: &Workspace, line: &str, output: &[u8]) -> Lack {
+        let Some(theirs) = &self.assignment.shell else { return Lack::Nothing };
+        let (environment, output) = (self.command_environment(workspace), String::from_utf8_lossy(output));
+        let complaints: Vec<_> = output
+            .lines()
+            .filter(|line| NOT_THERE.iter().any(|words| line.to_lowercase().contains(words)))
+            .collect();
+        let mut found = Vec::new();
+
+        let is_absent = |name: &&String| {
+            environment.find_program(name).is_none() && complaints.iter().any(|line| has_word(line, name))
+        };
+        found.extend(
+            theirs
+                .programs
+                .iter()
+                .filter(is_absent)
+                .map(|name| (NoteKind::MissingProgram, name, Lack::Certain)),
+        );
+
+        let is_withheld = |name: &&String| {
+            let is_ordinary = name.len() > 2
+                && !name.contains(char::is_lowercase)
+                && !SESSION_VARIABLES.contains(&name.as_str());
+            is_ordinary && !variables::is_reserved(name) && !environment.names().any(|given| given == *name)
+        };
+        for name in theirs.variables.iter().filter(is_withheld) {
+            if line.contains(&format!("${name}")) && has_word(line, name)
+                || line.contains(&format!("${{{name}}}"))
+            {
+                found.push((NoteKind::MissingVariable, name, Lack::Certain));
+            } else if has_word(line, name) || has_word(&output, name) {
+                found.push((NoteKind::MissingVariable, name, Lack::Likely));
+            }
+        }
+
+        let words =
+            shell::words(&self.checkout_paths().replace_in_command(line, &workspace.root.to_string_lossy()));
+        for path in self.clone_description().into_iter().flat_map(|clone| &clone.uncommitted_paths) {
+            let place = workspace.root.join(path);
+            let is_argument = words
+                .iter()
+                .any(|word| word.contains(['/', '.']) && workspace.directory.join(word).starts_with(&place));
+            let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+            if !place.exists() && (is_argument || complaints.iter().any(|line| has_word(line, &name))) {
+                found.push((NoteKind::MissingFile, path, Lack::Likely));
+            }
+        }
+        found.iter().for_each(|(kind, subject, _)| self.notes.add(*kind, subject));
+        found.into_iter().map(|(.., lack)| lack).max().unwrap_or(Lack::Nothing)
+    }
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    let is_in_word = |c: char| c.is_alphanumeric() || "_-".contains(c);
+    text.match_indices(word)
+        .any(|(at, _)| !text[..at].ends_with(is_in_word) && !text[at + word.len()..].starts_with(is_in_word))
+}
