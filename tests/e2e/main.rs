@@ -15,6 +15,7 @@ mod limits;
 mod local;
 mod money;
 mod plans;
+mod release;
 mod reruns;
 mod review;
 mod security;

@@ -18,11 +18,13 @@ const PROGRAMS: &str = "awk basename bash cat chmod cmp cp cut date dd dirname e
 pub(crate) struct Sandbox {
     root: tempfile::TempDir,
     environment: Vec<(String, String)>,
+    binary: PathBuf,
 }
 
 impl Sandbox {
     pub(crate) fn new() -> Self {
-        let sandbox = Self { root: tempfile::tempdir().unwrap(), environment: Vec::new() };
+        let sandbox =
+            Self { root: tempfile::tempdir().unwrap(), environment: Vec::new(), binary: REMUDA.into() };
         ["home", "bin", "repo", "tmp"]
             .iter()
             .for_each(|folder| fs::create_dir(sandbox.path(folder)).unwrap());
@@ -110,6 +112,11 @@ impl Sandbox {
         self.environment.push((name.to_owned(), value.to_owned()));
     }
 
+    /// Chooses the `remuda` of every later command, controller and node.
+    pub(crate) fn use_binary(&mut self, binary: impl Into<PathBuf>) {
+        self.binary = binary.into();
+    }
+
     /// Any program, in `repo/`. Beside the model stub it keeps the stub's HOME, variables and CLIs.
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
@@ -130,7 +137,7 @@ impl Sandbox {
     }
 
     pub(crate) fn remuda(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(REMUDA);
+        let mut command = self.command(&self.binary);
         command.args(arguments.iter().map(|argument| self.expand(argument)));
         command
     }
