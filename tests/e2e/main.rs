@@ -16,6 +16,7 @@ mod local;
 mod money;
 mod plans;
 mod release;
+mod repositories;
 mod reruns;
 mod review;
 mod security;

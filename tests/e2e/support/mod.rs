@@ -6,6 +6,8 @@ mod postgres;
 mod process;
 mod sandbox;
 mod stub;
+mod tree;
+mod user;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -15,7 +17,11 @@ pub(crate) use self::hosts::{CONTROLLER_HOST, Hosts};
 pub(crate) use self::postgres::Postgres;
 pub(crate) use self::process::{Outcome, Process, is_alive};
 pub(crate) use self::sandbox::Sandbox;
-pub(crate) use self::stub::{REAL_BINDINGS, beside_stub, in_namespaces, model_requests};
+pub(crate) use self::stub::{
+    REAL_BINDINGS, beside_stub, beside_stub_as_ordinary_user, in_namespaces, model_requests,
+};
+pub(crate) use self::tree::{Entry, Tree};
+pub(crate) use self::user::as_ordinary_user;
 
 pub(crate) const REMUDA: &str = env!("CARGO_BIN_EXE_remuda");
 /// Long enough for two overloaded cores. Only a failing test ever waits it out.

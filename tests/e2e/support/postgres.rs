@@ -5,10 +5,8 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
+use super::user::NOBODY;
 use super::{Process, loopback_address, tool, wait_until};
-
-/// PostgreSQL refuses to run as root.
-const NOBODY: u32 = 65534;
 
 pub(crate) struct Postgres {
     pub url: String,
@@ -22,6 +20,7 @@ impl Postgres {
     /// `settings` are `name=value`.
     pub(crate) fn start(settings: &[&str]) -> Self {
         let (folder, address) = (tempfile::tempdir().unwrap(), loopback_address());
+        // PostgreSQL refuses to run as root.
         if nix::unistd::geteuid().is_root() {
             std::os::unix::fs::chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }

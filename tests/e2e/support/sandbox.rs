@@ -8,11 +8,11 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::{Outcome, Process, REMUDA, find_program, stub, wait_for};
+use super::{Outcome, Process, find_program, stub, user, wait_for};
 
 /// All that a turn or a check can run, besides what a test adds. No provider of the machine's is here.
 const PROGRAMS: &str = "awk basename bash cat chmod cmp cp cut date dd dirname env false find flock git grep head ln ls \
-    mkdir mktemp mv nohup printf readlink rm rmdir sed seq setsid sh sleep sort tail tee test touch tr true uname wc xargs yes";
+    mkdir mkfifo mktemp mv nohup printf readlink rm rmdir sed seq setsid sh sleep sort tail tee test touch tr true uname wc xargs yes";
 
 /// Holds `home/`, `bin/`, `repo/` with one commit on `main`, `state/` and `config.toml`.
 pub(crate) struct Sandbox {
@@ -24,7 +24,7 @@ pub(crate) struct Sandbox {
 impl Sandbox {
     pub(crate) fn new() -> Self {
         let sandbox =
-            Self { root: tempfile::tempdir().unwrap(), environment: Vec::new(), binary: REMUDA.into() };
+            Self { root: tempfile::tempdir().unwrap(), environment: Vec::new(), binary: user::binary() };
         ["home", "bin", "repo", "tmp"]
             .iter()
             .for_each(|folder| fs::create_dir(sandbox.path(folder)).unwrap());

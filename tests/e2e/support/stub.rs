@@ -1,5 +1,6 @@
 //! Running a test again in surroundings of its own: beside the scripted model, or in new namespaces.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
@@ -8,6 +9,7 @@ use std::{env, fs};
 use serde_json::Value;
 
 use super::tool;
+use super::user::{NOBODY, ReadableCopies};
 
 const MODEL_LOG: &str = "REMUDA_TEST_MODEL_LOG";
 const IN_NAMESPACES: &str = "REMUDA_TEST_IN_NAMESPACES";
@@ -34,6 +36,15 @@ pub(super) fn is_beside_stub() -> bool {
 /// Runs the calling test again under `with-model-stub`. True in that copy, which does the work:
 /// begin a test with `if !beside_stub() { return; }`. `REMUDA_TEST_*` variables are passed on.
 pub(crate) fn beside_stub() -> bool {
+    run_beside_stub(false)
+}
+
+/// As [`beside_stub`], and as `nobody` when the tests run as root.
+pub(crate) fn beside_stub_as_ordinary_user() -> bool {
+    run_beside_stub(nix::unistd::geteuid().is_root())
+}
+
+fn run_beside_stub(as_nobody: bool) -> bool {
     // Real CLIs are heavy, so these tests take turns.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     if !is_beside_stub() {
@@ -51,7 +62,15 @@ pub(crate) fn beside_stub() -> bool {
         for (name, value) in env::vars().filter(|(name, _)| name.starts_with("REMUDA_TEST_")) {
             command.args(["--env", &format!("{name}={value}")]);
         }
-        run_this_test(&mut command);
+        if as_nobody {
+            let copies = ReadableCopies::new();
+            fs::set_permissions(log.path(), fs::Permissions::from_mode(0o644)).unwrap();
+            let (name, binary) = copies.variable();
+            command.args(["--user", &NOBODY.to_string(), "--env", &format!("{name}={}", binary.display())]);
+            run_this_test(command.arg(copies.tests()).current_dir("/"));
+        } else {
+            run_this_test(command.arg(env::current_exe().unwrap()));
+        }
     }
     is_beside_stub()
 }
@@ -69,18 +88,17 @@ pub(crate) fn in_namespaces() -> bool {
     if inside {
         assert!(Command::new(tool("ip")).args(["link", "set", "lo", "up"]).status().unwrap().success());
     } else {
-        run_this_test(Command::new(tool("unshare")).args(["--net", "--mount", "--"]).env(IN_NAMESPACES, "1"));
+        let mut command = Command::new(tool("unshare"));
+        command.args(["--net", "--mount", "--"]).arg(env::current_exe().unwrap());
+        run_this_test(command.env(IN_NAMESPACES, "1"));
     }
     inside
 }
 
-fn run_this_test(wrapper: &mut Command) {
+/// `tests` is a command line that ends with the test program.
+pub(super) fn run_this_test(tests: &mut Command) {
     let name = std::thread::current().name().unwrap().to_owned();
-    let output = wrapper
-        .arg(env::current_exe().unwrap())
-        .args([&name, "--exact", "--include-ignored", "--nocapture"])
-        .output()
-        .unwrap();
+    let output = tests.args([&name, "--exact", "--include-ignored", "--nocapture"]).output().unwrap();
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     // Indented, so that the inner run's summary is not taken for the outer one's.
     stdout.lines().chain(stderr.lines()).for_each(|line| println!("  | {line}"));

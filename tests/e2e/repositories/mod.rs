@@ -1,0 +1,6 @@
+//! Work in real repositories: a check sees what the user's own clone of the delivered branch would hold.
+
+mod ecosystems;
+mod random_trees;
+mod random_turn;
+mod sample_projects;
