@@ -68,7 +68,9 @@ impl Fleet {
             ..about(&attempt.node, kind)
         };
         let broken = match failure.cause() {
-            Some(Cause::NotRunnable | Cause::RunningAsRoot | Cause::Confinement) => true,
+            Some(Cause::NotRunnable | Cause::RunningAsRoot | Cause::Confinement | Cause::RejectedFlag) => {
+                true
+            }
             // Parallel turns can race to refresh one login, so only a turn begun after a refusal confirms it.
             Some(Cause::Authentication) => match strikes.refused_at {
                 Some(refused_at) => attempt.started >= refused_at,

@@ -20,7 +20,7 @@ const WORDINGS: [(Cause, &str); 8] = [
     (
         ContextWindow,
         "prompt is too long, prompt too long, input is too long, context window, context length, context size, \
-         maximum context, ran out of room, token count * exceeds, context overflow",
+         maximum context, ran out of room, token count * exceeds, context overflow, prompt as too long",
     ),
     (
         Quota,
@@ -83,6 +83,20 @@ const KEYWORDS: [(Cause, &str); 8] = [
 const UNKNOWN_SESSION: &str = "no conversation found, no rollout found, session not found, no session found, \
     invalid session identifier, no previous sessions found, no session task or name matched";
 
+/// How the usual parsers of command lines refuse a flag or a subcommand.
+const UNKNOWN_FLAG: &str = "unknown option, unknown options, unknown flag, unknown shorthand flag, \
+    unknown argument, unknown arguments, unknown command, unknown subcommand, unexpected argument, \
+    unrecognized option, unrecognised option, unrecognized flag, unrecognized argument, \
+    unrecognized arguments, unrecognized subcommand, no such option, invalid option, illegal option, \
+    bad option, flag provided but not defined, argument * wasn t expected";
+/// How they refuse a flag's value.
+const UNKNOWN_VALUE: &str =
+    "option * argument * is invalid, argument * invalid choice, error invalid value * for";
+/// The flags whose values a run chooses. Another run may well get on with the same program.
+const CHOSEN_BY_THE_RUN: &str =
+    "model, effort, thinking, variant, tools, allowedtools, session, resume, schema";
+const ONLY_A_WARNING: &str = "warning, warn, ignoring, ignored";
+
 /// A provider's error fields.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Complaint<'a> {
@@ -121,6 +135,14 @@ pub(super) fn classify(complaint: Complaint<'_>) -> Cause {
 
 pub(super) fn is_unknown_session(text: &str) -> bool {
     mentions(&words(&text.to_lowercase()), UNKNOWN_SESSION)
+}
+
+pub(super) fn is_rejected_flag(line: &str) -> bool {
+    let line = line.to_lowercase();
+    let words = words(&line);
+    let is_own_value =
+        line.contains("--") && mentions(&words, UNKNOWN_VALUE) && !mentions(&words, CHOSEN_BY_THE_RUN);
+    (is_own_value || mentions(&words, UNKNOWN_FLAG)) && !mentions(&words, ONLY_A_WARNING)
 }
 
 pub(super) fn of_status(status: u64) -> Option<Cause> {

@@ -83,6 +83,8 @@ struct Copilot {
     /// Replies seen on the terminal. Each is metered only once its tools have ended.
     replies: u64,
     is_calling: bool,
+    /// Why the latest request failed. The error that ends the session often says less.
+    failed_call: Option<Failure>,
     failure: Option<Failure>,
 }
 
@@ -107,10 +109,14 @@ impl Dialect for Copilot {
             "model.call_finished" => self.is_calling = false,
             "model.call_failure" => {
                 self.is_calling = false;
-                // It would go on retrying a spent quota for a minute.
-                if data.count("retryAttempt") >= 2 && data.word("source") == "top_level" {
-                    let failure = facts.reject(Complaint::text(&data.word("errorMessage")));
-                    if failure.cause() == Some(Cause::Quota) {
+                if matches!(&*data.word("source"), "top_level" | "") {
+                    let text = format!("{} {}", data.word("errorCode"), data.word("errorMessage"));
+                    let failure = facts
+                        .reject(Complaint { status: data.number("statusCode"), ..Complaint::text(&text) });
+                    self.failed_call =
+                        Some(failure).filter(|failure| failure.cause() != Some(Cause::Generic));
+                    // It would go on retrying a spent quota for a minute.
+                    if data.count("retryAttempt") >= 2 && failure.cause() == Some(Cause::Quota) {
                         return Err(failure);
                     }
                 }
@@ -122,7 +128,9 @@ impl Dialect for Copilot {
                     facts.said_last_word = data.raw("toolRequests").is_none_or(|requests| requests == "[]");
                     let text = data.word("content");
                     facts.hear(&text);
-                    (self.answer, self.failure) = (Some(text.into_owned()), None);
+                    self.answer = Some(text.into_owned());
+                    self.failed_call = None;
+                    self.failure = None;
                 }
             }
             "tool.execution_start" => facts.start_tool(&data.word("toolCallId")),
@@ -138,7 +146,7 @@ impl Dialect for Copilot {
                     "quota" => Some(Cause::Quota),
                     "rate_limit" => Some(Cause::RateLimit),
                     "context_limit" => Some(Cause::ContextWindow),
-                    _ => None,
+                    _ => self.failed_call.and_then(Failure::cause),
                 };
                 let complaint =
                     Complaint { text: &data.word("message"), typed, status: data.number("statusCode") };
@@ -148,7 +156,10 @@ impl Dialect for Copilot {
                 facts.set_session(frame.text("sessionId").as_deref());
                 facts.finished = frame.number("exitCode") == Some(0) && self.failure.is_none();
                 if !facts.finished {
-                    return Err(self.failure.unwrap_or(Category::ProviderRuntime.into()));
+                    return Err(self
+                        .failure
+                        .or(self.failed_call)
+                        .unwrap_or(Category::ProviderRuntime.into()));
                 }
             }
             _ => {}
@@ -178,7 +189,7 @@ impl Dialect for Copilot {
     fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
         match self.answer.take() {
             Some(answer) if status == Status::SUCCESS && facts.finished => Ok(Answer::Text(answer)),
-            _ => Err(self.failure.unwrap_or_else(|| facts.unexplained(status))),
+            _ => Err(self.failure.or(self.failed_call).unwrap_or_else(|| facts.unexplained(status))),
         }
     }
 

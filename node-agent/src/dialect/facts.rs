@@ -8,7 +8,7 @@ use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Tokens, Usage};
 
 use super::cause::{self, Complaint};
-use super::{Trail, rejected, reset};
+use super::{Opening, Trail, rejected, reset};
 use crate::platform::Status;
 use crate::turn::lines::Tail;
 use crate::turn::meter::{Meter, Reading, fingerprint};
@@ -30,6 +30,7 @@ pub(crate) struct Facts {
     pub(crate) permission_denials: u32,
     /// The end of what was printed on the terminal outside any frame.
     pub(crate) terminal_text: Tail,
+    pub(crate) opening: Opening,
     /// The CLI has reported success.
     pub(crate) finished: bool,
     /// It does not know the session that it was asked to resume.
@@ -69,6 +70,7 @@ impl Facts {
             signal: None,
             permission_denials: 0,
             terminal_text: Tail::new(ERROR_TEXT_BYTES),
+            opening: Opening::default(),
             finished: false,
             unknown_session: false,
             false_start: false,
@@ -205,6 +207,8 @@ impl Facts {
             Category::ProviderRuntime.into()
         } else if cause::is_unknown_session(&text) {
             self.reject_session()
+        } else if self.opening.rejects_flag() {
+            rejected(Cause::RejectedFlag)
         } else {
             self.reject(Complaint::text(&text))
         }

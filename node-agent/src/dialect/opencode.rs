@@ -174,6 +174,10 @@ impl Dialect for OpenCode {
         if status == Status::SUCCESS && facts.finished {
             return Ok(Answer::Text(std::mem::take(&mut self.text)));
         }
+        // It answers a flag that it does not know with its help, and no complaint.
+        if matches!(status, Status::Exited(1..)) && facts.opening.shows_help() {
+            return Err(rejected(Cause::RejectedFlag));
+        }
         // Runs that start together on a new HOME race to create its database.
         let text = facts.terminal_text();
         facts.false_start = facts.session.is_none()

@@ -1,13 +1,13 @@
 //! Scripts that make another CLI look like Claude, as written for ralphex.
 
-use remuda_common::failure::{Category, Failure};
+use remuda_common::failure::{Category, Cause, Failure};
 
 use super::cause::Complaint;
 use super::declarative::settle_totals;
 use super::facts::ERROR_TEXT_BYTES;
 use super::{
     Answer, Call, DEFAULT_CEILING_BYTES, Dialect, Facts, Frame, Framing, Kind, Launch, MAX_LINE_BYTES,
-    WRAPPER, append,
+    WRAPPER, append, rejected,
 };
 use crate::platform::Status;
 
@@ -116,6 +116,7 @@ impl Dialect for Wrapper {
             Status::SUCCESS if !self.text.trim().is_empty() => {
                 Ok(Answer::Text(std::mem::take(&mut self.text)))
             }
+            Status::Exited(1..) if facts.opening.rejects_flag() => Err(rejected(Cause::RejectedFlag)),
             Status::Exited(_) => Err(self.failure(facts)),
             Status::Signaled(_) => Err(Category::ProviderRuntime.into()),
         }

@@ -1,10 +1,13 @@
-//! Recognising a terminal line that waits for a person.
+//! Recognising a terminal line that may wait for a person.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use regex::bytes::Regex;
 
+/// Programs also quote questions and go on, so a line is a prompt only once this much silence follows it.
+pub(super) const SILENCE: Duration = Duration::from_secs(10);
 /// Nobody is asked a question in a longer line.
 const LONGEST_PROMPT: usize = 1024;
 const ESCAPE: u8 = 0x1b;
@@ -44,6 +47,11 @@ pub(super) fn is_prompt(text: &[u8]) -> bool {
         return false;
     }
     (memchr::memchr(b'?', text).is_some() || HINT.is_match(text)) && PROMPT.is_match(text)
+}
+
+/// Whether `text` is no more than the room that a prompt leaves for its answer.
+pub(super) fn is_blank(text: &[u8]) -> bool {
+    text.iter().all(|&byte| byte.is_ascii_whitespace() || byte == b'>')
 }
 
 /// `line` without its colour and cursor sequences.

@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 
+use jiff::Timestamp;
 use remuda_common::failure::{Category, Failure};
 use remuda_common::limits::OUTPUT_BYTES;
 
+use super::TurnRequest;
 use super::lines::{Assembler, Piece};
 use super::process::Stream;
 use super::prompts;
-use crate::dialect::{Answer, Dialect, Facts, Frame, Framing, UsageReader};
+use crate::dialect::{Answer, Dialect, Facts, Frame, Framing, Opening, UsageReader};
 use crate::platform::Status;
 use crate::provider::Binding;
 
@@ -28,6 +30,8 @@ pub(super) struct Parser<'a> {
     usage: Option<UsageReader<'a>>,
     pub(super) dialect: Box<dyn Dialect>,
     pub(super) facts: Facts,
+    /// The last thing that was printed is a line that looks like a prompt.
+    pub(super) has_asked: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -39,7 +43,19 @@ impl<'a> Reader<'a> {
             bytes: 0,
             raw: Vec::new(),
             raw_line_start: 0,
-            parser: Parser { binding, usage, dialect, facts },
+            parser: Parser { binding, usage, dialect, facts, has_asked: false },
+        }
+    }
+
+    /// Marks the start of the CLI.
+    pub(super) fn begin(&mut self, request: &TurnRequest, now: Timestamp) {
+        let Parser { binding, facts, .. } = &mut self.parser;
+        facts.opening = Opening::starting_at(now);
+        // A CLI may take such text for a flag, which is no fault of the binding's.
+        let is_in_arguments =
+            ["prompt", "user_prompt", "system_prompt"].iter().any(|token| binding.uses(token));
+        if is_in_arguments && (request.prompt.starts_with('-') || request.system_prompt.starts_with('-')) {
+            facts.opening.end();
         }
     }
 
@@ -53,6 +69,10 @@ impl<'a> Reader<'a> {
             (Stream::Stdout, _) => self.stdout.push(within, |piece| self.parser.take(stream, piece)),
             (Stream::Shared, _) => self.shared.push(within, |piece| self.parser.take(stream, piece)),
         }?;
+        if self.parser.has_asked {
+            let unfinished = &within[memchr::memrchr(b'\n', within).map_or(0, |end| end + 1)..];
+            self.parser.has_asked = prompts::is_blank(&prompts::without_escapes(unfinished));
+        }
         if within.len() < bytes.len() { Err(Category::OutputLimit.into()) } else { Ok(()) }
     }
 
@@ -61,6 +81,9 @@ impl<'a> Reader<'a> {
             return Err(Category::OutputLimit.into());
         }
         self.raw.extend_from_slice(bytes);
+        if !prompts::is_blank(bytes) {
+            self.parser.note_work();
+        }
         // Only a stretch longer than the limit can hold a line that is, so most bytes are never looked at.
         let limit = self.parser.binding.line_bytes;
         while let Some(stretch) = self.raw[self.raw_line_start..].get(..=limit) {
@@ -119,14 +142,26 @@ impl<'a> Reader<'a> {
 impl Parser<'_> {
     fn take(&mut self, stream: Stream, piece: Piece<'_>) -> Result<(), Failure> {
         match piece {
-            Piece::TooLong(prefix) if self.carries_frames(stream) => self.dialect.too_long(prefix),
-            Piece::TooLong(_) => Ok(()),
-            Piece::Line(line) if self.is_preview(line) => Ok(()),
+            Piece::TooLong(prefix) => {
+                self.has_asked = false;
+                if self.carries_frames(stream) {
+                    self.dialect.too_long(prefix)?;
+                }
+            }
+            Piece::Line(line) if self.is_preview(line) => self.note_work(),
             Piece::Line(line) => match self.parse(stream, line)? {
-                Some(text) if prompts::is_prompt(&text) => Err(Category::InteractivePrompt.into()),
-                _ => Ok(()),
+                Some(text) if !prompts::is_blank(&text) => self.has_asked = prompts::is_prompt(&text),
+                None if !prompts::is_blank(line) => self.note_work(),
+                _ => {}
             },
         }
+        Ok(())
+    }
+
+    /// A frame or a part of the answer has come, so the CLI is neither starting nor waiting.
+    fn note_work(&mut self) {
+        self.has_asked = false;
+        self.facts.opening.end();
     }
 
     fn is_preview(&self, line: &[u8]) -> bool {
@@ -150,6 +185,7 @@ impl Parser<'_> {
             _ if stream == Stream::Stdout => self.dialect.text(&as_text(line), &mut self.facts)?,
             _ => {
                 let plain = prompts::without_escapes(line);
+                self.facts.opening.push(&plain, self.facts.now);
                 self.facts.terminal_text.push(&plain);
                 self.facts.terminal_text.push(b"\n");
                 return Ok(Some(plain));

@@ -12,7 +12,7 @@ use super::process::{Event, Process, READ_BUFFER_BYTES, Stream};
 use super::reader::Reader;
 use super::trail::{Follower, POLL_INTERVAL};
 use super::transcripts::Transcript;
-use super::{Control, Progress, TurnRequest, allowance};
+use super::{Control, Progress, TurnRequest, allowance, prompts};
 use crate::dialect::Trail;
 use crate::shim::protocol::{Ending, Outcome};
 
@@ -53,11 +53,12 @@ pub(super) struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub(super) fn new(
-        reader: Reader<'a>,
+        mut reader: Reader<'a>,
         request: &'a TurnRequest,
         control: &'a mut Control,
         transcript: Option<Transcript>,
     ) -> Self {
+        reader.begin(request, Timestamp::now());
         let (earlier, allowance) = (*control.progress.borrow(), *control.allowance.borrow_and_update());
         Self {
             reader,
@@ -131,22 +132,24 @@ impl<'a> Watch<'a> {
                 alarm.as_mut().reset(wake_at);
             }
             tokio::select! {
-                biased;
-                event = process.next(&mut self.buffer) => match event {
-                    Event::Read(stream, count) => self.take(stream, count).map_err(Stop::Found)?,
-                    Event::Interrupted(category) => return Err(Stop::Interrupted(category.into())),
-                    Event::Over => return Ok(()),
-                },
-                Ok(()) = self.control.allowance.changed() => {}
-                () = &mut alarm => {
-                    // Bytes that wait in the kernel show that we were slow, not the CLI.
-                    if let Some((stream, count)) = process.read_now(&mut self.buffer) {
-                        self.take(stream, count).map_err(Stop::Found)?;
-                    } else if self.held_until.is_none() && Instant::now() >= self.stalls_at() {
-                        return Err(Stop::Interrupted(Category::StallTimeout.into()));
-                    }
-                }
-            }
+                           biased;
+                           event = process.next(&mut self.buffer) => match event {
+                               Event::Read(stream, count) => self.take(stream, count).map_err(Stop::Found)?,
+                               Event::Interrupted(category) => return Err(Stop::Interrupted(category.into())),
+                               Event::Over => return Ok(()),
+                           },
+                           Ok(()) = self.control.allowance.changed() => {}
+                           () = &mut alarm => {
+                               // Bytes that wait in the kernel show that we were slow, not the CLI.
+                               if let Some((stream, count)) = process.read_now(&mut self.buffer) {
+                                   self.take(stream, count).map_err(Stop::Found)?;
+                               } else if self.held_until.is_none() && Instant::now() >= self.stalls_at() {
+                                   let category =
+            if self.may_be_asking() { Category::InteractivePrompt } else { Category::StallTimeout };
+            return Err(Stop::Interrupted(category.into()));
+                               }
+                           }
+                       }
             if !self.trails.is_empty() && Instant::now() >= next_poll {
                 self.poll_trails(false);
                 next_poll = Instant::now() + POLL_INTERVAL;
@@ -156,7 +159,13 @@ impl<'a> Watch<'a> {
 
     fn stalls_at(&self) -> Instant {
         let clocks = self.request.clocks;
-        self.last_read + if self.reader.parser.facts.in_tool() { clocks.tool } else { clocks.stall }
+        let patience = if self.reader.parser.facts.in_tool() { clocks.tool } else { clocks.stall };
+        self.last_read + if self.may_be_asking() { patience.min(prompts::SILENCE) } else { patience }
+    }
+
+    /// A CLI that has reported success has nothing left to ask.
+    fn may_be_asking(&self) -> bool {
+        self.reader.parser.has_asked && !self.reader.parser.facts.finished
     }
 
     fn take(&mut self, stream: Stream, count: usize) -> Result<(), Failure> {

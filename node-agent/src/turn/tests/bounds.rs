@@ -228,6 +228,42 @@ async fn rule_5_only_terminal_text_can_be_a_prompt() {
             "Continue? (y/n)\n"
         );
         let on_stderr = Rig::script(kind, "echo 'Continue? (y/n)' >&2; sleep 999", "");
-        assert_eq!(on_stderr.run(|_| {}).await.failed(), (InteractivePrompt, None));
+        assert_eq!(
+            on_stderr.run(|request| request.clocks.stall = ROOMY).await.failed(),
+            (InteractivePrompt, None)
+        );
     }
+}
+
+#[tokio::test]
+async fn a_question_that_more_output_or_the_exit_follows_is_no_prompt() {
+    for line in
+        ["the installer asks [y/N] first", "waiting for user service", "Press Enter to skip", "Continue?"]
+    {
+        let exits = Rig::script("plain-stdout", &format!("echo done; echo '{line}' >&2"), "");
+        assert_eq!(exits.run(|_| {}).await.output(), "done\n", "{line}");
+        let goes_on = Rig::script("claude", &format!("echo '{line}' >&2; sleep 0.2; echo '{DONE}'"), "");
+        assert_eq!(goes_on.run(|_| {}).await.output(), "done", "{line}");
+    }
+}
+
+#[tokio::test]
+async fn silence_is_a_prompt_only_when_the_question_was_the_last_thing_printed() {
+    let silent_after = async |kind, printed: &str| {
+        let script = format!("echo 'Continue? (y/n)' >&2; sleep 0.2; {printed}; sleep 999");
+        Rig::script(kind, &script, "").run(|request| request.clocks.stall = ROOMY).await.failed().0
+    };
+    let success = format!("echo '{DONE}'; echo 'Continue?'");
+    let found = tokio::join!(
+        silent_after("claude", r"printf '\n\033[?25h> '"),
+        silent_after("claude", "echo installing"),
+        silent_after("claude", "printf ..."),
+        silent_after("claude", r#"echo '{"type":"system"}'"#),
+        silent_after("plain-stdout", "echo answer"),
+        silent_after("claude", &success),
+    );
+    assert_eq!(
+        found,
+        (InteractivePrompt, StallTimeout, StallTimeout, StallTimeout, StallTimeout, StallTimeout)
+    );
 }

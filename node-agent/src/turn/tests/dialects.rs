@@ -365,3 +365,66 @@ fn every_cli_s_signals_come_from_its_assistant_text_alone() {
         assert_eq!(Replay::new(kind, "").lines(&lines, 0).facts.signal, Some(Signal::ReviewDone), "{kind}");
     }
 }
+
+#[test]
+fn a_cli_that_refuses_its_command_line_has_rejected_a_flag() {
+    let help = "  --login  Sign in with an API key, or show the usage limit\n".repeat(200);
+    for kind in ["claude", "codex", "opencode", "gemini", "copilot", "pi", "plain-stdout", "claude-wrapper"] {
+        for complaint in [
+            "error: unknown option '--verbose'",
+            "\x1b[31merror:\x1b[0m unexpected argument '--json' found",
+            "Unknown arguments: output-format, outputFormat",
+            "agent: error: unrecognized arguments: --yes",
+            "flag provided but not defined: -print",
+            "error: option '--output-format <format>' argument 'stream-json' is invalid.",
+        ] {
+            let played = Replay::new(kind, "").lines(&["Updated to 9.0.0", complaint, &help], 2);
+            assert_eq!(played.failed(), (ProviderRejected, Some(Cause::RejectedFlag)), "{kind}: {complaint}");
+        }
+    }
+}
+
+#[test]
+fn a_complaint_about_a_flag_is_not_the_bindings_fault_when_a_tool_or_the_run_caused_it() {
+    const COMPLAINT: &str = "error: unknown option '--frozen'";
+    let claude = Replay::new("claude", "");
+    let mut takes_prompt = Replay::new("plain-stdout", "args = ['{prompt}']");
+    takes_prompt.request.prompt = "--frozen".into();
+    let after_work = [(Stream::Stdout, b"Building.\n".as_slice()), (Stream::Shared, COMPLAINT.as_bytes())];
+    for played in [
+        claude.lines(&[r#"{"type":"system","subtype":"init"}"#, COMPLAINT], 1),
+        Replay::new("plain-stdout", "").play(&after_work, Status::Exited(1)),
+        takes_prompt.lines(&[COMPLAINT], 1),
+        claude.lines(&["error: invalid value 'huge' for '--effort <EFFORT>'"], 2),
+    ] {
+        assert_eq!(played.failed(), (ProviderRejected, Some(Cause::InvalidRequest)));
+    }
+    let warned = claude.lines(&["warning: unknown option 'theme' in settings", "Not logged in"], 1);
+    assert_eq!(warned.failed(), (ProviderRejected, Some(Cause::Authentication)));
+}
+
+#[test]
+fn copilots_failed_request_gives_the_cause_that_its_last_error_leaves_out() {
+    let call = |code: &str| {
+        let data =
+            json!({"source": "top_level", "statusCode": 400, "errorCode": code, "errorMessage": "No."});
+        json!({"type": "model.call_failure", "data": data}).to_string()
+    };
+    let error = |message: &str| {
+        json!({"type": "session.error", "data": {"errorType": "query", "message": message}}).to_string()
+    };
+    let cause = |lines: &[&str]| {
+        let lines = [lines, &[r#"{"type":"result","exitCode":1}"#]].concat();
+        Replay::new("copilot", "").lines(&lines, 1).failed().1
+    };
+    let (too_long, vague) = (error("The provider rejected the prompt as too long."), error("It failed."));
+    let overflow = call("context_length_exceeded");
+
+    for lines in [&[&*overflow, &too_long][..], &[&overflow, &vague], &[&overflow], &[&too_long]] {
+        assert_eq!(cause(lines), Some(Cause::ContextWindow), "{lines:?}");
+    }
+    assert_eq!(cause(&[&call("insufficient_quota"), &vague]), Some(Cause::Quota));
+    assert_eq!(cause(&[&call("model_not_found"), &vague]), Some(Cause::ModelAccess));
+    let recovered = r#"{"type":"assistant.message","data":{"content":"Compacted."}}"#;
+    assert_eq!(cause(&[&overflow, recovered, &vague]), Some(Cause::Generic));
+}

@@ -113,6 +113,17 @@ fn assert_billed(report: &TurnReport, replies: usize) {
     assert_eq!(report.usage.unpriced_model(), None);
 }
 
+async fn names_a_prompt_that_is_too_long(cli: &'static str) {
+    let (report, _) = Bench::new(cli, "").say("[[status: context]]").await;
+    assert_eq!(report.failed(), (Category::ProviderRejected, Some(Cause::ContextWindow)));
+}
+
+async fn rejects_an_unknown_flag(cli: &'static str) {
+    let (report, requests) = Bench::new(cli, "args = ['--retired-flag']").say("Hello").await;
+    assert_eq!(report.failed(), (Category::ProviderRejected, Some(Cause::RejectedFlag)));
+    assert_eq!(requests.len(), 0);
+}
+
 /// `subagent_tool` is the tool that must not be offered under a cap.
 async fn works_and_is_metered(cli: &'static str, subagent_tool: &str) {
     let bench = Bench::new(cli, "confine = true");
@@ -188,6 +199,13 @@ macro_rules! real {
 }
 
 real! {
+    copilot_names_a_prompt_that_is_too_long => names_a_prompt_that_is_too_long("copilot");
+    claude_rejects_an_unknown_flag => rejects_an_unknown_flag("claude");
+    codex_rejects_an_unknown_flag => rejects_an_unknown_flag("codex");
+    gemini_rejects_an_unknown_flag => rejects_an_unknown_flag("gemini");
+    copilot_rejects_an_unknown_flag => rejects_an_unknown_flag("copilot");
+    pi_rejects_an_unknown_flag => rejects_an_unknown_flag("pi");
+    opencode_rejects_an_unknown_flag => rejects_an_unknown_flag("opencode");
     claude_works_and_is_metered => works_and_is_metered("claude", "Agent");
     codex_works_and_is_metered => works_and_is_metered("codex", "spawn_agent");
     opencode_works_and_is_metered => works_and_is_metered("opencode", "task");

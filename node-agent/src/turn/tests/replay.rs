@@ -90,6 +90,7 @@ impl Replay {
         let mut facts = Facts::new(Meter::new(tariff));
         (facts.now, facts.zone) = (self.now, self.binding().zone.clone());
         let mut reader = Reader::new(self.binding(), self.launch().unwrap().dialect, facts);
+        reader.begin(&self.request, self.now);
         let read = output.iter().try_for_each(|&(stream, bytes)| {
             bytes.chunks(self.chunk).try_for_each(|chunk| reader.push(stream, chunk))
         });
