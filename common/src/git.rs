@@ -32,19 +32,28 @@ pub fn check_url(text: &str) -> Result<(), &'static str> {
     // Over HTTP a token can stand where the user's name does. A name that the path repeats is no secret.
     let path = url.path.to_string();
     let is_in_path = |user: &str| path.split('/').any(|part| part == user);
-    let is_web = matches!(url.scheme, Scheme::Http | Scheme::Https);
-    let may_hold_token = is_web && (url.user().is_some_and(|user| !is_in_path(user)) || text.contains('?'));
-    if url.password().is_some() || may_hold_token {
+    let may_hold_token =
+        is_web(&url) && (url.user().is_some_and(|user| !is_in_path(user)) || text.contains('?'));
+    // With its scheme left out, `user:password@host/path` reads as a path on the host `user`.
+    let lacks_scheme = !text.contains("://")
+        && url.user().is_none()
+        && url.host().is_some()
+        && path.split('/').next().is_some_and(|start| start.contains('@'));
+    if url.password().is_some() || may_hold_token || lacks_scheme {
         return Err("holds a password or a token, which would be stored and shown; \
                     leave it out, since nodes use their own git credentials");
     }
     Ok(())
 }
 
+fn is_web(url: &gix_url::Url) -> bool {
+    ["http", "https"].iter().any(|scheme| url.scheme.as_str().eq_ignore_ascii_case(scheme))
+}
+
 /// `text` without its user and password, if it is a URL that has any.
 pub fn without_credentials(text: &str) -> String {
     let Ok(mut url) = gix_url::parse(text) else { return text.to_owned() };
-    if url.password().is_none() && !matches!(url.scheme, Scheme::Http | Scheme::Https) {
+    if url.password().is_none() && !is_web(&url) {
         return text.to_owned();
     }
     url.set_password(None);

@@ -7,6 +7,8 @@
 
 pub mod binding;
 #[doc(hidden)]
+pub mod branch;
+#[doc(hidden)]
 pub mod checkout_paths;
 pub mod config;
 pub mod content;

@@ -1,22 +1,17 @@
 //! Delivering a run's branch: into the user's repository, signed, pushed, and as a pull request.
 
-use std::fmt::Display;
-use std::io::Write;
-use std::process::{Command, Stdio};
-
+use remuda_common::git::without_credentials;
 use remuda_proto::v1 as pb;
-use tempfile::NamedTempFile;
 
 use super::inspect::Printed;
 use super::place::{current_dir, current_repository};
+use super::{branch, merge_advice, pull_request};
 use crate::args::DeliveryArgs;
 use crate::exit::{Failure, Result};
 use crate::git::Repository;
-use crate::output;
 use crate::session::Session;
+use crate::{keys, output};
 
-/// GitHub refuses a longer body.
-const PULL_REQUEST_CHARS: usize = 65_000;
 /// The chore in which a node pushes. `Step.kind` does not tell one chore from another.
 const PUSH_CHORE: &str = "@push";
 
@@ -25,12 +20,7 @@ pub(super) fn check_tools(repository: Option<&Repository>, args: &DeliveryArgs) 
     if let Some(repository) = repository.filter(|_| args.push || args.pr) {
         repository.push_remote()?;
     }
-    if args.pr && Command::new("gh").arg("--version").stdin(Stdio::null()).output().is_err() {
-        return Err(Failure::usage(
-            "--pr needs GitHub's `gh`; install it and run `gh auth login`, or use --push",
-        ));
-    }
-    Ok(())
+    if args.pr { pull_request::check_gh() } else { Ok(()) }
 }
 
 pub(super) async fn fetch(session: &mut Session, id: &str, args: &DeliveryArgs, json: bool) -> Result<()> {
@@ -92,19 +82,41 @@ pub(super) async fn deliver(
                 if repository.has_commit(&run.source_commit) { &run.source_commit } else { &run.base };
             let head =
                 if args.sign { repository.signed(&run.head, source, &run.branch)? } else { run.head.clone() };
-            done.push(repository.move_branch(&run.id, &run.branch, &head)?);
+            let local = format!("refs/heads/{}", run.branch);
+            let owner = other_plan(session, repository, run, &local, source).await?;
+            done.push(repository.move_branch(&run.id, &run.branch, &head, owner.as_deref())?);
             if publish && !pushed_by_node {
-                done.push(format!("Pushed to {}", repository.push(&run.branch)?));
+                let owner =
+                    other_plan(session, repository, run, &keys::pushed_ref(&run.branch), source).await?;
+                done.push(format!("Pushed to {}", repository.push(&run.id, &run.branch, owner.is_none())?));
             }
         }
     }
     if pushed_by_node {
-        done.push(format!("Pushed to {}", run.repository_url));
+        done.push(format!("Pushed to {}", without_credentials(&run.repository_url)));
     }
     if publish && args.pr {
-        done.push(open_pull_request(session, repository, run).await?);
+        done.push(pull_request::open(session, repository, run).await?);
+    }
+    if let Some(repository) = repository.filter(|_| run.state() == pb::RunState::Succeeded) {
+        done.extend(merge_advice::lines(repository, run));
     }
     Ok(done)
+}
+
+/// The plan that made the ref `name`, if it is not the run's own.
+async fn other_plan(
+    session: &mut Session,
+    repository: &Repository,
+    run: &pb::Run,
+    name: &str,
+    source: &str,
+) -> Result<Option<String>> {
+    if repository.commit_of(name).is_none() {
+        return Ok(None);
+    }
+    let plan = branch::plan_of(session, repository, name, source).await?;
+    Ok(plan.filter(|plan| *plan != run.plan_name).map(|plan| output::harmless(&plan)))
 }
 
 /// Brings in every commit up to the run's head.
@@ -150,33 +162,4 @@ async fn download(
 ) -> Result<()> {
     let bundle = session.download(&run.project, &commits.bundle.clone().unwrap_or_default()).await?;
     repository.unbundle(bundle.path())
-}
-
-async fn open_pull_request(
-    session: &mut Session,
-    repository: Option<&Repository>,
-    run: &pb::Run,
-) -> Result<String> {
-    let report: String = session.report(&run.id).await?.chars().take(PULL_REQUEST_CHARS).collect();
-    let mut body = NamedTempFile::new().map_err(no_pull_request)?;
-    body.write_all(report.as_bytes()).map_err(no_pull_request)?;
-    let mut gh = Command::new("gh");
-    gh.args(["pr", "create", &format!("--head={}", run.branch), &format!("--title={}", run.title)]);
-    gh.arg("--body-file").arg(body.path());
-    if !run.repository_url.is_empty() {
-        gh.arg(format!("--repo={}", run.repository_url));
-    } else if let Some(repository) = repository {
-        gh.current_dir(&repository.root);
-    }
-    let output = gh.stdin(Stdio::null()).output().map_err(no_pull_request)?;
-    let one_line = |bytes| output::join(String::from_utf8_lossy(bytes).split_whitespace(), " ");
-    if output.status.success() {
-        return Ok(format!("Opened {}", one_line(&output.stdout)));
-    }
-    let complaint = one_line(&output.stderr);
-    if complaint.contains("already exists") { Ok(complaint) } else { Err(no_pull_request(complaint)) }
-}
-
-fn no_pull_request(cause: impl Display) -> Failure {
-    Failure::failed(format!("the branch is pushed, but `gh pr create` failed: {cause}"))
 }

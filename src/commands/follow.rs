@@ -20,6 +20,8 @@ use crate::settings::Settings;
 pub(super) struct Following<'a> {
     /// Where to deliver; otherwise the current repository, if the run is its own.
     pub repository: Option<&'a Repository>,
+    /// The branch that the work is for, in case the controller does not record it.
+    pub base_branch: String,
     pub delivery: &'a DeliveryArgs,
     pub patience: Patience,
     pub printed: Printed,
@@ -36,6 +38,7 @@ pub(super) async fn run(
     let mut stop = Stop::listen()?;
     let following = Following {
         repository: None,
+        base_branch: String::new(),
         delivery: &delivery,
         patience: Patience { silence, through_pauses: false },
         printed: Printed::json_or_table(settings.global.json),
@@ -74,6 +77,8 @@ impl Following<'_> {
         let steps = session.steps(&run.id).await?;
         let here = if self.repository.is_none() { current_repository_of(run) } else { None };
         let repository = self.repository.or(here.as_ref());
+        let base_branch = if run.base_branch.is_empty() { &self.base_branch } else { &run.base_branch };
+        let run = &pb::Run { base_branch: base_branch.clone(), ..run.clone() };
         // A failed delivery is reported last, so that the result is printed all the same.
         let delivered = delivery::deliver(session, repository, run, &steps, self.delivery).await;
         inspect::print_run(session, run, &steps, self.printed).await?;

@@ -1,9 +1,10 @@
 //! One module for each family of commands, and one for each stage that they share.
 //!
-//! `run` passes through `work`, `request` (with `options`, `place` and `start`), `follow` (with `watch`)
-//! and `delivery`, in that order.
+//! `run` passes through `work`, `request` (with `options`, `place`, `start` and `branch`), `follow` (with
+//! `watch`) and `delivery` (with `pull_request` and `merge_advice`), in that order.
 
 mod admin;
+mod branch;
 mod budget;
 mod delivery;
 mod demo;
@@ -17,9 +18,11 @@ mod import;
 mod init;
 mod inspect;
 mod ledger;
+mod merge_advice;
 mod options;
 mod place;
 mod plan;
+mod pull_request;
 mod ralphex;
 mod request;
 mod serve;

@@ -3,6 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use remuda_common::git::check_url;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::repository::Source;
 
@@ -37,8 +38,7 @@ pub(super) fn current_root() -> Option<PathBuf> {
 
 /// `scheme://…`, or git's `host:path` unless a folder has that name.
 fn is_url(text: &str) -> bool {
-    let first_part = text.split('/').next().unwrap_or_default();
-    text.contains("://") || (first_part.contains(':') && !Path::new(text).exists())
+    text.contains("://") || (remuda_common::git::is_url(text) && !Path::new(text).exists())
 }
 
 fn as_text(path: &Path) -> Result<String> {
@@ -52,7 +52,10 @@ impl Place {
     pub(super) fn find(args: &WorkArgs, otherwise: Option<Self>) -> Result<Self> {
         let place = match (args.repo.as_deref(), otherwise) {
             (Some("none"), _) => Self::Scratch,
-            (Some(url), _) if is_url(url) => Self::Url(url.to_owned()),
+            (Some(url), _) if is_url(url) => {
+                check_url(url).map_err(|problem| Failure::usage(format!("--repo {problem}")))?;
+                Self::Url(url.to_owned())
+            }
             (Some(path), _) => Self::git(Path::new(path), args.base.as_deref())?,
             (None, Some(place)) => place,
             (None, None) => Self::git(&current_dir()?, args.base.as_deref())?,
@@ -168,6 +171,7 @@ impl Place {
                     continues: continues.unwrap_or_default(),
                     source_commit: source.clone(),
                     description: Some(description),
+                    taken_branches: Vec::new(),
                 })
             }
         };

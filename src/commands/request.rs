@@ -6,7 +6,7 @@ use remuda_proto::v1::submit_run_request::Source;
 
 use super::options::Layers;
 use super::place::Place;
-use super::{first_contact, plan, ralphex, surroundings};
+use super::{branch, first_contact, plan, ralphex, surroundings};
 use crate::args::{ReviewArgs, WorkArgs};
 use crate::exit::{Failure, Result};
 use crate::session::Session;
@@ -85,6 +85,7 @@ impl Work {
         if let Some(repository) = self.place.repository() {
             first_contact::explain(repository, &request, session.is_local())?;
         }
+        branch::check(session, self, &mut request).await?;
         Ok(request)
     }
 

@@ -9,7 +9,7 @@ use super::place::{Place, current_dir};
 use super::request::Work;
 use super::stop::Stop;
 use super::watch::Patience;
-use super::{delivery, detach, hosting, inspect, plan, ralphex};
+use super::{branch, delivery, detach, hosting, inspect, plan, ralphex};
 use crate::args::{ReviewCommand, RunArgs, StepArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
@@ -117,6 +117,7 @@ pub(super) async fn submit_and_follow(
     }
     let following = Following {
         repository: work.place.repository(),
+        base_branch: request.repository.as_ref().map(branch::base_of).unwrap_or_default(),
         delivery: &work.args.delivery,
         patience: Patience { silence: None, through_pauses: work.args.in_background },
         printed,

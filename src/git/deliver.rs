@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use remuda_common::git::without_credentials;
+
 use super::Repository;
+use super::owner::REFLOG_PREFIX;
 use crate::exit::{Failure, Result};
 use crate::keys::{delivered_ref, pushed_ref};
 
@@ -31,8 +34,7 @@ impl Repository {
     }
 
     pub(crate) fn is_checked_out(&self, branch: &str) -> bool {
-        let listing = self.git(&["worktree", "list", "--porcelain"]).answer().unwrap_or_default();
-        listing.lines().any(|line| line.strip_prefix("branch refs/heads/") == Some(branch))
+        self.checkout_of(branch).is_some()
     }
 
     /// Keeps a commit under `refs/remuda/<run>/<name>`, and returns that ref.
@@ -43,9 +45,15 @@ impl Repository {
         self.set_ref(&kept, commit).map(|()| kept)
     }
 
-    /// Points `branch` at `commit`, unless that would disturb a checkout or drop commits of the user's.
-    /// Says what it did.
-    pub(crate) fn move_branch(&self, run: &str, branch: &str, commit: &str) -> Result<String> {
+    /// Points `branch` at `commit`, unless that would disturb a checkout or drop commits of the user's,
+    /// or of `other_plan`, whose branch it is. Says what it did.
+    pub(crate) fn move_branch(
+        &self,
+        run: &str,
+        branch: &str,
+        commit: &str,
+        other_plan: Option<&str>,
+    ) -> Result<String> {
         let name = format!("refs/heads/{branch}");
         let tip = self.commit_of(&name);
         let mut done = format!("Branch {branch} is at {commit:.10}");
@@ -61,6 +69,9 @@ impl Repository {
             }
             _ if self.is_checked_out(branch) => return leave_alone("is checked out"),
             Some(tip) if self.is_ancestor(tip, commit) => {}
+            Some(_) if let Some(plan) = other_plan => {
+                return leave_alone(&format!("belongs to another plan, {plan}"));
+            }
             Some(_) if tip != self.commit_of(&delivered_ref(branch)) => {
                 return leave_alone("has commits that are not the run's");
             }
@@ -70,7 +81,7 @@ impl Repository {
             }
             None => {}
         }
-        let reason = format!("remuda: run {run}");
+        let reason = format!("{REFLOG_PREFIX}{run}");
         let update = self.git(&["update-ref", "--create-reflog", "-m", &reason, &name, commit]);
         match update.arg(tip.unwrap_or_default()).run() {
             // Another follower of the same run may have got there first.
@@ -94,17 +105,28 @@ impl Repository {
         })
     }
 
-    /// Replaces only what this clone pushed there before, so that nobody else's commits are lost.
-    pub(crate) fn push(&self, branch: &str) -> Result<String> {
+    /// Replaces only what this clone pushed there before, and that only if `may_replace`, so that nobody
+    /// else's commits are lost. Gives the remote.
+    pub(crate) fn push(&self, run: &str, branch: &str, may_replace: bool) -> Result<String> {
         let (remote, name) = (self.push_remote()?, format!("refs/heads/{branch}"));
         let pushed = pushed_ref(branch);
         let push = |flag: Option<String>| {
             self.git(&["push", "--quiet"]).args(flag).args(["--", &remote, &format!("{name}:{name}")]).run()
         };
-        if let Err(refused) = push(None) {
-            let before = self.commit_of(&pushed).ok_or(refused)?;
-            push(Some(format!("--force-with-lease={name}:{before}")))?;
+        let outcome = push(None).or_else(|refused| {
+            let before = self.commit_of(&pushed).filter(|_| may_replace).ok_or(refused)?;
+            push(Some(format!("--force-with-lease={name}:{before}")))
+        });
+        let remote = without_credentials(&remote);
+        if outcome.as_ref().is_err_and(|failure| failure.message.contains("[rejected]")) {
+            return Err(Failure::failed(format!(
+                "branch {branch} at {remote} has commits that are not the run's, so it was left alone; \
+                 merge them, or push the run's work under another name"
+            )));
         }
-        self.set_ref(&pushed, &name).map(|()| remote)
+        outcome?;
+        let reason = format!("{REFLOG_PREFIX}{run}");
+        self.git(&["update-ref", "--create-reflog", "-m", &reason, &pushed, &name]).run()?;
+        Ok(remote)
     }
 }

@@ -3,9 +3,12 @@
 
 mod base;
 mod bundle;
+mod checkout;
 mod deliver;
 mod describe;
+mod owner;
 mod project;
+mod remote;
 mod sign;
 mod submodules;
 
@@ -18,7 +21,9 @@ use std::process::{Command, Output, Stdio};
 use remuda_proto::v1 as pb;
 
 pub(crate) use self::base::Overlay;
+pub(crate) use self::checkout::Uncommitted;
 pub(crate) use self::project::{Hook, Tree};
+pub(crate) use self::remote::remote_tips;
 use crate::exit::{Failure, Result};
 
 pub(crate) struct Repository {

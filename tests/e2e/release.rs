@@ -284,3 +284,21 @@ fn the_released_client_runs_a_plan_on_todays_nodes() {
 fn the_released_client_runs_a_plan_on_released_nodes_through_todays_controller() {
     run_on_todays_controller(release(), release());
 }
+
+#[test]
+#[ignore = "needs the released binary"]
+fn two_plans_that_the_release_gave_one_branch_get_one_each_with_no_step_done_again() {
+    let mut sandbox = sandbox_with(release());
+    let run = |sandbox: &Sandbox, name: &str| {
+        let script = format!("touch {name}.txt; echo {name} >> $SANDBOX/ran");
+        sandbox.write(&format!("repo/{name}/tasks.md"), &plan(&[("-", &[(name, &script)])]));
+        sandbox.json(&["run", &format!("{name}/tasks.md"), "--provider", "shell"])["branch"].clone()
+    };
+    assert_eq!(["login", "export"].map(|name| run(&sandbox, name)), ["remuda/tasks"; 2]);
+
+    sandbox.use_binary(REMUDA);
+
+    assert_eq!(["login", "export"].map(|name| run(&sandbox, name)), ["remuda/login-tasks", "remuda/tasks"]);
+    assert_eq!(sandbox.lines("ran"), ["login", "export"]);
+    assert_eq!(sandbox.git(&["show", "remuda/login-tasks:login.txt", "remuda/tasks:export.txt"]), "");
+}

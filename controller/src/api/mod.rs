@@ -54,6 +54,8 @@ pub(crate) struct Inner {
     /// For plans and tokens. A submission takes one of these before one of `idempotency_keys`.
     names: KeyLocks,
     idempotency_keys: KeyLocks,
+    /// For choosing a branch. A submission takes one of these last.
+    repositories: KeyLocks,
 }
 
 impl Deref for Api {
@@ -81,6 +83,7 @@ impl Api {
             transcripts: Transcripts::default(),
             names: KeyLocks::new(),
             idempotency_keys: KeyLocks::new(),
+            repositories: KeyLocks::new(),
         }))
     }
 

@@ -66,7 +66,7 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
         event_sequence: state.last_event,
         source_commit: spec.git().map(|git| git.source_commit.clone()).unwrap_or_default(),
         base_branch: spec.git().map(|git| git.base_branch.clone()).unwrap_or_default(),
-        plan_name: String::new(),
+        plan_name: spec.plan_name().unwrap_or_default(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Writing an attempt out for its node. It is built from the run each time, so it is never stored.
 
 use remuda_common::binding::SHELL;
+use remuda_common::branch::PLAN_TRAILER;
 use remuda_common::limits::{DEFAULT_CHECK_RETRIES, MESSAGE_BYTES};
 use remuda_common::note::NoteKind;
 use remuda_common::wire::{self, LOCAL_PATHS, REMOTE_REPOSITORY, WORKSPACE_RULES};
@@ -182,7 +183,9 @@ fn commit_message(run: &Run, attempt: &Attempt) -> String {
         [only] if !only.is_empty() => only.to_owned(),
         _ => format!("Do {} steps of {}\n\n- {}", titles.len(), run.spec.title, titles.join("\n- ")),
     };
-    format!("{subject}\n\nRemuda-Run: {}\nRemuda-Step: {}\n", run.spec.id, run.step_ids(attempt).join(", "))
+    let plan = run.spec.plan_name().map(|name| format!("{PLAN_TRAILER}: {name}\n")).unwrap_or_default();
+    let steps = run.step_ids(attempt).join(", ");
+    format!("{subject}\n\nRemuda-Run: {}\nRemuda-Step: {steps}\n{plan}", run.spec.id)
 }
 
 /// The attempt's own boxes, and those of steps that an earlier run finished, which an edited plan has

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use remuda_common::binding::BindingSettings;
+use remuda_common::branch;
 use remuda_common::config::WorkspaceConfig;
 use remuda_common::content::{Commits, Content};
 use remuda_common::usage::{Amount, Cap};
@@ -96,6 +97,10 @@ impl RunSpec {
             || self.clone_description().is_some_and(|clone| !clone.filters.is_empty())
     }
 
+    pub(crate) fn plan_name(&self) -> Option<String> {
+        self.plan().map(|plan| plan.identity().name()).or_else(|| self.sync()?.plan_name.clone())
+    }
+
     pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
         let own = match &self.purpose {
             Purpose::Step { system_prompt, output_schema } => {
@@ -135,6 +140,8 @@ pub(crate) struct SyncOrigin {
     /// The commit to merge.
     pub onto: String,
     pub onto_name: String,
+    /// Of the plan whose branch it is.
+    pub plan_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -149,6 +156,17 @@ pub(crate) struct PlanOrigin {
     /// The plan's Validation Commands, which are tried on the base with the project's checks.
     #[serde(skip_serializing_if = "is_default")]
     pub validation: Vec<Check>,
+}
+
+impl PlanOrigin {
+    pub(crate) fn identity(&self) -> branch::Plan<'_> {
+        branch::Plan {
+            file_name: &self.file_name,
+            repository_path: self.repository_path.as_deref().unwrap_or_default(),
+            key: self.key.as_deref().unwrap_or_default(),
+            sha256: &self.sha256,
+        }
+    }
 }
 
 /// A section of a plan whose steps share a heading and some prose.

@@ -12,6 +12,9 @@ use super::{Store, StoreError};
 use crate::model::{Landing, LedgerEntry, Moment, RunSpec, RunState, Session};
 use crate::scheduler::{Records, RunImage};
 
+/// Enough to reach past the lone steps that have added to a plan's branch.
+const RUNS_ON_BRANCH: usize = 50;
+
 /// A run without its steps.
 #[derive(Clone, Debug)]
 pub(crate) struct RunSummary {
@@ -60,6 +63,22 @@ impl Store {
         key: &str,
     ) -> Result<Option<RunSummary>, StoreError> {
         Ok(self.runs(&RunFilter::PlanKey(key), project, u64::MAX, 1).await?.pop())
+    }
+
+    /// The latest runs that deliver that branch of the repository with that key, newest first.
+    pub(crate) async fn runs_on_branch(
+        &self,
+        project: &str,
+        repository: &str,
+        branch: &str,
+    ) -> Result<Vec<RunSummary>, StoreError> {
+        // No column holds these, so the JSON is searched loosely, and what is found is checked.
+        let quoted = serde_json::Value::from(branch).to_string().replace(['\\', '%'], "_");
+        let pattern = format!(r#"%"key":"{repository}",%"branch":{quoted}%"#);
+        let select = select_runs!("WHERE project = $1 AND spec LIKE $2 ORDER BY serial DESC LIMIT $3");
+        let mut runs = self.summaries(sql!(select, project, pattern.as_str(), RUNS_ON_BRANCH)).await?;
+        runs.retain(|run| run.spec.git().is_some_and(|git| git.key == repository && git.branch == branch));
+        Ok(runs)
     }
 
     /// Newest first, from below `before`. `project` is empty for all.

@@ -85,6 +85,17 @@ impl Fleet {
     }
 }
 
+/// Runs `test` locally and then on a fleet, each time in a sandbox that `prepare` has configured.
+pub(crate) fn locally_and_on_a_fleet(prepare: impl Fn(&Sandbox), test: impl Fn(&Sandbox)) {
+    for has_fleet in [false, true] {
+        let mut sandbox = Sandbox::new();
+        prepare(&sandbox);
+        let mut fleet = has_fleet.then(|| Fleet::start(&mut sandbox, &[]));
+        fleet.iter_mut().for_each(|fleet| fleet.add_node(&sandbox, "a", &["--slots", "2"]));
+        test(&sandbox);
+    }
+}
+
 fn serve(sandbox: &Sandbox, address: &str, arguments: &[String]) -> Process {
     let mut controller = sandbox.spawn(&arguments.iter().map(String::as_str).collect::<Vec<_>>());
     wait_until("the controller", || {

@@ -12,7 +12,7 @@ mod user;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub(crate) use self::fleet::{Fleet, loopback_address};
+pub(crate) use self::fleet::{Fleet, locally_and_on_a_fleet, loopback_address};
 pub(crate) use self::hosts::{CONTROLLER_HOST, Hosts};
 pub(crate) use self::postgres::Postgres;
 pub(crate) use self::process::{Outcome, Process, is_alive};

@@ -1,5 +1,6 @@
 //! Turning a request into a run, or joining the run that it already is.
 
+mod branch;
 mod guest;
 mod identity;
 mod linked;
@@ -21,6 +22,7 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
 use tonic::Status;
 
+use self::branch::BranchRequest;
 use self::guest::Guest;
 pub(super) use self::linked::Amendment;
 use self::providers::Catalogue;
@@ -214,9 +216,11 @@ impl Api {
             None => return Err(invalid("source", "must be a step, a plan, a review, a draft or a sync")),
         }
         submission.check_providers()?;
+        let branch = BranchRequest::of(request.repository.as_ref());
         submission.read_repository(request.repository).await?;
         submission.read_shell(request.shell)?;
         names_checkout.into_iter().for_each(|warning| submission.warn(warning));
+        let _repository = self.claim_branch(&mut submission.image.spec, branch).await?;
         let mut image = submission.finish()?;
 
         let guest = guest.map(|guest| guest.caller);

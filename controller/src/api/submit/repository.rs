@@ -4,6 +4,7 @@ use std::path::Path;
 
 use remuda_common::content::{Blob, Commits, Content, is_commit_id};
 use remuda_common::text::first_chars;
+use remuda_common::{branch, git};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::repository::Source;
 use tonic::Status;
@@ -14,17 +15,8 @@ use crate::model::{GitSpec, Landing, Origin, Place, Purpose};
 
 const MAX_TEXT_BYTES: usize = 2048;
 
-/// The rules of `git check-ref-format --branch`.
 pub(super) fn check_branch(field: &str, name: &str) -> Result<(), Status> {
-    let bad_part = |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
-    if name.len() > 200
-        || name.split('/').any(bad_part)
-        || name.starts_with('-')
-        || name.ends_with('.')
-        || ["@", "HEAD"].contains(&name)
-        || ["..", "@{"].iter().any(|pattern| name.contains(pattern))
-        || name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
-    {
+    if !branch::is_allowed(name) {
         let shown = first_chars(name, 80);
         return Err(invalid(
             field,
@@ -32,19 +24,6 @@ pub(super) fn check_branch(field: &str, name: &str) -> Result<(), Status> {
         ));
     }
     Ok(())
-}
-
-/// `remuda/` and the plan's file name, with whatever git would refuse turned into dashes.
-fn default_branch(file_name: &str) -> String {
-    let stem = Path::new(file_name).file_stem().map(|stem| stem.to_string_lossy()).unwrap_or_default();
-    let words: Vec<_> = stem
-        .split(|c: char| !c.is_alphanumeric() && !"_.".contains(c))
-        .filter(|word| !word.is_empty())
-        .collect();
-    let name: String = words.join("-").chars().take(48).collect();
-    let candidates =
-        [name.clone(), name.replace('.', "-"), "plan".to_owned()].map(|name| format!("remuda/{name}"));
-    candidates.into_iter().find(|name| check_branch("", name).is_ok()).unwrap_or_default()
 }
 
 fn check_text(field: &str, text: &str) -> Result<(), Status> {
@@ -56,20 +35,7 @@ fn check_text(field: &str, text: &str) -> Result<(), Status> {
 
 fn check_url(url: &str) -> Result<(), Status> {
     check_text("repository.url", url)?;
-    let authority = url.split_once("://").and_then(|(_, rest)| rest.split('/').next()).unwrap_or_default();
-    if authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':')) {
-        return Err(invalid(
-            "repository.url",
-            "holds a password, which would be stored; nodes use their own git credentials",
-        ));
-    }
-    if url.is_empty()
-        || url.starts_with('-')
-        || url.split('/').next().is_some_and(|start| start.contains("::"))
-    {
-        return Err(invalid("repository.url", "is not a repository's URL"));
-    }
-    Ok(())
+    git::check_url(url).map_err(|problem| invalid("repository.url", problem))
 }
 
 impl Submission<'_> {
@@ -130,7 +96,7 @@ impl Submission<'_> {
         let spec = &mut self.image.spec;
         let branch = match (repository.branch, spec.plan()) {
             (given, _) if !given.is_empty() => given,
-            (_, Some(plan)) => default_branch(&plan.file_name),
+            (_, Some(plan)) => plan.identity().plain_branch(),
             (_, None) => format!("remuda/{}", spec.id),
         };
         check_branch("repository.branch", &branch)?;
@@ -205,29 +171,5 @@ impl Submission<'_> {
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_file_name_gives_a_branch() {
-        let names =
-            ["docs/2026-05-12-csv.md", "My plan; $(x).md", "v1.2.md", "..md", "a.lock.md", "?.md", ""];
-        let expected = ["2026-05-12-csv", "My-plan-x", "v1.2", "-", "a-lock", "plan", "plan"]
-            .map(|name| format!("remuda/{name}"));
-        assert_eq!(names.map(default_branch), expected);
-    }
-
-    #[test]
-    fn urls_that_would_run_a_command_or_store_a_password_are_refused() {
-        for url in ["--upload-pack=x", "ext::sh -c x", "https://me:secret@example.com/r.git", ""] {
-            assert!(check_url(url).is_err(), "{url}");
-        }
-        for url in ["git@example.com:r.git", "ssh://git@[::1]/r.git", "file:///srv/r.git"] {
-            assert!(check_url(url).is_ok(), "{url}");
-        }
     }
 }

@@ -54,7 +54,8 @@ impl Submission<'_> {
             checks: self.checks_of(&earlier),
             ..StepSpec::default()
         };
-        let origin = SyncOrigin { key, onto: onto.tip.clone(), onto_name: source.onto_name };
+        let plan_name = earlier.spec.plan_name();
+        let origin = SyncOrigin { key, onto: onto.tip.clone(), onto_name: source.onto_name, plan_name };
         self.image.steps.push((step, StepState { saved: Some(onto), ..StepState::default() }));
         if !self.image.state.budget.is_set() {
             self.image.state.budget = earlier.state.budget.less(earlier.state.spent);

@@ -82,7 +82,7 @@ fn why_there_is_none(key: &str) -> &'static str {
         "use_worktree" => "every attempt has a clone of its own",
         "move_plan_on_completion" => "the plan stays where it is, with its boxes ticked",
         "vcs_command" => "only git is supported",
-        "commit_trailer" => "commits carry Remuda-Run and Remuda-Step trailers",
+        "commit_trailer" => "commits carry Remuda-Run, Remuda-Step and Remuda-Plan trailers",
         "watch_dirs" => "the dashboard shows every run",
         _ if key.ends_with("_patterns") => "failures are read from each provider's error fields",
         _ if key.starts_with("notify_") => "events are pushed to `[[webhooks]]`",
