@@ -123,7 +123,9 @@ impl Work {
     fn keep_only_variables(&self, options: &mut pb::RunOptions) {
         let pb::WorkspaceSettings { env, pass_env, .. } = options.workspace.take().unwrap_or_default();
         let dir = self.args.dir.as_ref().map(|dir| dir.to_string_lossy().into_owned()).unwrap_or_default();
-        options.workspace = Some(pb::WorkspaceSettings { env, pass_env, dir, ..Default::default() });
+        let kept = pb::WorkspaceSettings { env, pass_env, dir, ..Default::default() };
+        // Even an empty message would change the digest of a request that has a key.
+        options.workspace = Some(kept).filter(|kept| *kept != pb::WorkspaceSettings::default());
     }
 
     fn against(&self, args: &ReviewArgs, layers: &Layers<'_>) -> Result<Against> {
