@@ -17,6 +17,8 @@ pub mod failure;
 #[doc(hidden)]
 pub mod git;
 pub mod limits;
+#[doc(hidden)]
+pub mod marks;
 pub mod money;
 #[doc(hidden)]
 pub mod note;

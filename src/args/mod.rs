@@ -1,6 +1,7 @@
 //! The command line. `docs/cli.md` is its manual.
 
 mod admin;
+mod reading;
 mod server;
 mod switching;
 mod work;
@@ -12,6 +13,7 @@ use clap::{Args, Parser, Subcommand};
 use remuda_common::duration;
 
 pub(crate) use self::admin::{AccountsAction, BudgetAction, BudgetList, BudgetSet, NodesAction, TokenAction};
+pub(crate) use self::reading::ReadingArgs;
 pub(crate) use self::server::{ControllerArgs, NodeArgs};
 pub(crate) use self::switching::{ImportArgs, RalphexArgs, ReviewTool};
 pub(crate) use self::work::{

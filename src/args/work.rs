@@ -8,7 +8,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use remuda_common::duration;
 use remuda_common::money::Usd;
 
-use super::{RalphexArgs, key_value};
+use super::{RalphexArgs, ReadingArgs, key_value};
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct WorkArgs {
@@ -162,8 +162,10 @@ pub(crate) struct ReviewArgs {
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct RunArgs {
-    /// The Markdown plan
+    /// The plan: Markdown, or a `prd.json`
     pub plan: PathBuf,
+    #[command(flatten)]
+    pub reading: ReadingArgs,
     /// Start over, rather than going on from this plan's last run
     #[arg(long)]
     pub fresh: bool,
@@ -273,8 +275,10 @@ pub(crate) enum PlanAction {
 
 #[derive(Args)]
 pub(crate) struct PlanCheck {
-    /// The Markdown plan
+    /// The plan: Markdown, or a `prd.json`
     pub plan: PathBuf,
+    #[command(flatten)]
+    pub reading: ReadingArgs,
     /// The providers that would run it, which decide whether steps share turns
     #[arg(long, value_delimiter = ',', value_name = "A[,B]")]
     pub provider: Vec<String>,

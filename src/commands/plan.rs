@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::options::Layers;
 use super::place::current_root;
-use crate::args::{PlanCheck, WorkArgs};
+use crate::args::{PlanCheck, ReadingArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
 use crate::local::Hosting;
@@ -17,10 +17,19 @@ use crate::session::Session;
 use crate::settings::Settings;
 
 const PREREQUISITES_NAMED: usize = 8;
+const REMEDY: &str =
+    "correct the plan, choose another reading with --format, or pass --accept-reading to run it as shown";
 
-pub(super) fn read(path: &Path) -> Result<pb::PlanSource> {
-    let markdown = files::read(path, "plan")?.into();
-    Ok(pb::PlanSource { markdown, file_name: path.display().to_string(), ..Default::default() })
+pub(super) fn read(path: &Path, reading: &ReadingArgs) -> Result<pb::PlanSource> {
+    Ok(pb::PlanSource {
+        markdown: files::read(path, "plan")?.into(),
+        file_name: path.display().to_string(),
+        format: reading.format.clone().unwrap_or_default(),
+        accept_reading: reading.accept_reading,
+        include_optional: reading.optional,
+        split_tasks: reading.split_tasks,
+        ..Default::default()
+    })
 }
 
 pub(super) async fn parse(
@@ -41,7 +50,32 @@ pub(super) async fn parse(
         }
         Ok(whole)
     });
-    parsed.await
+    let parsed = parsed.await?;
+    // An older controller would pass over these choices without a word.
+    if parsed.read_as.is_empty() && (!plan.format.is_empty() || plan.include_optional || plan.split_tasks) {
+        return Err(Failure::usage(
+            "the controller does not know --format, --optional or --split-tasks; upgrade it",
+        ));
+    }
+    Ok(parsed)
+}
+
+/// Refuses a reading that is in doubt, and notes in the plan which of its documents are not there.
+pub(super) fn confirm(
+    plan: &mut pb::PlanSource,
+    parsed: &pb::ParsePlanResponse,
+    options: &pb::RunOptions,
+) -> Result<()> {
+    let file = harmless(&plan.file_name);
+    if !parsed.doubts.is_empty() {
+        output::note(as_text(parsed, options));
+        warn(&file, &parsed.doubts);
+        return Err(Failure::usage(format!("{file} may be misread, so nothing was started; {REMEDY}")));
+    }
+    let real = Path::new(&plan.file_name).canonicalize().unwrap_or_default();
+    let absent = parsed.documents.iter().filter(|name| !real.with_file_name(name).exists());
+    plan.absent_documents = absent.cloned().collect();
+    Ok(())
 }
 
 pub(super) fn warn(file: &str, warnings: &[pb::Warning]) {
@@ -52,7 +86,7 @@ pub(super) fn warn(file: &str, warnings: &[pb::Warning]) {
 }
 
 pub(super) async fn check(mut settings: Settings, args: PlanCheck) -> Result<Exit> {
-    let mut source = read(&args.plan)?;
+    let mut source = read(&args.plan, &args.reading)?;
     source.ignore_validation_commands = args.no_validation_commands;
     let work = WorkArgs { provider: args.provider, ..WorkArgs::default() };
     let options = Layers::load(&settings, current_root())?.options(&work)?;
@@ -71,11 +105,18 @@ pub(super) async fn check(mut settings: Settings, args: PlanCheck) -> Result<Exi
         (false, true) => as_mermaid(&plan),
         (false, false) => as_text(&plan, &options),
     });
+    if !plan.doubts.is_empty() {
+        output::note(format_args!("warning: this reading is doubtful, so `run` will stop; {REMEDY}"));
+    }
     Ok(Exit::Done)
 }
 
 fn is_done(step: &pb::Step) -> bool {
     step.state() == pb::StepState::Done
+}
+
+fn is_skipped(step: &pb::Step) -> bool {
+    step.state() == pb::StepState::Skipped
 }
 
 fn as_json(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> Value {
@@ -87,12 +128,18 @@ fn as_json(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> Value {
             "after": step.after,
             "checks": step.checks.iter().map(json::check).collect::<Value>(),
             "done": is_done(step),
+            "optional": step.optional,
+            "skipped": is_skipped(step),
+            "skipped_parts": step.skipped_parts,
             "approval": step.needs_approval,
             "fanout": step.may_share_turn,
         })
     };
     json!({
         "format": plan.format,
+        "read_as": if plan.read_as.is_empty() { &plan.format } else { &plan.read_as },
+        "reading": plan.reading,
+        "doubts": json::warnings(&plan.doubts),
         "title": plan.title,
         "steps": plan.steps.iter().map(step).collect::<Value>(),
         "project_checks": options.checks,
@@ -101,12 +148,17 @@ fn as_json(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> Value {
 }
 
 fn as_text(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> String {
-    let open = plan.steps.iter().filter(|step| !is_done(step)).count();
-    let mut lines =
-        vec![format!("{} ({} format): {} steps, {open} to do\n", plan.title, plan.format, plan.steps.len())];
+    let open = plan.steps.iter().filter(|step| !is_done(step) && !is_skipped(step)).count();
+    let format = if plan.read_as.is_empty() { &plan.format } else { &plan.read_as };
+    let mut lines = vec![
+        format!("{} ({format} format): {} steps, {open} to do", plan.title, plan.steps.len()),
+        if plan.reading.is_empty() { String::new() } else { format!("It was {}.\n", plan.reading) },
+    ];
     for step in &plan.steps {
         let marks = [
             (is_done(step), " [done]"),
+            (step.optional, " [optional]"),
+            (is_skipped(step), " [skipped]"),
             (step.needs_approval, " [needs approval]"),
             (step.may_share_turn, " [fan-out]"),
         ];
@@ -120,8 +172,10 @@ fn as_text(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> String {
         let named = step.after[..step.after.len().min(PREREQUISITES_NAMED)].join(", ");
         lines.extend((!named.is_empty()).then(|| format!("    after: {named}{more}")));
         lines.extend(step.checks.iter().map(|check| format!("    check: {}", json::check(check))));
+        lines.extend(step.skipped_parts.iter().map(|part| format!("    optional, skipped: {part}")));
     }
     lines.push(String::new());
+
     lines.extend(options.checks.iter().map(|check| format!("Every step must also pass: {check}")));
     lines.push(if plan.steps.iter().any(|step| step.may_share_turn) {
         "Steps marked [fan-out] share turns, up to 8 each, through the provider's subagents.".to_owned()

@@ -46,10 +46,12 @@ impl Work {
         let mut providers = options.providers.clone();
         let mut title = String::new();
         let mut step_checks = Vec::new();
-        if let Some(plan) = self.plan() {
+        let mut source = self.source.clone();
+        if let Source::Plan(plan) = &mut source {
             // `SubmitRun` parses the plan again. Asking first refuses a bad plan before anything is
             // built or uploaded, and gives the title that decides which earlier run to build on.
             let parsed = plan::parse(session, plan, &options).await?;
+            plan::confirm(plan, &parsed, &options)?;
             providers.extend(parsed.providers);
             title = parsed.title;
             step_checks.extend(parsed.steps.into_iter().flat_map(|step| step.checks));
@@ -74,7 +76,7 @@ impl Work {
             project: session.project.clone(),
             // A key of its own makes the call safe to repeat when its answer is lost.
             idempotency_key: self.args.key.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..))),
-            source: Some(self.source.clone()),
+            source: Some(source),
             repository: None,
             shell: Some(surroundings::shell(&options, &step_checks)),
             caller: session.caller()?,

@@ -27,7 +27,7 @@ pub(super) async fn run(mut settings: Settings, args: RunArgs) -> Result<Exit> {
 }
 
 pub(super) fn plan_work(args: RunArgs) -> Result<Work> {
-    let mut plan = plan::read(&args.plan)?;
+    let mut plan = plan::read(&args.plan, &args.reading)?;
     plan.ignore_validation_commands = args.no_validation_commands;
     let place = Place::find(&args.work, None)?;
     // A pipe has no path to be known by from one run to the next.
@@ -139,6 +139,9 @@ fn announce(work: &Work, submitted: &pb::SubmitRunResponse) {
         (false, _) => ", which was already submitted".to_owned(),
     };
     output::note(format_args!("Run {}: {}{origin}", run.id, output::status::title(&run.title)));
+    if !run.reading.is_empty() {
+        output::note(format_args!("The plan was {}.", output::harmless(&run.reading)));
+    }
     plan::warn(work.plan().map_or("", |plan| &plan.file_name), &run.warnings);
     if work.place.repository().is_some_and(|repository| repository.is_checked_out(&run.branch)) {
         output::note(format_args!(

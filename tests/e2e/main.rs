@@ -10,6 +10,7 @@ mod delivery;
 mod drafting;
 mod failover;
 mod faults;
+mod formats;
 mod grpcurl;
 mod limits;
 mod local;

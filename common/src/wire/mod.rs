@@ -17,6 +17,8 @@ use crate::limits::{BLOB_BYTES, INLINE_BYTES};
 
 /// The versions of the link protocol that this build speaks.
 pub const PROTOCOLS: std::ops::RangeInclusive<u32> = 1..=1;
+/// The capability of a node that sets `Tick.marks`, and merges the boxes of `Assignment.plan_path`.
+pub const PLAN_MARKS: &str = "plan_marks";
 /// The capability of a node that fetches repositories from URLs.
 pub const REMOTE_REPOSITORY: &str = "remote_repository";
 /// The capability of a node that shares the submitter's file system.

@@ -4,7 +4,7 @@ use remuda_common::config::Period;
 use remuda_common::content::Content;
 use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
-use remuda_common::wire;
+use remuda_common::{git, wire};
 use remuda_proto::v1 as pb;
 
 use crate::access::{Role, TokenRecord};
@@ -61,7 +61,8 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
             _ => pb::ReviewOutcome::Unspecified,
         }
         .into(),
-        repository_url: spec.url().unwrap_or_default().to_owned(),
+        repository_url: spec.url().map(git::without_credentials).unwrap_or_default(),
+        reading: spec.plan().map(|plan| plan.reading.clone()).unwrap_or_default(),
         plan_sha256: spec.plan().map(|plan| plan.sha256.clone()).unwrap_or_default(),
         event_sequence: state.last_event,
         source_commit: spec.git().map(|git| git.source_commit.clone()).unwrap_or_default(),

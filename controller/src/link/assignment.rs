@@ -4,7 +4,7 @@ use remuda_common::binding::SHELL;
 use remuda_common::branch::PLAN_TRAILER;
 use remuda_common::limits::{DEFAULT_CHECK_RETRIES, MESSAGE_BYTES};
 use remuda_common::note::NoteKind;
-use remuda_common::wire::{self, LOCAL_PATHS, REMOTE_REPOSITORY, WORKSPACE_RULES};
+use remuda_common::wire::{self, LOCAL_PATHS, PLAN_MARKS, REMOTE_REPOSITORY, WORKSPACE_RULES};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work as Assigned;
 
@@ -34,6 +34,7 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
     let capabilities = [
         (LOCAL_PATHS, spec.needs_local_paths()),
         (REMOTE_REPOSITORY, spec.url().is_some()),
+        (PLAN_MARKS, spec.sets_marks()),
         (WORKSPACE_RULES, spec.needs_workspace_rules()),
     ];
     // A failure that only warns is not worth a second run.
@@ -49,6 +50,7 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
             .filter(|(_, needed)| *needed)
             .map(|(name, _)| (*name).to_owned())
             .collect(),
+        plan_path: spec.plan().and_then(|plan| plan.repository_path.clone()).unwrap_or_default(),
         traceparent: spec.traceparent.clone(),
         workspace: Some(workspace(run, attempt)),
         project_checks: checks,
@@ -206,6 +208,7 @@ fn ticks(run: &Run, attempt: &Attempt) -> Vec<pb::Tick> {
             anchor: tick.anchor,
             occurrence: tick.occurrence,
             lines: tick.lines,
+            marks: tick.marks.into_iter().map(Into::into).collect(),
         })
         .collect()
 }

@@ -60,6 +60,10 @@ impl RunSpec {
         matches!(self.place, Place::Directory(_) | Place::Git(GitSpec { origin: Origin::LocalPath(_), .. }))
     }
 
+    pub(crate) fn sets_marks(&self) -> bool {
+        self.plan().is_some_and(|plan| plan.has_marks && plan.repository_path.is_some())
+    }
+
     pub(crate) fn plan(&self) -> Option<&PlanOrigin> {
         match &self.purpose {
             Purpose::Plan(plan) => Some(plan),
@@ -153,6 +157,15 @@ pub(crate) struct PlanOrigin {
     pub work_digest: String,
     pub file_name: String,
     pub repository_path: Option<String>,
+    /// How the file was read, as a phrase to show.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reading: String,
+    /// Tells this reading of the file from another, where there can be several.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reading_digest: String,
+    /// Some step is recorded as finished in a way that not every node knows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_marks: bool,
     /// The plan's Validation Commands, which are tried on the base with the project's checks.
     #[serde(skip_serializing_if = "is_default")]
     pub validation: Vec<Check>,

@@ -61,7 +61,11 @@ impl StepSpec {
         let checks = self.checks.iter().map(Check::text);
         let paths = self.inputs.iter().map(|input| &input.path).chain(&self.outputs);
         let ticks = self.tick.iter().flat_map(|tick| tick.lines.iter().chain([&tick.anchor]));
-        checks.chain(paths.chain(ticks).map(String::as_str)).map(|text| text.len() + FRAMING).sum()
+        let marks = self.tick.iter().flat_map(|tick| &tick.marks).map(|mark| &mark.name);
+        checks
+            .chain(paths.chain(ticks).chain(marks).map(String::as_str))
+            .map(|text| text.len() + FRAMING)
+            .sum()
     }
 
     pub(crate) fn uses_subagents(&self) -> bool {

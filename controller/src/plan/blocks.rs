@@ -96,9 +96,12 @@ impl<'a> Document<'a> {
                         }
                         document.open_block(&mut open, block, &tag, range)?;
                     }
-                    None => document.add_inline(&open, "", range),
+                    None => document.add_inline(&open, literal_delimiter(source.text, &range), range),
                 },
-                Event::End(TagEnd::Emphasis | TagEnd::Strong | TagEnd::Link | TagEnd::Image) => {}
+                Event::End(TagEnd::Emphasis | TagEnd::Strong) => {
+                    document.add_inline(&open, literal_delimiter(source.text, &range), range);
+                }
+                Event::End(TagEnd::Link | TagEnd::Image) => {}
                 Event::End(_) => drop(open.pop()),
                 Event::Code(text) if Span::is_acceptance(&text) => document.add_span(&open, &text, range),
                 Event::Text(text) | Event::Code(text) | Event::InlineHtml(text) => {
@@ -121,11 +124,18 @@ impl<'a> Document<'a> {
 
     /// Whether it uses anything that only an outline has.
     pub(super) fn has_outline_markers(&self) -> bool {
-        self.sections.iter().any(|section| !section.spans.is_empty())
-            || self.items().any(|item| {
-                let gated = acceptance::strip_approval(item.own_text(self.source)).is_some();
-                gated || !item.spans.is_empty() || !item.metadata.is_empty()
-            })
+        self.sections.iter().any(|section| !section.spans.is_empty()) || self.has_marked_items()
+    }
+
+    pub(super) fn has_marked_items(&self) -> bool {
+        self.items().any(|item| {
+            let gated = acceptance::strip_approval(item.own_text(self.source)).is_some();
+            gated || !item.spans.is_empty() || !item.metadata.is_empty()
+        })
+    }
+
+    pub(super) fn has_scripts(&self) -> bool {
+        self.items().any(|item| !item.script.is_empty())
     }
 
     /// Whether its lists are mostly checkboxes, with nothing that only an outline has.
@@ -245,6 +255,20 @@ fn block_of(tag: &Tag<'_>) -> Option<Block> {
         },
         _ => Block::Other,
     })
+}
+
+/// The delimiter of emphasis that is rather part of a name, as in `__init__.py` and `2*3*4`. Empty for
+/// other inline markup.
+fn literal_delimiter<'a>(text: &'a str, range: &Range<usize>) -> &'a str {
+    let inside = &text[range.clone()];
+    let Some(mark) = inside.chars().next().filter(|&c| c == '_' || c == '*') else { return "" };
+    let width = if inside.len() > 4 && inside[1..].starts_with(mark) { 2 } else { 1 };
+    let is_of_a_name = |c: char| c.is_ascii_alphanumeric() || c == '/';
+    let after = &text[range.end..];
+    let touches_a_name = text[..range.start].ends_with(is_of_a_name)
+        || after.strip_prefix('.').unwrap_or(after).starts_with(is_of_a_name);
+    let is_dunder = mark == '_' && width == 2 && !inside.contains(' ');
+    if touches_a_name || is_dunder { &inside[..width] } else { "" }
 }
 
 fn is_too_deep(line: &str) -> bool {

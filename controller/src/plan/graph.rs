@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::{Plan, PlanError, PlanStep, one_line};
 
-const MAX_EDGES: usize = 1_000_000;
+pub(super) const MAX_EDGES: usize = 1_000_000;
 /// Steps of a cycle that its error names.
 const CYCLE_SHOWN: usize = 8;
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use remuda_common::marks::range_in;
+
 use super::PlanError;
 
 /// Bounds the memory that a file of blank lines can take.
@@ -41,11 +43,21 @@ pub(super) struct Source<'a> {
     pub(super) body_start: usize,
 }
 
-pub(super) fn trim_line_ends(text: &str) -> Result<String, PlanError> {
+/// The text without spaces at the ends of its lines, and with plain ones around their markers.
+pub(super) fn tidy(text: &str) -> Result<String, PlanError> {
     if text.lines().count() > MAX_LINES {
         return Err(PlanError::whole(format!("a plan is at most {MAX_LINES} lines; split it")));
     }
-    Ok(text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
+    let mut tidied = String::with_capacity(text.len());
+    for line in text.lines().map(str::trim_end) {
+        // Text copied from a web page has no-break spaces, which Markdown would not take for a gap.
+        let content =
+            list_item(line).or_else(|| heading(line).map(|(_, text)| text)).unwrap_or(line.trim_start());
+        let (markers, content) = line.split_at(range_in(line, content).start);
+        tidied.extend(markers.chars().map(|c| if c.is_whitespace() && c != '\t' { ' ' } else { c }));
+        tidied.extend([content, "\n"]);
+    }
+    Ok(tidied)
 }
 
 impl<'a> Source<'a> {
@@ -165,7 +177,7 @@ fn advance(column: usize, c: char) -> usize {
     if c == '\t' { column + TAB_COLUMNS - column % TAB_COLUMNS } else { column + 1 }
 }
 
-fn indent(line: &str) -> usize {
+pub(super) fn indent(line: &str) -> usize {
     line.chars().take_while(|&c| c == ' ' || c == '\t').fold(0, advance)
 }
 

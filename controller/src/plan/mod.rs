@@ -1,13 +1,19 @@
-//! Reads a Markdown plan into a graph of steps. `docs/plans.md` gives the rules.
+//! Reads a plan into a graph of steps. `docs/plans.md` gives the rules.
 
 mod acceptance;
 mod blocks;
+mod doubts;
 mod fingerprint;
 mod graph;
+mod headings;
+mod input;
+mod labels;
 mod lines;
 mod metadata;
-mod outline;
-mod tasks;
+mod readers;
+mod reading;
+mod roles;
+mod sequence;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -16,12 +22,13 @@ mod warnings;
 use std::collections::BTreeMap;
 
 use regex::Regex;
+use remuda_common::marks::Mark;
 use remuda_common::money::Usd;
 use remuda_common::{limits, text};
 use serde::{Deserialize, Serialize};
 
-use self::blocks::Document;
 use self::lines::Source;
+pub(crate) use self::reading::{Choices, Reading};
 use self::warnings::Warnings;
 
 /// What a step's `requires` may ask of a binding.
@@ -39,7 +46,7 @@ pub(crate) struct Options {
 }
 
 /// Why a plan is refused: the cause and the fix, on one line.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct PlanError {
     pub(crate) line: Option<u32>,
@@ -60,6 +67,7 @@ impl PlanError {
     }
 }
 
+/// The shape of a plan's steps. [`Reading`] names the format of its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Outline,
@@ -86,9 +94,10 @@ pub(crate) struct Plan {
     /// The plan's Validation Commands. They are also among every step's checks.
     pub(crate) validation: Vec<Check>,
     pub(crate) warnings: Vec<Warning>,
+    pub(crate) reading: Reading,
 }
 
-/// A section of an outline that holds steps. The tasks format has one, which is empty.
+/// A section that holds steps. A plan whose sections are its steps has one, which is empty.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Group {
     pub(crate) heading: String,
@@ -110,6 +119,11 @@ pub(crate) struct PlanStep {
     /// Its fenced shell blocks, for the `shell` binding.
     pub(crate) script: Option<String>,
     pub(crate) done: bool,
+    pub(crate) optional: bool,
+    /// It is not done and does not run, being optional or cancelled.
+    pub(crate) skipped: bool,
+    /// The titles of its optional sub-tasks that are left out of its text.
+    pub(crate) skipped_parts: Vec<String>,
     pub(crate) approval: bool,
     pub(crate) providers: Vec<String>,
     pub(crate) provider_type: Option<String>,
@@ -147,7 +161,7 @@ pub(crate) struct Input {
 }
 
 /// The boxes to tick when a task is done, found by text since agents edit the plan too.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Tick {
     /// The task's header line, trimmed.
     pub(crate) anchor: String,
@@ -155,6 +169,9 @@ pub(crate) struct Tick {
     pub(crate) occurrence: u32,
     /// Its unticked checkbox lines, trimmed, in order.
     pub(crate) lines: Vec<String>,
+    /// What else records it as finished. These need no anchor.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) marks: Vec<Mark>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,52 +181,32 @@ pub(crate) struct Warning {
 }
 
 pub(crate) fn parse(source: &[u8], options: &Options) -> Result<Plan, PlanError> {
+    parse_with(source, options, &Choices::default())
+}
+
+pub(crate) fn parse_with(source: &[u8], options: &Options, choices: &Choices) -> Result<Plan, PlanError> {
     if source.len() > limits::PLAN_BYTES {
         let limit = limits::PLAN_BYTES >> 20;
         return Err(PlanError::whole(format!("a plan is at most {limit} MiB; split it")));
     }
-    let text = text::decode(source)
+    let saved = text::decode(source)
         .map_err(|error| PlanError::at(error.line, "this is not UTF-8 text; save the file as UTF-8"))?;
-    let text = lines::trim_line_ends(&text)?;
+    let text = lines::tidy(&saved)?;
     if text.trim().is_empty() {
         return Err(PlanError::whole("the plan is empty; write a heading with a list of steps under it"));
     }
     let source = Source::scan(&text);
     let mut warnings = Warnings::default();
-    let mut plan = read(&source, options, &mut warnings)?;
+    let mut plan = readers::read(&input::Input::new(&saved, &source, options, choices), &mut warnings)?;
     if plan.title.is_empty() {
         plan.title = title_from_file_name(&options.file_name);
     }
     fingerprint::assign(&mut plan);
+    doubts::note_hidden_markers(&source, &mut warnings);
     warnings.note_delivery_commands(&source);
+    plan.reading.doubts = warnings.doubts();
     plan.warnings = warnings.finish();
     Ok(plan)
-}
-
-/// Picks the format: exact task headers, a strict outline, looser task headings, a loose outline.
-fn read(source: &Source<'_>, options: &Options, warnings: &mut Warnings) -> Result<Plan, PlanError> {
-    let exact = tasks::exact_headers(source);
-    if !exact.is_empty() {
-        return tasks::read(source, &exact, options, warnings);
-    }
-    let document = Document::parse(source)?;
-    let guess = tasks::guess_headers(source);
-    let strict = document.is_strict();
-    let is_tasks = match guess.first() {
-        None => false,
-        // Numbered checklists also pass as an outline, which would run their boxes all at once.
-        Some(_) if strict => guess.are_numbered && document.is_plain_checklist(),
-        Some(_) => (guess.are_numbered && guess.hold_boxes) || !document.has_outline_markers(),
-    };
-    match guess.first() {
-        Some(first) if is_tasks => {
-            let message = "no heading has the form `### Task 1: Title`, so this heading and those like it \
-                           are read as tasks, which run in order";
-            warnings.add(source.lines[first].number, message);
-            tasks::read(source, &guess.headers, options, warnings)
-        }
-        _ => outline::read(source, &document, strict, options, warnings),
-    }
 }
 
 fn pattern(text: &str) -> Regex {

@@ -9,6 +9,7 @@ use super::lines::{Kind, Line, Source};
 use super::{Warning, one_line, pattern};
 
 const MAX_WARNINGS: usize = 100;
+const MAX_DOUBTS: usize = 20;
 
 static DELIVERY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -21,6 +22,7 @@ static DELIVERY: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) struct Warnings {
     kept: BTreeSet<(u32, String)>,
     dropped: usize,
+    doubts: BTreeSet<(u32, String)>,
 }
 
 impl Warnings {
@@ -30,6 +32,19 @@ impl Warnings {
             self.kept.pop_last();
             self.dropped += 1;
         }
+    }
+
+    /// A warning which means that the plan may be misread, so that someone must accept the reading.
+    pub(super) fn doubt(&mut self, line: u32, message: impl Into<String>) {
+        let message = message.into();
+        self.add(line, message.clone());
+        if self.doubts.len() < MAX_DOUBTS {
+            self.doubts.insert((line, message));
+        }
+    }
+
+    pub(super) fn doubts(&self) -> Vec<Warning> {
+        self.doubts.iter().cloned().map(|(line, message)| Warning { line, message }).collect()
     }
 
     pub(super) fn note_delivery_commands(&mut self, source: &Source<'_>) {

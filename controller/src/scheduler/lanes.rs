@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use remuda_common::binding::Offer;
 use remuda_common::config::allows_repository;
-use remuda_common::wire::{LOCAL_PATHS, WORKSPACE_RULES};
+use remuda_common::wire::{LOCAL_PATHS, PLAN_MARKS, WORKSPACE_RULES};
 
 use super::resolve::{account_of, domain_of};
 use super::{Fleet, Node, Offers, Run};
@@ -27,6 +27,7 @@ pub(super) struct Need {
     pub labels: BTreeMap<String, String>,
     pub url: Option<String>,
     pub local_paths: bool,
+    pub plan_marks: bool,
     pub workspace_rules: bool,
     /// A local caller's, which take the place of the node's.
     pub offers: Option<Offers>,
@@ -47,6 +48,7 @@ impl Need {
             labels: run.spec.options.labels.clone(),
             url: run.spec.url().map(str::to_owned),
             local_paths: run.spec.needs_local_paths(),
+            plan_marks: run.spec.sets_marks(),
             workspace_rules: run.spec.needs_workspace_rules(),
             offers: run.caller.as_ref().map(|caller| caller.offers.clone()),
             ..Self::default()
@@ -71,6 +73,7 @@ impl Need {
             && self.url.as_ref().is_none_or(|url| allows_repository(&profile.repositories, url))
             && (!self.local_paths || profile.can(LOCAL_PATHS))
             && (!self.workspace_rules || profile.can(WORKSPACE_RULES))
+            && (!self.plan_marks || profile.can(PLAN_MARKS))
     }
 
     fn admits_offer(&self, node: &NodeName, offer: &Offer) -> bool {

@@ -210,6 +210,7 @@ fn introduction(options: &NodeOptions, policy: &Policy) -> pb::Hello {
         (wire::REMOTE_REPOSITORY, !policy.repositories.is_empty()),
         (wire::LOCAL_PATHS, policy.local_paths),
         (wire::WORKSPACE_RULES, true),
+        (wire::PLAN_MARKS, true),
     ];
     pb::Hello {
         name: options.name.clone(),

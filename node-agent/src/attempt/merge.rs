@@ -27,7 +27,10 @@ impl Attempt<'_> {
                 continue;
             };
             let commits = Commits::try_from(commits).map_err(|_| Category::Workspace)?;
-            match checkout.merge(&commits, &candidate.message, self.downloads()).await? {
+            match checkout
+                .merge(&commits, &candidate.message, &self.assignment.plan_path, self.downloads())
+                .await?
+            {
                 Merge::Clean => {
                     checks.extend(&candidate.checks);
                     first_tip.get_or_insert(commits.tip);

@@ -129,21 +129,22 @@ impl Attempt<'_> {
         };
         let is_sync = !work.must_merge.is_empty();
         let message = if is_sync { &work.commit_message } else { "Merge saved work" };
-        let hands_over_merge = match checkout.resume(&saved, message, self.downloads()).await {
-            Ok(Merge::Clean) => match self.set_up(workspace, work.read_only).await {
-                Err(failure) if failure.cause() == Some(Cause::Setup) => {
-                    self.report.failed_check = None;
-                    workspace.checkout.as_mut().ok_or(Category::Workspace)?.restart().await?;
-                    is_sync
+        let hands_over_merge =
+            match checkout.resume(&saved, message, &self.assignment.plan_path, self.downloads()).await {
+                Ok(Merge::Clean) => match self.set_up(workspace, work.read_only).await {
+                    Err(failure) if failure.cause() == Some(Cause::Setup) => {
+                        self.report.failed_check = None;
+                        workspace.checkout.as_mut().ok_or(Category::Workspace)?.restart().await?;
+                        is_sync
+                    }
+                    result => return result.map(|()| Vec::new()),
+                },
+                Ok(Merge::Conflict(files)) => is_sync || (work.resolves_conflicts && !files.is_empty()),
+                Err(failure) if failure == Category::Workspace.into() && !is_sync => {
+                    checkout.restart().await.map(|()| false)?
                 }
-                result => return result.map(|()| Vec::new()),
-            },
-            Ok(Merge::Conflict(files)) => is_sync || (work.resolves_conflicts && !files.is_empty()),
-            Err(failure) if failure == Category::Workspace.into() && !is_sync => {
-                checkout.restart().await.map(|()| false)?
-            }
-            Err(failure) => return Err(failure),
-        };
+                Err(failure) => return Err(failure),
+            };
         self.set_up(workspace, work.read_only).await?;
         let Some(checkout) = workspace.checkout.as_mut().filter(|_| hands_over_merge) else {
             return Ok(Vec::new());

@@ -73,6 +73,7 @@ impl Checkout {
         &mut self,
         commits: &Commits,
         message: &str,
+        plan_path: &str,
         downloads: Downloads<'_>,
     ) -> Result<Merge, Failure> {
         self.mirror.import(commits, downloads).await?;
@@ -85,10 +86,16 @@ impl Checkout {
             Some(fork) if fork == ours => theirs.clone(),
             Some(_) => {
                 let merged = self.merge_trees(&ours, theirs).await?;
-                if merged.has_conflicts {
-                    return Ok(Merge::Conflict(listed(&merged.conflicts())));
-                }
-                let commit = self.git.call(&["commit-tree", "-p", &ours, "-p", theirs, &merged.tree]);
+                let conflicts = merged.conflicts();
+                let tree = match &conflicts[..] {
+                    _ if !merged.has_conflicts => Some(merged.tree),
+                    [only] if only.as_os_str() == plan_path => {
+                        self.merge_boxes(&merged.tree, plan_path, [&ours, theirs]).await?
+                    }
+                    _ => None,
+                };
+                let Some(tree) = tree else { return Ok(Merge::Conflict(listed(&conflicts))) };
+                let commit = self.git.call(&["commit-tree", "-p", &ours, "-p", theirs, &tree]);
                 commit.stdin(commit_message(message, "Merge a step's work")).id().await?
             }
         };
@@ -171,9 +178,10 @@ impl Checkout {
         &mut self,
         saved: &Commits,
         message: &str,
+        plan_path: &str,
         downloads: Downloads<'_>,
     ) -> Result<Merge, Failure> {
-        let merge = self.merge(saved, message, downloads).await?;
+        let merge = self.merge(saved, message, plan_path, downloads).await?;
         if matches!(merge, Merge::Clean) {
             self.check_out_merged().await?;
         }

@@ -18,6 +18,7 @@ mod filters;
 mod git;
 mod git_directory;
 mod merge;
+mod merge_boxes;
 mod mirror;
 mod projects;
 mod remote;

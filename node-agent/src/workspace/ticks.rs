@@ -1,9 +1,10 @@
-//! Ticks a task's boxes, and changes no other byte of the plan.
+//! Records in the plan that a step is finished, and changes no other byte of the plan.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use remuda_common::limits::PLAN_BYTES;
+use remuda_common::marks::{self, Mark, boxes};
 use remuda_proto::v1::Tick;
 
 use super::files;
@@ -23,15 +24,36 @@ pub(crate) fn apply(root: &Path, tick: &Tick) -> io::Result<Option<PathBuf>> {
 }
 
 fn in_bytes(bytes: &[u8], tick: &Tick) -> Option<Vec<u8>> {
-    let in_utf16 = |read: fn([u8; 2]) -> u16, write: fn(u16) -> [u8; 2]| {
+    let text = decode(bytes)?;
+    let wanted: Vec<_> = tick.marks.iter().filter_map(Mark::from_wire).collect();
+    let marked = marks::set(in_text(&text, tick).as_ref().unwrap_or(&text), &wanted);
+    (marked != text).then(|| encode_like(bytes, &marked))
+}
+
+/// `other` with the boxes ticked that turn `before` into `after`, if that is all that does.
+pub(super) fn carry_over(before: &[u8], after: &[u8], other: &[u8]) -> Option<Vec<u8>> {
+    let ticked = boxes::ticked_between(&decode(before)?, &decode(after)?)?;
+    Some(encode_like(other, &marks::set(&decode(other)?, &ticked)))
+}
+
+/// Keeps the byte order mark and the line endings, so that the text can be saved again as it was.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let in_utf16 = |read: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else { return None };
-        let text = String::from_utf16(&pairs.iter().copied().map(read).collect::<Vec<_>>()).ok()?;
-        Some(in_text(&text, tick)?.encode_utf16().flat_map(write).collect())
+        String::from_utf16(&pairs.iter().copied().map(read).collect::<Vec<_>>()).ok()
     };
     match bytes {
-        [0xff, 0xfe, ..] => in_utf16(u16::from_le_bytes, u16::to_le_bytes),
-        [0xfe, 0xff, ..] => in_utf16(u16::from_be_bytes, u16::to_be_bytes),
-        _ => in_text(str::from_utf8(bytes).ok()?, tick).map(String::into_bytes),
+        [0xff, 0xfe, ..] => in_utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => in_utf16(u16::from_be_bytes),
+        _ => str::from_utf8(bytes).ok().map(str::to_owned),
+    }
+}
+
+fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
+    match original {
+        [0xff, 0xfe, ..] => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        [0xfe, 0xff, ..] => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        _ => text.into(),
     }
 }
 
@@ -97,7 +119,7 @@ mod tests {
 
     fn tick(occurrence: u32) -> Tick {
         let lines = ["- [ ] é", "- [ ] test"].map(String::from).into();
-        Tick { path: "plan.md".into(), anchor: "### Task 1: A".into(), occurrence, lines }
+        Tick { path: "plan.md".into(), anchor: "### Task 1: A".into(), occurrence, lines, marks: Vec::new() }
     }
 
     #[test]
@@ -122,6 +144,14 @@ mod tests {
         let loose = Tick { anchor: "### Task 1 - A".into(), ..tick(0) };
         assert_eq!(in_text("### Task 1 - A\n- [x] test\n### Task 2 - B\n- [ ] test\n", &loose), None);
         assert_eq!(in_text(plan, &tick(1)), Some(plan.replace("[ ]", "[x]")));
+    }
+
+    #[test]
+    fn ticks_are_carried_over_only_from_a_side_that_changed_nothing_else() {
+        let (before, edited) = (b"- [ ] a\n- [ ] b\n", b"- [x] a\n  a note\n- [ ] b\n");
+        let merged = carry_over(before, b"- [ ] a\n- [X] b\n", edited);
+        assert_eq!(merged.as_deref(), Some(&b"- [x] a\n  a note\n- [x] b\n"[..]));
+        assert_eq!(carry_over(before, edited, before), None);
     }
 
     #[test]

@@ -46,6 +46,11 @@ pub(super) fn request_digest(request: &pb::SubmitRunRequest) -> String {
     if let Some(pb::submit_run_request::Source::Sync(sync)) = &mut request.source {
         sync.onto.iter_mut().for_each(|onto| onto.bundle = None);
     }
+    if let Some(pb::submit_run_request::Source::Plan(plan)) = &mut request.source {
+        // Neither changes what is asked for.
+        plan.absent_documents.clear();
+        plan.accept_reading = false;
+    }
     sha256(&request.encode_to_vec())
 }
 

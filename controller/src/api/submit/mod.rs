@@ -83,7 +83,7 @@ impl Submission<'_> {
         let spec = &self.image.spec;
         let Some(plan) = spec.plan() else { return Ok(self.image) };
         let work = identity::Work {
-            plan_sha256: &plan.sha256,
+            plan_sha256: &format!("{}{}", plan.sha256, plan.reading_digest),
             options: &spec.options,
             branch: spec.git().map(|git| git.branch.as_str()),
             url: spec.url(),

@@ -12,13 +12,24 @@ use super::sources::title_of;
 use super::{Mode, Submission, check_key};
 use crate::api::violation;
 use crate::model::{Group, PlanOrigin, Purpose, StepSpec, StepState, StepStatus, Task};
-use crate::plan::{self, Check, Format, PlanStep, REQUIREMENTS};
+use crate::plan::{self, Check, Format, PlanStep, REQUIREMENTS, Reading};
 
 /// Eight steps' checks and paths must fit one assignment, twice: the prompt lists the checks too.
 pub(super) const STEP_WEIGHT: usize = MESSAGE_BYTES / 32;
 
+/// Keeps a previewed step within one message.
+const PARTS_SHOWN: usize = 200;
+
+/// What a preview shows of a plan, beyond what a run keeps.
+pub(super) struct Read {
+    pub format: Format,
+    pub reading: Reading,
+    /// For each step, whether it is optional, and its optional parts that are left out.
+    pub optional: Vec<(bool, Vec<String>)>,
+}
+
 impl Submission<'_> {
-    pub(super) async fn read_plan(&mut self, source: pb::PlanSource) -> Result<Format, Status> {
+    pub(super) async fn read_plan(&mut self, source: pb::PlanSource) -> Result<Read, Status> {
         let file_name: String = source.file_name.chars().filter(|c| !c.is_control()).take(512).collect();
         let place = |line: Option<u32>| {
             let file = if file_name.is_empty() { "plan" } else { &file_name };
@@ -29,11 +40,27 @@ impl Submission<'_> {
             file_name: file_name.clone(),
             validation_commands: !source.ignore_validation_commands,
         };
+        let choices = plan::Choices {
+            format: source.format.clone(),
+            optional: source.include_optional,
+            split_tasks: source.split_tasks,
+        };
         let markdown = source.markdown.clone();
-        let parsed = tokio::task::spawn_blocking(move || plan::parse(&markdown, &options)).await;
-        let plan = parsed
+        let parsed =
+            tokio::task::spawn_blocking(move || plan::parse_with(&markdown, &options, &choices)).await;
+        let mut plan = parsed
             .map_err(|_| Status::internal("the plan could not be read"))?
             .map_err(|error| refuse(error.line, &error.message))?;
+
+        let path = if source.repository_path.is_empty() { &file_name } else { &source.repository_path };
+        plan.name_documents(path, &source.absent_documents);
+        if source.accept_reading || !source.format.is_empty() {
+            plan.reading.doubts.clear();
+        }
+        let reading_digest = plan.reading_digest();
+        let has_marks = plan.steps.iter().flat_map(|step| &step.tick).any(|tick| !tick.marks.is_empty());
+        let shown_parts = |step: &PlanStep| step.skipped_parts.iter().take(PARTS_SHOWN).cloned().collect();
+        let optional = plan.steps.iter().map(|step| (step.optional, shown_parts(step))).collect();
 
         self.add_pool()?;
         for step in plan.steps {
@@ -63,9 +90,12 @@ impl Submission<'_> {
             work_digest: String::new(),
             file_name: file_name.clone(),
             repository_path,
+            reading: plan.reading.to_string(),
+            reading_digest,
+            has_marks,
             validation: plan.validation,
         });
-        Ok(plan.format)
+        Ok(Read { format: plan.format, reading: plan.reading, optional })
     }
 
     /// Its refusals name no place; the caller adds the step's line.
@@ -86,7 +116,7 @@ impl Submission<'_> {
                 check_path("accept-file", path)?;
             }
         }
-        let pool = if step.done { None } else { self.pool_for(&step)? };
+        let pool = if step.done || step.skipped { None } else { self.pool_for(&step)? };
         let runs_script = pool
             .as_ref()
             .unwrap_or(&self.image.spec.options.pool)
@@ -117,8 +147,12 @@ impl Submission<'_> {
                 "this step's checks, paths and boxes pass 128 KiB; split it",
             ));
         }
-        let (status, reason) =
-            if step.done { (StepStatus::Done, "it was already ticked") } else { (StepStatus::Pending, "") };
+        let (status, reason) = match (step.done, step.skipped, step.optional) {
+            (true, ..) => (StepStatus::Done, "it was already ticked"),
+            (_, true, true) => (StepStatus::Skipped, "it is optional; --optional runs it"),
+            (_, true, false) => (StepStatus::Skipped, "the plan has it as cancelled"),
+            _ => (StepStatus::Pending, ""),
+        };
         let budget = Cap { usd: step.budget, tokens: None };
         Ok((spec, StepState { status, reason: reason.to_owned(), budget, ..StepState::default() }))
     }

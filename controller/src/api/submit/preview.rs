@@ -6,6 +6,7 @@ use remuda_proto::v1 as pb;
 use tonic::Status;
 
 use super::Mode;
+use super::plan::Read;
 use crate::api::{Api, view};
 use crate::model::{RunSpec, RunState, StepSpec, StepState};
 use crate::scheduler::{RunImage, may_share_turn};
@@ -18,7 +19,8 @@ impl Api {
         let options = request.options.unwrap_or_default();
         let guest = self.read_guest(request.caller)?;
         let mut submission = self.begin(RunSpec::default(), &options, guest.as_ref(), Mode::Preview).await?;
-        let format = submission.read_plan(request.plan.unwrap_or_default()).await?;
+        let Read { format, reading, optional } =
+            submission.read_plan(request.plan.unwrap_or_default()).await?;
         let fans_out = submission.fans_out();
         let RunImage { spec, steps, .. } = submission.finish()?;
 
@@ -32,10 +34,13 @@ impl Api {
         for (step, _) in steps.iter().filter(|(step, state)| is_shareable(step, state)) {
             *shareable_in_group.entry(step.group).or_insert(0) += 1;
         }
-        let described = steps.iter().map(|(step, state)| pb::Step {
-            may_share_turn: is_shareable(step, state) && shareable_in_group[&step.group] > 1,
-            ..view::planned_step(step, state.status, |index| &steps[index].0)
-        });
+        let described =
+            steps.iter().zip(optional).map(|((step, state), (optional, skipped_parts))| pb::Step {
+                optional,
+                skipped_parts,
+                may_share_turn: is_shareable(step, state) && shareable_in_group[&step.group] > 1,
+                ..view::planned_step(step, state.status, |index| &steps[index].0)
+            });
         let outside_pool = spec.options.members.keys().filter(|name| !spec.options.pool.contains(name));
         Ok(pb::ParsePlanResponse {
             format: format.name().to_owned(),
@@ -43,6 +48,14 @@ impl Api {
             providers: outside_pool.cloned().collect(),
             warnings: view::run(&spec, &RunState::default()).warnings,
             title: spec.title,
+            read_as: reading.name.to_owned(),
+            reading: reading.to_string(),
+            doubts: reading
+                .doubts
+                .into_iter()
+                .map(|doubt| pb::Warning { line: doubt.line, message: doubt.message })
+                .collect(),
+            documents: reading.documents.iter().map(|&name| name.to_owned()).collect(),
         })
     }
 }

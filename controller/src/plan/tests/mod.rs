@@ -1,5 +1,11 @@
+mod cursor;
+mod kiro;
 mod outline;
+mod phases;
+mod prd;
+mod prose;
 mod robustness;
+mod samples;
 mod tasks;
 
 use super::*;
@@ -63,4 +69,29 @@ fn each<'a, T>(plan: &'a Plan, field: impl Fn(&'a PlanStep) -> T) -> Vec<T> {
 
 fn commands(step: &PlanStep) -> Vec<&str> {
     step.checks.iter().map(Check::text).collect()
+}
+
+fn try_with(text: &str, choices: &Choices) -> Result<Plan, PlanError> {
+    parse_with(text.as_bytes(), &Options::default(), choices)
+}
+
+fn as_format(format: &str) -> Choices {
+    Choices { format: format.to_owned(), ..Choices::default() }
+}
+
+fn titles(plan: &Plan) -> Vec<&str> {
+    each(plan, |step| step.title.as_str())
+}
+
+fn ids(plan: &Plan) -> Vec<&str> {
+    each(plan, |step| step.id.as_str())
+}
+
+fn doubted_lines(plan: &Plan) -> Vec<u32> {
+    plan.reading.doubts.iter().map(|doubt| doubt.line).collect()
+}
+
+/// `text` once the step at `position` has set its marks.
+fn marked(text: &str, plan: &Plan, position: usize) -> String {
+    remuda_common::marks::set(text, &plan.steps[position].tick.as_ref().unwrap().marks)
 }

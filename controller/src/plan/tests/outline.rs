@@ -150,3 +150,15 @@ fn fingerprints_follow_what_is_asked_and_not_where() {
     assert_ne!(prints(&before)[2], prints(&after)[3]);
     assert_ne!(prints(&after)[0], prints(&after)[4]);
 }
+
+#[test]
+fn a_title_keeps_the_marks_that_belong_to_a_name() {
+    let plan = plan("# T\n- edit __init__.py\n- **Bold**: and _slanted_\n- 2*3*4 in src/_a_/b\n");
+    assert_eq!(titles(&plan), ["edit __init__.py", "Bold: and slanted", "2*3*4 in src/_a_/b"]);
+}
+
+#[test]
+fn a_no_break_space_after_a_bullet_is_a_space() {
+    let plan = plan("#\u{a0}T\n-\u{a0}a\n\u{a0}\u{a0}-\u{a0}detail\n-\u{a0}b\n");
+    assert_eq!((plan.title.as_str(), titles(&plan)), ("T", vec!["a", "b"]));
+}

@@ -32,6 +32,65 @@ fn the_way_a_file_was_saved_changes_nothing() {
 }
 
 #[test]
+fn no_format_depends_on_how_its_spaces_were_typed() {
+    let plans = [
+        OUTLINE,
+        TASKS,
+        kiro::PLAN,
+        phases::SPEC_KIT,
+        phases::OPENSPEC,
+        prose::PLAN,
+        cursor::PLAN,
+        prd::PLAN,
+    ];
+    for text in plans {
+        assert_saving_changes_nothing(text);
+        let meaning = |text: &str| {
+            let plan = plan(text);
+            let step =
+                |step: &PlanStep| (step.id.clone(), step.title.clone(), step.done, step.fingerprint.clone());
+            (plan.reading.name, each(&plan, step))
+        };
+        // YAML has its own rules for spaces.
+        let (front, body) = text.split_at(text.find("\n---\n").unwrap_or(0));
+        for space in ["\t", "\u{a0}"].into_iter().filter(|_| text != prd::PLAN) {
+            let retyped = ["- ", "# ", "] "]
+                .iter()
+                .fold(body.to_owned(), |body, marker| body.replace(marker, &marker.replace(' ', space)));
+            assert_eq!(meaning(&format!("{front}{retyped}")), meaning(text));
+        }
+    }
+}
+
+#[test]
+fn a_format_can_be_named_and_a_wrong_one_is_refused_with_the_fix() {
+    let forced = try_with(kiro::PLAN, &as_format("outline")).unwrap();
+    assert_eq!((forced.reading.name, forced.format), ("outline", Format::Outline));
+    assert!(try_with(TASKS, &as_format("kiro")).unwrap_err().message.contains("leave out --format"));
+    assert!(try_with(TASKS, &as_format("kir")).unwrap_err().message.contains("cursor, kiro, openspec"));
+}
+
+#[test]
+fn only_a_reading_that_can_differ_adds_to_the_work_digest() {
+    for text in [OUTLINE, TASKS, phases::OPENSPEC] {
+        assert_eq!(plan(text).reading_digest(), "");
+    }
+    let digest = |text, choices| try_with(text, &choices).unwrap().reading_digest();
+    assert_eq!(digest(TASKS, as_format("tasks")), "");
+    assert_ne!(digest(phases::OPENSPEC, as_format("outline")), "");
+    let with_optional = Choices { optional: true, ..Choices::default() };
+    assert_ne!(digest(kiro::PLAN, with_optional), digest(kiro::PLAN, Choices::default()));
+}
+
+#[test]
+fn a_step_that_an_invisible_character_hides_is_doubted() {
+    for invisible in ["\u{1b}[1;31m", "\u{200b}"] {
+        let plan = plan(&phases::OPENSPEC.replace("## 2.", &format!("{invisible}## 2.")));
+        assert_eq!(doubted_lines(&plan), [6]);
+    }
+}
+
+#[test]
 fn another_encoding_is_refused_with_its_line() {
     assert_eq!(try_bytes(b"# T\n- caf\xe9\n").unwrap_err().line, Some(2));
 }
@@ -69,6 +128,9 @@ const PIECES: &[&str] = &[
     "- ", "\n- ", "\n1. ", "-", "> ", "[ ] ", "[x] ", "é", "word", "*", "`", "```", "~~~", "```sh\n",
     "\n  ```ralph-task\n  ", "{\"id\":\"a\"}", "\n  ```\n", "`accept: x`", "[approval]", "---\n", "===\n",
     "a: b", "<!--", "-->", "\\", "\n## Validation Commands\n", "[a]: b", "&amp;", "\u{1b}",
+    "\n- [ ] 1. ", "\n- [-] 2. ", "\n  - [ ]* 1.1 ", "\n- [ ] T001 ", "\n### T002 ", "[P] ", "\n## Changes\n",
+    "\n## Verification\n", "\n### 1. ", "\n**Step 2:** ", "\n## Build order\n", "\n### To-dos\n", "__", "**",
+    "---\ntodos:\n- content: a\n  status: pending\n", "{\"userStories\":[{\"title\":\"a\"}]}", "\u{feff}",
 ];
 
 fn repeatable() -> Config {
@@ -80,9 +142,11 @@ proptest! {
 
     #[test]
     fn any_text_gives_a_sound_plan_or_a_one_line_error(
-        pieces in prop::collection::vec(prop::sample::select(PIECES), 0..40)
+        pieces in prop::collection::vec(prop::sample::select(PIECES), 0..40),
+        format in prop::sample::select(&["", "", "", "kiro", "spec-kit", "openspec", "prose", "cursor", "prd"][..]),
+        split_tasks: bool,
     ) {
-        match try_bytes(pieces.concat().as_bytes()) {
+        match try_with(&pieces.concat(), &Choices { split_tasks, ..as_format(format) }) {
             Err(error) => prop_assert!(!error.message.contains(char::is_control)),
             Ok(plan) => {
                 prop_assert!(!plan.steps.is_empty());

@@ -11,7 +11,7 @@ fn ticked_tasks_are_done_and_the_rest_run_in_order() {
     let lines = vec!["- [ ] report line numbers".to_owned()];
     assert_eq!(
         plan.steps[1].tick,
-        Some(Tick { anchor: "### Task 2a: Errors".to_owned(), occurrence: 0, lines })
+        Some(Tick { anchor: "### Task 2a: Errors".to_owned(), occurrence: 0, lines, marks: Vec::new() })
     );
     assert_eq!(plan.warnings, []);
 }
@@ -105,39 +105,32 @@ fn checkboxes_alone_do_not_turn_an_outline_into_tasks() {
 }
 
 #[test]
-#[ignore = "needs the sample plans"]
-fn sample_plans_give_their_expected_steps() {
-    let folder =
-        std::path::PathBuf::from(std::env::var_os("REMUDA_TEST_PLANS").expect("set REMUDA_TEST_PLANS"));
-    let expected: BTreeMap<String, serde_json::Value> =
-        serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
-    assert!(!expected.is_empty());
-    for (name, expected) in expected {
-        let text = std::fs::read_to_string(folder.join(&name)).unwrap();
-        let plan = try_bytes(text.as_bytes()).unwrap_or_else(|error| panic!("{name}: {error:?}"));
-        robustness::assert_saving_changes_nothing(&text);
-        let format = match expected["format"].as_str().unwrap() {
-            "ralphex" => Format::Tasks,
-            "radioactive-ralph" => Format::Outline,
-            _ => {
-                assert!(!plan.warnings.is_empty(), "{name} is a guess, and must say so");
-                continue;
-            }
-        };
-        let done = plan.steps.iter().filter(|step| step.done).count();
-        assert_eq!(plan.format, format, "{name}");
-        assert_eq!(expected["title"], plan.title, "{name}");
-        assert_eq!(expected["steps"], plan.steps.len(), "{name}");
-        assert_eq!(expected["ticked"], done, "{name}");
-        if format == Format::Tasks {
-            let open: Vec<_> = (1..).zip(&plan.steps).filter(|(_, step)| step.tick.is_some()).collect();
-            assert_eq!(expected["open"], open.len(), "{name}");
-            assert_eq!(
-                expected["first_open"].as_u64(),
-                open.first().map(|&(position, _)| position),
-                "{name}"
-            );
-            assert_eq!(expected["has_validation_commands"], !plan.steps[0].checks.is_empty(), "{name}");
-        }
-    }
+fn a_title_keeps_the_punctuation_that_it_opens_with() {
+    let plan =
+        plan("## Step 1: __init__.py\n- [ ] a\n## Step 2 - .env\n- [ ] b\n## **Step 3:** --all\n- [ ] c\n");
+    assert_eq!(titles(&plan), ["__init__.py", ".env", "--all"]);
+}
+
+#[test]
+fn a_tick_names_lines_as_they_were_saved() {
+    let tick = plan("###\u{a0}Task 1: A\n-\u{a0}[ ] a\n").steps.remove(0).tick.unwrap();
+    assert_eq!((tick.anchor.as_str(), tick.lines[0].as_str()), ("###\u{a0}Task 1: A", "-\u{a0}[ ] a"));
+}
+
+#[test]
+fn a_task_that_is_left_out_or_a_whole_plan_as_one_step_is_doubted() {
+    assert_eq!(doubted_lines(&plan("### Task 1: A\n- [ ] a\n## Task 2: B\n- [ ] b\n")), [3]);
+    assert_eq!(doubted_lines(&plan("# T\n## Why\nWords.\n## To do\n- [ ] a\n- [ ] b\n")), [4]);
+    let finished_or_manual = "### Task 1: A\n- [ ] a\n## Task 2: B\n- [x] b\n## Afterwards\n- [ ] by hand\n";
+    assert_eq!(doubted_lines(&plan(finished_or_manual)), [0; 0]);
+}
+
+#[test]
+fn context_files_and_manual_checks_beside_checklists_are_no_tasks() {
+    let numbered = plan("# T\n## 1. Context\nWords.\n## 2. Reader\n- [ ] a\n## 3. Writer\n- [ ] b\n");
+    assert_eq!(titles(&numbered), ["Reader", "Writer"]);
+    let unnumbered = plan(
+        "# T\n## Why\nWords.\n## Files\n- [ ] a.rs\n## Reader\n- [ ] a\n## Writer\n- [ ] b\n## Manual testing\n- [ ] c\n",
+    );
+    assert_eq!(titles(&unnumbered), ["Reader", "Writer"]);
 }

@@ -2,6 +2,7 @@
 
 mod calendar;
 mod leftovers;
+mod marks;
 mod placement;
 mod retries;
 

@@ -6,6 +6,7 @@ fn plan_tick() -> Vec<pb::Tick> {
         anchor: "### Task 1: A".into(),
         occurrence: 0,
         lines: vec!["- [ ] do".into()],
+        marks: Vec::new(),
     }]
 }
 

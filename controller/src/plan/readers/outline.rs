@@ -4,12 +4,21 @@ use std::ops::Range;
 
 use remuda_common::limits;
 
-use super::acceptance::{self, Acceptance};
-use super::blocks::{Document, Item, Section};
-use super::graph::{self, Links};
-use super::lines::{self, Source};
-use super::warnings::Warnings;
-use super::{CheckLimits, Format, Group, Options, Plan, PlanError, PlanStep, metadata, one_line, validation};
+use super::{Reader, prose};
+use crate::plan::acceptance::{self, Acceptance};
+use crate::plan::blocks::{Document, Item, Section};
+use crate::plan::doubts::{self, Signs};
+use crate::plan::graph::{self, Links};
+use crate::plan::headings::Heading;
+use crate::plan::input::Input;
+use crate::plan::lines::{self, Source};
+use crate::plan::warnings::Warnings;
+use crate::plan::{
+    CheckLimits, Format, Group, Plan, PlanError, PlanStep, Reading, fingerprint, metadata, one_line,
+    validation,
+};
+
+pub(super) const READER: Reader = Reader { name: "outline", documents: &[], recognises: |_| true, read };
 
 /// Headings whose lists describe the work rather than ask for it.
 const CONTEXT_HEADINGS: &[&str] = &[
@@ -31,14 +40,10 @@ const CONTEXT_HEADINGS: &[&str] = &[
     "tl;dr",
 ];
 
-/// In a `strict` outline every leaf holds steps. In any other, some are context.
-pub(super) fn read(
-    source: &Source<'_>,
-    document: &Document<'_>,
-    strict: bool,
-    options: &Options,
-    warnings: &mut Warnings,
-) -> Result<Plan, PlanError> {
+/// In a strict outline every leaf holds steps. In any other, some are context.
+fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
+    let (source, options, document) = (input.source, input.options, input.document()?);
+    let strict = document.is_strict();
     let title = document.sections.iter().find(|section| section.level == 1);
     let validating = !strict && options.validation_commands;
     let mut plan = Plan {
@@ -49,6 +54,11 @@ pub(super) fn read(
         steps: Vec::new(),
         validation: if validating { validation::read(source, warnings)? } else { Vec::new() },
         warnings: Vec::new(),
+        reading: Reading {
+            summary: "a step for each list item; bullets run together, and numbers in order",
+            follows_from_text: true,
+            ..Reading::default()
+        },
     };
     // With no list in any leaf, the lists above subheadings can only be the steps.
     let leaves_only =
@@ -83,6 +93,7 @@ pub(super) fn read(
             step.checks = Acceptance::read(&item.spans, warnings).or(&shared);
             step.checks.extend(plan.validation.iter().cloned());
             check_limits.admit(&step)?;
+            step.fingerprint = fingerprint::of_text(&step.text, &step.checks);
             links.push(read_metadata(source, item, &mut step, warnings)?);
             plan.steps.push(step);
         }
@@ -93,9 +104,61 @@ pub(super) fn read(
         return Err(PlanError::at(line, format!("the plan has no steps; {fix}")));
     }
     warn_about_strays(source, document, warnings);
+    note_doubts(input, document, &plan, warnings);
     graph::link(&mut plan, &links)?;
     plan.context = plan.context.trim().to_owned();
     Ok(plan)
+}
+
+/// The headings of context, files and verification whose lists an outline would run as steps.
+pub(super) fn reference_lists<'a, 'b>(input: &'a Input<'b>, document: &Document<'_>) -> Vec<&'a Heading<'b>> {
+    let strict = document.is_strict();
+    let runs =
+        |section: &&Section| section.is_leaf && !section.items.is_empty() && (strict || !is_context(section));
+    let heading = |section: &Section| {
+        input.headings.path_to(section.line as usize - 1).find(|h| h.is_plainly_reference())
+    };
+    document.sections.iter().filter(runs).filter_map(heading).collect()
+}
+
+/// Whether the first thing under the heading of these lines is a list.
+pub(super) fn opens_with_list(input: &Input<'_>, lines: Range<usize>) -> bool {
+    let first = input.source.lines[lines].iter().skip(1).find(|line| !line.text.is_empty());
+    first.is_some_and(|line| lines::list_item(line.text).is_some())
+}
+
+/// A strict outline, or one with checks, was written for this format. Any other may be a document.
+fn note_doubts(input: &Input<'_>, document: &Document<'_>, plan: &Plan, warnings: &mut Warnings) {
+    let steps: Vec<_> = plan.steps.iter().map(|step| step.line as usize - 1..step.line as usize).collect();
+    if document.is_strict() {
+        if let Some(first) = plan.steps.first()
+            && !document.has_outline_markers()
+            && prose::has_numbered_steps(input)
+        {
+            warnings.add(
+                first.line,
+                "each list item is a step; `--format prose` makes one of each numbered heading",
+            );
+        }
+        return;
+    }
+    if document.has_outline_markers() {
+        return doubts::note_left_out(input, &steps, Signs::Boxes, warnings);
+    }
+    doubts::note_left_out(input, &steps, Signs::Wording, warnings);
+    for heading in reference_lists(input, document) {
+        let message = format!("`{}` reads like context, but its items run as steps", one_line(heading.text));
+        warnings.doubt(input.number(heading.index), message);
+    }
+    let is_unread = |section: &&Section| {
+        let is_explained = input.headings.is_reference(section.line as usize - 1);
+        section.is_leaf && section.level > 1 && section.items.is_empty() && !is_explained
+    };
+    let unread = document.sections.iter().filter(is_unread).count();
+    if let Some(first) = plan.steps.first().filter(|_| unread > plan.groups.len()) {
+        warnings
+            .doubt(first.line, "most sections have no list and so no steps; this list may not be the work");
+    }
 }
 
 /// Numbers sections from 0 within their parent.

@@ -1,0 +1,98 @@
+//! The label that numbers a heading, such as `Step 2:`, and the title after it.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use remuda_common::text::first_chars;
+
+use super::pattern;
+
+/// More of a heading than any title shows.
+const HEADING_CHARS: usize = 1000;
+
+/// Words that make a numbered heading a step.
+const STEP_WORDS: &str = "step phase stage milestone task iteration part change fix";
+/// Words that number something other than work.
+const OTHER_WORDS: &str = "option alternative approach example scenario case test question risk decision \
+    finding problem cause requirement assumption note figure table appendix version property principle rule";
+
+static BY_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^(?:([^ 0-9#:]+)( *)#?)?([0-9]{1,3}[a-z]?(?:\.[0-9]+[a-z]?)*)(\** *[:：–—]|[.)]\**(?: |$)|\x{fe0f}?\x{20e3}| -+ | |\**$)",
+    )
+});
+static BY_LETTER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^(?:([A-Za-z]+)( ))?([A-Z]|[IVX]+|(?i-u:one|two|three|four|five|six|seven|eight|nine|ten))(\** *[:：–—]|[.)]\**(?: |$)| -+ |\**$)",
+    )
+});
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Label {
+    /// In lower case, and empty for a bare number.
+    pub(super) word: String,
+    pub(super) number: String,
+}
+
+impl Label {
+    /// Whether it says in so many words that its section is work.
+    pub(super) fn names_a_step(&self) -> bool {
+        is_among(&self.word, STEP_WORDS)
+    }
+}
+
+pub(super) fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|known| known == word)
+}
+
+/// A heading's label, if it has one, and its title.
+pub(super) fn split(heading: &str) -> (Option<Label>, String) {
+    let unbold = without_bold(first_chars(heading, HEADING_CHARS));
+    let heading = unbold.split_whitespace().collect::<Vec<_>>().join(" ");
+    // Tools like to put an emoji first.
+    let text =
+        without_bold(heading.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '`' && c != '*'));
+    let text = text.trim_start_matches('*');
+    let read = |pattern: &Regex, by_letter: bool| {
+        let found = pattern.captures(text)?;
+        let part = |index| found.get(index).map_or("", |part| part.as_str());
+        let label = Label { word: part(1).to_lowercase(), number: part(3).to_owned() };
+        let is_punctuated = !part(4).trim().is_empty();
+        let is_label = match label.word.as_str() {
+            _ if label.names_a_step() => true,
+            "" if by_letter => label.number.len() == 1 && part(4).starts_with(['.', ')']),
+            "" => is_punctuated || label.number.contains('.'),
+            word => {
+                let is_word = word.chars().all(char::is_alphabetic) && !part(2).is_empty();
+                is_word && is_punctuated && !by_letter && !is_among(word, OTHER_WORDS)
+            }
+        };
+        is_label.then(|| (label, text[part(0).len()..].trim_start().to_owned()))
+    };
+    match read(&BY_NUMBER, false).or_else(|| read(&BY_LETTER, true)) {
+        Some((label, title)) if title.is_empty() => (Some(label), heading),
+        Some((label, title)) => (Some(label), without_bold(&title)),
+        None => (None, heading),
+    }
+}
+
+/// `text` without the stars of bold type that it opens with. Those of a pattern such as `**/*.rs` stay.
+pub(super) fn without_bold(text: &str) -> String {
+    let inside = text.strip_prefix("**").filter(|rest| !rest.starts_with('/'));
+    inside
+        .and_then(|rest| rest.split_once("**"))
+        .map_or(text.to_owned(), |(bold, rest)| [bold, rest].concat())
+}
+
+/// Whether a heading says that its section is finished, as in `Step 1: Reader (done)`.
+pub(super) fn says_done(heading: &str) -> bool {
+    let lower = heading.trim_end_matches('*').to_lowercase();
+    let ends_with = |word: &str| {
+        [format!("({word})"), format!("[{word}]"), format!(" - {word}"), format!("— {word}")]
+            .iter()
+            .any(|end| lower.ends_with(end))
+    };
+    let words = ["done", "complete", "completed"];
+    let unworded = words.iter().find_map(|word| lower.strip_suffix(word)).unwrap_or(&lower);
+    words.into_iter().any(ends_with) || unworded.trim_end().ends_with('✅') || lower.starts_with("[x]")
+}

@@ -1,0 +1,71 @@
+//! One reader for each format, and the table that chooses among them.
+
+mod cursor;
+mod kiro;
+mod openspec;
+mod outline;
+mod phases;
+mod prd;
+mod prose;
+mod spec_kit;
+mod split;
+mod tasks;
+
+use super::input::Input;
+use super::warnings::Warnings;
+use super::{Plan, PlanError, one_line};
+
+struct Reader {
+    /// As `--format` takes it.
+    name: &'static str,
+    /// What its tool keeps beside a plan.
+    documents: &'static [&'static str],
+    recognises: fn(&Input<'_>) -> bool,
+    /// It may be given a file that it does not recognise, by `--format`.
+    read: fn(&Input<'_>, &mut Warnings) -> Result<Plan, PlanError>,
+}
+
+/// The first that recognises a file reads it, so those with the most distinctive signs come first.
+const READERS: [Reader; 9] = [
+    prd::READER,
+    cursor::READER,
+    tasks::EXACT_READER,
+    kiro::READER,
+    spec_kit::READER,
+    openspec::READER,
+    prose::READER,
+    tasks::LOOSE_READER,
+    outline::READER,
+];
+
+pub(super) fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
+    let detected = READERS.iter().find(|reader| (reader.recognises)(input)).unwrap_or(&outline::READER);
+    let reader = match input.choices.format.as_str() {
+        "" => detected,
+        name => named(name)?,
+    };
+    let mut plan = (reader.read)(input, warnings)?;
+    plan.reading.name = reader.name;
+    plan.reading.documents = reader.documents;
+    plan.reading.follows_from_text &= reader.name == detected.name;
+    if input.choices.split_tasks && !plan.reading.is_split {
+        warnings.add(0, "--split-tasks has no effect, since it is for spec-kit and OpenSpec plans");
+    }
+    Ok(plan)
+}
+
+fn named(name: &str) -> Result<&'static Reader, PlanError> {
+    READERS.iter().find(|reader| reader.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let mut names: Vec<_> = READERS.iter().map(|reader| reader.name).collect();
+        names.sort_unstable();
+        names.dedup();
+        PlanError::whole(format!("there is no format `{}`; use one of {}", one_line(name), names.join(", ")))
+    })
+}
+
+/// The refusal of a file that has nothing of the format that was asked for.
+fn nothing_like(format: &str, example: &str) -> PlanError {
+    PlanError::whole(format!(
+        "read as {format}, the plan has no steps; write {example}, or leave out --format"
+    ))
+}

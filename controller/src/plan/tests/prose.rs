@@ -1,0 +1,114 @@
+use super::*;
+
+pub(super) const PLAN: &str = "# Plan: Kiln alarm
+
+## Context
+
+The kiln overheats at night.
+
+## Files to modify
+
+- `src/kiln.rs`
+
+## Changes
+
+### Step 1: Read the probe in __init__.py
+
+Poll it each second.
+
+### Step 2: Sound the horn
+
+- above 1300 degrees
+- until someone presses the button
+
+#### 1. The wiring
+
+Use pin 4.
+
+## Verification
+
+1. Heat the kiln.
+2. Listen.
+";
+
+const AROUND: [&str; 2] =
+    ["# Kiln\n## Context\nIt overheats.\n", "## Verification\n- [ ] listen\n- [ ] look\n"];
+
+fn document(middle: &str) -> Plan {
+    plan(&AROUND.join(middle))
+}
+
+#[test]
+fn numbered_headings_are_the_steps_and_the_rest_is_context() {
+    let plan = plan(PLAN);
+    assert_eq!(
+        (plan.reading.name, titles(&plan)),
+        ("prose", vec!["Read the probe in __init__.py", "Sound the horn"])
+    );
+    assert_eq!(plan.steps[1].after, [0]);
+    assert!(plan.steps[1].text.ends_with("Use pin 4."));
+    assert!(["overheats", "src/kiln.rs", "Listen."].iter().all(|words| plan.context.contains(words)));
+    assert_eq!(plan.warnings, []);
+}
+
+#[test]
+fn steps_are_found_however_they_are_numbered_or_listed() {
+    for middle in [
+        "## Phase 1 — Probe\nx\n### Step 1: Inner\nx\n## Phase 2 — Horn\n- y\n",
+        "## Phase A: Probe\nx\n## Phase B: Horn\ny\n",
+        "## 🔧 **Step 1:** Probe\nx\n## 🔧 **Step 2:** Horn\ny\n",
+        "## Schritt 1: Probe\nx\n## Schritt 2: Horn\ny\n",
+        "## Changes\n### 1. Probe\nx\n## Tests\n### 2) Horn\ny\n",
+        "## Root cause\n### 1. Heat\nx\n### 2. Night\nx\n## Fix\n### 1. Probe\nx\n### 2. Horn\ny\n",
+        "## 1. Goals\nx\n## 2. Implementation\n### 2.1 Probe\nx\n### 2.2 Horn\ny\n## 3. Risks\nz\n",
+        "## Files to change\n### 1. Probe\nx\n### 2. Horn\ny\n",
+        "## Plan\n**Step 1: Probe**\nx\n\n**Step 2:** Horn\ny\n",
+        "## Step 1: Probe\nx\n## Step 2: Horn\ny\n## Step 3: Manual testing\n- [ ] z\n",
+        "## Changes\n### Probe\nx\n### Horn\n- y\n",
+        "## Approach\n- be careful\n## Steps\n1. **Probe**\n\n```c\nx\n```\n\n2. Horn\n",
+        "## Changes\n### 1. A\nx\n### 2. B\nx\n### 3. C\nx\n## Build order\n1. Probe\n2. Horn\n",
+    ] {
+        let plan = document(middle);
+        assert_eq!((titles(&plan), doubted_lines(&plan)), (vec!["Probe", "Horn"], vec![]), "{middle}");
+    }
+}
+
+#[test]
+fn headings_with_only_bullets_are_steps_where_the_file_is_plainly_no_outline() {
+    let read_as = |text: &str| plan(text).reading.name;
+    let phases = "# T\n## Phase 1: A\n- a\n- b\n## Phase 2: B\n- c\n";
+    assert_eq!(read_as(phases), "outline");
+    assert_warns(&plan(phases), 3, "--format prose");
+    assert_eq!(read_as(&phases.replace("Phase", "Step")), "prose");
+    assert_eq!(read_as(&format!("{phases}## Verification\n- look\n")), "prose");
+    assert_eq!(read_as(&format!("{}- d `accept: true`\n", phases.replace("Phase", "Step"))), "outline");
+    assert_eq!(read_as("# T\n## Overview\nWords.\n## Steps\n1. a\n2. b\n"), "outline");
+}
+
+#[test]
+fn a_step_that_says_it_is_done_does_not_run() {
+    let plan = document("## Step 1: Probe ✅\nx\n## Step 2: Horn (done)\nx\n## Step 3: Mark it done\nx\n");
+    assert_eq!(each(&plan, |step| step.done), [true, true, false]);
+}
+
+#[test]
+fn a_closing_list_of_to_dos_is_ticked_by_the_last_step() {
+    let text = "# T\n## Changes\n### 1. Probe\nx\n### 2. Horn\ny\n### To-dos\n- [ ] probe\n- [ ] horn\n";
+    let plan = plan(text);
+    assert_eq!((titles(&plan), doubted_lines(&plan)), (vec!["Probe", "Horn"], vec![]));
+    assert_eq!(marked(text, &plan, 1), text.replace("[ ]", "[x]"));
+}
+
+#[test]
+fn work_that_is_left_out_or_guessed_at_is_doubted() {
+    for (middle, line) in [
+        ("## Changes\n### 1. Probe\nx\n### 2. Horn\ny\n### The lamp\nz\n", 9),
+        ("## Step 1: Probe\nx\n## Step 2: Horn\ny\n## Update the manual\nz\n", 8),
+        ("## Step 1: Everything\nx\n", 4),
+        ("## Design\n### 1. Probe\nx\n### 2. Horn\ny\n", 5),
+    ] {
+        assert_eq!(doubted_lines(&document(middle)), [line], "{middle}");
+    }
+    let stray = plan("# T\n## Probe\nx\n## Horn\ny\n## Lamp\nz\n\n- a stray bullet\n");
+    assert_eq!((stray.reading.name, doubted_lines(&stray)), ("outline", vec![9]));
+}
