@@ -167,23 +167,18 @@ fn a_detached_run_goes_on_and_a_second_command_finds_it() {
 }
 
 #[test]
-fn a_command_that_joins_another_is_told_whose_providers_count() {
+fn a_command_that_joins_another_has_its_own_providers() {
     let sandbox = Sandbox::new();
     sandbox.write("repo/plan.md", &plan_that_waits());
-    let alone = sandbox.run(&["step", "hello", "--provider", "late"]).exits(2).says("unknown provider");
-    assert!(!alone.stderr.contains("another remuda"), "{alone:?}");
     let mut first = sandbox.spawn(&["run", "plan.md", "--provider", "shell"]);
     sandbox.wait_for_lines("pids", 2);
+    sandbox.run(&["step", "hello", "--provider", "late"]).exits(2).says("unknown provider");
     sandbox.agent("late", "echo here");
 
-    for command in [["step", "hello"], ["run", "plan.md"]] {
-        let joined = sandbox.run(&[&command[..], &["--provider", "late"]].concat()).exits(2);
-        joined.says("unknown provider \"late\"").says("another remuda is running here");
-    }
+    assert_eq!(sandbox.run(&["step", "hello", "--provider", "late"]).exits(0).stdout, "here\n");
 
     sandbox.write("go", "");
     first.wait().exits(0);
-    sandbox.run(&["step", "hello", "--provider", "late"]).exits(0);
 }
 
 #[test]

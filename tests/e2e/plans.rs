@@ -57,7 +57,7 @@ fn meet(name: &str, count: usize) -> String {
 }
 
 #[test]
-fn case_w6_a_step_that_clashes_is_redone_on_the_new_head_and_told_which_files() {
+fn a_step_that_leaves_its_conflict_unresolved_is_redone_on_the_new_head() {
     let sandbox = Sandbox::new();
     sandbox.agent(
         "agent",
@@ -70,7 +70,7 @@ fn case_w6_a_step_that_clashes_is_redone_on_the_new_head_and_told_which_files() 
     let mut categories: Vec<_> =
         (0..2).flat_map(|step| each(&run["steps"][step]["attempts"], "failure_category")).collect();
     categories.sort();
-    assert_eq!(categories, ["merge_conflict", "null", "null"]);
+    assert_eq!(categories, ["merge_conflict", "merge_conflict", "null", "null"]);
     assert!(sandbox.read("prompts").contains("in these files:\n- the list\n"));
     assert!(["0.0\n0.1", "0.1\n0.0"].contains(&sandbox.git(&["show", "remuda/plan:the list"]).as_str()));
 }
@@ -317,7 +317,7 @@ fn pause_lets_the_turn_finish_and_labels_place_a_step() {
 }
 
 #[test]
-fn the_checks_are_tried_on_the_base_and_the_final_check_runs_once() {
+fn the_checks_are_tried_on_the_base_and_the_final_check_at_the_end() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "repo/plan.md",
@@ -336,7 +336,7 @@ fn the_checks_are_tried_on_the_base_and_the_final_check_runs_once() {
         (of_steps(&run, "state"), each(&run["chores"], "state")),
         (vec!["done".into(); 2], vec!["done".into(), "failed".into()])
     );
-    assert_eq!(sandbox.lines("final"), ["more"]);
+    assert_eq!(sandbox.lines("final"), ["more"; 2], "it ran only at the end, and once more when it failed");
     sandbox
         .run(&["plan", "check", "plan.md", "--mermaid"])
         .exits(0)

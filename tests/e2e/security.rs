@@ -60,8 +60,8 @@ const RPCS: [(&str, &[&str]); 37] = [
     ("ClientService/WriteBlob", SUBMITTER),
     ("NodeService/Link", NODE),
     ("NodeService/ListAttemptHistory", NODE),
-    ("NodeService/SaveCheckpoint", NODE),
     ("NodeService/ReadAttemptBlob", NODE),
+    ("NodeService/SaveCheckpoint", NODE),
     ("NodeService/WriteAttemptBlob", NODE),
 ];
 

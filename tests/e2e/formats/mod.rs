@@ -149,7 +149,7 @@ fn a_story_passes_in_the_commit_that_is_checked_and_not_if_that_fails() {
     let check = "grep -c true prd.json >> $SANDBOX/passing; ! test -e made-B";
     sandbox.run(&run_arguments("prd.json", &["--check", check, "--attempts", "1"])).exits(1);
 
-    // The first count is the base's.
-    assert_eq!(sandbox.lines("passing"), ["0", "1", "2"]);
+    // The first count is the base's, and a check that fails is run again.
+    assert_eq!(sandbox.lines("passing"), ["0", "1", "2", "2"]);
     assert_eq!(delivered(&sandbox, "prd.json"), PRD.replace("1, \"passes\": false", "1, \"passes\": true"));
 }

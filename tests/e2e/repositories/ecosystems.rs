@@ -62,19 +62,6 @@ fn assert_only_the_right_change_is_verified(project: &Project, agent: Agent) {
     }
     sandbox.commit_all();
     project.shell(&project.check).exits(0);
-    if std::env::var_os("REMUDA_TEST_BYHAND").is_some() {
-        //BYHAND
-        project.shell(changes.right).exits(0); //BYHAND
-        sandbox.git(&["add", "-A"]); //BYHAND
-        project.shell(&project.check).exits(0); //BYHAND
-        sandbox.git(&["add", "-A"]); //BYHAND
-        assert_eq!(sandbox.git(&["diff", "--cached", "--name-only"]), changes.right_files.join("\n")); //BYHAND
-        sandbox.git(&["reset", "--hard"]); //BYHAND
-        project.shell(changes.wrong).exits(0); //BYHAND
-        let o = project.shell(&project.check).says(changes.broken_test); //BYHAND
-        assert_ne!(o.code, Some(0)); //BYHAND
-        return; //BYHAND
-    } //BYHAND
     let (files_before, status_before) = checkout(sandbox);
     let run = |plan: &str| {
         sandbox.run(&[
