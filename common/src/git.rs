@@ -4,6 +4,14 @@ use gix_glob::pattern::Case;
 use gix_glob::{Pattern, wildmatch};
 use gix_url::Scheme;
 
+/// Git's arguments for `pack-objects --revs` in a partial clone: it packs the objects that are there.
+/// `pack-objects` can pass over a missing file by itself, but not over a missing tree.
+pub const PACK_WHAT_IS_PRESENT: [&str; 3] = [
+    "-c",
+    "alias.pack-present=!git rev-list --objects --missing=allow-any --stdin | git pack-objects",
+    "pack-present",
+];
+
 /// Whether `name` is a whole ref's name, such as `refs/tags/v1`.
 pub fn is_ref_name(name: &str) -> bool {
     name.starts_with("refs/") && gix_validate::reference::name(name.into()).is_ok()

@@ -3,6 +3,7 @@
 
 use std::io::Write;
 
+use remuda_common::git::PACK_WHAT_IS_PRESENT;
 use remuda_common::limits::BLOB_BYTES;
 use tempfile::NamedTempFile;
 
@@ -10,6 +11,7 @@ use super::{Repository, scratch};
 use crate::exit::{Failure, Result};
 
 const SHA256_DIGITS: usize = 64;
+const PACK_EVERYTHING: [&str; 2] = ["pack-objects", "--revs"];
 
 impl Repository {
     /// The whole history of `objects`, which are commits or tags.
@@ -19,29 +21,31 @@ impl Repository {
                 "a shallow clone cannot be sent to a fleet; run `git fetch --unshallow`, or use `--repo URL`",
             ));
         }
-        self.write_bundle(objects[0], &objects.join("\n"))
+        self.write_bundle(objects[0], self.history_packer(), &objects.join("\n"))
     }
 
     /// What leads to `commit` from the history of `known`.
     pub(crate) fn bundle_since(&self, known: &str, commit: &str) -> Result<NamedTempFile> {
-        self.write_bundle(commit, &format!("{commit}\n^{known}"))
+        self.write_bundle(commit, self.history_packer(), &format!("{commit}\n^{known}"))
     }
 
     /// One commit and its files, with no history.
     pub(crate) fn bundle_without_history(&self, commit: &str) -> Result<NamedTempFile> {
-        self.write_bundle(commit, &format!("--shallow {commit}\n{commit}"))
+        self.write_bundle(commit, &PACK_EVERYTHING, &format!("--shallow {commit}\n{commit}"))
     }
 
-    fn write_bundle(&self, tip: &str, revisions: &str) -> Result<NamedTempFile> {
+    fn history_packer(&self) -> &'static [&'static str] {
+        if self.is_partial() { &PACK_WHAT_IS_PRESENT } else { &PACK_EVERYTHING }
+    }
+
+    fn write_bundle(&self, tip: &str, packer: &[&str], revisions: &str) -> Result<NamedTempFile> {
         let version = match tip.len() {
             SHA256_DIGITS => "# v3 git bundle\n@object-format=sha256",
             _ => "# v2 git bundle",
         };
         let mut file = NamedTempFile::new().map_err(scratch)?;
         write!(file, "{version}\n{tip} refs/remuda/sent\n\n").map_err(scratch)?;
-        let missing = if self.is_partial() { "--missing=allow-any" } else { "--missing=error" };
-        let pack =
-            self.git(&["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", missing]);
+        let pack = self.git(packer).args(["--stdout", "--quiet", "--delta-base-offset"]);
         pack.input(format!("{revisions}\n")).write_to(file.as_file().try_clone().map_err(scratch)?).run()?;
         if file.as_file().metadata().map_err(scratch)?.len() > BLOB_BYTES {
             return Err(Failure::usage(

@@ -145,6 +145,8 @@ impl Fleet {
         let toll = match toll_of(failure, &attempt, &run.steps()[index].spec.task, blame) {
             // The agent was told once, so the step itself must be asking for it.
             _ if times_failed(run, index, Cause::Undeliverable) > 1 => Toll::Everything,
+            // Nothing else moves a sync's head, so a conflict that a turn leaves is that turn's failure.
+            Toll::Conflict if run.spec.sync().is_some() => Toll::Attempt,
             // Only an agent can resolve or mend a sync's merge.
             Toll::Nothing if attempt.turn().is_none() && !run.has_agent_for(index) => Toll::Everything,
             toll => toll,

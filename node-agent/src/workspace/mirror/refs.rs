@@ -6,7 +6,7 @@ use std::sync::{Arc, PoisonError};
 
 use remuda_common::content::sha256;
 use remuda_common::failure::Failure;
-use remuda_common::git::{is_branch_name, is_ref_name};
+use remuda_common::git::{PACK_WHAT_IS_PRESENT, is_branch_name, is_ref_name};
 
 use super::Mirror;
 use crate::agent::Downloads;
@@ -94,8 +94,7 @@ impl Mirror {
                 // Quoted, since a colon would end the path.
                 let objects = git::path_of(&git::quoted(clone.join("objects")));
                 let git = self.git.clone().with("GIT_ALTERNATE_OBJECT_DIRECTORIES", objects);
-                let pack =
-                    git.call(&["pack-objects", "-q", "--revs", "--missing=allow-any", "objects/pack/pack"]);
+                let pack = git.call(&PACK_WHAT_IS_PRESENT).args(["-q", "objects/pack/pack"]);
                 pack.stdin(ids.iter().map(|id| format!("{id}\n")).collect::<String>()).succeeds().await?;
             }
             (Origin::Local(root), _) => {
