@@ -156,7 +156,7 @@ fn a_frozen_node_leaves_no_turn_running_and_a_second_agent_cannot_take_its_name(
 }
 
 /// Mounts a small file system at `folder`, and gives a function that fills it.
-fn small_disk(sandbox: &Sandbox, folder: &str) -> impl Fn() + use<> {
+pub(crate) fn small_disk(sandbox: &Sandbox, folder: &str) -> impl Fn() + use<> {
     let path = sandbox.path(folder);
     fs::create_dir(&path).unwrap();
     assert!(

@@ -49,7 +49,7 @@ fn case_w4_saying_done_is_not_doing_it() {
 }
 
 /// Each step of a pair waits for the other to have started, so that both begin from one head.
-fn meet(name: &str, count: usize) -> String {
+pub(crate) fn meet(name: &str, count: usize) -> String {
     format!(
         "mkdir -p $SANDBOX/{name}; touch $SANDBOX/{name}/$REMUDA_STEP_ID; \
          until [ $(ls $SANDBOX/{name} | wc -l) -ge {count} ]; do sleep 0.05; done"
