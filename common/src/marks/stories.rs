@@ -29,6 +29,12 @@ impl<'a> Object<'a> {
         self.entries.get(name).or_else(loosely).map(|value| value.get())
     }
 
+    /// The JSON that says whether a story is finished: its `passes`, or a boolean that stands in for that.
+    pub fn flag(&self) -> Option<&'a str> {
+        let others = ["done", "complete", "completed"].into_iter().filter_map(|name| self.get(name));
+        self.get("passes").into_iter().chain(others.filter(|json| ["true", "false"].contains(json))).next()
+    }
+
     /// A string or a number as text, unless it is blank.
     pub fn scalar(&self, name: &str) -> Option<String> {
         let json = self.get(name)?;
@@ -55,26 +61,35 @@ pub enum Unreadable<'a> {
 }
 
 /// What the list of stories may be called.
-pub const LIST_KEYS: [&str; 2] = ["userStories", "stories"];
+pub const LIST_KEYS: [&str; 4] = ["userStories", "stories", "tasks", "features"];
 
 pub fn read(text: &str) -> Result<Stories<'_>, Unreadable<'_>> {
     let whole: &RawValue =
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(Unreadable::NotJson)?;
-    let project = Object::read(whole.get()).ok_or(Unreadable::NoStories)?;
-    let list = LIST_KEYS.iter().find_map(|key| project.get(key)).ok_or(Unreadable::NoStories)?;
+    let (project, list) = match Object::read(whole.get()) {
+        Some(project) => {
+            let list = LIST_KEYS.iter().find_map(|key| project.get(key)).ok_or(Unreadable::NoStories)?;
+            (project, list)
+        }
+        // The file may be the list alone.
+        None => (Object { text: whole.get(), entries: BTreeMap::new() }, whole.get()),
+    };
     let list: Vec<&RawValue> = serde_json::from_str(list).map_err(|_| Unreadable::NoStories)?;
     let mut namer = Namer::new(Kind::Story);
     let mut stories = Vec::new();
     for entry in list {
         let story = Object::read(entry.get()).ok_or(Unreadable::NotAStory(entry.get()))?;
-        let name = story.scalar("id").or_else(|| story.scalar("title")).unwrap_or_default();
+        let name = ["id", "title", "name", "description"]
+            .iter()
+            .find_map(|key| story.scalar(key))
+            .unwrap_or_default();
         stories.push((namer.next(&name), story));
     }
     Ok(Stories { project, stories })
 }
 
 pub(super) fn edits(text: &str) -> Vec<Edit> {
-    let edit = |(mark, story): (Mark, Object<'_>)| match story.get("passes") {
+    let edit = |(mark, story): (Mark, Object<'_>)| match story.flag() {
         Some(value) => Edit { mark, range: range_in(text, value), replacement: "true".to_owned() },
         None => {
             // The new key goes first, laid out as the one after it is.

@@ -193,7 +193,10 @@ pub(crate) fn parse_with(source: &[u8], options: &Options, choices: &Choices) ->
         .map_err(|error| PlanError::at(error.line, "this is not UTF-8 text; save the file as UTF-8"))?;
     let text = lines::tidy(&saved)?;
     if text.trim().is_empty() {
-        return Err(PlanError::whole("the plan is empty; write a heading with a list of steps under it"));
+        let is_json = options.file_name.to_lowercase().ends_with(".json");
+        let fix =
+            if is_json { "write its `userStories`" } else { "write a heading with a list of steps under it" };
+        return Err(PlanError::whole(format!("the plan is empty; {fix}")));
     }
     let source = Source::scan(&text);
     let mut warnings = Warnings::default();

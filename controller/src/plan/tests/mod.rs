@@ -75,6 +75,10 @@ fn try_with(text: &str, choices: &Choices) -> Result<Plan, PlanError> {
     parse_with(text.as_bytes(), &Options::default(), choices)
 }
 
+fn try_at(path: &str, text: &str) -> Result<Plan, PlanError> {
+    parse(text.as_bytes(), &Options { file_name: path.to_owned(), validation_commands: true })
+}
+
 fn as_format(format: &str) -> Choices {
     Choices { format: format.to_owned(), ..Choices::default() }
 }

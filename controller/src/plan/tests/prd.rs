@@ -44,10 +44,47 @@ fn stories_with_no_priority_go_last_and_repeated_ids_give_way_to_positions() {
 fn a_bad_file_is_refused_with_its_line_and_the_fix() {
     assert_refused(&PLAN.replace("true}", "true,}"), 6, "trailing comma");
     assert_refused(&PLAN.replace("true", "\"yes\""), 6, "true or false");
-    assert_refused(&PLAN.replace("10", "\"high\""), 5, "write a number");
+    assert_refused(&PLAN.replace("10", "\"soon\""), 5, "write a number");
     assert_refused(&PLAN.replace("\"title\": \"Chime\",", ""), 5, "no `title`");
     assert_refused("{\"userStories\": [\n7]}", 2, "not an object");
     for text in ["{}", "{\"userStories\": []}", "{\"userStories\": 1}"] {
         assert!(try_bytes(text.as_bytes()).unwrap_err().message.contains("`userStories`"));
     }
+}
+
+#[test]
+fn a_story_waits_for_those_that_it_depends_on_whatever_its_priority() {
+    let text = r#"{"userStories": [
+        {"id": "ring", "title": "a", "priority": "critical", "dependsOn": ["rope", "gone"]},
+        {"id": "paint", "title": "b", "priority": "low"},
+        {"id": "rope", "title": "c", "priority": "Medium", "depends_on": 7},
+        {"id": 7, "title": "d", "priority": "medium"}]}"#;
+    let plan = plan(text);
+    assert_eq!(ids(&plan), ["7", "rope", "ring", "paint"]);
+    assert_warns(&plan, 2, "depends on `gone`");
+    assert_refused(&text.replace("\"depends_on\": 7", "\"blockedBy\": [\"ring\"]"), 2, "cycle");
+}
+
+#[test]
+fn a_bare_list_is_read_and_written_back_under_its_own_key() {
+    let text =
+        r#"[{"description": "Oil it", "complete": true}, {"description": "Ring it", "complete": false}]"#;
+    let plan = plan(text);
+    assert_eq!(each(&plan, |step| (step.title.as_str(), step.done)), [("Oil it", true), ("Ring it", false)]);
+    assert_eq!(marked(text, &plan, 1), text.replace("false", "true"));
+}
+
+#[test]
+fn a_status_counts_only_where_a_story_has_no_flag() {
+    let text = r#"{"tasks": [{"name": "a", "status": "Done"}, {"name": "b", "status": "open"},
+        {"name": "c", "status": "done", "passes": false}]}"#;
+    let done = |text: &str| each(&plan(text), |step| step.done);
+    assert_eq!(done(text), [true, false, false]);
+    assert_eq!(done(&marked(text, &plan(text), 1)), [true, true, false]);
+}
+
+#[test]
+fn the_fix_for_a_file_that_is_no_json_suits_the_file() {
+    assert!(try_with("# Bells\n- ring\n", &as_format("prd")).unwrap_err().message.contains("--format"));
+    assert!(try_at("prd.json", "\n").unwrap_err().message.contains("`userStories`"));
 }
