@@ -77,7 +77,8 @@ fn suggests_work(input: &Input<'_>, heading: &Heading<'_>, signs: Signs, is_sibl
     let parent_role = headings.parent(heading).map(|parent| parent.role);
     let is_beside_work = is_sibling && parent_role == Some(Role::Work);
     let is_explanation = |outer: &Heading<'_>| {
-        (outer.role.is_reference() || outer.role == Role::Design) && outer.label.is_none()
+        outer.is_plainly_reference()
+            || ((outer.role.is_reference() || outer.role == Role::Design) && outer.label.is_none())
     };
 
     if headings.ancestors(heading).any(is_explanation)
@@ -96,6 +97,7 @@ fn suggests_work(input: &Input<'_>, heading: &Heading<'_>, signs: Signs, is_sibl
             input.source.lines[heading.index + 1..heading.end].iter().any(|line| !line.text.is_empty());
         let only_describes = matches!(parent_role, Some(Role::Approach | Role::Order)) && !is_sibling;
         let is_worded_so = heading.label.is_some() || matches!(heading.role, Role::Work | Role::Action);
+        let only_describes = only_describes || heading.role == Role::Order;
         has_text && !only_describes && (is_worded_so || is_beside_work)
     };
     is_task

@@ -19,6 +19,8 @@ pub(super) struct Heading<'a> {
     pub(super) role: Role,
     /// Its title says no more than its role.
     pub(super) is_generic: bool,
+    /// It heads a list of to-dos that repeats the plan's steps, to record their progress.
+    pub(super) is_tracker: bool,
     /// Its position in the tree, as with `parent`.
     pub(super) position: usize,
     pub(super) parent: Option<usize>,
@@ -41,7 +43,9 @@ impl Heading<'_> {
     }
 
     pub(super) fn is_manual_check(&self) -> bool {
-        self.role == Role::Verification && self.is_generic && self.title.to_lowercase().contains("manual")
+        let is_verification = self.role == Role::Verification && self.is_generic;
+        (is_verification && self.title.to_lowercase().contains("manual"))
+            || roles::names_a_manual_check(&self.title)
     }
 
     /// Whether it heads context, a list of files or verification, beyond doubt.
@@ -85,6 +89,7 @@ impl<'a> Headings<'a> {
                 title,
                 role,
                 is_generic,
+                is_tracker: false,
                 position,
                 parent,
                 end,
@@ -99,7 +104,25 @@ impl<'a> Headings<'a> {
         if let Some(title) = all.first_mut().filter(is_title) {
             (title.role, title.label) = (Role::Title, None);
         }
-        Self(all)
+        let mut headings = Self(all);
+        headings.find_trackers(source);
+        headings
+    }
+
+    /// Cursor appends "To-dos" to a plan. A checklist of a like name is the work itself, unless numbered
+    /// headings beside it are.
+    fn find_trackers(&mut self, source: &Source<'_>) {
+        let has_numbered = self.iter().filter(|heading| heading.label.is_some()).count() > 1;
+        for position in 0..self.len() {
+            let heading = &self[position];
+            let name = heading.text.to_lowercase().replace([' ', '-', ':'], "");
+            let repeats_steps = has_numbered
+                && labels::is_among(&name, "todo todos todolist progress")
+                && heading.own_end == heading.end
+                && self.ancestors(heading).all(|outer| outer.label.is_none())
+                && source.lines[heading.lines()].iter().any(|line| line.checkbox().is_some());
+            self.0[position].is_tracker = repeats_steps || heading.text.eq_ignore_ascii_case("to-dos");
+        }
     }
 
     /// The innermost heading whose section holds this line.

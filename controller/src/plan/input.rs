@@ -53,6 +53,15 @@ impl<'a> Input<'a> {
         self.document().is_ok_and(|document| document.is_strict() && document.has_outline_markers())
     }
 
+    /// Whether its path says that Claude's plan mode or Cursor wrote it.
+    pub(super) fn is_from_a_planner(&self) -> bool {
+        [".claude/plans/", ".cursor/plans/", ".plan.md"].iter().any(|sign| self.has_in_path(sign))
+    }
+
+    pub(super) fn has_in_path(&self, part: &str) -> bool {
+        self.options.file_name.replace('\\', "/").contains(part)
+    }
+
     pub(super) fn saved_line(&self, index: usize) -> &'a str {
         self.saved_lines[index].trim()
     }

@@ -1,5 +1,6 @@
 //! The label that numbers a heading, such as `Step 2:`, and the title after it.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -27,6 +28,21 @@ static BY_LETTER: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// A remark between a label and its colon, as in `Issue 2 (minor): Title`.
+static REMARK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\([^()]*\) *[:–—]"));
+/// The end of a finished heading, in lower case: a tick, or a word that is set apart and may have a date.
+static DONE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?:[✅✓✔]|(?:[(\[—–✅✓✔]| -)[ *\x{fe0f}]*(?:done|completed?|finished|shipped)(?:[ ,(]+[0-9][0-9/.-]+)?)",
+        r"[ *)\]\x{fe0f}]*$|^\[x\]|^~~.*~~$",
+    ))
+});
+static STATUS_DONE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^[ *>-]*status[ *]*:[ *✅✓✔\x{fe0f}]*(?:done|completed?|finished|shipped)[ *.✅✓✔\x{fe0f}]*(?:\([0-9/.-]+\))?$",
+    )
+});
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Label {
     /// In lower case, and empty for a bare number.
@@ -47,7 +63,8 @@ pub(super) fn is_among(word: &str, list: &str) -> bool {
 
 /// A heading's label, if it has one, and its title.
 pub(super) fn split(heading: &str) -> (Option<Label>, String) {
-    let unbold = without_bold(first_chars(heading, HEADING_CHARS));
+    let unstruck = heading.strip_prefix("~~").and_then(|rest| rest.strip_suffix("~~")).unwrap_or(heading);
+    let unbold = without_bold(first_chars(unstruck, HEADING_CHARS));
     let heading = unbold.split_whitespace().collect::<Vec<_>>().join(" ");
     // Tools like to put an emoji first.
     let text =
@@ -64,6 +81,7 @@ pub(super) fn split(heading: &str) -> (Option<Label>, String) {
             "" => is_punctuated || label.number.contains('.'),
             word => {
                 let is_word = word.chars().all(char::is_alphabetic) && !part(2).is_empty();
+                let is_punctuated = is_punctuated || REMARK.is_match(&text[part(0).len()..]);
                 is_word && is_punctuated && !by_letter && !is_among(word, OTHER_WORDS)
             }
         };
@@ -86,13 +104,17 @@ pub(super) fn without_bold(text: &str) -> String {
 
 /// Whether a heading says that its section is finished, as in `Step 1: Reader (done)`.
 pub(super) fn says_done(heading: &str) -> bool {
-    let lower = heading.trim_end_matches('*').to_lowercase();
-    let ends_with = |word: &str| {
-        [format!("({word})"), format!("[{word}]"), format!(" - {word}"), format!("— {word}")]
-            .iter()
-            .any(|end| lower.ends_with(end))
-    };
-    let words = ["done", "complete", "completed"];
-    let unworded = words.iter().find_map(|word| lower.strip_suffix(word)).unwrap_or(&lower);
-    words.into_iter().any(ends_with) || unworded.trim_end().ends_with('✅') || lower.starts_with("[x]")
+    DONE.is_match(&heading.to_lowercase())
+}
+
+/// Whether a line is like `**Status:** Complete`.
+pub(super) fn is_done_status(line: &str) -> bool {
+    STATUS_DONE.is_match(&line.to_lowercase())
+}
+
+/// The words that tell one piece of work from another.
+pub(super) fn telling_words(text: &str) -> HashSet<String> {
+    let all = text.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase);
+    let common = ["add", "the", "and", "for", "with", "update", "create", "implement"];
+    all.filter(|word| word.len() > 2 && !common.contains(&word.as_str())).collect()
 }

@@ -27,7 +27,7 @@ const VERBS: &str = "add create update remove delete rename move implement refac
     register expose integrate bump clean document edit handle set split";
 const ACTIONS: &str = "tests docs documentation migration cleanup";
 const WORK: &str = "changes implementation steps tasks phases todo todos dos modifications milestones work \
-    edits execution";
+    edits execution deliverables improvements";
 const APPROACH: &str = "approach solution plan fix fixes strategy roadmap proposal";
 const VERIFICATION: &str = "verification verify verifying validation criteria checklist manual qa completion";
 const BACKGROUND: &str = "context background overview summary problem problems goal goals objective \
@@ -35,18 +35,22 @@ const BACKGROUND: &str = "context background overview summary problem problems g
     assumptions constraints reference references current existing cause causes why considerations \
     dependencies prerequisites requirements future follow next rollback estimate estimated effort benefits \
     findings analysis tradeoffs offs unchanged not no example examples options cases outcome impact status \
-    statistics mitigations conclusion dr";
+    statistics mitigations conclusion dr already potential possible";
 const DESIGN: &str = "design architecture flow diagram structure testing works behavior behaviour principles";
 /// Words that add nothing to what a heading such as "Key files to modify" says.
 const FILLER: &str = "a and of to be the for key critical relevant affected new modified changed change \
     changes created modify create edit update touch touched involved list steps plan final end e2e test tests \
     testing post implementation explicitly open out non known technical additional important design success \
-    acceptance exit root state edge expected statement how what tl up ups trade considered smoke file files check checks";
+    acceptance exit root state edge expected statement how what tl up ups trade considered smoke file files check checks \
+    add or feature project research executive";
 
 /// The role, and whether the heading says nothing else: "Verification" does, "Input validation" does not.
 pub(super) fn of(title: &str) -> (Role, bool) {
-    let title = title.split('(').next().unwrap_or(title).to_lowercase();
-    let words: Vec<_> = title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let title = without_remark(title);
+    let words = words(&title);
+    if let ["out", "of", "scope", ..] | ["non", "goals", ..] | ["what", "not", "to", ..] = words[..] {
+        return (Role::Background, true);
+    }
     let has = |list| words.iter().any(|word| is_among(word, list));
     let opens_with = |list| words.first().is_some_and(|word| is_among(word, list));
     let (role, own_words) = if words.len() > 1 && opens_with(VERBS) && !has("order") {
@@ -67,7 +71,9 @@ pub(super) fn of(title: &str) -> (Role, bool) {
         && has("implementation execution operations work build suggested recommended")
     {
         (Role::Order, "")
-    } else if has(APPROACH) && !opens_with(WORK) {
+    } else if let ["implementation", "architecture" | "design"] = words[..] {
+        (Role::Design, DESIGN)
+    } else if has(APPROACH) && !opens_with(WORK) && !words.ends_with(&["implementation", "plan"]) {
         (Role::Approach, APPROACH)
     } else if has(WORK) {
         (Role::Work, WORK)
@@ -80,6 +86,31 @@ pub(super) fn of(title: &str) -> (Role, bool) {
     };
     let is_expected = |word: &&str| is_among(word, own_words) || is_among(word, FILLER);
     (role, words.iter().all(is_expected))
+}
+
+/// Whether a title names a topic such as "Billing overview", going by the noun that it ends in.
+pub(super) fn names_a_topic(title: &str) -> bool {
+    let topics = "overview summary goal goals scope findings analysis considerations decisions concepts \
+        background context architecture structure layout conventions principles recommendations";
+    words(&without_remark(title)).last().is_some_and(|word| is_among(word, topics))
+}
+
+/// Whether a title asks a person to try the result. "Manual test runner" is something to build.
+pub(super) fn names_a_manual_check(title: &str) -> bool {
+    let is_check = |word| is_among(word, "verification verify testing test tests qa check checks");
+    match words(&without_remark(title))[..] {
+        ["manually", check, ..] | [check, "manually", ..] => is_check(check),
+        ["manual", check, next, ..] => is_check(check) && is_among(next, "in on of with against via"),
+        _ => false,
+    }
+}
+
+fn without_remark(title: &str) -> String {
+    title.split('(').next().unwrap_or(title).to_lowercase()
+}
+
+fn words(title: &str) -> Vec<&str> {
+    title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect()
 }
 
 impl Role {

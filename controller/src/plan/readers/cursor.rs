@@ -1,6 +1,5 @@
 //! Cursor's plans: the body is the plan, and the todos of the front matter track it.
 
-use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -9,6 +8,7 @@ use remuda_common::marks::todos;
 
 use super::{Reader, prose, tasks};
 use crate::plan::input::Input;
+use crate::plan::labels::telling_words;
 use crate::plan::warnings::Warnings;
 use crate::plan::{Plan, PlanError, PlanStep, fingerprint, one_line, pattern, sequence};
 
@@ -82,7 +82,7 @@ fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
 fn read_todos(input: &Input<'_>, warnings: &mut Warnings) -> Result<Vec<Todo>, PlanError> {
     let line_at = |offset| input.number(input.line_of(offset));
     let found = todos::read(input.saved).map_err(|todos::Unreadable(offset)| {
-        let fix = "indent it with spaces, and quote any text that holds a colon";
+        let fix = "indent them with spaces, and close every quotation";
         PlanError::at(line_at(offset), format!("these todos cannot be read as YAML; {fix}"))
     })?;
     let mut todos = Vec::new();
@@ -172,8 +172,8 @@ fn owners(input: &Input<'_>, steps: &[PlanStep], todos: &[Todo]) -> Vec<Option<u
     let number_of = |step: &PlanStep| {
         Some(input.headings.around(step.line as usize - 1)?.label.as_ref()?.number.as_str())
     };
-    let titles: Vec<_> = steps.iter().map(|step| words(&step.title)).collect();
-    let wordings: Vec<_> = todos.iter().map(|todo| words(&todo.names.join(" "))).collect();
+    let titles: Vec<_> = steps.iter().map(|step| telling_words(&step.title)).collect();
+    let wordings: Vec<_> = todos.iter().map(|todo| telling_words(&todo.names.join(" "))).collect();
     let alike = titles.iter().zip(&wordings).filter(|(title, wording)| !title.is_disjoint(wording)).count();
     let are_in_step = steps.len() == todos.len() && 4 * alike >= 3 * steps.len();
     let owner = |(position, todo): (usize, &Todo)| {
@@ -191,11 +191,4 @@ fn owners(input: &Input<'_>, steps: &[PlanStep], todos: &[Todo]) -> Vec<Option<u
 
 fn only(mut candidates: impl Iterator<Item = usize>) -> Option<usize> {
     candidates.next().filter(|_| candidates.next().is_none())
-}
-
-/// The words that tell one piece of work from another.
-fn words(text: &str) -> HashSet<String> {
-    let all = text.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase);
-    let common = ["add", "the", "and", "for", "with", "update", "create", "implement"];
-    all.filter(|word| word.len() > 2 && !common.contains(&word.as_str())).collect()
 }

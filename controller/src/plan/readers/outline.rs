@@ -158,6 +158,11 @@ fn note_doubts(input: &Input<'_>, document: &Document<'_>, plan: &Plan, warnings
     if let Some(first) = plan.steps.first().filter(|_| unread > plan.groups.len()) {
         warnings
             .doubt(first.line, "most sections have no list and so no steps; this list may not be the work");
+    } else if let Some(first) = plan.steps.first().filter(|_| input.is_from_a_planner() && unread > 0) {
+        warnings.doubt(
+            first.line,
+            "the plan names no steps, so its lists are taken for them, and its other sections are not",
+        );
     }
 }
 

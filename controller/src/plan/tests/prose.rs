@@ -67,6 +67,13 @@ fn steps_are_found_however_they_are_numbered_or_listed() {
         "## Changes\n### Probe\nx\n### Horn\n- y\n",
         "## Approach\n- be careful\n## Steps\n1. **Probe**\n\n```c\nx\n```\n\n2. Horn\n",
         "## Changes\n### 1. A\nx\n### 2. B\nx\n### 3. C\nx\n## Build order\n1. Probe\n2. Horn\n",
+        "## Changes\n### 1. The horn\nx\n### 2. The probe\nx\n## Build order\n1. Probe\n2. Horn\n",
+        "## Changes\n### 1. Probe\nx\n### 2. Horn\nx\n## Build order\n1. The probe first\n2. Then the horn\n",
+        "## 1. Probe\nx\n## 2. Horn\ny\n## 3. Files to add or edit\nz\n## 4. Out of scope this week\nz\n",
+        "## Phase 1: Probe\nx\n## Phase 2: Horn\ny\n## Future work\n### Phase 3: Lamp\nz\n",
+        "## Step 1: Probe\nx\n## Step 2: Horn\ny\n## Step 3: Verify manually at the kiln\nz\n",
+        "## Parts\n### 1. Sensor\nx\n### 2. Siren\nx\n## Implementation\n### Phase 1: Probe\nx\n### Phase 2: Horn\ny\n",
+        "## Fixes already made\n1. Door\n2. Flue\n## Remaining improvements\n### Probe\nx\n### Horn\ny\n",
     ] {
         let plan = document(middle);
         assert_eq!((titles(&plan), doubted_lines(&plan)), (vec!["Probe", "Horn"], vec![]), "{middle}");
@@ -104,6 +111,12 @@ fn work_that_is_left_out_or_guessed_at_is_doubted() {
     for (middle, line) in [
         ("## Changes\n### 1. Probe\nx\n### 2. Horn\ny\n### The lamp\nz\n", 9),
         ("## Step 1: Probe\nx\n## Step 2: Horn\ny\n## Update the manual\nz\n", 8),
+        ("## 1. Alarm concepts\nx\n## 2. Wiring\ny\n", 4),
+        ("## Changes\n### Approach\nx\n### Horn\ny\n", 5),
+        ("## Phase 1: Probe\nx\n## Phase 2: Horn (deferred)\ny\n", 6),
+        ("## Option A: Horn\n### Step 1: Buy\nx\n## Option B: Lamp\n### Step 1: Wire\ny\n", 7),
+        ("## Plan\n### Phase 1: Probe\nx\n### Phase 2: Horn\ny\n## 3. Safety\nz\n", 9),
+        ("## Fault 1: Heat\nx\n## Fault 2: Noise\nx\n## Revised implementation plan\ny\n", 8),
         ("## Step 1: Everything\nx\n", 4),
         ("## Design\n### 1. Probe\nx\n### 2. Horn\ny\n", 5),
     ] {
@@ -111,4 +124,72 @@ fn work_that_is_left_out_or_guessed_at_is_doubted() {
     }
     let stray = plan("# T\n## Probe\nx\n## Horn\ny\n## Lamp\nz\n\n- a stray bullet\n");
     assert_eq!((stray.reading.name, doubted_lines(&stray)), ("outline", vec![9]));
+}
+
+#[test]
+fn the_usual_ways_to_mark_a_step_as_finished_are_known() {
+    let is_done = |first: &str| document(&format!("{first}\nx\n## Step 2: Horn\ny\n")).steps[0].done;
+    for first in [
+        "## ✅ Step 1: Probe",
+        "## ~~Step 1: Probe~~",
+        "## Step 1: Probe ✓",
+        "## Step 1: Probe (✅ COMPLETE)",
+        "## Step 1: Probe — **done** ",
+        "## Step 1: Probe ✅ Done (2026-03-04)",
+        "## Step 1: Probe\n\n**Status:** Complete",
+    ] {
+        assert!(is_done(first), "{first}");
+    }
+    for first in [
+        "## Step 1: Probe (not done)",
+        "## Step 1: Auto-complete",
+        "## Step 1: Show ✅ when cool",
+        "## Step 1: Probe\nStatus: done except for the tests",
+        "## Step 1: Probe ✅\n- [ ] calibrate",
+    ] {
+        assert!(!is_done(first), "{first}");
+    }
+    assert!(!document("## 🔧 Step 1: Probe\nx\n## ✅ Step 2: Test\ny\n").steps[1].done);
+}
+
+#[test]
+fn a_checklist_beside_numbered_changes_tracks_them() {
+    let text =
+        "# T\n## Plan\n### 1. Probe\nx\n### 2. Horn\ny\n## Todo\n- [x] probe\n- [ ] horn\n## Risks\nz\n";
+    let half = plan(text);
+    assert_eq!((titles(&half), doubted_lines(&half)), (vec!["Probe", "Horn"], vec![]));
+    assert_warns(&half, 8, "may be done again");
+    assert!(half.steps[1].text.ends_with("left of the plan's to-dos."));
+
+    let finished = plan(&marked(text, &half, 1));
+    assert_eq!(each(&finished, |step| step.done), [true, true]);
+    assert_eq!(finished.steps[1].fingerprint, half.steps[1].fingerprint);
+}
+
+#[test]
+fn a_short_plan_is_its_one_section_of_work_and_never_its_files_or_checks() {
+    for middle in ["## Fix\nPoll faster.\n", "## Files to modify\n- kiln.rs\n## Fix\nPoll faster.\n"] {
+        let plan = document(middle);
+        assert_eq!((titles(&plan), plan.reading.doubts.len()), (vec!["Fix"], 1), "{middle}");
+    }
+}
+
+#[test]
+fn a_planners_file_is_not_taken_for_an_outline_in_silence() {
+    let at = |text| try_at(".cursor/plans/kiln.md", text).unwrap();
+    let listed = at("# T\n## Scope\nx\n## Deliverables\n- probe\n- horn\n## Patterns\n- poll\n");
+    assert_eq!((titles(&listed), listed.steps[1].after.clone()), (vec!["probe", "horn"], vec![0]));
+
+    let unlisted = at("# T\n## Probe\n1. buy\n2. fit\n## Horn\nFit it.\n");
+    assert_eq!((titles(&unlisted), doubted_lines(&unlisted)), (vec!["Probe", "Horn"], vec![2]));
+    assert_eq!(at("# T\n## Probe\n- buy\n- fit\n").reading.name, "outline");
+}
+
+#[test]
+fn a_remark_may_follow_a_label_and_a_manual_check_is_pointed_out() {
+    let plan = document(
+        "## Fault 1 (bad): Heat\nx\n## Fault 2: Manual test runner\ny\n## Fault 3: Manual test of the horn\nz\n",
+    );
+    assert_eq!(each(&plan, |step| step.line), [4, 6]);
+    assert_warns(&plan, 8, "left to you");
 }

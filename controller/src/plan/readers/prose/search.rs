@@ -5,8 +5,12 @@ use std::ops::Range;
 use crate::plan::blocks::Section;
 use crate::plan::headings::Heading;
 use crate::plan::input::Input;
+use crate::plan::labels::telling_words;
 use crate::plan::lines;
 use crate::plan::roles::Role;
+
+/// Comparing every item of an order with every step is worth its time only up to here.
+const MAX_REORDERED: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -34,6 +38,8 @@ pub(super) struct Found {
     pub(super) steps: Vec<Step>,
     /// Their labels or their section say that they are work.
     pub(super) is_labelled_as_work: bool,
+    /// Only their numbers suggest it, and the chapters of a design have those too.
+    pub(super) may_be_chapters: bool,
     /// Sections that are no steps, though the steps do their work.
     pub(super) described_in: Vec<Range<usize>>,
 }
@@ -55,6 +61,7 @@ impl Found {
             kind,
             steps,
             is_labelled_as_work: false,
+            may_be_chapters: false,
             described_in: Vec::new(),
         })
     }
@@ -78,9 +85,7 @@ pub(super) fn numbered(input: &Input<'_>) -> Option<Found> {
     let mut chosen = Vec::<&Heading<'_>>::new();
     for &(heading, rank) in &ranked {
         let last = chosen.last();
-        // The count may go on under another heading, such as "Tests".
-        let value = |heading: &Heading<'_>| heading.label.as_ref()?.number.parse::<u32>().ok();
-        let goes_on = last.and_then(|last| value(last)).is_some_and(|last| value(heading) == Some(last + 1));
+        let goes_on = last.is_some_and(|last| goes_on(input, last, heading));
         if last.is_none_or(|last| last.end <= heading.index)
             && (rank == best || (goes_on && rank >= Rank::InFiles))
         {
@@ -95,8 +100,46 @@ pub(super) fn numbered(input: &Input<'_>) -> Option<Found> {
     }
     let is_outranked = best == Rank::InFiles && list(input).is_some();
     let kind = if best == Rank::InContext || is_outranked { Kind::Unlikely } else { Kind::Numbered };
+    let described_in = described_before(input, chosen.first()?);
     let found = Found::of(kind, chosen.into_iter().map(|heading| step_of(input, heading)).collect())?;
-    Some(Found { is_labelled_as_work: best >= Rank::InWork, ..found })
+    Some(Found {
+        is_labelled_as_work: best >= Rank::InWork,
+        may_be_chapters: best == Rank::Anywhere,
+        described_in,
+        ..found
+    })
+}
+
+/// Whether `heading` goes on with the count of `last`, as it may under another heading such as "Tests".
+fn goes_on(input: &Input<'_>, last: &Heading<'_>, heading: &Heading<'_>) -> bool {
+    let value = |heading: &Heading<'_>| heading.label.as_ref()?.number.parse::<u32>().ok();
+    // A chapter `## 6.` may follow `### Phase 5` by chance.
+    let is_alike = last.names_a_step() == heading.names_a_step() || last.level == heading.level;
+    let is_put_off = |outer: &Heading<'_>| {
+        outer.role == Role::Background && (outer.is_generic || outer.title.to_lowercase().contains("future"))
+    };
+    value(last).is_some_and(|last| value(heading) == Some(last + 1))
+        && is_alike
+        && !input.headings.ancestors(heading).any(is_put_off)
+}
+
+/// A plan may number its findings or its components, and then give the phases that deal with them.
+fn described_before(input: &Input<'_>, first: &Heading<'_>) -> Vec<Range<usize>> {
+    let is_work = |heading: &Heading<'_>| matches!(heading.role, Role::Work | Role::Approach);
+    if !first.names_a_step() || !input.headings.parent(first).is_some_and(is_work) {
+        return Vec::new();
+    }
+    let describes = |heading: &&Heading<'_>| {
+        heading.label.is_some()
+            && heading.end <= first.index
+            && !heading.names_a_step()
+            && heading.role != Role::Action
+            && !input
+                .headings
+                .path_to(heading.index)
+                .any(|outer| outer.role == Role::Work && outer.is_generic)
+    };
+    input.headings.iter().filter(describes).map(Heading::lines).collect()
 }
 
 /// `None` for a heading that cannot be a step. `earlier` has the ranks of the headings above it.
@@ -139,19 +182,20 @@ fn rank(input: &Input<'_>, heading: &Heading<'_>, earlier: &[Option<Rank>]) -> O
 /// Whether a heading with a bare number holds context, or only wraps the steps.
 fn frames_steps(input: &Input<'_>, heading: &Heading<'_>) -> bool {
     let wraps = || input.headings.children(heading).filter(|child| child.label.is_some()).count() > 1;
-    heading.is_generic
+    (heading.is_generic || heading.role == Role::Order)
         && match heading.role {
+            Role::Order => true,
             Role::Work | Role::Approach => wraps(),
             Role::Design => !heading.title.to_lowercase().contains("testing"),
             role => role.is_reference(),
         }
 }
 
-/// A plan that ends in its own order of work, in fewer or more pieces than its changes, is done in those.
+/// A plan that ends in its own order of work, which regroups or reorders its changes, is done in that.
 fn in_stated_order(input: &Input<'_>, numbered: &Found) -> Option<Found> {
     let is_named = |step: &Step| input.headings.around(step.lines.start).is_some_and(Heading::names_a_step);
     let order =
-        input.headings.iter().find(|heading| heading.role == Role::Order && heading.label.is_none())?;
+        input.headings.iter().find(|heading| heading.role == Role::Order && !heading.names_a_step())?;
     let is_apart = |step: &Step| step.lines.end <= order.index || order.end <= step.lines.start;
     if numbered.steps.iter().any(is_named) || !numbered.steps.iter().all(is_apart) {
         return None;
@@ -159,11 +203,23 @@ fn in_stated_order(input: &Input<'_>, numbered: &Found) -> Option<Found> {
     let items = items_of(input, order, true);
     let found = Found::of(Kind::Ordered, items).filter(|found| found.steps.len() > 1)?;
     let described_in = numbered.steps.iter().map(|step| step.lines.clone()).collect();
-    (found.steps.len() != numbered.steps.len()).then_some(Found {
-        described_in,
-        is_labelled_as_work: true,
-        ..found
-    })
+    let differs = found.steps.len() != numbered.steps.len() || reorders(&found.steps, &numbered.steps);
+    differs.then_some(Found { described_in, is_labelled_as_work: true, ..found })
+}
+
+/// Whether each item is worded most like a step of its own, and they name the steps in another order.
+fn reorders(items: &[Step], steps: &[Step]) -> bool {
+    if steps.len() > MAX_REORDERED {
+        return false;
+    }
+    let titles: Vec<_> = steps.iter().map(|step| telling_words(&step.title)).collect();
+    let closest = |item: &Step| {
+        let words = telling_words(&item.title);
+        let shared = titles.iter().map(|title| title.intersection(&words).count()).enumerate();
+        shared.filter(|&(_, count)| count > 0).max_by_key(|&(_, count)| count).map(|(position, _)| position)
+    };
+    let named: Vec<_> = items.iter().filter_map(closest).collect();
+    !named.is_sorted() && (0..steps.len()).all(|position| named.contains(&position))
 }
 
 fn subheadings(input: &Input<'_>) -> Option<Found> {
@@ -229,7 +285,7 @@ fn items_of(input: &Input<'_>, heading: &Heading<'_>, numbered: bool) -> Vec<Ste
     starts.iter().zip(ends).map(step).filter(|step| !step.lines.is_empty()).collect()
 }
 
-/// Whether the line is in the "To-dos" that Cursor appends to a plan.
+/// Whether the line is in a list of to-dos that repeats the steps.
 pub(super) fn is_tracker(input: &Input<'_>, index: usize) -> bool {
-    input.headings.around(index).is_some_and(|heading| heading.text.eq_ignore_ascii_case("to-dos"))
+    input.headings.around(index).is_some_and(|heading| heading.is_tracker)
 }
