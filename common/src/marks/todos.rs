@@ -1,5 +1,6 @@
 //! The todos in the front matter of a Cursor plan.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use serde::Deserialize;
@@ -35,7 +36,7 @@ struct Listing {
 #[derive(Deserialize)]
 struct Entry {
     id: Option<String>,
-    content: Option<String>,
+    content: Option<Spanned<Option<String>>>,
     status: Option<Spanned<Option<String>>>,
 }
 
@@ -55,6 +56,21 @@ pub fn name(text: &str) -> Option<String> {
     serde_saphyr::from_str::<Listing>(block(text, "name")?).ok()?.name
 }
 
+/// Cursor leaves a todo's content unquoted even where YAML forbids it, as with a colon. This gives `yaml`
+/// with such text blanked out at the same length, and the text itself by its offset.
+fn blank_contents(yaml: &str) -> (String, HashMap<usize, &str>) {
+    let (mut blanked, mut contents) = (yaml.to_owned(), HashMap::new());
+    for line in saved_lines(yaml) {
+        let value = line.trim_start_matches([' ', '-']).strip_prefix("content: ").map(str::trim);
+        if let Some(value) = value.filter(|value| !value.starts_with(['"', '\'', '|', '>'])) {
+            let range = range_in(yaml, value);
+            contents.insert(range.start, value);
+            blanked.replace_range(range, &"x".repeat(value.len()));
+        }
+    }
+    (blanked, contents)
+}
+
 /// Empty for a file that has none.
 pub fn read(text: &str) -> Result<Vec<Todo>, Unreadable> {
     let mut namer = Namer::new(Kind::Todo);
@@ -62,15 +78,29 @@ pub fn read(text: &str) -> Result<Vec<Todo>, Unreadable> {
     let blocks = ["todos", "phases"].into_iter().filter_map(|key| block(text, key));
     for yaml in blocks.filter(|yaml| yaml.contains("content")) {
         let start = range_in(text, yaml).start;
-        let mut listing: Listing = serde_saphyr::from_str(yaml).map_err(|_| Unreadable(start))?;
+        let (mut listing, contents): (Listing, _) = match serde_saphyr::from_str(yaml) {
+            Ok(listing) => (listing, HashMap::new()),
+            Err(_) => {
+                let (blanked, contents) = blank_contents(yaml);
+                (serde_saphyr::from_str(&blanked).map_err(|_| Unreadable(start))?, contents)
+            }
+        };
         let offset_of = |place: serde_saphyr::Location| {
             place.span().byte_offset().and_then(|offset| usize::try_from(offset).ok()).map(|at| start + at)
+        };
+        let restore = |content: Spanned<Option<String>>| {
+            let first_line = offset_of(content.referenced).and_then(|at| contents.get(&(at - start)));
+            let (first_line, read) =
+                (first_line.copied().unwrap_or_default(), content.value.unwrap_or_default());
+            [first_line, read.get(first_line.len()..).unwrap_or_default()].concat()
         };
         let phases = listing.phases.take().unwrap_or_default();
         for group in std::iter::once(listing).chain(phases) {
             for entry in group.todos.unwrap_or_default() {
-                let (id, content) =
-                    (entry.value.id.unwrap_or_default(), entry.value.content.unwrap_or_default());
+                let (id, content) = (
+                    entry.value.id.unwrap_or_default(),
+                    entry.value.content.map(restore).unwrap_or_default(),
+                );
                 let (status, status_at) = match entry.value.status {
                     Some(status) => (status.value.unwrap_or_default(), offset_of(status.referenced)),
                     None => (String::new(), None),

@@ -87,7 +87,17 @@ fn without_numbered_headings_the_todos_are_the_steps() {
 
 #[test]
 fn todos_that_cannot_be_read_are_doubted() {
-    let plan = plan(&PLAN.replace("Add a map", "Add: a: map"));
+    let plan = plan(&PLAN.replace("Add a map", "'Add a map"));
     assert_eq!((plan.steps.len(), doubted_lines(&plan)), (4, vec![4]));
-    assert_refused("---\ntodos:\n- content: a: b\n---\nOnly words.\n", 2, "cannot be read as YAML");
+    assert_refused("---\ntodos:\n- content: 'a\n---\nOnly words.\n", 2, "cannot be read as YAML");
+}
+
+#[test]
+fn content_that_cursor_left_unquoted_is_read_as_it_stands() {
+    let text = "---\ntodos:\n  - id: a\n    content: Pier 2: café #4\n      and its sign\n    status: pending\n  \
+                - content: `tide` tables\n    status: completed\n  - content: \"Say: hi\"\n    status: completed\n---\n";
+    let plan = plan(text);
+    assert_eq!(titles(&plan), ["Pier 2: café #4 and its sign", "`tide` tables", "Say: hi"]);
+    assert_eq!(marked(text, &plan, 0), text.replace("pending", "completed"));
+    assert_eq!(plan.reading.doubts, []);
 }
