@@ -34,6 +34,10 @@ impl Warnings {
         }
     }
 
+    pub(super) fn withdraw(&mut self, line: u32, message: &str) {
+        self.kept.remove(&(line, message.to_owned()));
+    }
+
     /// A warning which means that the plan may be misread, so that someone must accept the reading.
     pub(super) fn doubt(&mut self, line: u32, message: impl Into<String>) {
         let message = message.into();

@@ -46,12 +46,27 @@ pub(super) fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, P
     };
     let mut plan = (reader.read)(input, warnings)?;
     plan.reading.name = reader.name;
-    plan.reading.documents = reader.documents;
+    plan.reading.documents = documents(input, reader);
     plan.reading.follows_from_text &= reader.name == detected.name;
     if input.choices.split_tasks && !plan.reading.is_split {
         warnings.add(0, "--split-tasks has no effect, since it is for spec-kit and OpenSpec plans");
     }
+    if input.choices.optional && reader.name != kiro::READER.name {
+        warnings.add(0, "--optional has no effect, since it is for Kiro plans");
+    }
     Ok(plan)
+}
+
+/// A tool's `tasks.md` has that tool's documents beside it, even when it is written in another format.
+fn documents(input: &Input<'_>, reader: &Reader) -> &'static [&'static str] {
+    let homes = [(".kiro/", kiro::READER), ("openspec/", openspec::READER), ("specs/", spec_kit::READER)];
+    let is_at_home = |folder| input.has_in_path(folder) && input.options.file_name.ends_with("tasks.md");
+    match homes.iter().find(|(folder, _)| is_at_home(folder)) {
+        // Other tools keep their plans under `specs/` too, so there the format decides if it can.
+        Some(("specs/", _)) if !reader.documents.is_empty() => reader.documents,
+        Some((_, tool)) => tool.documents,
+        None => reader.documents,
+    }
 }
 
 fn named(name: &str) -> Result<&'static Reader, PlanError> {

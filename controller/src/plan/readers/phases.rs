@@ -11,7 +11,7 @@ use crate::plan::headings::{BOLD_LEVEL, Heading};
 use crate::plan::input::Input;
 use crate::plan::roles::Role;
 use crate::plan::warnings::Warnings;
-use crate::plan::{Plan, PlanError};
+use crate::plan::{Plan, PlanError, PlanStep, labels, lines};
 
 pub(super) struct Convention {
     pub(super) format: &'static str,
@@ -28,6 +28,15 @@ pub(super) struct Task<'a> {
     pub(super) id: &'a str,
     /// What follows the id.
     pub(super) rest: &'a str,
+}
+
+impl Task<'_> {
+    /// Whether it is a heading with a tick, such as `### T001 [X] Title`.
+    pub(super) fn says_done(&self, input: &Input<'_>) -> bool {
+        input.source.lines[self.index].heading().is_some_and(|(_, text)| {
+            labels::says_done(text) || text.starts_with('✅') || self.rest.to_lowercase().starts_with("[x]")
+        })
+    }
 }
 
 impl Convention {
@@ -61,6 +70,7 @@ impl Convention {
     pub(super) fn read(&self, input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
         let tasks = self.tasks(input);
         let Some(first) = tasks.first() else { return Err(nothing_like(self.format, self.example)) };
+        self.note_odd_boxes(input, warnings);
         let headers = headers(input, &tasks);
         let extents = tasks::extents(input, &headers);
         let is_unlabelled = |&index: &usize| input.headings.around(index).is_some_and(|h| h.label.is_none());
@@ -78,8 +88,50 @@ impl Convention {
         let mut plan = tasks::read_sections(input, &headers, warnings)?;
         plan.reading.summary = self.summary;
         plan.reading.follows_from_text = tasks::guess_headers(input.source).headers == headers;
+        for (step, extent) in plan.steps.iter_mut().zip(&extents) {
+            if is_finished_in_headings(input, step, extent, &tasks) {
+                step.done = true;
+                plan.reading.follows_from_text = false;
+                warnings.withdraw(step.line, tasks::NO_CHECKBOX);
+            }
+        }
         Ok(plan)
     }
+
+    /// A task with a box such as `[!]` is neither open nor done, and its phase could pass for finished.
+    fn note_odd_boxes(&self, input: &Input<'_>, warnings: &mut Warnings) {
+        for (index, line) in input.source.lines.iter().enumerate() {
+            let item = lines::list_item(line.text).filter(|_| line.kind == lines::Kind::Prose);
+            let Some((state, rest)) = item.and_then(|item| item.strip_prefix('[')?.split_once(']')) else {
+                continue;
+            };
+            let is_odd = || state.chars().count() <= 2 && self.id.is_match(rest.trim_start());
+            match input.checkbox(index) {
+                Some(found) if found.starred && !found.is_ticked() => {
+                    warnings.add(
+                        line.number,
+                        "a star makes a task optional only in the kiro format, so this one runs",
+                    );
+                }
+                None if is_odd() && !input.headings.is_reference(index) => {
+                    warnings.doubt(line.number, "this box is neither open nor ticked; write `[ ]` or `[x]`");
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Whether a phase has its tasks as headings, each of which says that it is done.
+fn is_finished_in_headings(
+    input: &Input<'_>,
+    step: &PlanStep,
+    extent: &Range<usize>,
+    tasks: &[Task<'_>],
+) -> bool {
+    let before = |index: usize| tasks.partition_point(|task| task.index < index);
+    let own = &tasks[before(extent.start)..before(extent.end)];
+    !step.done && step.tick.is_none() && !own.is_empty() && own.iter().all(|task| task.says_done(input))
 }
 
 fn is_in(extents: &[Range<usize>], index: usize) -> bool {

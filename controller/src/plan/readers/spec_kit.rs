@@ -8,8 +8,9 @@ use super::Reader;
 use super::phases::Convention;
 use crate::plan::pattern;
 
-static ID: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^[*_`\[]*(T-?[0-9]{2,}[a-zA-Z]?(?:[.-][0-9a-z]+)?)[*_`\]:.]*(?:\s+|$)"));
+static ID: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?:(?:\[[ xX]\]|✅) *)?[*_`\[]*(T-?[0-9]{2,}[a-zA-Z]?(?:[.-][0-9a-z]+)?)[*_`\]:.]*(?:\s+|$)")
+});
 
 static CONVENTION: Convention = Convention {
     format: "spec-kit",

@@ -98,7 +98,8 @@ fn read_unit(input: &Input<'_>, unit: &Unit<'_>, warnings: &mut Warnings) -> (Pl
     let mut step = sequence::step(input, std::slice::from_ref(&unit.lines), warnings);
     sequence::track_boxes(input, &mut step, input.boxes(unit.lines.clone()));
     let heading = input.source.lines[unit.lines.start].heading().map(|(_, text)| text);
-    step.done |= step.tick.is_none() && heading.is_some_and(labels::says_done);
+    let says_done = unit.task.map_or(heading.is_some_and(labels::says_done), |task| task.says_done(input));
+    step.done |= step.tick.is_none() && says_done;
     let own_box = input.checkbox(unit.lines.start).map(|found| found.text);
     let whole = unit.task.map(|task| task.rest).or(own_box).or(heading).unwrap_or_default();
     let mut text = whole;

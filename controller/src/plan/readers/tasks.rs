@@ -23,6 +23,8 @@ pub(super) const EXACT_READER: Reader = Reader {
 };
 pub(super) const LOOSE_READER: Reader = Reader { recognises: recognises_loosely, ..EXACT_READER };
 
+pub(super) const NO_CHECKBOX: &str = "this task has no checkbox, so it runs even if it was done before";
+
 static EXACT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^###\s+(Task|Iteration)\s+[^:]+:"));
 /// The start of a heading such as `Task 1:`, `step 2 -` or `3.`.
 static NUMBERED: LazyLock<Regex> = LazyLock::new(|| {
@@ -239,7 +241,7 @@ fn read_task(input: &Input<'_>, extent: &Range<usize>, occurrence: u32, warnings
         && begun.is_empty()
         && unticked().all(|(_, (_, rest))| ABOUT_BOXES.is_match(rest));
     if boxes().next().is_none() && begun.is_empty() {
-        warnings.add(header.number, "this task has no checkbox, so it runs even if it was done before");
+        warnings.add(header.number, NO_CHECKBOX);
     }
     if step.done {
         for (index, _) in unticked() {

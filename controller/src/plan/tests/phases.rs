@@ -108,3 +108,36 @@ fn a_section_of_open_boxes_that_is_no_phase_is_doubted() {
     let plan = plan("## Phase 1: A\n- [ ] T001 a\n- [ ] T002 b\n## Extras\n- [ ] c\n");
     assert_eq!(doubted_lines(&plan), [4]);
 }
+
+#[test]
+fn a_task_whose_box_has_an_unknown_state_is_doubted() {
+    assert_eq!(doubted_lines(&plan(&SPEC_KIT.replace("[-] T008", "[!] T008"))), [28]);
+    assert_eq!(doubted_lines(&plan(&OPENSPEC.replace("[ ] 1.2", "[>] 1.2"))), [4]);
+}
+
+#[test]
+fn a_phase_is_done_when_the_headings_of_all_its_tasks_say_so() {
+    let text = "## Phase 1: A\n### T001 Moon ✅\n### T002 [X] Sun\n## Phase 2: B\n### [X] T003 Wind\n### [ ] T004 Tide\n";
+    let plan = plan(text);
+    assert_eq!(each(&plan, |step| step.done), [true, false]);
+    assert_eq!(plan.warnings.iter().map(|warning| warning.line).collect::<Vec<_>>(), [4]);
+    assert_eq!(each(&split(text), |step| step.done), [true, true, true, false]);
+}
+
+#[test]
+fn only_kiro_has_optional_tasks_and_the_others_say_so() {
+    let choices = Choices { optional: true, ..Choices::default() };
+    let plan = try_with(&OPENSPEC.replace("[ ] 1.2", "[ ]* 1.2"), &choices).unwrap();
+    assert_warns(&plan, 0, "--optional has no effect");
+    assert_warns(&plan, 4, "this one runs");
+}
+
+#[test]
+fn a_tasks_file_has_the_documents_of_the_tool_whose_folder_it_is_in() {
+    let first = |path, text| try_at(path, text).unwrap().reading.documents.first().copied();
+    assert_eq!(first("openspec/changes/moon/tasks.md", TASKS), Some("proposal.md"));
+    assert_eq!(first("specs/001-moon/tasks.md", TASKS), Some("spec.md"));
+    assert_eq!(first(".kiro/specs/moon/tasks.md", OPENSPEC), Some("requirements.md"));
+    assert_eq!(first("specs/moon/tasks.md", kiro::PLAN), Some("requirements.md"));
+    assert_eq!(first("specs/moon/notes.md", TASKS), None);
+}
