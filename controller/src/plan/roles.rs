@@ -48,7 +48,14 @@ const FILLER: &str = "a and of to be the for key critical relevant affected new 
 pub(super) fn of(title: &str) -> (Role, bool) {
     let title = without_remark(title);
     let words = words(&title);
-    if let ["out", "of", "scope", ..] | ["non", "goals", ..] | ["what", "not", "to", ..] = words[..] {
+    // "Do not" heads a list of limits, while "Do not log tokens" is a change to make.
+    if let ["out", "of", "scope", ..]
+    | ["non", "goals", ..]
+    | ["what", "not", "to", ..]
+    | ["do", "not"]
+    | ["do", "not", "do"]
+    | ["don", "ts"] = words[..]
+    {
         return (Role::Background, true);
     }
     let has = |list| words.iter().any(|word| is_among(word, list));
@@ -91,7 +98,7 @@ pub(super) fn of(title: &str) -> (Role, bool) {
 /// Whether a title names a topic such as "Billing overview", going by the noun that it ends in.
 pub(super) fn names_a_topic(title: &str) -> bool {
     let topics = "overview summary goal goals scope findings analysis considerations decisions concepts \
-        background context architecture structure layout conventions principles recommendations";
+        background context architecture structure conventions principles recommendations";
     words(&without_remark(title)).last().is_some_and(|word| is_among(word, topics))
 }
 

@@ -70,6 +70,7 @@ fn steps_are_found_however_they_are_numbered_or_listed() {
         "## Changes\n### 1. The horn\nx\n### 2. The probe\nx\n## Build order\n1. Probe\n2. Horn\n",
         "## Changes\n### 1. Probe\nx\n### 2. Horn\nx\n## Build order\n1. The probe first\n2. Then the horn\n",
         "## 1. Probe\nx\n## 2. Horn\ny\n## 3. Files to add or edit\nz\n## 4. Out of scope this week\nz\n",
+        "## 1. Probe\nx\n## 2. Horn\ny\n## 3. Do not\n- open the door\n",
         "## Phase 1: Probe\nx\n## Phase 2: Horn\ny\n## Future work\n### Phase 3: Lamp\nz\n",
         "## Step 1: Probe\nx\n## Step 2: Horn\ny\n## Step 3: Verify manually at the kiln\nz\n",
         "## Parts\n### 1. Sensor\nx\n### 2. Siren\nx\n## Implementation\n### Phase 1: Probe\nx\n### Phase 2: Horn\ny\n",
@@ -192,4 +193,21 @@ fn a_remark_may_follow_a_label_and_a_manual_check_is_pointed_out() {
     );
     assert_eq!(each(&plan, |step| step.line), [4, 6]);
     assert_warns(&plan, 8, "left to you");
+}
+
+#[test]
+fn a_chapter_after_those_that_close_the_work_is_doubted_unless_it_asks_for_something() {
+    let doubted = |last: &str| {
+        doubted_lines(&document(&format!("## 1. Panel layout\nx\n## 2. Non-goals\ny\n## 3. {last}\nz\n")))
+    };
+    assert_eq!(doubted("Glazes we looked at"), [8]);
+    assert!(doubted("Update the manual").is_empty());
+}
+
+#[test]
+fn phases_deep_inside_one_chapter_do_not_account_for_the_others() {
+    let plan = document(
+        "## 1. Probe\nx\n## 2. Manual pages\n### Phases to describe\n#### Phase 1: Warm\nx\n#### Phase 2: Cool\ny\n",
+    );
+    assert_eq!(doubted_lines(&plan), [4]);
 }

@@ -126,7 +126,9 @@ fn goes_on(input: &Input<'_>, last: &Heading<'_>, heading: &Heading<'_>) -> bool
 /// A plan may number its findings or its components, and then give the phases that deal with them.
 fn described_before(input: &Input<'_>, first: &Heading<'_>) -> Vec<Range<usize>> {
     let is_work = |heading: &Heading<'_>| matches!(heading.role, Role::Work | Role::Approach);
-    if !first.names_a_step() || !input.headings.parent(first).is_some_and(is_work) {
+    // Phases that stand deep inside one numbered chapter say nothing of the other chapters.
+    let is_nested = input.headings.ancestors(first).skip(1).any(|outer| outer.label.is_some());
+    if !first.names_a_step() || !input.headings.parent(first).is_some_and(is_work) || is_nested {
         return Vec::new();
     }
     let describes = |heading: &&Heading<'_>| {

@@ -33,8 +33,9 @@ pub(super) fn note(input: &Input<'_>, found: &Found, steps: &[PlanStep], warning
     let open = found.steps.iter().zip(steps).filter(|(_, step)| !step.done);
     let own =
         open.filter_map(|(step, _)| input.headings.within(step.lines.start..step.lines.start + 1).first());
+    let closing = closing_chapter(input, found);
     for heading in own {
-        if let Some(cause) = why_no_work(found, heading) {
+        if let Some(cause) = why_no_work(found, heading, closing) {
             let message = format!("`{}` {cause}, but runs as a step", one_line(heading.text));
             warnings.doubt(input.number(heading.index), message);
         }
@@ -43,11 +44,24 @@ pub(super) fn note(input: &Input<'_>, found: &Found, steps: &[PlanStep], warning
     note_left_out(input, found, warnings);
 }
 
-fn why_no_work(found: &Found, heading: &Heading<'_>) -> Option<&'static str> {
+/// Where the count goes on past the work, to a chapter such as `5. Verification` or `6. Out of scope`.
+fn closing_chapter(input: &Input<'_>, found: &Found) -> Option<usize> {
+    let first = input.headings.around(found.steps.first()?.lines.start)?;
+    let closes = |heading: &&Heading<'_>| {
+        heading.parent == first.parent && heading.label.is_some() && heading.is_plainly_reference()
+    };
+    let later = input.headings.within(first.end..input.source.lines.len());
+    later.iter().find(closes).map(|heading| heading.index)
+}
+
+fn why_no_work(found: &Found, heading: &Heading<'_>, closing: Option<usize>) -> Option<&'static str> {
+    let is_appendix = closing.is_some_and(|closing| closing < heading.index);
     let only_frames = heading.is_generic && matches!(heading.role, Role::Work | Role::Approach);
     let describes = match found.kind {
         _ if heading.names_a_step() || heading.role == Role::Action => false,
-        Kind::Numbered => found.may_be_chapters && (only_frames || roles::names_a_topic(&heading.title)),
+        Kind::Numbered => {
+            found.may_be_chapters && (only_frames || is_appendix || roles::names_a_topic(&heading.title))
+        }
         Kind::Subheadings => only_frames && heading.role == Role::Approach,
         Kind::Ordered | Kind::List | Kind::Unlikely | Kind::Sections => false,
     };
