@@ -112,6 +112,11 @@ pub(super) fn is_done_status(line: &str) -> bool {
     STATUS_DONE.is_match(&line.to_lowercase())
 }
 
+/// Whether a table's cell holds only a tick or a word such as "Done".
+pub(super) fn is_done_cell(cell: &str) -> bool {
+    cell.trim() == "✅" || is_done_status(&format!("status:{cell}"))
+}
+
 /// The words that tell one piece of work from another.
 pub(super) fn telling_words(text: &str) -> HashSet<String> {
     let all = text.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase);

@@ -67,7 +67,7 @@ fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
         track(input, &mut plan, &todos, warnings);
         plan
     } else if prose::has_numbered_steps(input) || todos.is_empty() {
-        let mut plan = prose::read(input, warnings).map_err(|error| fault.unwrap_or(error))?;
+        let mut plan = prose::read_body(input, warnings).map_err(|error| fault.unwrap_or(error))?;
         track(input, &mut plan, &todos, warnings);
         plan
     } else {

@@ -211,3 +211,17 @@ fn phases_deep_inside_one_chapter_do_not_account_for_the_others() {
     );
     assert_eq!(doubted_lines(&plan), [4]);
 }
+
+#[test]
+fn a_record_of_progress_never_hides_open_steps_or_repeats_finished_ones_in_silence() {
+    let with =
+        |record: &str| plan(&format!("## Step 1: Probe\nx\n## Step 2: Horn\ny\n## Progress\n{record}"));
+    let begun = with("- [x] probe\n");
+    assert_eq!(each(&begun, |step| step.done), [false, false]);
+    assert_warns(&begun, 6, "may be done again");
+    assert_eq!(each(&with("- [x] probe\n- [x] horn\n"), |step| step.done), [true, true]);
+
+    let table = "| Step | State |\n|---|---|\n| Probe | ✅ Done |\n| Horn | not done |\n";
+    assert_eq!(doubted_lines(&with(table)), [8]);
+    assert!(doubted_lines(&with(&table.replace("✅ Done", "open"))).is_empty());
+}

@@ -66,7 +66,14 @@ fn recognises(input: &Input<'_>) -> bool {
     is_sure || is_a_document || !strays.is_empty() || has_checklist || outline_drops_a_step
 }
 
-pub(super) fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
+fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
+    let plan = read_body(input, warnings)?;
+    progress::note_table(input, &plan.steps, warnings);
+    Ok(plan)
+}
+
+/// The steps alone, for a format whose own record of progress outranks any table in the text.
+pub(super) fn read_body(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
     let found =
         search::steps(input).ok_or_else(|| nothing_like("prose", "headings such as `## Step 1: Title`"))?;
     sequence::check_count(input, found.steps.iter().map(|step| step.lines.start))?;

@@ -7,6 +7,8 @@ use crate::plan::input::Input;
 use crate::plan::warnings::Warnings;
 use crate::plan::{PlanStep, labels, lines, sequence};
 
+const FIX: &str = "end the heading of each finished step with `(done)`";
+
 /// Finds the steps that say so, in their heading or in a line of status under it.
 pub(super) fn note_finished(
     input: &Input<'_>,
@@ -30,6 +32,29 @@ pub(super) fn note_finished(
     }
 }
 
+/// A table's rows name the steps too loosely to skip any on their word.
+pub(super) fn note_table(input: &Input<'_>, steps: &[PlanStep], warnings: &mut Warnings) {
+    let says_done = |&index: &usize| {
+        let line = &input.source.lines[index];
+        let is_row = line.kind == lines::Kind::Prose && line.text.starts_with('|');
+        is_row && line.text.split('|').any(labels::is_done_cell) && is_under_progress(input, index)
+    };
+    let is_about_plan = |&index: &usize| input.headings.path_to(index).all(|heading| heading.label.is_none());
+    let row = (0..input.source.lines.len()).filter(says_done).find(is_about_plan);
+    if let Some(index) = row.filter(|_| !steps.iter().any(|step| step.done)) {
+        let cause = "this row says that work is done, but every step would run";
+        warnings.doubt(input.number(index), format!("{cause}; {FIX}"));
+    }
+}
+
+fn is_under_progress(input: &Input<'_>, index: usize) -> bool {
+    input.headings.around(index).is_some_and(|heading| {
+        let title = heading.title.trim_end_matches(':').to_lowercase();
+        title.split(' ').any(|word| word == "progress")
+            || ["status", "implementation status"].contains(&title.as_str())
+    })
+}
+
 /// A list of to-dos repeats the steps in other words, so it is finished when the last step is.
 pub(super) fn follow_tracker(
     input: &Input<'_>,
@@ -42,13 +67,15 @@ pub(super) fn follow_tracker(
     let (ticked, open): (Vec<_>, Vec<_>) = boxes
         .filter(|(index, _)| search::is_tracker(input, *index))
         .partition(|(_, found)| found.is_ticked());
-    if let Some(line) = ticked.first().map(|&(index, _)| input.number(index)) {
-        if open.is_empty() {
+    if let Some(&(first, _)) = ticked.first() {
+        let line = input.number(first);
+        // A record of progress may list only what is finished so far.
+        let is_partial = ticked.len() < steps.len() && is_under_progress(input, first);
+        if open.is_empty() && !is_partial {
             steps.iter_mut().for_each(|step| step.done |= step.tick.is_none());
             warnings.add(line, "every to-do is ticked, so the steps count as done");
         } else {
-            let fix = "end the heading of each finished step with `(done)`";
-            warnings.add(line, format!("this to-do is ticked, but its work may be done again; {fix}"));
+            warnings.add(line, format!("this to-do is ticked, but its work may be done again; {FIX}"));
         }
     }
     if let Some(last) = steps.iter_mut().rfind(|step| !step.done).filter(|_| !open.is_empty()) {
