@@ -58,6 +58,12 @@ impl<'a> Input<'a> {
         [".claude/plans/", ".cursor/plans/", ".plan.md"].iter().any(|sign| self.has_in_path(sign))
     }
 
+    /// Whether its path says that Kiro, spec-kit or OpenSpec wrote it.
+    pub(super) fn is_a_tools_task_list(&self) -> bool {
+        self.options.file_name.ends_with("tasks.md")
+            && [".kiro/", "openspec/", "specs/"].iter().any(|folder| self.has_in_path(folder))
+    }
+
     pub(super) fn has_in_path(&self, part: &str) -> bool {
         self.options.file_name.replace('\\', "/").contains(part)
     }

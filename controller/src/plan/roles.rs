@@ -42,7 +42,7 @@ const FILLER: &str = "a and of to be the for key critical relevant affected new 
     changes created modify create edit update touch touched involved list steps plan final end e2e test tests \
     testing post implementation explicitly open out non known technical additional important design success \
     acceptance exit root state edge expected statement how what tl up ups trade considered smoke file files check checks \
-    add or feature project research executive";
+    add or ideas feature project research executive";
 
 /// The role, and whether the heading says nothing else: "Verification" does, "Input validation" does not.
 pub(super) fn of(title: &str) -> (Role, bool) {

@@ -60,7 +60,7 @@ pub(super) fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, P
 /// A tool's `tasks.md` has that tool's documents beside it, even when it is written in another format.
 fn documents(input: &Input<'_>, reader: &Reader) -> &'static [&'static str] {
     let homes = [(".kiro/", kiro::READER), ("openspec/", openspec::READER), ("specs/", spec_kit::READER)];
-    let is_at_home = |folder| input.has_in_path(folder) && input.options.file_name.ends_with("tasks.md");
+    let is_at_home = |folder| input.is_a_tools_task_list() && input.has_in_path(folder);
     match homes.iter().find(|(folder, _)| is_at_home(folder)) {
         // Other tools keep their plans under `specs/` too, so there the format decides if it can.
         Some(("specs/", _)) if !reader.documents.is_empty() => reader.documents,

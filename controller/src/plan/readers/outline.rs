@@ -140,16 +140,13 @@ fn note_doubts(input: &Input<'_>, document: &Document<'_>, plan: &Plan, warnings
                 "each list item is a step; `--format prose` makes one of each numbered heading",
             );
         }
-        return;
+        return note_unmeant_steps(input, document, plan, warnings);
     }
     if document.has_outline_markers() {
         return doubts::note_left_out(input, &steps, Signs::Boxes, warnings);
     }
     doubts::note_left_out(input, &steps, Signs::Wording, warnings);
-    for heading in reference_lists(input, document) {
-        let message = format!("`{}` reads like context, but its items run as steps", one_line(heading.text));
-        warnings.doubt(input.number(heading.index), message);
-    }
+    doubt_reference_lists(input, &reference_lists(input, document), warnings);
     let is_unread = |section: &&Section| {
         let is_explained = input.headings.is_reference(section.line as usize - 1);
         section.is_leaf && section.level > 1 && section.items.is_empty() && !is_explained
@@ -163,6 +160,35 @@ fn note_doubts(input: &Input<'_>, document: &Document<'_>, plan: &Plan, warnings
             first.line,
             "the plan names no steps, so its lists are taken for them, and its other sections are not",
         );
+    }
+}
+
+/// A checklist, or a planner's notes, can have the shape of a strict outline by chance.
+fn note_unmeant_steps(input: &Input<'_>, document: &Document<'_>, plan: &Plan, warnings: &mut Warnings) {
+    if document.has_outline_markers() || document.has_scripts() {
+        return;
+    }
+    let boxes =
+        || plan.steps.iter().filter_map(|step| Some((step.line, input.checkbox(step.line as usize - 1)?)));
+    let is_checklist = 2 * boxes().count() >= plan.steps.len();
+    if let Some((line, _)) = boxes().find(|(_, found)| is_checklist && found.is_ticked()) {
+        warnings.doubt(
+            line,
+            "the ticked items of this checklist would run again; remove them, or try `--format tasks`",
+        );
+    }
+    if is_checklist || input.is_from_a_planner() {
+        let mut headings = reference_lists(input, document);
+        headings.dedup_by_key(|heading| heading.index);
+        headings.retain(|heading| input.boxes(heading.lines()).next().is_none());
+        doubt_reference_lists(input, &headings, warnings);
+    }
+}
+
+fn doubt_reference_lists(input: &Input<'_>, headings: &[&Heading<'_>], warnings: &mut Warnings) {
+    for heading in headings {
+        let message = format!("`{}` reads like context, but its items run as steps", one_line(heading.text));
+        warnings.doubt(input.number(heading.index), message);
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Reader, nothing_like};
+use crate::plan::blocks::Document;
 use crate::plan::doubts::{self, Signs};
 use crate::plan::input::Input;
 use crate::plan::lines::{self, Kind, Line, Source};
@@ -52,10 +53,21 @@ fn recognises_loosely(input: &Input<'_>) -> bool {
     let Some(document) = input.document().ok().filter(|_| !guess.headers.is_empty()) else { return false };
     if document.is_strict() {
         // Numbered checklists also pass as an outline, which would run their boxes all at once.
-        guess.are_numbered && document.is_plain_checklist()
+        (guess.are_numbered && document.is_plain_checklist()) || is_checklist_by_its_path(input)
     } else {
         (guess.are_numbered && guess.hold_boxes) || !document.has_outline_markers()
     }
+}
+
+/// A tool's `tasks.md` is no outline, even where its text alone would pass for one.
+fn is_checklist_by_its_path(input: &Input<'_>) -> bool {
+    let guess = guess_headers(input.source);
+    let passes_for_outline = |document: &Document<'_>| {
+        document.is_strict()
+            && !document.has_outline_markers()
+            && !(guess.are_numbered && document.is_plain_checklist())
+    };
+    input.is_a_tools_task_list() && guess.hold_boxes && input.document().is_ok_and(passes_for_outline)
 }
 
 /// Whether numbered headings mark the work as this format does: as tasks, or with boxes.
@@ -133,7 +145,7 @@ pub(super) fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, P
             })
         };
         headers = guess.headers.iter().copied().filter(|&index| !is_context(index)).collect();
-        follows_from_text = headers == guess.headers;
+        follows_from_text = headers == guess.headers && !is_checklist_by_its_path(input);
         let &first =
             headers.first().ok_or_else(|| nothing_like("tasks", "headings such as `### Task 1: Title`"))?;
         let message = "no heading has the form `### Task 1: Title`, so this heading and those like it \

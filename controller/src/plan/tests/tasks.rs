@@ -134,3 +134,25 @@ fn context_files_and_manual_checks_beside_checklists_are_no_tasks() {
     );
     assert_eq!(titles(&unnumbered), ["Reader", "Writer"]);
 }
+
+const CHECKLIST: &str =
+    "# Moon\n## Build\n- [x] dial\n## Finish\n- [ ] hands\n- [ ] case\n## Notes\n- brass\n";
+
+#[test]
+fn a_tools_checklist_with_no_numbers_runs_by_section_and_is_no_outline() {
+    let plan = try_at("openspec/changes/moon/tasks.md", CHECKLIST).unwrap();
+    assert_eq!(each(&plan, |step| (step.title.as_str(), step.done)), [("Build", true), ("Finish", false)]);
+    assert_eq!(plan.reading.doubts, []);
+    assert_ne!(plan.reading_digest(), "", "a stored run of the outline is other work");
+}
+
+#[test]
+fn a_checklist_that_passes_for_an_outline_is_doubted_where_it_would_run_ticks_or_notes() {
+    let anywhere = plan(CHECKLIST);
+    assert_eq!((anywhere.reading.name, doubted_lines(&anywhere)), ("outline", vec![3, 7]));
+    assert!(doubted_lines(&plan("# Moon\n## Build\n- [ ] dial\n- [ ] hands\n")).is_empty());
+    assert!(doubted_lines(&plan(&CHECKLIST.replace("case", "case `accept: true`"))).is_empty());
+
+    let notes = try_at(".cursor/plans/moon.md", "# Moon\n## Dial\n- cut it\n## Future ideas\n- a chime\n");
+    assert_eq!(doubted_lines(&notes.unwrap()), [4]);
+}
