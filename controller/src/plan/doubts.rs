@@ -41,6 +41,20 @@ pub(super) fn note_hidden_markers(source: &Source<'_>, warnings: &mut Warnings) 
     }
 }
 
+/// A task with a box such as `[!]` is neither open nor done, so its step could pass for finished.
+/// `is_task` is given the text after the box.
+pub(super) fn note_odd_boxes(input: &Input<'_>, is_task: impl Fn(&str) -> bool, warnings: &mut Warnings) {
+    for (index, line) in input.source.lines.iter().enumerate().filter(|(_, line)| line.kind == Kind::Prose) {
+        let boxed = lines::list_item(line.text).and_then(|item| item.strip_prefix('[')?.split_once(']'));
+        let is_odd = boxed.is_some_and(|(state, rest)| {
+            state.chars().count() <= 2 && input.checkbox(index).is_none() && is_task(rest.trim_start())
+        });
+        if is_odd && !input.headings.is_reference(index) {
+            warnings.doubt(line.number, "this box is neither open nor ticked; write `[ ]` or `[x]`");
+        }
+    }
+}
+
 /// `steps` are the lines that steps are made of, in order.
 pub(super) fn note_left_out(
     input: &Input<'_>,

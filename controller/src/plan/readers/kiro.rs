@@ -168,6 +168,8 @@ fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
     sequence::warn_of_open_boxes(input, &extents, warnings);
     doubts::note_left_out(input, &extents, Signs::Boxes, warnings);
     note_lost_tasks(input, &tasks, warnings);
+    let is_sub_task = |text: &str| NUMBERED.captures(text).is_some_and(|found| found[2].contains('.'));
+    doubts::note_odd_boxes(input, is_sub_task, warnings);
     plan.reading.summary = "a step for each top-level numbered task, in order";
     Ok(plan)
 }

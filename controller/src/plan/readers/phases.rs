@@ -11,7 +11,7 @@ use crate::plan::headings::{BOLD_LEVEL, Heading};
 use crate::plan::input::Input;
 use crate::plan::roles::Role;
 use crate::plan::warnings::Warnings;
-use crate::plan::{Plan, PlanError, PlanStep, labels, lines};
+use crate::plan::{Plan, PlanError, PlanStep, doubts, labels};
 
 pub(super) struct Convention {
     pub(super) format: &'static str,
@@ -70,7 +70,8 @@ impl Convention {
     pub(super) fn read(&self, input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
         let tasks = self.tasks(input);
         let Some(first) = tasks.first() else { return Err(nothing_like(self.format, self.example)) };
-        self.note_odd_boxes(input, warnings);
+        doubts::note_odd_boxes(input, |text| self.id.is_match(text), warnings);
+        warn_of_stars(input, warnings);
         let headers = headers(input, &tasks);
         let extents = tasks::extents(input, &headers);
         let is_unlabelled = |&index: &usize| input.headings.around(index).is_some_and(|h| h.label.is_none());
@@ -95,30 +96,20 @@ impl Convention {
                 warnings.withdraw(step.line, tasks::NO_CHECKBOX);
             }
         }
+        if let [only] = &plan.steps[..]
+            && !only.done
+            && tasks.len() > 1
+        {
+            warnings.add(only.line, "every task is in this one step; --split-tasks makes a step of each");
+        }
         Ok(plan)
     }
+}
 
-    /// A task with a box such as `[!]` is neither open nor done, and its phase could pass for finished.
-    fn note_odd_boxes(&self, input: &Input<'_>, warnings: &mut Warnings) {
-        for (index, line) in input.source.lines.iter().enumerate() {
-            let item = lines::list_item(line.text).filter(|_| line.kind == lines::Kind::Prose);
-            let Some((state, rest)) = item.and_then(|item| item.strip_prefix('[')?.split_once(']')) else {
-                continue;
-            };
-            let is_odd = || state.chars().count() <= 2 && self.id.is_match(rest.trim_start());
-            match input.checkbox(index) {
-                Some(found) if found.starred && !found.is_ticked() => {
-                    warnings.add(
-                        line.number,
-                        "a star makes a task optional only in the kiro format, so this one runs",
-                    );
-                }
-                None if is_odd() && !input.headings.is_reference(index) => {
-                    warnings.doubt(line.number, "this box is neither open nor ticked; write `[ ]` or `[x]`");
-                }
-                _ => {}
-            }
-        }
+fn warn_of_stars(input: &Input<'_>, warnings: &mut Warnings) {
+    for (index, _) in input.all_boxes().filter(|(_, found)| found.starred && !found.is_ticked()) {
+        let message = "a star makes a task optional only in the kiro format, so this one runs";
+        warnings.add(input.number(index), message);
     }
 }
 

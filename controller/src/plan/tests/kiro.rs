@@ -98,3 +98,9 @@ fn the_documents_beside_the_plan_are_named_unless_they_are_absent() {
     plan.name_documents("specs/seeds/tasks.md", &["bugfix.md".to_owned()]);
     assert!(plan.context.contains("- `specs/seeds/requirements.md`\n- `specs/seeds/design.md`\n"));
 }
+
+#[test]
+fn a_sub_task_whose_box_has_an_unknown_state_is_doubted() {
+    let plan = plan("- [x] 1. Sow\n  - [x] 1.1 Dig\n  - [!] 1.2 Water\n  - [a] is a note\n- [ ] 2. Reap\n");
+    assert_eq!(doubted_lines(&plan), [3]);
+}

@@ -141,3 +141,10 @@ fn a_tasks_file_has_the_documents_of_the_tool_whose_folder_it_is_in() {
     assert_eq!(first("specs/moon/tasks.md", kiro::PLAN), Some("requirements.md"));
     assert_eq!(first("specs/moon/notes.md", TASKS), None);
 }
+
+#[test]
+fn a_plan_of_one_section_is_told_how_to_split_it() {
+    let text = "## 1. Implementation\n- [ ] 1.1 Moon\n- [ ] 1.2 Sun\n";
+    assert_warns(&plan(text), 1, "--split-tasks");
+    assert_eq!(split(text).warnings, []);
+}
