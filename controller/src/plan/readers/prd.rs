@@ -185,12 +185,13 @@ fn read_story(
             let message = format!("`passes` is {}; write true or false, without quotes", one_line(json));
             return Err(PlanError::at(line_of(input, json), message));
         }
-        None if !status.is_empty() => ["done", "complete", "completed"].contains(&status.as_str()),
+        None if !status.is_empty() => ["done", "complete", "completed", "passed"].contains(&status.as_str()),
         None => {
             warnings.add(line, "this story has no `passes`, so it runs even if it was done before");
             false
         }
     };
+    let skipped = story.flag().is_none() && ["cancelled", "canceled", "skipped"].contains(&status.as_str());
     let description = story.get("description").map(as_text).unwrap_or_default();
     let title = story.scalar("title").or_else(|| story.scalar("name")).unwrap_or_else(|| description.clone());
     if title.trim().is_empty() {
@@ -205,13 +206,14 @@ fn read_story(
         text: format!("{title}\n\n{description}\n{}", headed("Acceptance criteria", &criteria)),
         checks: Acceptance::read(&spans, warnings).or(&Acceptance::default()),
         done,
+        skipped,
         ..PlanStep::default()
     };
     // Agents add notes as they go, which must not make a finished story a new one.
     step.fingerprint = fingerprint::of_text(&step.text, &step.checks);
     let shown = ["id", "title", "description", "acceptanceCriteria", "priority", "passes"];
     step.text = format!("{}{}", step.text, other_keys(story, &shown)).trim().to_owned();
-    sequence::add_marks(&mut step, (!done).then(|| mark.clone()));
+    sequence::add_marks(&mut step, (!done && !skipped).then(|| mark.clone()));
     Ok(step)
 }
 

@@ -88,3 +88,10 @@ fn the_fix_for_a_file_that_is_no_json_suits_the_file() {
     assert!(try_with("# Bells\n- ring\n", &as_format("prd")).unwrap_err().message.contains("--format"));
     assert!(try_at("prd.json", "\n").unwrap_err().message.contains("`userStories`"));
 }
+
+#[test]
+fn a_story_whose_status_calls_it_off_is_skipped_and_never_marked() {
+    let plan = plan(r#"[{"name": "a", "status": "Cancelled"}, {"name": "b", "status": "passed"}]"#);
+    let states = each(&plan, |step| (step.skipped, step.done, step.tick.is_some()));
+    assert_eq!(states, [(true, false, false), (false, true, false)]);
+}
