@@ -29,7 +29,7 @@ static BY_LETTER: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// A remark between a label and its colon, as in `Issue 2 (minor): Title`.
-static REMARK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\([^()]*\) *[:–—]"));
+static REMARK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\([^()]*\)) *[:–—] *"));
 /// The end of a finished heading, in lower case: a tick, or a word that is set apart and may have a date.
 static DONE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -89,9 +89,16 @@ pub(super) fn split(heading: &str) -> (Option<Label>, String) {
     };
     match read(&BY_NUMBER, false).or_else(|| read(&BY_LETTER, true)) {
         Some((label, title)) if title.is_empty() => (Some(label), heading),
-        Some((label, title)) => (Some(label), without_bold(&title)),
+        Some((label, title)) => (Some(label), with_remark_last(&without_bold(&title))),
         None => (None, heading),
     }
+}
+
+/// `(minor): Title` as `Title (minor)`, so that the words which say what it is come first.
+fn with_remark_last(title: &str) -> String {
+    REMARK.captures(title).map_or(title.to_owned(), |found| {
+        format!("{} {}", &title[found[0].len()..], &found[1]).trim_start().to_owned()
+    })
 }
 
 /// `text` without the stars of bold type that it opens with. Those of a pattern such as `**/*.rs` stay.
@@ -102,9 +109,12 @@ pub(super) fn without_bold(text: &str) -> String {
         .map_or(text.to_owned(), |(bold, rest)| [bold, rest].concat())
 }
 
-/// Whether a heading says that its section is finished, as in `Step 1: Reader (done)`.
+/// Whether a heading says that its section is finished, as in `Step 1: Reader (done)` or `Step 1 (done): Reader`.
 pub(super) fn says_done(heading: &str) -> bool {
-    DONE.is_match(&heading.to_lowercase())
+    let lower = heading.to_lowercase();
+    let label = lower.split_once(':').map(|(label, _)| label.trim_end());
+    DONE.is_match(&lower)
+        || label.is_some_and(|label| label.ends_with([')', ']', '✅']) && DONE.is_match(label))
 }
 
 /// Whether a line is like `**Status:** Complete`.

@@ -134,6 +134,7 @@ fn the_usual_ways_to_mark_a_step_as_finished_are_known() {
         "## ✅ Step 1: Probe",
         "## ~~Step 1: Probe~~",
         "## Step 1: Probe ✓",
+        "## Step 1 (Done): Probe",
         "## Step 1: Probe (✅ COMPLETE)",
         "## Step 1: Probe — **done** ",
         "## Step 1: Probe ✅ Done (2026-03-04)",
@@ -144,6 +145,7 @@ fn the_usual_ways_to_mark_a_step_as_finished_are_known() {
     for first in [
         "## Step 1: Probe (not done)",
         "## Step 1: Auto-complete",
+        "## Step 1 - Complete: the probe",
         "## Step 1: Show ✅ when cool",
         "## Step 1: Probe\nStatus: done except for the tests",
         "## Step 1: Probe ✅\n- [ ] calibrate",
@@ -191,7 +193,7 @@ fn a_remark_may_follow_a_label_and_a_manual_check_is_pointed_out() {
     let plan = document(
         "## Fault 1 (bad): Heat\nx\n## Fault 2: Manual test runner\ny\n## Fault 3: Manual test of the horn\nz\n",
     );
-    assert_eq!(each(&plan, |step| step.line), [4, 6]);
+    assert_eq!(titles(&plan), ["Heat (bad)", "Manual test runner"]);
     assert_warns(&plan, 8, "left to you");
 }
 
