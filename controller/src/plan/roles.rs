@@ -102,6 +102,12 @@ pub(super) fn names_a_topic(title: &str) -> bool {
     words(&without_remark(title)).last().is_some_and(|word| is_among(word, topics))
 }
 
+/// Whether a title promises remarks on the work, as "Key implementation details" does.
+pub(super) fn names_details(title: &str) -> bool {
+    let remarks = "detail details guidelines tips hints highlights";
+    words(&without_remark(title)).last().is_some_and(|word| is_among(word, remarks))
+}
+
 /// Whether a title asks a person to try the result. "Manual test runner" is something to build.
 pub(super) fn names_a_manual_check(title: &str) -> bool {
     let is_check = |word| is_among(word, "verification verify testing test tests qa check checks");

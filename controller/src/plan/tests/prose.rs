@@ -119,6 +119,7 @@ fn work_that_is_left_out_or_guessed_at_is_doubted() {
         ("## Plan\n### Phase 1: Probe\nx\n### Phase 2: Horn\ny\n## 3. Safety\nz\n", 9),
         ("## Fault 1: Heat\nx\n## Fault 2: Noise\nx\n## Revised implementation plan\ny\n", 8),
         ("## Step 1: Everything\nx\n", 4),
+        ("## Files\n- kiln.rs\n## Implementation details\n- The probe is slow.\n- The horn is loud.\n", 6),
         ("## Design\n### 1. Probe\nx\n### 2. Horn\ny\n", 5),
     ] {
         assert_eq!(doubted_lines(&document(middle)), [line], "{middle}");

@@ -29,6 +29,8 @@ pub(super) fn note(input: &Input<'_>, found: &Found, steps: &[PlanStep], warning
     } else if found.kind == Kind::Sections {
         warnings
             .doubt(first, "nothing numbers the steps, so this section and those like it are taken for them");
+    } else if found.kind == Kind::List {
+        note_remarks(input, found, warnings);
     }
     let open = found.steps.iter().zip(steps).filter(|(_, step)| !step.done);
     let own =
@@ -69,6 +71,15 @@ fn why_no_work(found: &Found, heading: &Heading<'_>, closing: Option<usize>) -> 
         Some("says that it is not to be done now")
     } else {
         describes.then_some("reads like context")
+    }
+}
+
+/// The items under "Implementation details" are as often remarks on the work as the work itself.
+fn note_remarks(input: &Input<'_>, found: &Found, warnings: &mut Warnings) {
+    let mut sections = found.steps.iter().filter_map(|step| input.headings.around(step.lines.start));
+    if let Some(heading) = sections.find(|heading| roles::names_details(&heading.title)) {
+        let message = format!("`{}` reads like context, but its items run as steps", one_line(heading.text));
+        warnings.doubt(input.number(heading.index), message);
     }
 }
 
