@@ -153,6 +153,10 @@ fn track(input: &Input<'_>, plan: &mut Plan, todos: &[Todo], warnings: &mut Warn
         } else if is_tracked && step.tick.is_none() {
             step.skipped = !own.is_empty() && own.iter().all(|todo| todo.is_cancelled());
             step.done = !step.skipped;
+            if own.is_empty() && unplaced.is_empty() {
+                warnings
+                    .add(step.line, "no todo is about this step, but all are closed, so it counts as done");
+            }
         }
         sequence::add_marks(step, open.iter().map(|todo| todo.mark.clone()));
         if !own.is_empty() {

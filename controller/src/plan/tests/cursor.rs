@@ -101,3 +101,12 @@ fn content_that_cursor_left_unquoted_is_read_as_it_stands() {
     assert_eq!(marked(text, &plan, 0), text.replace("pending", "completed"));
     assert_eq!(plan.reading.doubts, []);
 }
+
+#[test]
+fn a_step_that_only_the_todos_of_other_steps_close_is_pointed_out() {
+    let todos = "---\ntodos:\n- id: phase-1\n  content: Moor\n  status: completed\n---\n";
+    let plan = plan(&format!("{todos}## Phase 1: Pier\nx\n## Phase 2: Sign\ny\n"));
+    assert_eq!(each(&plan, |step| step.done), [true, true]);
+    assert_eq!(plan.warnings.len(), 1);
+    assert_warns(&plan, 9, "no todo is about this step");
+}
