@@ -40,6 +40,8 @@ kinds! {
     Readied = "readied", "the workspace was readied for {}";
     InstallFailed = "install_failed",
         "`{}` failed, so dependencies may be missing; `setup` under `[workspace]` takes its place";
+    Reinstalled = "reinstalled",
+        "the turn changed {}, so it was made afresh for the checks, with only the packages that the project lists";
     MissingProgram = "missing_program",
         "`{}` runs in your shell and not in the workspace; install it on the node or with `setup`, \
          or bring it along with `copy`, both under `[workspace]`";

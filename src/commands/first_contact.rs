@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 
 use remuda_common::config::matches_pattern;
-use remuda_common::project::{ACTIVE_PYTHON, Ecosystem, Project};
+use remuda_common::project::{Ecosystem, Project, active_python};
 use remuda_node_agent::provider::Providers;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
@@ -62,7 +62,7 @@ pub(super) fn folder(dir: &str) -> &Path {
 }
 
 pub(super) fn has_virtualenv(project: &Project, repository: &Repository) -> bool {
-    let is_active = ACTIVE_PYTHON.iter().any(|name| env::var_os(name).is_some_and(|path| !path.is_empty()));
+    let is_active = active_python(|name| env::var(name).ok()).is_some();
     project.ecosystem == Ecosystem::Python && (is_active || project.virtualenv_in(&repository.root).is_some())
 }
 

@@ -107,8 +107,13 @@ impl Project {
     }
 }
 
-/// The variables that name an active Python environment, the one that wins first.
-pub const ACTIVE_PYTHON: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
+/// The Python environment that is active in a shell with these variables.
+pub fn active_python(variable: impl Fn(&str) -> Option<String>) -> Option<PathBuf> {
+    // Conda activates its own environment in every shell, and that was made for no project.
+    let conda = variable("CONDA_PREFIX").filter(|_| variable("CONDA_DEFAULT_ENV").as_deref() != Some("base"));
+    let mut prefixes = variable("VIRTUAL_ENV").into_iter().chain(conda).map(PathBuf::from);
+    prefixes.find(|prefix| prefix.is_absolute() && prefix.join("bin/python").exists())
+}
 
 /// A repository's tracked manifests and lock files.
 #[derive(Clone, Default)]

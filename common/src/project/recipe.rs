@@ -17,6 +17,11 @@ const REQUIREMENT_FILES: [&str; 9] = [
     "requirements/tests.txt",
     "tests/requirements.txt",
 ];
+const NODE_DEPENDENCIES: [&str; 5] =
+    ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies", "workspaces"];
+/// Words in `pyproject.toml` that show that installing the project writes files beside its sources.
+const BUILDS_IN_PLACE: [&str; 7] =
+    ["maturin", "scikit-build", "meson", "ext-modules", "hatch-vcs", "setuptools_scm", "setuptools-scm"];
 
 /// Where a recipe would run.
 pub trait Host {
@@ -79,6 +84,10 @@ impl Project {
                 Recipe::new("cargo", None, Some("cargo test --workspace"))
             }
             Ecosystem::Rust => Recipe::new("cargo", None, Some("cargo test")),
+            // `./...` matches nothing at the root of a workspace of modules.
+            Ecosystem::Go if manifests.has(&self.folder, "go.work") => {
+                Recipe::new("go", None, Some("go test $(go list -m -f '{{.Path}}/...')"))
+            }
             Ecosystem::Go => Recipe::new("go", None, Some("go test ./...")),
         }
     }
@@ -92,15 +101,20 @@ impl Project {
             serde_json::Value::Object(entries) => !entries.is_empty(),
             other => !other.is_null(),
         };
-        let needs_install = ["dependencies", "devDependencies", "workspaces"].iter().any(is_listed);
+        let needs_install = NODE_DEPENDENCIES.iter().any(is_listed);
         let named = package["packageManager"].as_str().unwrap_or_default();
-        let (tool, install) = if has("pnpm-lock.yaml") {
-            (
-                "pnpm",
-                Some("pnpm install --frozen-lockfile --prefer-offline --config.confirmModulesPurge=false"),
+        // pnpm's usual hard links would carry an edit in `node_modules` to its store and the user's checkout.
+        let pnpm = |lock: &str| {
+            format!(
+                "pnpm install {lock} --prefer-offline --package-import-method=clone-or-copy \
+                 --config.confirmModulesPurge=false"
             )
+        };
+        let (locked, unlocked) = (pnpm("--frozen-lockfile"), pnpm("--no-lockfile"));
+        let (tool, install) = if has("pnpm-lock.yaml") {
+            ("pnpm", Some(locked.as_str()))
         } else if has("pnpm-workspace.yaml") || named.starts_with("pnpm@") {
-            ("pnpm", Some("pnpm install --no-lockfile --prefer-offline --config.confirmModulesPurge=false"))
+            ("pnpm", Some(unlocked.as_str()))
         } else if has("yarn.lock") && host.read(&self.folder.join("yarn.lock")).contains("\n__metadata:") {
             ("yarn", Some("yarn install --immutable"))
         } else if has("yarn.lock") {
@@ -121,7 +135,8 @@ impl Project {
     fn python(&self, manifests: &Manifests, host: &impl Host) -> Recipe {
         let has = |name: &&str| manifests.has(&self.folder, name);
         let read = |name: &str| host.read(&self.folder.join(name));
-        let project: toml::Table = read("pyproject.toml").parse().unwrap_or_default();
+        let manifest = read("pyproject.toml");
+        let project: toml::Table = manifest.parse().unwrap_or_default();
         let mentioning = ["pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini"];
         let uses_pytest =
             mentioning.iter().chain(&REQUIREMENT_FILES).any(|name| read(name).contains("pytest"));
@@ -133,16 +148,29 @@ impl Project {
 
         // Neither removes what it did not install, since the environment may be a mirror of the user's.
         if has(&"uv.lock") && host.has_program("uv") {
-            let install =
+            let mut install =
                 format!("uv sync --frozen --inexact{}{}", flag("--extra", extra), flag("--group", group));
+            if project.get("tool").and_then(|tools| tools.get("uv")?.get("workspace")).is_some() {
+                install += " --all-packages";
+            }
+            // Otherwise uv takes the project from its cache, and what the build would write here is missing.
+            if has(&"setup.py") || BUILDS_IN_PLACE.iter().any(|word| manifest.contains(word)) {
+                let name = project.get("project").and_then(|table| table.get("name")?.as_str());
+                install += &flag(
+                    "--reinstall-package",
+                    name.and_then(|name| shlex::try_quote(name).ok()).as_deref(),
+                );
+            }
             return Recipe { tool: "uv", install: Some(install), test: test("uv run --no-sync python -m") };
         }
         let is_poetry =
             has(&"poetry.lock") || project.get("tool").is_some_and(|tools| tools.get("poetry").is_some());
         if is_poetry && host.has_program("poetry") {
+            // Poetry always writes a lock file, and refuses one that the manifest has outgrown.
             let install = format!(
-                "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install --no-interaction{}",
-                flag("--extras", extra)
+                "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install --no-interaction{}{}",
+                flag("--extras", extra),
+                if has(&"poetry.lock") { "" } else { " && rm -f poetry.lock" }
             );
             return Recipe { tool: "Poetry", install: Some(install), test: test("poetry run python -m") };
         }
@@ -205,6 +233,15 @@ mod tests {
             "a tool that the host lacks gives way to pip"
         );
         assert_eq!(install(&[("pyproject.toml", "[tool.ruff]")]), None);
+    }
+
+    #[test]
+    fn uv_installs_every_member_of_a_workspace_and_builds_an_extension_again() {
+        const PROJECT: (&str, &str) = ("pyproject.toml", "[project]\nname = 'fast'\n[tool.uv.workspace]");
+        assert_eq!(
+            install(&[PROJECT, ("setup.py", ""), ("uv.lock", "")]).unwrap(),
+            "uv sync --frozen --inexact --all-packages --reinstall-package fast"
+        );
     }
 
     #[test]

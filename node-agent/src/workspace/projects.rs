@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use remuda_common::content::sha256;
 use remuda_common::failure::Failure;
-use remuda_common::project::{Manifests, Project, is_manifest};
+use remuda_common::project::{Ecosystem, Manifests, Project, is_manifest};
 
 use super::checkout::Checkout;
 use super::files;
@@ -63,6 +63,47 @@ impl Checkout {
         }
         let changes = self.changes(&self.spec.base, &self.current).await?;
         Ok(changes.iter().any(|change| lists_dependencies(project, &change.path)))
+    }
+
+    /// Whether the submitter brings this path along with `copy`, so that nothing is to be installed there.
+    pub(crate) fn is_copied(&self, path: &Path) -> bool {
+        self.users_checkout().is_some()
+            && path.strip_prefix(&self.root).is_ok_and(|inside| files::is_under(inside, &self.spec.copy))
+    }
+
+    /// The folders that may hold installed packages, grouped by the installation that fills them.
+    pub(crate) fn package_folders(&self) -> Vec<(Ecosystem, Vec<PathBuf>)> {
+        let manifests = self.manifests();
+        let in_tree = self.projects().into_iter().filter(|project| project.ecosystem != Ecosystem::Rust);
+        let in_tree = in_tree.map(|project| {
+            let places = manifests.dependency_folders(&project).into_iter();
+            let folders = places.filter(|place| files::is_reachable(&self.root, place));
+            let folders = folders.map(|place| self.root.join(place)).filter(|folder| !self.is_copied(folder));
+            (project.ecosystem, folders.collect())
+        });
+        let virtualenvs = files::children(&self.tools).filter(|folder| folder.join("pyvenv.cfg").is_file());
+        in_tree.chain(virtualenvs.map(|folder| (Ecosystem::Python, vec![folder]))).collect()
+    }
+
+    /// Whether `folder`, which is in the tree, holds dependencies and no tracked file.
+    pub(crate) fn holds_dependencies(&self, folder: &Path) -> bool {
+        let is_one = |place: &Path| {
+            files::is_under(place, &self.dependencies) && files::is_reachable(&self.root, place)
+        };
+        folder.strip_prefix(&self.root).is_ok_and(is_one)
+    }
+
+    /// Keeps what an installation that nobody asked for did to the tree out of the step's commit. Says
+    /// whether it made files that git does not ignore.
+    pub(crate) async fn disown_installation(&mut self) -> Result<bool, Failure> {
+        self.restore_tracked_files().await?;
+        self.prepare_own_git_directory()?;
+        let unignored =
+            ["ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory"];
+        let made = self.git.call(&unignored).paths().await?;
+        let has_made = !made.is_empty();
+        self.add_dependencies(made.iter().map(|path| path.components().collect()).collect()).await?;
+        Ok(has_made)
     }
 
     /// Keeps these paths out of every commit, and spares them when the tree is cleaned. A folder with

@@ -3,7 +3,7 @@
 use std::iter;
 use std::path::{Path, PathBuf};
 
-use remuda_common::project::{Host, Project, Recipe};
+use remuda_common::project::{Ecosystem, Host, Project, Recipe};
 use toml_edit::{Array, DocumentMut, Item, Table, value};
 
 use crate::commands::first_contact::has_virtualenv;
@@ -30,9 +30,13 @@ impl Proposal {
         // The user's own virtualenv needs no download. Writing any `setup` would turn its use off.
         let is_left_to_detection = projects.iter().any(|project| has_virtualenv(project, tree.repository));
         let mut proposal = Self { dir: dir.to_owned(), ..Self::default() };
+        let pythons = projects.iter().filter(|project| project.ecosystem == Ecosystem::Python).count();
         for project in &projects {
             let mut recipe = project.recipe(&manifests, tree);
-            if recipe.needs_virtualenv() && (!is_left_to_detection || projects.len() > 1) {
+            if is_left_to_detection && pythons == 1 && project.ecosystem == Ecosystem::Python {
+                // Its virtualenv is active in every workspace, wherever the project's tool would look for one.
+                recipe.test = recipe.test.map(|_| "python -m pytest -q".to_owned());
+            } else if recipe.needs_virtualenv() {
                 recipe = in_own_virtualenv(recipe, project, tree);
             }
             let command = |line: String| run_in(&project.folder, dir, &line);

@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::Moment;
 use super::python::Virtualenv;
 use crate::attempt::{Attempt, environment};
-use crate::disk::{disk_failure, off_thread};
+use crate::disk::disk_failure;
 use crate::provider::Environment;
 use crate::workspace::{Checkout, Workspace, files};
 
@@ -80,14 +80,20 @@ impl Attempt<'_> {
                 }
                 Ecosystem::Node | Ecosystem::Rust | Ecosystem::Go => None,
             };
-            let (Some(line), Some(checkout)) = (recipe.install, &workspace.checkout) else { continue };
-            if virtualenv.as_ref().is_some_and(|virtualenv| virtualenv.has_packages)
-                && !checkout.has_new_dependencies(&project).await?
-            {
+            let Some(checkout) = &workspace.checkout else { continue };
+            let Some(line) = recipe.install else {
+                remove_unlisted_packages(checkout, &workspace.root, &project)?;
+                continue;
+            };
+            // A turn that installed something may have found the user's own packages out of date.
+            let is_enough = |virtualenv: &Virtualenv| {
+                virtualenv.has_packages && !self.readiness.discarded.contains(&virtualenv.folder)
+            };
+            if virtualenv.as_ref().is_some_and(is_enough) && !checkout.has_new_dependencies(&project).await? {
                 continue;
             }
             let job = Job::new(checkout, &workspace.root, project, line, virtualenv);
-            if self.is_due(&job, checkout, moment).await? {
+            if !checkout.is_copied(&job.folder) && self.is_due(&job, moment) {
                 self.install(workspace, job, moment).await?;
                 has_acted = true;
             }
@@ -95,21 +101,19 @@ impl Attempt<'_> {
         Ok(has_acted)
     }
 
-    async fn is_due(&mut self, job: &Job, checkout: &Checkout, moment: Moment) -> Result<bool, Failure> {
+    fn is_due(&mut self, job: &Job, moment: Moment) -> bool {
         let earlier = self.readiness.installations.get(&job.project.name());
-        if moment == Moment::AfterTurn && earlier.is_none_or(|earlier| !earlier.succeeded) {
+        if let Some(failed) = earlier.filter(|earlier| moment == Moment::AfterTurn && !earlier.succeeded) {
             // The agent may have managed what the node could not, and another try could destroy that.
             let is_the_agents = job.project.ecosystem == Ecosystem::Node && job.folder.exists();
-            return Ok(!is_the_agents && earlier.is_none_or(|earlier| earlier.digest != job.digest));
+            return !is_the_agents && failed.digest != job.digest;
         }
-        let made_more = moment == Moment::BeforeTurn && checkout.tools.join(MADE_MORE).exists();
-        if made_more || !job.is_still_installed().await? {
-            return Ok(true);
+        if self.readiness.must_rebuild || !job.is_installed() {
+            return true;
         }
-        self.readiness
-            .installations
-            .insert(job.project.name(), Installation { digest: job.digest.clone(), succeeded: true });
-        Ok(false)
+        let installation = Installation { digest: job.digest.clone(), succeeded: true };
+        self.readiness.installations.insert(job.project.name(), installation);
+        false
     }
 
     /// A failure is only noted, since the checks may need none of it. It is the turn's if it worked before.
@@ -170,35 +174,30 @@ impl Job {
         }
     }
 
-    /// A package that a turn has edited or added by hand is in nobody else's clone.
-    async fn is_still_installed(&self) -> Result<bool, Failure> {
-        if !fs::read(&self.record).is_ok_and(|digest| digest == self.digest.as_bytes())
-            || !self.folder.exists()
-        {
-            return Ok(false);
-        }
-        if self.project.ecosystem != Ecosystem::Node {
-            return Ok(true);
-        }
-        let (record, folder) = (self.record.clone(), self.folder.clone());
-        off_thread(move || {
-            let installed = fs::metadata(record)?.modified()?;
-            // Tools keep their caches in hidden folders there. Only pnpm keeps its packages in one.
-            let is_package = |path: &Path| {
-                let top = path.strip_prefix(&folder).ok().and_then(|inside| inside.iter().next());
-                top.is_some_and(|top| top == ".pnpm" || !top.as_encoded_bytes().starts_with(b"."))
-            };
-            let mut packages = files::descendants(&folder).filter(|(path, _)| is_package(path));
-            Ok(packages.all(|(_, about)| about.modified().is_ok_and(|time| time <= installed)))
-        })
-        .await
+    fn is_installed(&self) -> bool {
+        let recorded = files::read_small(&self.record, self.digest.len());
+        recorded.is_some_and(|digest| digest == self.digest.as_bytes()) && self.folder.exists()
     }
 }
 
-/// Has the next attempt in this slot install again, if this one's installation also built something.
-pub(super) fn distrust_if_generated(checkout: &Checkout) -> Result<(), Failure> {
+/// A clone of a Node project that lists no packages has none, whatever a turn has installed.
+fn remove_unlisted_packages(checkout: &Checkout, root: &Path, project: &Project) -> Result<(), Failure> {
+    let folder = root.join(&project.folder).join("node_modules");
+    if project.ecosystem == Ecosystem::Node
+        && checkout.holds_dependencies(&folder)
+        && !checkout.is_copied(&folder)
+    {
+        files::remove(&folder).map_err(disk_failure)?;
+    }
+    Ok(())
+}
+
+/// Whether the last installation in this slot also built files, which are gone by now.
+pub(super) fn built_last_time(checkout: &Checkout) -> bool {
+    checkout.tools.join(MADE_MORE).exists()
+}
+
+pub(super) fn note_built(checkout: &Checkout, has_built: bool) -> Result<(), Failure> {
     let marker = checkout.tools.join(MADE_MORE);
-    let marked =
-        if checkout.has_generated_files() { fs::create_dir_all(marker) } else { files::remove(&marker) };
-    marked.map_err(disk_failure)
+    if has_built { fs::create_dir_all(marker) } else { files::remove(&marker) }.map_err(disk_failure)
 }

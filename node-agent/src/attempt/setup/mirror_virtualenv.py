@@ -108,11 +108,11 @@ def mirror_script(script: Path, programs: Path) -> None:
     with script.open("rb") as file:
         start = file.read(1024).split(b"\n")[:2]
     # The second form is how installers write an interpreter whose path is long or has a space.
-    if start[0].startswith(b"#!") and (b"python" in start[0] or start[-1].startswith(b"'''exec'")):
-        write(copy, f'#!/bin/sh\nexec {shlex.join([str(programs / "python"), str(script)])} "$@"\n')
-        copy.chmod(0o755)
-    else:
-        copy.symlink_to(script)
+    is_python = start[0].startswith(b"#!") and (b"python" in start[0] or start[-1].startswith(b"'''exec'"))
+    # No program is a link, since an installer that replaced it could write through to the original.
+    words = [str(programs / "python"), str(script)] if is_python else [str(script)]
+    write(copy, f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
+    copy.chmod(0o755)
 
 
 def main(target: Path, relocation: Relocation) -> None:

@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use remuda_common::content::sha256;
 use remuda_common::failure::{Category, Failure};
 use remuda_common::note::NoteKind;
-use remuda_common::project::{ACTIVE_PYTHON, Ecosystem, Project, Recipe};
+use remuda_common::project::{Ecosystem, Project, Recipe, active_python};
 
+use super::inventory;
 use crate::attempt::Attempt;
 use crate::disk::disk_failure;
 use crate::workspace::{Workspace, files};
@@ -34,8 +35,7 @@ impl Attempt<'_> {
     /// The Python environment that is active in the caller's shell, or in the node's.
     fn active_python(&self) -> Option<PathBuf> {
         let environment = self.providers.node_environment();
-        let prefixes = ACTIVE_PYTHON.iter().filter_map(|name| environment.get(name)).map(PathBuf::from);
-        prefixes.into_iter().find(|prefix| prefix.join("bin/python").exists())
+        active_python(|name| environment.get(name).map(str::to_owned))
     }
 
     /// Where the active virtualenv is in the user's checkout, if it is there.
@@ -74,6 +74,14 @@ impl Attempt<'_> {
         {
             let _ = files::remove(&place);
         }
+    }
+
+    /// Activates a virtualenv that set-up has made in the usual place, unless another is active.
+    pub(super) fn adopt_virtualenv(&mut self, workspace: &Workspace) {
+        let projects = workspace.checkout.iter().flat_map(|checkout| checkout.projects());
+        let made = projects.into_iter().find_map(|project| project.virtualenv_in(&workspace.root));
+        let active = self.readiness.active_virtualenv.take();
+        self.readiness.active_virtualenv = active.or(made.map(|place| workspace.root.join(place)));
     }
 
     /// The project's own virtualenv in the user's checkout, else the active one, else a new one.
@@ -160,7 +168,7 @@ impl Attempt<'_> {
         if let Some(made_as) = recorded {
             return Ok(Virtualenv { folder, made_as, has_packages: false });
         }
-        fs::create_dir_all(tools).map_err(disk_failure)?;
+        fs::create_dir_all(tools).and_then(|()| inventory::forget(tools, &folder)).map_err(disk_failure)?;
         let checkouts = self
             .clone_description()
             .into_iter()
