@@ -12,7 +12,7 @@ use crate::faults::attempts;
 use crate::support::{Fleet, Sandbox, Tree, beside_stub_as_ordinary_user, model_requests, of_steps};
 
 #[derive(Clone, Copy)]
-enum Agent {
+pub(super) enum Agent {
     Claude,
     Shell,
 }
@@ -54,7 +54,11 @@ fn checkout(sandbox: &Sandbox) -> (Tree, String) {
     (files, sandbox.git(&["status", "--porcelain=v2", "--branch"]))
 }
 
-fn assert_only_the_right_change_is_verified(project: &Project, agent: Agent) {
+pub(super) fn assert_only_the_right_change_is_verified(project: &Project, agent: Agent) {
+    assert_only_the_right_change_is_verified_with(project, agent, &["--check", &project.check]);
+}
+
+pub(super) fn assert_only_the_right_change_is_verified_with(project: &Project, agent: Agent, flags: &[&str]) {
     let (sandbox, changes) = (&project.sandbox, &project.changes);
     for (name, script) in [("right", changes.right), ("wrong", changes.wrong)] {
         sandbox.write(&format!("{name}.sh"), script);
@@ -64,19 +68,10 @@ fn assert_only_the_right_change_is_verified(project: &Project, agent: Agent) {
     project.shell(&project.check).exits(0);
     let (files_before, status_before) = checkout(sandbox);
     let run = |plan: &str| {
-        sandbox.run(&[
-            "run",
-            plan,
-            "--provider",
-            agent.provider(),
-            "--check",
-            &project.check,
-            "--attempts",
-            "1",
-            "--json",
-        ])
+        sandbox.run(
+            &[&["run", plan, "--provider", agent.provider(), "--attempts", "1", "--json"], flags].concat(),
+        )
     };
-    let report = |run: &Value| sandbox.run(&["report", run["run_id"].as_str().unwrap()]).exits(0);
 
     let right = run("right.md").exits(0).json();
     assert_eq!(of_steps(&right, "verified"), ["true"]);
@@ -88,7 +83,7 @@ fn assert_only_the_right_change_is_verified(project: &Project, agent: Agent) {
     assert_eq!(of_steps(&wrong, "verified"), ["false"]);
     assert_eq!(attempts(&wrong, "failure_category"), ["check_failed"]);
     // The check failed for the change, and not for want of a tool or a package.
-    report(&wrong).says(changes.broken_test);
+    sandbox.run(&["logs", "last", "0.0"]).exits(0).says(changes.complaint);
 
     let (files, status) = checkout(sandbox);
     assert_eq!(files_before.differences(&files), [""; 0], "the developer's checkout changed");

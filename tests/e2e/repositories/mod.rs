@@ -6,6 +6,8 @@ mod clone;
 mod commits;
 mod ecosystems;
 mod environment;
+mod init;
+mod packages;
 mod paid_turns;
 mod providers;
 mod random_trees;

@@ -24,8 +24,8 @@ pub(super) struct Changes {
     pub right_files: &'static [&'static str],
     /// A script that breaks existing code.
     pub wrong: &'static str,
-    /// The existing test that then fails.
-    pub broken_test: &'static str,
+    /// What the existing test that then fails says.
+    pub complaint: &'static str,
 }
 
 fn installed(relative: &str) -> PathBuf {
@@ -51,7 +51,11 @@ impl Project {
 
     /// Does what `. .venv/bin/activate` does, for every later command.
     pub(super) fn activate_virtualenv(&mut self) {
-        let virtualenv = self.sandbox.path("repo/.venv");
+        self.activate("repo/.venv");
+    }
+
+    pub(super) fn activate(&mut self, virtualenv: &str) {
+        let virtualenv = self.sandbox.path(virtualenv);
         self.sandbox.set_env("VIRTUAL_ENV", virtualenv.to_str().unwrap());
         self.set_path(Some(virtualenv.join("bin")));
     }
@@ -67,6 +71,11 @@ impl Project {
         for (path, text) in files {
             self.sandbox.write(&format!("repo/{path}"), text);
         }
+    }
+
+    /// From here on, nothing can be installed.
+    pub(super) fn stop_serving_wheels(&mut self) {
+        self.package_index = None;
     }
 
     /// Serves the downloaded wheels on loopback, points pip and uv at them, and gives their address.
@@ -95,7 +104,7 @@ pub(super) fn itsdangerous() -> Project {
                 '    assert Signer("key").sep == DEFAULT_SEPARATOR' > tests/test_itsdangerous/test_separator.py"#,
         right_files: &["src/itsdangerous/signer.py", "tests/test_itsdangerous/test_separator.py"],
         wrong: "sed -i 's/if self.verify_signature(value, sig):/if True:/' src/itsdangerous/signer.py",
-        broken_test: "test_broken_signature",
+        complaint: "test_broken_signature",
     };
     let mut project = Project::new("pytest -q", changes, &[]);
     project.serve_wheels();
@@ -116,7 +125,7 @@ fn python(check: &str, programs: &[&str], rest_of_manifest: impl Fn(&str) -> Str
                 > tests/test_triple.py",
         right_files: &["src/sample/__init__.py", "tests/test_triple.py"],
         wrong: "sed -i s/2/5/ src/sample/__init__.py",
-        broken_test: "test_double",
+        complaint: "assert 15 == 6",
     };
     let mut project = Project::new(check, changes, programs);
     let rest = rest_of_manifest(&project.serve_wheels());
@@ -138,9 +147,28 @@ fn python(check: &str, programs: &[&str], rest_of_manifest: impl Fn(&str) -> Str
 const FLIT: &str = "[build-system]\nrequires = ['flit_core']\nbuild-backend = 'flit_core.buildapi'\n";
 
 pub(super) fn pip() -> Project {
+    pip_into(".venv")
+}
+
+/// `virtualenv` is a word for the shell.
+pub(super) fn pip_into(virtualenv: &str) -> Project {
     let project = python("pytest -q", &[], |_| FLIT.to_owned());
     project.write(&[("requirements.txt", "-e .\npytest\n")]);
-    project.shell("python3 -m venv .venv; .venv/bin/pip install --requirement requirements.txt").exits(0);
+    project
+        .shell(&format!("python3 -m venv {virtualenv}; {virtualenv}/bin/pip install -r requirements.txt"))
+        .exits(0);
+    project
+}
+
+/// Its package is mapped to a folder by name, which setuptools installs as an import hook and not as a path.
+pub(super) fn setuptools() -> Project {
+    let project = python("pytest -q", &[], |_| {
+        "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'\n\n\
+         [tool.setuptools]\npackages = ['sample', 'other']\npackage-dir = {sample = 'src/sample', other = 'lib'}\n"
+            .to_owned()
+    });
+    project.write(&[("lib/__init__.py", ""), (".gitignore", &format!("{PYTHON_IGNORES}*.egg-info/\n"))]);
+    project.shell("python3 -m venv .venv; .venv/bin/pip install --editable . pytest").exits(0);
     project
 }
 
@@ -172,7 +200,7 @@ pub(super) fn node(manager: &str) -> Project {
             sed 's/double/triple/g; s/, 6)/, 9)/' test/double.test.js > test/triple.test.js"#,
         right_files: &["index.js", "test/triple.test.js"],
         wrong: "sed -i s/2/5/ index.js",
-        broken_test: "double multiplies",
+        complaint: "15 == 6",
     };
     let project = Project::new(&format!("{manager} test"), changes, &["node/node_modules/.bin"]);
     let code = "const isNumber = require('is-number');\n\
@@ -182,7 +210,7 @@ pub(super) fn node(manager: &str) -> Project {
     project.write(&[(".gitignore", "node_modules/\n"), ("index.js", code), ("test/double.test.js", test)]);
     let install = format!(
         r#"cp -R "$INSTALLED/node_projects/{manager}/project/." .
-        cp -R "$INSTALLED/node_projects/{manager}/home/." "$HOME"
+        cp -Rf "$INSTALLED/node_projects/{manager}/home/." "$HOME"
         echo offline=true >> "$HOME/.npmrc"
         echo '--install.offline true' > "$HOME/.yarnrc"
         {manager} install"#
@@ -199,7 +227,7 @@ pub(super) fn rust() -> Project {
             echo '#[test] fn triples() { assert_eq!(sample::triple(2), 6); }' > tests/triple.rs",
         right_files: &["src/lib.rs", "tests/triple.rs"],
         wrong: "sed -i 's/2 \\*/5 */' src/lib.rs",
-        broken_test: "doubles",
+        complaint: "left: 15",
     };
     let mut project = Project::new("cargo test", changes, &["rust/cargo/bin"]);
     project.sandbox.set_env("RUSTUP_HOME", installed("rust/rustup").to_str().unwrap());
@@ -222,7 +250,7 @@ pub(super) fn go() -> Project {
             sed 's/Double/Triple/g; s/6/9/' double_test.go > triple_test.go",
         right_files: &["sample.go", "triple_test.go"],
         wrong: "sed -i s/2/5/ sample.go",
-        broken_test: "TestDouble",
+        complaint: "FAIL: TestDouble",
     };
     let mut project = Project::new("go test ./...", changes, &["go/conda/bin"]);
     // Without `-modcacherw`, the sandbox could not be removed.
