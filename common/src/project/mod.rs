@@ -15,7 +15,7 @@ const MAX_PROJECTS: usize = 8;
 /// How far below the root a project with a lock file of its own is looked for.
 const MAX_DEPTH: usize = 2;
 /// Folders whose manifests are samples or other people's, and not projects to build.
-const ASIDES: [&str; 17] = [
+const ASIDES: [&str; 15] = [
     "example",
     "examples",
     "sample",
@@ -28,8 +28,6 @@ const ASIDES: [&str; 17] = [
     "tests",
     "testdata",
     "fixtures",
-    "__fixtures__",
-    "__tests__",
     "vendor",
     "third_party",
     "node_modules",
@@ -86,7 +84,8 @@ pub fn is_manifest(file: &Path) -> bool {
 /// Whether `path` is inside a folder of samples, tests or other people's code.
 pub fn is_aside(path: &Path) -> bool {
     let mut parts = path.iter().filter_map(|part| part.to_str());
-    parts.any(|part| ASIDES.contains(&part) || part.starts_with('.'))
+    // Go's tools pass over a folder that starts with an underscore, so its projects write `_examples`.
+    parts.any(|part| ASIDES.contains(&part.trim_matches('_')) || part.starts_with('.'))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -198,6 +197,8 @@ mod tests {
         let files = "package.json pnpm-lock.yaml packages/a/package.json examples/b/package.json \
                      examples/b/yarn.lock docs/requirements.txt Cargo.toml crates/c/Cargo.toml";
         assert_eq!(found(files, ""), ["Node ", "Rust "]);
+        let files = "go.mod _examples/rest/go.mod _examples/rest/go.sum __tests__/package.json";
+        assert_eq!(found(files, ""), ["Go "]);
     }
 
     #[test]
