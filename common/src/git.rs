@@ -12,6 +12,9 @@ pub const PACK_WHAT_IS_PRESENT: [&str; 3] = [
     "pack-present",
 ];
 
+/// The key of a clone's configuration that says where its `origin` is.
+pub const ORIGIN_SETTING: &str = "remote.origin.url";
+
 /// Whether `name` is a whole ref's name, such as `refs/tags/v1`.
 pub fn is_ref_name(name: &str) -> bool {
     name.starts_with("refs/") && gix_validate::reference::name(name.into()).is_ok()

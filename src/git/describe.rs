@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use remuda_common::git::is_branch_name;
+use remuda_common::git::{ORIGIN_SETTING, check_url, is_branch_name, is_url, without_credentials};
 use remuda_proto::v1 as pb;
 
 use super::Repository;
@@ -20,6 +20,7 @@ impl Repository {
     pub(crate) fn describe(&self, base: &str, base_branch: Option<&str>) -> Result<pb::CloneDescription> {
         let config = self.config();
         let setting = |key: &str| Some((key.to_owned(), config.get(key)?.clone()));
+        let conversions = ["core.autocrlf", "core.eol"].into_iter().filter_map(setting);
         let ignore_rules = [self.users_file("core.excludesFile", "ignore")?, self.own_file("info/exclude")?];
         let started_in = env::current_dir().ok().and_then(|here| self.relative(&here));
         Ok(pb::CloneDescription {
@@ -30,7 +31,7 @@ impl Repository {
             ignore_rules: ignore_rules.join(&b'\n').into(),
             global_attributes: self.users_file("core.attributesFile", "attributes")?.into(),
             info_attributes: self.own_file("info/attributes")?.into(),
-            git_config: ["core.autocrlf", "core.eol"].into_iter().filter_map(setting).collect(),
+            git_config: conversions.chain(origin(&config)).collect(),
             filters: filters(&config),
             submodules: Vec::new(),
             uncommitted_paths: self.uncommitted_paths()?,
@@ -137,6 +138,13 @@ impl Repository {
     pub(super) fn git_path(&self, name: &str) -> Result<PathBuf> {
         Ok(self.root.join(self.git(&["rev-parse", "--git-path", name]).run()?))
     }
+}
+
+/// The setting that says where `origin` is, unless that may hold a secret or is relative to the clone.
+fn origin(config: &BTreeMap<String, String>) -> Option<(String, String)> {
+    let url = without_credentials(config.get(ORIGIN_SETTING)?);
+    let can_travel = (is_url(&url) || url.starts_with('/')) && check_url(&url).is_ok();
+    can_travel.then(|| (ORIGIN_SETTING.to_owned(), url))
 }
 
 /// Empty for a file that git would not read either.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use remuda_common::failure::Failure;
+use remuda_common::git::{ORIGIN_SETTING, check_url};
 
 use super::checkout::Checkout;
 use super::{files, git};
@@ -32,8 +33,12 @@ impl Checkout {
     pub(crate) fn present(&self) -> Result<(), Failure> {
         let directory = self.root.join(".git");
         let mut settings = b"[submodule]\n\tactive = .\n".to_vec();
-        if self.spec.url().is_some() {
+        // Tools learn the project's address from it. The node's own git directory never gets the submitter's.
+        let submitters = self.spec.description.as_ref().and_then(|clone| clone.git_config.get(ORIGIN_SETTING));
+        let submitters = submitters.filter(|url| self.spec.url().is_none() && check_url(url).is_ok());
+        if self.spec.url().is_some() || submitters.is_some() {
             settings.extend(b"[remote \"origin\"]\n\tpushurl = delivery-is-done-by-remuda\n");
+            settings.extend(submitters.into_iter().flat_map(|url| git::setting("url", url)));
         }
         let write = || {
             self.link_objects()?;

@@ -43,6 +43,21 @@ fn the_base_branch_its_twin_and_its_tags_are_there() {
 }
 
 #[test]
+fn origin_has_the_users_address_without_its_secret_and_takes_no_push() {
+    everywhere(|sandbox| {
+        shell(sandbox, "git remote add origin https://me:secret@git.invalid/acme/app.git");
+        passes(sandbox, "test $(git remote get-url origin) = https://git.invalid/acme/app.git", &[]);
+
+        shell(sandbox, "git remote set-url origin 'https://git.invalid/acme/app.git?token=secret'");
+        passes(sandbox, "test -z \"$(git remote)\"", &[]);
+
+        shell(sandbox, "git init -q --bare ../origin; git remote set-url origin $SANDBOX/origin");
+        passes(sandbox, "git ls-remote origin && ! git push origin HEAD:refs/heads/pushed", &[]);
+        assert_eq!(sandbox.git(&["ls-remote", "origin"]), "");
+    });
+}
+
+#[test]
 fn a_repository_at_a_url_has_its_branches_and_tags() {
     let sandbox = sandbox();
     shell(
