@@ -34,7 +34,7 @@ async fn sync(
     args: SyncArgs,
     stop: &mut Option<Stop>,
 ) -> Result<Exit> {
-    let run = session.named_run(&args.run).await?;
+    let run = run_to_sync(session, &repository, &args.run).await?;
     if run.branch.is_empty() || run.head.is_empty() {
         return Err(Failure::usage(format!("run {} has no branch to sync", run.id)));
     }
@@ -67,6 +67,24 @@ async fn sync(
         WorkArgs { provider, model, budget, attempts, env, delivery, base, branch, ..WorkArgs::default() };
     let work = Work { source, place: Place::Git(repository, tip), args, review: None };
     work::submit_and_follow(session, settings, &work, stop).await
+}
+
+/// Here `last` passes over other repositories' runs and the trials of `init`, which cannot be synced.
+async fn run_to_sync(session: &mut Session, repository: &Repository, name: &str) -> Result<pb::Run> {
+    if name == "last" {
+        let latest = pb::ListRunsRequest { project: session.project.clone(), ..Default::default() };
+        // A clone may lack the commit at which a node found a URL.
+        let is_here = |run: &pb::Run| {
+            !run.repository_url.is_empty()
+                || repository.has_commit(&run.source_commit)
+                || repository.has_commit(&run.base)
+        };
+        let mut runs = session.runs(latest).await?.into_iter();
+        if let Some(run) = runs.find(|run| run.step_count > 0 && is_here(run)) {
+            return session.run(&run.id).await;
+        }
+    }
+    session.named_run(name).await
 }
 
 /// The user may have built on the run's head, or had its commits signed.

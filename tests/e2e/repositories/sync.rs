@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::agent::{RUN, commit, everywhere, failures, notes, run, sandbox, shell, turn, turns};
 use crate::faults::metered_agent;
 use crate::local::plan;
-use crate::support::{Outcome, Sandbox, of_steps};
+use crate::support::{Outcome, Process, Sandbox, of_steps};
 
 /// A finished run whose step copies `name` to `copy`, and checks that they are the same.
 fn finish_a_run(sandbox: &Sandbox, flags: &[&str]) -> Value {
@@ -53,6 +53,23 @@ fn a_clean_merge_is_checked_and_delivered_with_no_turn() {
         assert!(holds(sandbox, "main") && holds(sandbox, first["head"].as_str().unwrap()));
         assert_eq!(sandbox.git(&["log", "-1", "--format=%s", "remuda/plan"]), "Merge main into remuda/plan");
     });
+}
+
+#[test]
+fn the_last_run_is_the_last_one_here_that_had_steps() {
+    let sandbox = sandbox();
+    let first = finish_a_run(&sandbox, &[]);
+    commit(&sandbox, &[("news", "")]);
+    sandbox.run(&["init", "--check", "true"]).exits(0);
+    shell(&sandbox, "git init -q ../other; cp plan.md ../other; cd ../other; git add .; git commit -qm Other");
+    turn(&sandbox, "touch name copy");
+    let mut elsewhere = sandbox.remuda(&RUN);
+    Process::spawn(elsewhere.current_dir(sandbox.path("other"))).wait().exits(0);
+
+    let synced = sync(&sandbox, &[]).exits(0).json();
+
+    assert_eq!(synced["previous_run_id"], first["run_id"]);
+    assert!(holds(&sandbox, "main"));
 }
 
 #[test]
