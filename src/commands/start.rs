@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use remuda_common::content::sha256;
 use remuda_proto::v1 as pb;
+use remuda_proto::v1::submit_run_request::Source;
 
 use super::delivery;
 use crate::args::WorkArgs;
@@ -40,12 +41,14 @@ impl Start<'_> {
         let Self { repository, source, .. } = *self;
         let workspace = request.options.as_ref().and_then(|options| options.workspace.clone());
         let mut overlay = self.overlay(workspace.unwrap_or_default())?;
+        // `init` and `sync` have no --include.
+        let can_include = !matches!(request.source, Some(Source::BaseOnly(_) | Source::Sync(_)));
         let mut plan = match &mut request.source {
-            Some(pb::submit_run_request::Source::Plan(plan)) => Some(plan),
+            Some(Source::Plan(plan)) => Some(plan),
             _ => None,
         };
         overlay.plan = plan.as_ref().map(|plan| plan.repository_path.clone()).filter(|path| !path.is_empty());
-        warn_of_dirt(&repository.left_behind(&overlay)?);
+        warn_of_dirt(&repository.left_behind(&overlay)?, can_include);
 
         let earlier = match &mut plan {
             Some(plan) if !plan.fresh => self.earlier_run(session, plan).await?,
@@ -107,15 +110,15 @@ impl Start<'_> {
     }
 }
 
-fn warn_of_dirt(paths: &[String]) {
+fn warn_of_dirt(paths: &[String], can_include: bool) {
     if paths.is_empty() {
         return;
     }
     let (named, rest) = paths.split_at(paths.len().min(DIRTY_FILES_NAMED));
     let named = output::harmless(&named.join(", "));
     let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    let (viewers, remedy) = if can_include { ("steps", ", or use --include") } else { ("checks", "") };
     output::note(format_args!(
-        "warning: the steps will not see your uncommitted changes to {named}{more}; \
-         commit them, or use --include"
+        "warning: the {viewers} will not see your uncommitted changes to {named}{more}; commit them{remedy}"
     ));
 }

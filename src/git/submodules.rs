@@ -43,7 +43,7 @@ impl Repository {
         Ok(found)
     }
 
-    fn direct_submodules(&self, commit: &str, prefix: &str) -> Result<Vec<Submodule>> {
+    pub(crate) fn direct_submodules(&self, commit: &str, prefix: &str) -> Result<Vec<Submodule>> {
         if self.git(&["cat-file", "-e", &format!("{commit}:.gitmodules")]).answer().is_none() {
             return Ok(Vec::new());
         }

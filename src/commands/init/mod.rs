@@ -61,7 +61,9 @@ pub(super) async fn run(settings: &Settings, args: InitArgs) -> Result<Exit> {
             (Exit::Done, "No test command was recognised; name one with `remuda init --check CMD`.")
         }
         (false, _) => {
-            (Exit::Failed, "The settings do not pass on the base. Mend them, and run `remuda init` again.")
+            let advice = "The settings do not pass on the base. Mend them and run `remuda init` again, or name \
+                          other checks with `remuda init --check CMD`.";
+            (Exit::Failed, advice)
         }
     };
     printed.remark(verdict);

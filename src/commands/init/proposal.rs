@@ -39,6 +39,11 @@ impl Proposal {
             } else if recipe.needs_virtualenv() {
                 recipe = in_own_virtualenv(recipe, project, tree);
             }
+            if project.ecosystem == Ecosystem::Python
+                && let Some(test) = &mut recipe.test
+            {
+                *test += &ignore_submodules(project, tree)?;
+            }
             let command = |line: String| run_in(&project.folder, dir, &line);
             proposal.checks.extend(recipe.test.map(command));
             if !is_left_to_detection {
@@ -92,6 +97,20 @@ impl Proposal {
 
 fn list(items: &[String]) -> Item {
     value(items.iter().collect::<Array>())
+}
+
+/// Flags that keep pytest out of submodules, whose own tests need other projects' packages.
+fn ignore_submodules(project: &Project, tree: &Tree<'_>) -> Result<String> {
+    let mut flags = String::new();
+    for submodule in tree.repository.direct_submodules(tree.commit, "")? {
+        if let Ok(inside) = Path::new(&submodule.path).strip_prefix(&project.folder)
+            && let Ok(word) = shlex::try_quote(&inside.to_string_lossy())
+            && inside != Path::new("")
+        {
+            flags += &format!(" --ignore={word}");
+        }
+    }
+    Ok(flags)
 }
 
 /// Has a recipe for pip name its virtualenv, where no active one can be counted on.

@@ -54,6 +54,22 @@ fn init_makes_a_virtualenv_for_a_python_project_that_has_none() {
 
 #[test]
 #[ignore = "needs the ecosystems' tools"]
+fn init_keeps_pytest_out_of_a_submodule() {
+    if !beside_stub_as_ordinary_user() {
+        return;
+    }
+    let mut project = sample_projects::pip();
+    project.activate_virtualenv();
+    project.check = "pytest -q tests".to_owned();
+    project.sandbox.write("suite/test_theirs.py", "import a_package_of_theirs\n");
+    let add = "(cd $SANDBOX/suite; git init -q; git add .; git commit -qm Suite)
+        git -c protocol.file.allow=always submodule -q add $SANDBOX/suite suite";
+    project.shell(add).exits(0);
+    assert_init_writes(&project, &[r#"checks = ["python -m pytest -q --ignore=suite"]"#]);
+}
+
+#[test]
+#[ignore = "needs the ecosystems' tools"]
 fn init_writes_the_installation_and_the_tests_of_an_npm_project() {
     if !beside_stub_as_ordinary_user() {
         return;
@@ -89,4 +105,15 @@ fn init_shows_a_check_that_fails_on_the_base_and_keeps_what_the_owner_wrote() {
 
     let written = sandbox.read("repo/.remuda.toml");
     assert_eq!(written, "checks = [\"test $MODE = test\"]\n# Ours.\n[workspace]\nenv.MODE = 'test'\n");
+}
+
+#[test]
+fn init_advises_only_flags_that_it_has() {
+    let sandbox = Sandbox::new();
+    sandbox.write("repo/draft.txt", "");
+
+    let failing = sandbox.run(&["init", "--check", "false"]).exits(1);
+
+    let failing = failing.says("uncommitted changes to draft.txt; commit them").says("remuda init --check CMD");
+    assert!(!failing.stderr.contains("--include"), "{}", failing.stderr);
 }
