@@ -7,21 +7,30 @@ mod agent;
 mod attempt;
 mod dialect;
 mod disk;
+mod exec;
+mod lines;
 mod link;
 mod notes;
-mod platform;
 pub mod provider;
-pub mod shim;
+mod spend;
 mod spool;
+#[cfg(test)]
+mod testing;
+mod transfer;
 mod turn;
 mod workspace;
 
 pub use self::agent::{Node, NodeError, NodeOptions};
-pub use self::platform::UnsupportedPlatform;
+pub use self::exec::UnsupportedPlatform;
+
+/// The process that stands between the agent and each turn, and cleans up after it.
+pub mod shim {
+    pub use crate::exec::enter_shim as enter;
+}
 
 /// The node's pure parts, for the workspace's own simulation. They are no promise to anyone else.
 #[doc(hidden)]
 pub mod simulation {
     pub use crate::link::{Action, Input, Link, Recovered, failed};
-    pub use crate::turn::allowance::may_go_on;
+    pub use crate::spend::{Decision, Guard, Reading, Stage, Tariff, Verdict, may_go_on, wanted};
 }

@@ -13,12 +13,12 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tonic::{Code, Status};
 
-use super::backoff::Backoff;
-use super::stream::Stream;
+use super::stream::ControlStream;
 use super::{Mode, NodeError};
 use crate::attempt::{self, Abandoned, Event, Handle, Prices, Services};
+use crate::exec::uptime;
 use crate::link::{Action, Input, Link};
-use crate::platform::uptime;
+use crate::transfer::Backoff;
 
 const TICK: Duration = Duration::from_millis(100);
 const DISK_INTERVAL: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ pub(super) struct Driver {
     endpoint: Endpoint,
     services: Arc<Services>,
     events: mpsc::Receiver<Event>,
-    stream: Option<Stream>,
+    stream: Option<ControlStream>,
     dialled: Instant,
     redial: Instant,
     backoff: Backoff,
@@ -105,7 +105,7 @@ impl Driver {
                 },
                 Some(event) = self.events.recv() => self.hear(event),
                 () = async { sleep_until(self.redial).await }, if dials => {
-                    (self.stream, self.dialled) = (Some(Stream::open(&self.endpoint)), Instant::now());
+                    (self.stream, self.dialled) = (Some(ControlStream::open(&self.endpoint)), Instant::now());
                     self.feed(Input::Connected);
                 }
                 _ = ticks.tick() => self.tick(),
@@ -277,11 +277,8 @@ impl Driver {
 }
 
 fn read_transcript(services: &Services, request: &pb::TranscriptRequest) -> pb::Transcript {
-    let piece = services.supervisor.transcripts().read_piece(
-        &request.attempt_id,
-        request.offset,
-        TRANSCRIPT_PIECE_BYTES,
-    );
+    let piece =
+        services.runner.transcripts().read_piece(&request.attempt_id, request.offset, TRANSCRIPT_PIECE_BYTES);
     let piece = piece.inspect_err(|error| tracing::warn!(%error, "cannot read a transcript")).ok().flatten();
     pb::Transcript {
         request_id: request.request_id,

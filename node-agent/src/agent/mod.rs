@@ -1,11 +1,9 @@
 //! A running node agent.
 
-mod backoff;
 mod driver;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod transfer;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
@@ -25,14 +23,14 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::backoff::Backoff;
 use self::driver::Driver;
-pub(crate) use self::transfer::{Downloads, Transfer, UploadError};
 use crate::attempt::{Abandoned, CheckLocks, Services};
+use crate::exec::{Runner, RunnerSettings};
 use crate::link::Link;
 use crate::provider::Providers;
 use crate::spool::{self, Left, Spool};
-use crate::turn::{Supervisor, SupervisorSettings};
+use crate::transfer::Transfer;
+use crate::turn::Supervisor;
 use crate::workspace::{Policy, Workspaces};
 
 const EVENTS: usize = 1024;
@@ -42,11 +40,11 @@ pub struct NodeOptions {
     pub name: String,
     pub endpoint: Endpoint,
     pub slots: u32,
-    /// On top of those in `config`.
+    /// Labels to add to those in `config`.
     pub labels: BTreeMap<String, String>,
-    /// The node's alone; it is locked while the node runs.
+    /// The folder for this node's own state. It is locked while the node runs.
     pub state_dir: PathBuf,
-    /// The operator's.
+    /// The configuration that the node's operator wrote.
     pub config: Config,
     /// The node of a local run: it may use the submitter's paths and, unless `config` lists some, any URL.
     pub local: bool,
@@ -116,10 +114,12 @@ impl Node {
         })?;
         let (spool, left) = Spool::open(&state_dir.join("spool")).map_err(unusable)?;
 
-        let mut settings = SupervisorSettings::new(providers.clone(), state_dir.clone());
-        settings.hidden = options.hidden.iter().cloned().chain([state_dir.join("spool")]).collect();
-        settings.transcripts = config.node.transcripts;
-        let supervisor = Arc::new(Supervisor::new(settings).map_err(unusable)?);
+        let settings = RunnerSettings {
+            hidden: options.hidden.iter().cloned().chain([state_dir.join("spool")]).collect(),
+            transcripts: config.node.transcripts,
+            ..RunnerSettings::new(providers.node_environment().clone(), state_dir.clone())
+        };
+        let runner = Arc::new(Runner::new(settings).map_err(unusable)?);
         let mut policy =
             Policy { repositories: config.node.repositories.clone(), local_paths: options.local };
         if options.local && policy.repositories.is_empty() {
@@ -129,7 +129,7 @@ impl Node {
             secret: spool.secret().to_owned(),
             incarnation: spool::random_token().map_err(unusable)?,
             offers: providers.offers().into_iter().map(Into::into).collect(),
-            containment: supervisor.containment().names().into_iter().map(str::to_owned).collect(),
+            containment: runner.containment().names().into_iter().map(str::to_owned).collect(),
             ..introduction(&options, &policy)
         };
         let temporary = Path::new(providers.node_environment().get("TMPDIR").unwrap_or("/tmp"));
@@ -140,13 +140,15 @@ impl Node {
         };
         let (events, inbox) = mpsc::channel(EVENTS);
         let services = Arc::new(Services {
-            workspaces: Workspaces::new(&state_dir, supervisor.clone(), policy).map_err(cannot_use)?,
+            workspaces: Workspaces::new(&state_dir, runner.clone(), policy).map_err(cannot_use)?,
             transfer: Transfer::new(options.endpoint.connect(), spool.secret().to_owned()),
             check_locks: CheckLocks::new(&state_dir, shared_folder, options.endpoint.to_string()),
             workspace_config,
             prices: config.prices(),
             closing: CancellationToken::new(),
-            supervisor,
+            supervisor: Supervisor::new(runner.clone(), &state_dir),
+            providers: providers.clone(),
+            runner,
             spool,
             events,
         });
@@ -241,7 +243,8 @@ async fn sweep(services: Arc<Services>, retention: Duration) {
         let services = services.clone();
         let sweep = tokio::task::spawn_blocking(move || {
             services.workspaces.sweep(retention);
-            services.supervisor.sweep(retention);
+            services.runner.sweep(retention);
+            services.supervisor.sweep();
         });
         let _ = sweep.await;
         tokio::time::sleep(SWEEP_INTERVAL.min(retention.max(Duration::from_secs(1)))).await;

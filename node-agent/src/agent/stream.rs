@@ -16,13 +16,13 @@ const OUTBOUND: usize = 2 * MAX_HELD;
 const INBOUND: usize = 64;
 
 /// Dropping it closes the connection.
-pub(super) struct Stream {
+pub(super) struct ControlStream {
     outbound: mpsc::Sender<LinkRequest>,
     inbound: mpsc::Receiver<Result<link_response::Message, Status>>,
     _reader: AbortOnDropHandle<()>,
 }
 
-impl Stream {
+impl ControlStream {
     /// Dials in the background. What is sent meanwhile is queued.
     pub(super) fn open(endpoint: &Endpoint) -> Self {
         let (outbound, requests) = mpsc::channel(OUTBOUND);

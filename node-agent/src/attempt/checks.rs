@@ -84,7 +84,7 @@ impl Attempt<'_> {
         };
         self.services
             .check_locks
-            .take(&name, company, self.check_timeout(), &self.controls.turn.leash.cancel)
+            .take(&name, company, self.check_timeout(), &self.controls.turn.scope.token)
             .await
     }
 

@@ -11,8 +11,7 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::check::Condition;
 
 use super::Attempt;
-use crate::provider::Environment;
-use crate::turn::{Access, Capture, CommandRequest};
+use crate::exec::{Capture, Command, Environment};
 use crate::workspace::Workspace;
 
 /// A command that ran, and did not succeed.
@@ -47,7 +46,7 @@ impl Attempt<'_> {
         environment: Environment,
     ) -> Outcome {
         let heading = format!("\n$ {line}\n");
-        self.services.supervisor.transcripts().append(&self.assignment.attempt_id, heading.as_bytes());
+        self.services.runner.transcripts().append(&self.assignment.attempt_id, heading.as_bytes());
         let argv = vec![self.shell(&environment).into(), "-c".into(), line.into()];
         self.run_program(workspace, argv, folder, environment).await
     }
@@ -60,14 +59,13 @@ impl Attempt<'_> {
         environment: Environment,
     ) -> Outcome {
         let timeout = self.check_timeout();
-        let binding = self.providers.limits_for(self.binding.as_deref()).cloned().map(Box::new);
-        let request = CommandRequest {
-            access: Access::Submitter { binding, environment, writable: workspace.writable() },
+        let request = Command {
+            isolation: Some(self.isolation_in(workspace)),
             capture: Capture::Tail(CHECK_OUTPUT_BYTES),
             transcript: Some(self.assignment.attempt_id.clone()),
-            ..CommandRequest::argv(argv, folder, timeout)
+            ..Command::new(argv, folder, timeout, environment)
         };
-        let report = self.services.supervisor.run_command(request, &self.controls.turn.leash).await;
+        let report = self.services.runner.run_command(request, &self.controls.turn.scope).await;
         let (ending, cleanup_failed) = match report.result {
             Ok(0) => return Ok(Ok(())),
             Ok(_) if !self.services.workspaces.has_room() => {

@@ -10,7 +10,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::Prices;
-use crate::turn::{Control, Leash, Progress};
+use crate::exec::CancelScope;
+use crate::turn::{Control, Progress};
 
 /// The driver's end.
 pub(crate) struct Handle {
@@ -41,7 +42,7 @@ impl Handle {
         });
         let cancel = CancellationToken::new();
         let turn = Control {
-            leash: Leash { cancel: cancel.clone(), lease },
+            scope: CancelScope { token: cancel.clone(), lease },
             allowance: allowance.subscribe(),
             progress: watch::Sender::default(),
             usage: watch::Sender::default(),

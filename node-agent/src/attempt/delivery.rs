@@ -7,10 +7,10 @@ use remuda_common::transport;
 use remuda_proto::v1 as pb;
 
 use super::{Event, Services};
-use crate::agent::{Backoff, UploadError};
 use crate::disk::{disk_failure, off_thread};
 use crate::link::Input;
-use crate::spool::{self, Part};
+use crate::spool::{self, BlobKind};
+use crate::transfer::{Backoff, UploadError};
 use crate::workspace::Workspace;
 
 /// What an attempt knows of its report's blobs.
@@ -22,10 +22,10 @@ pub(super) struct Blobs {
     stored: Vec<Blob>,
 }
 
-fn blobs_of(report: &pb::Report) -> impl Iterator<Item = (Part, Blob)> + use<> {
+fn blobs_of(report: &pb::Report) -> impl Iterator<Item = (BlobKind, Blob)> + use<> {
     let blob = |content: Option<&pb::Content>| Content::try_from(content?.clone()).ok()?.blob().cloned();
     let bundle = blob(report.commits.as_ref().and_then(|commits| commits.bundle.as_ref()));
-    [(Part::Output, blob(report.output.as_ref())), (Part::Bundle, bundle)]
+    [(BlobKind::Output, blob(report.output.as_ref())), (BlobKind::Bundle, bundle)]
         .into_iter()
         .filter_map(|(part, blob)| Some((part, blob?)))
 }
@@ -34,7 +34,7 @@ fn blobs_of(report: &pb::Report) -> impl Iterator<Item = (Part, Blob)> + use<> {
 pub(super) async fn save_checkpoint(services: &Services, report: pb::Report, blobs: &mut Blobs) {
     let named: Vec<_> = blobs_of(&report).collect();
     for (part, blob) in &named {
-        let bytes = blobs.long_output.as_ref().filter(|_| matches!(part, Part::Output));
+        let bytes = blobs.long_output.as_ref().filter(|_| matches!(part, BlobKind::Output));
         if upload(services, &report.attempt_id, *part, blob, bytes).await.is_err() {
             return;
         }
@@ -56,7 +56,7 @@ pub(super) async fn deliver(
 ) {
     let mut unwritten = None;
     if let Some(output) = blobs.long_output {
-        let (path, bytes) = (services.spool.blob_path(&report.attempt_id, Part::Output), output.clone());
+        let (path, bytes) = (services.spool.blob_path(&report.attempt_id, BlobKind::Output), output.clone());
         unwritten = off_thread(move || spool::write_durably(&path, &bytes)).await.err().map(|_| output);
     }
     services.spool.finish(&report).await;
@@ -81,11 +81,11 @@ async fn store_blobs(
     stored: &[Blob],
 ) -> pb::Report {
     for (part, blob) in blobs_of(&report).filter(|(_, blob)| !stored.contains(blob)) {
-        let bytes = unwritten.as_ref().filter(|_| matches!(part, Part::Output));
+        let bytes = unwritten.as_ref().filter(|_| matches!(part, BlobKind::Output));
         if let Err(failure) = store(services, &report.attempt_id, part, &blob, bytes).await {
             match part {
-                Part::Output => report.output = None,
-                Part::Bundle => report.commits = None,
+                BlobKind::Output => report.output = None,
+                BlobKind::Bundle => report.commits = None,
             }
             report.succeeded = false;
             report.failure.get_or_insert(failure.into());
@@ -98,7 +98,7 @@ async fn store_blobs(
 async fn store(
     services: &Services,
     attempt_id: &str,
-    part: Part,
+    part: BlobKind,
     blob: &Blob,
     bytes: Option<&Bytes>,
 ) -> Result<(), Failure> {
@@ -125,7 +125,7 @@ async fn store(
 async fn upload(
     services: &Services,
     attempt_id: &str,
-    part: Part,
+    part: BlobKind,
     blob: &Blob,
     bytes: Option<&Bytes>,
 ) -> Result<(), UploadError> {

@@ -14,7 +14,8 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::workspace::Place;
 
 use super::{Attempt, Services};
-use crate::provider::{Binding, Environment, Providers};
+use crate::exec::Environment;
+use crate::provider::{Binding, Providers};
 use crate::workspace::{Workspace, files};
 
 /// The shells whose `-c` takes a POSIX command line.
@@ -26,7 +27,7 @@ pub(super) fn providers_for(
     services: &Services,
     assignment: &pb::Assignment,
 ) -> Result<Arc<Providers>, Failure> {
-    let Some(caller) = &assignment.caller else { return Ok(services.supervisor.providers().clone()) };
+    let Some(caller) = &assignment.caller else { return Ok(services.providers.clone()) };
     let bindings =
         serde_json::from_str(&caller.bindings_json).ok().filter(|_| services.workspaces.policy().local_paths);
     let bindings = bindings.ok_or(Failure::because(Category::ProviderRuntime, Cause::Unsupported))?;
@@ -63,8 +64,9 @@ impl<'a> Attempt<'a> {
         environment
     }
 
-    pub(super) fn turn_binding(&self, name: &str, workspace: &Workspace) -> Option<Box<Binding>> {
-        let mut binding = Box::new(self.providers.binding(name)?.clone());
+    /// The binding called `name`, with the environment that it has in `workspace`.
+    pub(super) fn turn_binding(&self, name: &str, workspace: &Workspace) -> Result<Binding, Failure> {
+        let mut binding = self.providers.require(name)?.clone();
         let mut named = self.named_variables();
         if !self.services.workspaces.policy().local_paths {
             // The login is the node's, so only its operator may say where that is sent.
@@ -73,7 +75,7 @@ impl<'a> Attempt<'a> {
             named = named.filter(|name, _| !(is_submitters(name) && variables::steers_a_provider(name)));
         }
         self.adapt(&mut binding.environment, named, workspace);
-        Some(binding)
+        Ok(binding)
     }
 
     /// What `[workspace]` names: the node's own, under the run's.

@@ -32,11 +32,12 @@ pub(crate) use self::check_locks::CheckLocks;
 pub(crate) use self::controls::{Controls, Handle};
 use self::delivery::Blobs;
 use self::setup::Readiness;
-use crate::agent::{Downloads, Transfer};
+use crate::exec::{Isolation, Runner};
 use crate::link::Input;
 use crate::notes::Notes;
 use crate::provider::Providers;
-use crate::spool::{Part, Spool};
+use crate::spool::{BlobKind, Spool};
+use crate::transfer::{Downloads, Transfer};
 use crate::turn::{Identity, Supervisor};
 use crate::workspace::{Checkout, Snapshot, Workspace, Workspaces};
 
@@ -52,14 +53,16 @@ pub(crate) type Prices = Arc<BTreeMap<String, Price>>;
 
 /// What every attempt on a node shares.
 pub(crate) struct Services {
-    pub(crate) supervisor: Arc<Supervisor>,
+    pub(crate) providers: Arc<Providers>,
+    pub(crate) runner: Arc<Runner>,
+    pub(crate) supervisor: Supervisor,
     pub(crate) spool: Spool,
     pub(crate) workspaces: Workspaces,
     pub(crate) transfer: Transfer,
     pub(crate) check_locks: CheckLocks,
     /// A fleet node's own `[workspace]`, of which the variables count.
     pub(crate) workspace_config: WorkspaceConfig,
-    /// The node's own, which the controller's beat.
+    /// Prices from the node's configuration. The controller's prices override them.
     pub(crate) prices: BTreeMap<String, Price>,
     pub(crate) events: mpsc::Sender<Event>,
     /// The agent is about to exit, and what is spooled can wait for the next one.
@@ -92,9 +95,11 @@ struct Attempt<'a> {
     assignment: &'a pb::Assignment,
     controls: &'a Controls,
     identity: Identity,
-    /// Whose confinement the checks run under.
+    /// The binding of the attempt's turn, if it has one.
     binding: Option<String>,
     providers: Arc<Providers>,
+    /// The limits on its set-up, turn and checks alike.
+    isolation: Isolation,
     readiness: Readiness,
     report: pb::Report,
     notes: Notes,
@@ -120,7 +125,8 @@ pub(crate) async fn run(services: Arc<Services>, assignment: pb::Assignment, con
             identity: Identity { run_id: run_id.clone(), ..Identity::default() },
             binding: None,
             report: pb::Report { attempt_id: attempt_id.clone(), ..Default::default() },
-            providers: services.supervisor.providers().clone(),
+            providers: services.providers.clone(),
+            isolation: Isolation::default(),
             readiness: Readiness::default(),
             notes: Notes::default(),
             blobs: Blobs::default(),
@@ -133,7 +139,8 @@ pub(crate) async fn run(services: Arc<Services>, assignment: pb::Assignment, con
         if let Some(workspace) = &mut workspace {
             workspace.is_spoiled |= failure.is_some_and(|failure| failure.causes.contains(Cause::DiskFull));
         }
-        (report.succeeded, report.failure) = (failure.is_none(), failure.map(Into::into));
+        report.succeeded = failure.is_none();
+        report.failure = failure.map(Into::into);
         record_failure(&Span::current(), failure);
         tracing::info!(failure = failure.map(|failure| failure.category.name()), "the attempt ended");
         controls.enter(pb::Phase::Uploading);
@@ -198,7 +205,7 @@ async fn attach_commits(
     checkout: &Checkout,
     report: &mut pb::Report,
 ) -> Result<(), Failure> {
-    let file = services.spool.blob_path(&report.attempt_id, Part::Bundle);
+    let file = services.spool.blob_path(&report.attempt_id, BlobKind::Bundle);
     report.commits = checkout.bundle(&file).await?.map(Into::into);
     Ok(())
 }
@@ -212,7 +219,7 @@ fn record_failure(span: &Span, failure: Option<Failure>) {
 impl<'a> Attempt<'a> {
     /// Nothing that a turn has left, such as a filter that hangs, can keep a cancelled attempt in its slot.
     async fn work_until_stopped(&mut self, held: &mut Option<Workspace>) -> Result<(), Failure> {
-        let cancel = &self.controls.turn.leash.cancel;
+        let cancel = &self.controls.turn.scope.token;
         let out_of_time = async {
             cancel.cancelled().await;
             sleep(SAVING_PATIENCE).await;
@@ -231,6 +238,10 @@ impl<'a> Attempt<'a> {
         let (workspaces, assignment, downloads) =
             (&self.services.workspaces, self.assignment, self.downloads());
         self.providers = environment::providers_for(self.services, assignment)?;
+        self.isolation = self.providers.isolation_for(match &assignment.work {
+            Some(Work::Turn(turn)) => Some(&turn.binding),
+            _ => None,
+        });
         match &assignment.work {
             Some(Work::Turn(turn)) => {
                 let workspace = workspaces.open(assignment, turn.session_id.as_deref(), downloads).await?;
@@ -250,9 +261,16 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// The attempt's isolation, with leave to write to `workspace`.
+    fn isolation_in(&self, workspace: &Workspace) -> Isolation {
+        let mut isolation = self.isolation.clone();
+        isolation.allow_writing(workspace.writable());
+        isolation
+    }
+
     fn downloads(&self) -> Downloads<'a> {
-        let leash = &self.controls.turn.leash;
-        Downloads { transfer: &self.services.transfer, attempt_id: &self.assignment.attempt_id, leash }
+        let scope = &self.controls.turn.scope;
+        Downloads { transfer: &self.services.transfer, attempt_id: &self.assignment.attempt_id, scope }
     }
 
     /// Whether `result` failed on a full disk that has room again before `deadline`.
@@ -265,7 +283,7 @@ impl<'a> Attempt<'a> {
             return false;
         }
         let deadline = *deadline.get_or_insert_with(|| tokio::time::Instant::now() + ROOM_PATIENCE);
-        while tokio::time::Instant::now() < deadline && !self.controls.turn.leash.cancel.is_cancelled() {
+        while tokio::time::Instant::now() < deadline && !self.controls.turn.scope.token.is_cancelled() {
             sleep(ROOM_POLL).await;
             if self.services.workspaces.has_room() {
                 return true;

@@ -6,7 +6,6 @@ use bytes::Bytes;
 use remuda_common::content::{Blob, Commits, Content, sha256};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::INLINE_BYTES;
-use remuda_common::money::Usd;
 use remuda_common::note::NoteKind;
 use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Usage};
@@ -17,7 +16,9 @@ use tracing::{Instrument, Span};
 
 use super::{Attempt, record_failure, save};
 use crate::link::Input;
-use crate::turn::{Clocks, Session, TurnReport, TurnRequest, allowance};
+use crate::provider::Binding;
+use crate::spend;
+use crate::turn::{Clocks, Session, TurnReport, TurnRequest};
 use crate::workspace::{Merge, Workspace};
 
 const SUMMARY_BYTES: usize = 2048;
@@ -34,15 +35,17 @@ impl Attempt<'_> {
         self.check_inputs(workspace, &work.steps).await?;
         let conflicts = self.prepare(workspace, work).await?;
         let mut request = self.request(workspace, work).await?;
+        let binding = self.turn_binding(&work.binding, workspace)?;
         request.prompt += &ask_to_resolve(&conflicts);
         if !work.read_only {
             workspace.mark(&self.assignment.attempt_id)?;
         }
         let began = SystemTime::now();
-        let turn = self.run_turn(request).await;
+        let turn = self.run_turn(&binding, request).await;
         turn.session_id.iter().for_each(|session| workspace.note_session(session));
-        // A CLI that finished and then hung need not be paid again, if checks can vouch for its work.
-        let vouched = turn.finished_before_stall && work.steps.iter().all(|step| !step.checks.is_empty());
+        // A CLI that finished and then hung need not be paid again, if checks can judge its work.
+        let is_checkable =
+            turn.finished_before_stall && work.steps.iter().all(|step| !step.checks.is_empty());
         let gave_up = turn.signal == Some(Signal::TaskFailed);
         let result = self.record_turn(turn);
         if work.read_only {
@@ -54,7 +57,7 @@ impl Attempt<'_> {
             _ if !filler.is_empty() => Failure::because(Category::Workspace, Cause::DiskFull),
             Ok(()) if gave_up => Failure::because(Category::ProviderRejected, Cause::GaveUp),
             Ok(()) => return self.land(workspace, work).await,
-            Err(stall) if vouched && !gave_up && !stall.cleanup_failed => {
+            Err(stall) if is_checkable && !gave_up && !stall.cleanup_failed => {
                 let landed = self.land(workspace, work).await;
                 return landed.map_err(|failure| {
                     if failure.category == Category::CheckFailed { stall } else { failure }
@@ -82,17 +85,12 @@ impl Attempt<'_> {
         for part in &work.prompt {
             prompt.extend(text(Some(part)).await?);
         }
-        if self.providers.binding(&work.binding).is_none() {
-            return Err(Failure::because(Category::ProviderRuntime, Cause::NotRunnable));
-        }
         let (paths, root) = (self.checkout_paths(), workspace.root.to_string_lossy());
         let clock = |given, default| wire::positive_duration("", given).ok().flatten().unwrap_or(default);
         let defaults = Clocks::default();
         Ok(TurnRequest {
             attempt_id: self.assignment.attempt_id.clone(),
             identity: self.identity.clone(),
-            binding: work.binding.clone(),
-            adapted: self.turn_binding(&work.binding, workspace),
             directory: workspace.directory.clone(),
             system_prompt: text(work.system_prompt.as_ref()).await?.unwrap_or_default(),
             prompt: paths.replace_in_text(&prompt, &root),
@@ -110,7 +108,7 @@ impl Attempt<'_> {
             subagents: work.subagents,
             read_only: work.read_only,
             pass_claude_md: work.pass_claude_md,
-            writable: workspace.writable(),
+            isolation: self.isolation_in(workspace),
             prices: self.controls.prices.clone(),
             request_estimate: work.request_estimate.into(),
         })
@@ -156,13 +154,13 @@ impl Attempt<'_> {
         Ok(conflicts)
     }
 
-    async fn run_turn(&mut self, request: TurnRequest) -> TurnReport {
+    async fn run_turn(&mut self, binding: &Binding, request: TurnRequest) -> TurnReport {
         self.controls.enter(pb::Phase::Turn);
         let span = tracing::info_span!(
             "turn",
             step_id = request.identity.step_id,
             gen_ai.operation.name = "invoke_agent",
-            gen_ai.provider.name = request.binding,
+            gen_ai.provider.name = binding.name,
             gen_ai.request.model = request.model,
             gen_ai.response.model = Empty,
             gen_ai.usage.input_tokens = Empty,
@@ -174,8 +172,11 @@ impl Attempt<'_> {
         );
         let started = Instant::now();
         let relay = self.relay_usage(request.request_estimate);
-        let turn =
-            self.services.supervisor.run_turn(request, self.controls.turn.clone()).instrument(span.clone());
+        let turn = self
+            .services
+            .supervisor
+            .run_turn(binding, request, self.controls.turn.clone())
+            .instrument(span.clone());
         let report = tokio::select! {
             report = turn => report,
             never = relay => match never {},
@@ -204,17 +205,9 @@ impl Attempt<'_> {
                 }
                 let usage = usages.borrow_and_update().clone();
                 needed = progress.borrow().needed;
-                let spent = usage.charge();
-                let held_back =
-                    needed.max(allowance::needed(spent, usage.largest_request.max(estimate), 1)) - spent;
-                // Two requests a stream are held back. Asking for a third keeps the turn from waiting.
-                let third = Amount {
-                    usd: Usd::from_micros(held_back.usd.micros() / 2),
-                    tokens: held_back.tokens / 2,
-                };
-                let least = if usage.models.is_empty() { first_allowance } else { Amount::ZERO };
+                let wanted = spend::wanted(&usage, needed, estimate, first_allowance);
                 self.services.spool.note_usage(&self.assignment.attempt_id, &usage, false).await;
-                self.tell_usage(usage, least.max(spent + held_back + third)).await;
+                self.tell_usage(usage, wanted).await;
             }
         }
     }
@@ -229,7 +222,8 @@ impl Attempt<'_> {
     fn record_turn(&mut self, turn: TurnReport) -> Result<(), Failure> {
         let report = &mut self.report;
         report.usage = Some((&turn.usage).into());
-        (report.session_id, report.model) = (turn.session_id, turn.model);
+        report.session_id = turn.session_id;
+        report.model = turn.model;
         report.permission_denials = turn.permission_denials;
         report.set_signal(turn.signal.map(Into::into).unwrap_or_default());
         let output = turn.result?;

@@ -99,20 +99,20 @@ const ONLY_A_WARNING: &str = "warning, warn, ignoring, ignored";
 
 /// A provider's error fields.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Complaint<'a> {
+pub(super) struct ErrorFields<'a> {
     pub(super) text: &'a str,
     /// What the provider's own error code means, if it means one thing.
     pub(super) typed: Option<Cause>,
     pub(super) status: Option<u64>,
 }
 
-impl<'a> Complaint<'a> {
+impl<'a> ErrorFields<'a> {
     pub(super) fn text(text: &'a str) -> Self {
         Self { text, ..Self::default() }
     }
 }
 
-pub(super) fn classify(complaint: Complaint<'_>) -> Cause {
+pub(super) fn classify(complaint: ErrorFields<'_>) -> Cause {
     let text = complaint.text[..complaint.text.floor_char_boundary(INSPECTED_BYTES)].to_lowercase();
     let mut words = words(&text);
     for aside in phrases(ASIDES) {
@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn rule_6_wording_then_status_then_keywords() {
-        let cause = |text, status| classify(Complaint { text, status, typed: None });
+        let cause = |text, status| classify(ErrorFields { text, status, typed: None });
         assert_eq!(cause("Your credit balance is too low", Some(400)), Quota);
         assert_eq!(cause("the socket said no", Some(503)), ProviderService);
         assert_eq!(cause("socket: billing needs a login", None), Authentication);
@@ -211,15 +211,15 @@ mod tests {
     fn rule_6_only_whole_words_count_and_digits_in_ids_are_no_status() {
         for text in ["a quotation about networking", "item 429 of req_500", "see https://x.test/quota/login"]
         {
-            assert_eq!(classify(Complaint::text(text)), Generic, "{text}");
+            assert_eq!(classify(ErrorFields::text(text)), Generic, "{text}");
         }
     }
 
     #[test]
     fn case_l3_the_structured_status_decides_new_wording() {
         let complaint =
-            Complaint { text: "Easy, tiger: connection cooling off", status: Some(429), typed: None };
+            ErrorFields { text: "Easy, tiger: connection cooling off", status: Some(429), typed: None };
         assert_eq!(classify(complaint), RateLimit);
-        assert_eq!(classify(Complaint { typed: Some(Quota), ..complaint }), Quota);
+        assert_eq!(classify(ErrorFields { typed: Some(Quota), ..complaint }), Quota);
     }
 }

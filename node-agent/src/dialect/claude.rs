@@ -7,25 +7,22 @@ use jiff::Timestamp;
 use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::money::Usd;
-use remuda_common::usage::{Amount, Tokens, Usage};
+use remuda_common::usage::{Tokens, Usage};
 
-use super::cause::{self, Complaint};
+use super::cause::{self, ErrorFields};
 use super::{
-    ARGUMENT_BYTES, Answer, Call, Dialect, Facts, Frame, Framing, Kind, Launch, Login, MAX_LINE_BYTES,
-    STREAMING_CEILING_BYTES, Shipped, Trail, rejected, reset,
+    ARGUMENT_BYTES, Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, RootRefusal,
+    STREAMING_CEILING_BYTES, Shipped, UsageLog, rejected, reset,
 };
-use crate::platform::Status;
-use crate::provider::Environment;
-use crate::turn::meter::{Reading, fingerprint};
+use crate::exec::{Environment, ExitStatus};
+use crate::spend::{Reading, fingerprint};
 
 pub(super) const KIND: Kind = Kind {
     name: "claude",
     launch,
-    framing: Framing::Terminal,
-    has_template: false,
-    line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: STREAMING_CEILING_BYTES,
     variables: "CLAUDE_CONFIG_DIR CLAUDE_CODE_OAUTH_TOKEN",
+    knows_tiers: true,
     shipped: Some(Shipped {
         verified_version: [2, 1, 358],
         // Its own figure comes only at the end, too late for a cap.
@@ -34,13 +31,18 @@ pub(super) const KIND: Kind = Kind {
         has_subagents: true,
         limits_tools: true,
         appends_system_prompt: true,
-        stays_where_it_began: false,
         keys: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
         reroutes: "ANTHROPIC_BASE_URL CLAUDE_CODE_USE_*",
+        root_refusal: Some(RootRefusal {
+            unless: "IS_SANDBOX",
+            detail: "Claude refuses to run unattended as root",
+        }),
         login: Login::Command(&["auth", "status"]),
         how_to_sign_in: "run `claude auth login`",
         state: |environment| vec![home(environment), environment.directory("", ".claude.json")],
+        ..Shipped::DEFAULT
     }),
+    ..Kind::DEFAULT
 };
 
 /// A login that is being refreshed may fail once or twice; a bad key would be tried for three minutes.
@@ -52,20 +54,19 @@ fn home(environment: &Environment) -> PathBuf {
 }
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
-    let request = call.request;
     let dialect = Claude {
-        projects: Some(home(&call.binding.environment).join("projects")),
+        projects: Some(home(call.environment).join("projects")),
         resumed_at: call.resume.map(|_| call.now),
         capped: call.capped,
         ..Claude::default()
     };
     let mut launch =
         Launch::new(dialect, "-p --output-format stream-json --verbose --include-partial-messages");
-    if request.allowed_tools.is_empty() {
+    if call.allowed_tools.is_empty() {
         launch.arg("--dangerously-skip-permissions");
     } else {
         // One flag approves calls; the other keeps tools that need no approval from being offered.
-        let names = request.allowed_tools.iter().filter_map(|tool| tool.split('(').next());
+        let names = call.allowed_tools.iter().filter_map(|tool| tool.split('(').next());
         launch.option("--permission-mode", Some("dontAsk"));
         launch.option("--allowed-tools", call.tools());
         launch.option(
@@ -75,21 +76,24 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     }
     let denied = [
         (call.capped, "Workflow"),
-        (call.capped && !request.subagents, "Agent,Task"),
-        (request.read_only, "Edit,Write,NotebookEdit"),
+        (call.capped && !call.subagents, "Agent,Task"),
+        (call.read_only, "Edit,Write,NotebookEdit"),
     ];
     let denied: Vec<_> = denied.into_iter().filter_map(|(applies, tools)| applies.then_some(tools)).collect();
     launch.option("--disallowed-tools", (!denied.is_empty()).then(|| denied.join(",")));
-    launch.option("--model", call.model());
-    launch.option("--effort", call.effort());
-    let system_prompt = call.system_prompt().map(|text| launch.file(call, "system-prompt", text));
-    launch.option("--system-prompt-snapshot", call.resume.and(system_prompt.as_ref()).map(|_| "off"));
+    launch.option("--model", call.model);
+    launch.option("--effort", call.effort);
+    let system_prompt = call.system_prompt.map(|text| launch.file(call, "system-prompt", text));
+    if call.resume.is_some() && system_prompt.is_some() {
+        // A resumed session would otherwise keep the system prompt with which it began.
+        launch.option("--system-prompt-snapshot", Some("off"));
+    }
     launch.option("--append-system-prompt-file", system_prompt);
     launch.option("--resume", call.resume);
-    let schema = request.schema.as_deref().filter(|schema| schema.len() <= ARGUMENT_BYTES);
-    launch.option("--json-schema", schema);
-    launch.args.extend_from_slice(call.binding.args());
-    launch.stdin = Some(call.prompt(false, schema.is_none()));
+    let fits_an_argument = |schema: &&str| schema.len() <= ARGUMENT_BYTES;
+    launch.option("--json-schema", call.schema.filter(fits_an_argument));
+    launch.args.extend_from_slice(call.args());
+    launch.stdin = Some(call.prompt_after(None, call.schema.filter(|schema| !fits_an_argument(schema))));
 
     for name in
         ["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "CLAUDE_CODE_NO_MODEL_FALLBACK", "DISABLE_AUTOUPDATER"]
@@ -97,7 +101,7 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
         launch.default_variable(call, name, 1);
     }
     for name in ["BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_TIMEOUT_MS"] {
-        launch.default_variable(call, name, request.clocks.tool.as_millis());
+        launch.default_variable(call, name, call.tool_timeout.as_millis());
     }
     Ok(launch)
 }
@@ -128,7 +132,7 @@ impl Dialect for Claude {
     }
 
     fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
-        facts.set_session(frame.text("session_id").as_deref());
+        facts.observe(Observation::Session(&frame.word("session_id")));
         match &*frame.word("type") {
             "system" => return self.system(frame, facts),
             "result" => return self.result(frame, facts),
@@ -136,14 +140,14 @@ impl Dialect for Claude {
             "assistant" => self.assistant(frame, facts),
             "user" => frame.object("message").each("content", |block| {
                 let id = block.word("tool_use_id");
-                facts.end_tool(&id);
+                facts.observe(Observation::ToolEnded(&id));
                 self.subagents.retain(|&subagent| subagent != fingerprint(&id));
-                facts.set_subagents(self.subagents.len());
+                facts.observe(Observation::Subagents(self.subagents.len()));
             }),
             "rate_limit_event" => {
                 let limit = frame.object("rate_limit_info");
                 let resets_at = || Timestamp::from_second(limit.number("resetsAt")?.try_into().ok()?).ok();
-                let resets_at = resets_at().filter(|&time| reset::is_plausible(time, facts.now));
+                let resets_at = resets_at().filter(|&time| reset::is_plausible(time, facts.now()));
                 self.spent_limit = (limit.word("status") == "rejected").then_some(resets_at);
             }
             _ => {}
@@ -157,11 +161,11 @@ impl Dialect for Claude {
         }
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         match self.answer.take() {
-            Some(answer) if status == Status::SUCCESS => Ok(Answer::Text(answer)),
+            Some(answer) if status == ExitStatus::SUCCESS => Ok(Answer::Text(answer)),
             Some(_) => Err(Category::ProviderRuntime.into()),
-            None if facts.session.is_none() && facts.terminal_text().contains("root/sudo privileges") => {
+            None if facts.session().is_none() && facts.terminal_text().contains("root/sudo privileges") => {
                 Err(Failure::because(Category::ProviderRuntime, Cause::RunningAsRoot))
             }
             None => Err(facts.unexplained(status)),
@@ -169,8 +173,8 @@ impl Dialect for Claude {
     }
 
     fn unreported_requests(&self, facts: &Facts) -> u64 {
-        let is_idle = facts.in_tool() || facts.finished || facts.said_last_word || self.is_retrying;
-        facts.subagents + u64::from(self.open_message.is_some() || !is_idle)
+        let is_requesting = self.open_message.is_some() || (facts.may_be_requesting() && !self.is_retrying);
+        facts.subagents() + u64::from(is_requesting)
     }
 }
 
@@ -178,18 +182,19 @@ impl Claude {
     fn system(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         match &*frame.word("subtype") {
             "init" => {
-                facts.set_model(frame.text("model").as_deref());
+                facts.observe(Observation::Model(&frame.word("model")));
                 if !matches!(&*frame.word("apiKeySource"), "" | "none") {
-                    facts.meter.tariff.subscription = false;
+                    facts.observe(Observation::KeyInUse);
                 }
             }
             "status" if frame.word("status") == "requesting" => self.begin_request(facts),
             "task_started" => self.follow_subagents(facts),
-            "permission_denied" => facts.count_denial(),
+            "permission_denied" => facts.observe(Observation::ToolDenied),
             "api_retry" => {
                 self.is_retrying = true;
-                let cause = typed(&frame.word("error")).filter(|_| frame.count("attempt") >= HOPELESS_RETRY);
-                if let Some(cause @ (Cause::Authentication | Cause::Quota)) = cause {
+                if frame.count("attempt") >= HOPELESS_RETRY
+                    && let Some(cause @ (Cause::Authentication | Cause::Quota)) = typed(&frame.word("error"))
+                {
                     return Err(rejected(cause));
                 }
             }
@@ -198,10 +203,13 @@ impl Claude {
         Ok(())
     }
 
-    /// A reply that was let through as the last, or one that broke off, turns out to have a successor.
     fn begin_request(&mut self, facts: &mut Facts) {
-        facts.allowance_due |= facts.said_last_word || self.open_message.take().is_some();
-        (facts.said_last_word, facts.finished, self.is_retrying) = (false, false, false);
+        if self.open_message.is_some() {
+            facts.observe(Observation::RequestBrokeOff);
+        }
+        self.open_message = None;
+        self.is_retrying = false;
+        facts.observe(Observation::RequestStarted);
     }
 
     fn stream_event(&mut self, event: &Frame<'_>, facts: &mut Facts) {
@@ -211,20 +219,25 @@ impl Claude {
                 let message = event.object("message");
                 let (id, model) = (message.text("id"), message.text("model"));
                 let tokens = tokens(&message.object("usage"));
-                facts.set_model(model.as_deref());
+                facts.observe(Observation::Model(&message.word("model")));
                 // Without an id the opening usage could not be told from the rest, and would count twice.
                 if let Some(id) = id {
                     let reading = Reading { id: Some(&id), model: model.as_deref(), tokens, cost: None };
-                    facts.open_request = facts.meter.record(reading);
+                    facts.observe(Observation::RequestOpened(reading));
                     self.open_message = Some(id.into_owned());
                 }
             }
             "message_delta" => {
-                let (id, model) = (self.open_message.take(), facts.model.clone());
+                let (id, model) = (self.open_message.take(), facts.model().map(str::to_owned));
                 let tokens = tokens(&event.object("usage"));
-                facts.open_request = Amount::ZERO;
-                facts.said_last_word = event.object("delta").word("stop_reason") == "end_turn";
-                facts.bill(Reading { id: id.as_deref(), model: model.as_deref(), tokens, cost: None });
+                let is_last = event.object("delta").word("stop_reason") == "end_turn";
+                facts.observe(Observation::ReplyEnded { is_last });
+                facts.observe(Observation::Billed(Reading {
+                    id: id.as_deref(),
+                    model: model.as_deref(),
+                    tokens,
+                    cost: None,
+                }));
             }
             _ => {}
         }
@@ -238,19 +251,19 @@ impl Claude {
         }
         let message = frame.object("message");
         // A streamed message is billed when it ends; this frame only repeats its opening usage.
-        if !facts.meter.has_seen(&message.word("id")) {
-            (facts.finished, facts.said_last_word) = (false, false);
+        if !facts.meter().has_seen(&message.word("id")) {
+            facts.observe(Observation::StillWorking);
             bill(&message, facts);
         }
         let is_main = frame.raw("parent_tool_use_id").is_none();
         message.each("content", |block| match &*block.word("type") {
-            "text" if is_main => facts.hear(&block.word("text")),
+            "text" if is_main => facts.observe(Observation::Said(&block.word("text"))),
             "tool_use" => {
                 let id = block.word("id");
-                facts.start_tool(&id);
+                facts.observe(Observation::ToolStarted(&id));
                 if matches!(&*block.word("name"), "Agent" | "Task") && self.subagents.len() < MAX_SUBAGENTS {
                     self.subagents.push(fingerprint(&id));
-                    facts.set_subagents(self.subagents.len());
+                    facts.observe(Observation::Subagents(self.subagents.len()));
                     self.follow_subagents(facts);
                 }
             }
@@ -260,46 +273,46 @@ impl Claude {
 
     /// The stream has only a subagent's opening usage, if that; the true counts are in its file.
     fn follow_subagents(&mut self, facts: &mut Facts) {
-        if let Some(session) = facts.session_in_path()
-            && let Some(projects) = self.projects.take()
-        {
-            let trail = Trail::new(&projects, &format!("*/{session}/subagents/*.jsonl"), true);
-            facts.new_trails.push(trail);
-        }
+        let Some(session) = facts.session_in_path() else { return };
+        let Some(projects) = self.projects.take() else { return };
+        let log = UsageLog::new(&projects, &format!("*/{session}/subagents/*.jsonl"), true);
+        facts.observe(Observation::Follow(log));
     }
 
     fn result(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         self.settle(frame, facts);
-        facts.end_all_tools();
-        facts.set_subagents(0);
-        (self.open_message, facts.open_request) = (None, Amount::ZERO);
+        facts.observe(Observation::AllToolsEnded);
+        facts.observe(Observation::Subagents(0));
+        self.open_message = None;
         let mut denials = 0_u32;
         frame.each("permission_denials", |_| denials = denials.saturating_add(1));
-        facts.permission_denials = facts.permission_denials.max(denials);
+        facts.observe(Observation::DeniedInAll(denials));
 
         let subtype = frame.word("subtype");
-        facts.finished = subtype == "success" && frame.flag("is_error") == Some(false);
+        let claims_success = subtype == "success" && frame.flag("is_error") == Some(false);
+        let succeeded = claims_success && frame.number("num_turns") != Some(0);
+        facts.observe(Observation::Result { succeeded });
         self.answer = None;
-        if facts.finished && frame.number("num_turns") != Some(0) {
+        if succeeded {
             let structured = frame.raw("structured_output").map(str::to_owned);
             self.answer = Some(structured.unwrap_or_else(|| frame.word("result").into_owned()));
-            facts.hear(&frame.word("result"));
+            facts.observe(Observation::Said(&frame.word("result")));
             return Ok(());
         }
         Err(match &*subtype {
             // The prompt ran as a slash command, and no model saw it.
-            _ if std::mem::take(&mut facts.finished) => rejected(Cause::InvalidRequest),
+            _ if claims_success => rejected(Cause::InvalidRequest),
             "error_max_turns" => rejected(Cause::MaxTurns),
             "error_max_budget_usd" if self.capped => Category::SpendCap.into(),
             "error_max_budget_usd" => rejected(Cause::MaxTurns),
             "error_max_structured_output_retries" => {
                 Failure::because(Category::ProviderRuntime, Cause::SchemaMismatch)
             }
-            _ => self.complaint(frame, facts),
+            _ => self.failure(frame, facts),
         })
     }
 
-    fn complaint(&self, frame: &Frame<'_>, facts: &mut Facts) -> Failure {
+    fn failure(&self, frame: &Frame<'_>, facts: &mut Facts) -> Failure {
         let errors = frame.raw("errors").unwrap_or_default();
         if frame.word("startup_failure_reason") == "resume_target_not_found"
             || cause::is_unknown_session(errors)
@@ -307,17 +320,18 @@ impl Claude {
             return facts.reject_session();
         }
         // Without `is_error`, `result` is what the model said.
-        let message = frame.text("result").filter(|_| frame.flag("is_error") == Some(true));
+        let message = if frame.flag("is_error") == Some(true) { frame.text("result") } else { None };
         let too_long = (frame.word("terminal_reason") == "prompt_too_long").then_some(Cause::ContextWindow);
-        let failure = facts.reject(Complaint {
+        let failure = facts.reject(ErrorFields {
             text: message.as_deref().unwrap_or(errors),
             typed: too_long.or(self.spent_limit.map(|_| Cause::Quota)).or(self.error_code),
             status: frame.number("api_error_status"),
         });
-        let is_limit = matches!(failure.cause(), Some(Cause::Quota | Cause::RateLimit));
-        Failure {
-            resets_at: self.spent_limit.flatten().filter(|_| is_limit).or(failure.resets_at),
-            ..failure
+        match (failure.cause(), self.spent_limit) {
+            (Some(Cause::Quota | Cause::RateLimit), Some(resets_at @ Some(_))) => {
+                Failure { resets_at, ..failure }
+            }
+            _ => failure,
         }
     }
 
@@ -329,10 +343,15 @@ impl Claude {
             self.totals.clear();
             frame.object("modelUsage")
         } else {
-            let model = facts.meter.first_model().or(facts.model.as_deref()).map(str::to_owned);
-            let cost = frame.dollars("total_cost_usd").filter(|_| is_fresh);
+            let model = facts.meter().first_model().or(facts.model()).map(str::to_owned);
+            let cost = if is_fresh { frame.dollars("total_cost_usd") } else { None };
             let tokens = tokens(&frame.object("usage"));
-            return facts.meter.settle(Reading { id: None, model: model.as_deref(), tokens, cost });
+            return facts.observe(Observation::Total(Reading {
+                id: None,
+                model: model.as_deref(),
+                tokens,
+                cost,
+            }));
         };
         for (model, used) in by_model.objects() {
             // A request names the model without the suffix that asks for a longer context.
@@ -350,17 +369,28 @@ impl Claude {
                     output: used.count("outputTokens"),
                 };
             // For a model that it does not know, the CLI's figure is a guess.
-            let reported = used.dollars("costUSD").filter(|_| used.word("costBasis") != "unknown");
+            let reported = if used.word("costBasis") == "unknown" { None } else { used.dollars("costUSD") };
             *cost = cost.zip(reported).map(|(sum, more)| sum + more);
-            facts.meter.settle(Reading { id: None, model: Some(model), tokens: *tokens, cost: *cost });
+            facts.observe(Observation::Total(Reading {
+                id: None,
+                model: Some(model),
+                tokens: *tokens,
+                cost: *cost,
+            }));
         }
     }
 }
 
 fn bill(message: &Frame<'_>, facts: &mut Facts) {
-    let (id, model) = (message.text("id"), message.text("model").or(facts.model.clone().map(Into::into)));
+    let (id, model) =
+        (message.text("id"), message.text("model").or(facts.model().map(str::to_owned).map(Into::into)));
     let tokens = tokens(&message.object("usage"));
-    facts.bill(Reading { id: id.as_deref(), model: model.as_deref(), tokens, cost: None });
+    facts.observe(Observation::Billed(Reading {
+        id: id.as_deref(),
+        model: model.as_deref(),
+        tokens,
+        cost: None,
+    }));
 }
 
 pub(super) fn tokens(usage: &Frame<'_>) -> Tokens {

@@ -9,38 +9,35 @@ use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Causes, Failure};
 use remuda_common::usage::Tokens;
 
-use super::cause::{self, Complaint};
+use super::cause::{self, ErrorFields};
 use super::usage_fields::without_cached_input;
 use super::{
-    ARGUMENT_BYTES, Answer, Call, DEFAULT_CEILING_BYTES, Dialect, Facts, Frame, Framing, Kind, Launch, Login,
-    MIB, Shipped, Trail, rejected,
+    ARGUMENT_BYTES, Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, MIB, Observation, Shipped,
+    UsageLog, rejected,
 };
-use crate::platform::Status;
-use crate::provider::Environment;
-use crate::turn::meter::{Reading, fingerprint};
+use crate::exec::{Environment, ExitStatus};
+use crate::spend::{Reading, fingerprint};
 
 pub(super) const KIND: Kind = Kind {
     name: "codex",
     launch,
-    framing: Framing::Terminal,
-    has_template: false,
     line_bytes: 4 * MIB,
-    ceiling_bytes: DEFAULT_CEILING_BYTES,
     variables: "CODEX_HOME DBUS_SESSION_BUS_ADDRESS",
+    takes_pass_claude_md: true,
     shipped: Some(Shipped {
         verified_version: [0, 177, 3],
+        takes_overrides_since: Some([0, 130, 0]),
         metering: Metering::Tokens,
-        fans_out: false,
         has_subagents: true,
-        limits_tools: false,
         appends_system_prompt: true,
-        stays_where_it_began: false,
         keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
         reroutes: "OPENAI_BASE_URL",
         login: Login::Command(&["login", "status"]),
         how_to_sign_in: "run `codex login`",
         state: |environment| vec![home(environment)],
+        ..Shipped::DEFAULT
     }),
+    ..Kind::DEFAULT
 };
 
 const DIAGNOSTIC_FRAMES: usize = 64;
@@ -57,36 +54,35 @@ fn home(environment: &Environment) -> PathBuf {
 }
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
-    let request = call.request;
     let dialect = Codex {
-        sessions: home(&call.binding.environment).join("sessions"),
+        sessions: home(call.environment).join("sessions"),
         resumed: call.resume.map(|id| (id.to_owned(), call.now)),
         ..Codex::default()
     };
     let mut launch = Launch::new(dialect, "exec --json --color never --skip-git-repo-check");
     // Its own sandbox cannot start inside ours.
-    if request.read_only && call.binding.config.confine != Some(true) {
+    if call.read_only && !call.confined {
         launch.option("--sandbox", Some("read-only"));
     } else {
         launch.arg("--dangerously-bypass-approvals-and-sandbox");
     }
     launch.option("--output-last-message", Some(call.file("last-message")));
     launch.answer_file = Some(call.scratch.join("last-message"));
-    launch.option("--model", call.model());
+    launch.option("--model", call.model);
     // A resumed thread would otherwise work where it began, which may be another attempt's workspace.
-    launch.option("--cd", call.resume.map(|_| call.directory()));
+    launch.option("--cd", call.resume.map(|_| call.directory_text()));
 
     // Overrides add to the user's configuration, whose folder is never written to.
     let mut overrides = vec![
         "features.unbounded_connection_retries=false".to_owned(),
         "check_for_update_on_startup=false".into(),
     ];
-    overrides.extend(call.effort().map(|effort| format!("model_reasoning_effort={}", quote(effort))));
+    overrides.extend(call.effort.map(|effort| format!("model_reasoning_effort={}", quote(effort))));
     // A resumed thread keeps its first instructions, so new ones go in the prompt.
     let instructions =
-        call.system_prompt().map(quote).filter(|text| call.resume.is_none() && text.len() <= ARGUMENT_BYTES);
+        call.system_prompt.map(quote).filter(|text| call.resume.is_none() && text.len() <= ARGUMENT_BYTES);
     overrides.extend(instructions.as_ref().map(|text| format!("developer_instructions={text}")));
-    if request.subagents {
+    if call.subagents {
         overrides.extend(["agents.enabled=true".into(), "features.multi_agent=true".into()]);
         overrides.push(format!("agents.reviewer.description={}", quote(REVIEWER)));
         if call.capped {
@@ -95,22 +91,20 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     } else if call.capped {
         overrides.extend(["agents.enabled=false".into(), "features.multi_agent=false".into()]);
     }
-    if request.pass_claude_md || call.binding.config.pass_claude_md == Some(true) {
+    if call.pass_claude_md {
         overrides.push(r#"project_doc_fallback_filenames=["CLAUDE.md"]"#.into());
     }
     overrides.into_iter().for_each(|setting| launch.option("-c", Some(setting)));
 
     // The vendor refuses a schema that is not strict, so any other is only described.
-    let strict = request
-        .schema
-        .as_deref()
-        .filter(|schema| serde_json::from_str(schema).is_ok_and(|schema| is_strict(&schema)));
-    let schema_file = strict.map(|schema| launch.file(call, "schema.json", schema));
+    let is_accepted = |schema: &&str| serde_json::from_str(schema).is_ok_and(|schema| is_strict(&schema));
+    let schema_file = call.schema.filter(is_accepted).map(|schema| launch.file(call, "schema.json", schema));
     launch.option("--output-schema", schema_file);
-    launch.args.extend_from_slice(call.binding.args());
+    launch.args.extend_from_slice(call.args());
     launch.option("resume", call.resume);
     launch.arg("-");
-    let prompt = call.prompt(instructions.is_none(), strict.is_none());
+    let system_prompt = if instructions.is_some() { None } else { call.system_prompt };
+    let prompt = call.prompt_after(system_prompt, call.schema.filter(|schema| !is_accepted(schema)));
     if prompt.chars().count() > PROMPT_CHARS {
         return Err(rejected(Cause::InvalidRequest));
     }
@@ -160,7 +154,8 @@ impl Diagnostics {
 
     /// `holder` is the object with the `message`.
     fn inspect(&mut self, frame: &Frame<'_>, holder: &Frame<'_>, facts: &Facts) {
-        (self.frames, self.bytes) = (self.frames + 1, self.bytes + frame.byte_length());
+        self.frames += 1;
+        self.bytes += frame.byte_length();
         self.is_spent |= self.frames > DIAGNOSTIC_FRAMES
             || self.bytes > DIAGNOSTIC_BYTES
             || frame.byte_length() > DIAGNOSTIC_FRAME_BYTES;
@@ -171,7 +166,7 @@ impl Diagnostics {
 
     fn note(&mut self, holder: &Frame<'_>, facts: &Facts) {
         if let Some(message) = holder.text("message") {
-            let failure = facts.reject(Complaint::text(&message));
+            let failure = facts.reject(ErrorFields::text(&message));
             failure.causes.iter().for_each(|cause| self.seen.insert(cause));
             self.latest = Some(failure);
         }
@@ -179,11 +174,11 @@ impl Diagnostics {
 
     /// The latest message's cause comes first.
     fn failure(&self) -> Failure {
-        match self.latest.filter(|_| !self.is_spent) {
-            Some(latest) => {
+        match self.latest {
+            Some(latest) if !self.is_spent => {
                 Failure { causes: latest.causes.iter().chain(self.seen.iter()).collect(), ..latest }
             }
-            None => rejected(Cause::Generic),
+            _ => rejected(Cause::Generic),
         }
     }
 }
@@ -212,16 +207,19 @@ impl Dialect for Codex {
             "item.started" => self.item(&frame.object("item"), true, facts),
             "item.completed" => self.item(&frame.object("item"), false, facts),
             "turn.completed" => {
-                facts.finished = true;
-                facts.end_all_tools();
+                facts.observe(Observation::Result { succeeded: true });
+                facts.observe(Observation::AllToolsEnded);
                 // A resumed thread's total holds its earlier runs too.
                 if self.resumed.is_none() {
-                    facts.settle_later(None, tokens(&frame.object("usage")));
+                    facts.observe(Observation::TotalAfterLogs {
+                        model: None,
+                        tokens: tokens(&frame.object("usage")),
+                    });
                 }
             }
             "error" if !self.diagnostics.has_seen_all() => self.diagnostics.inspect(frame, frame, facts),
             "turn.failed" => {
-                facts.finished = false;
+                facts.observe(Observation::Result { succeeded: false });
                 if self.diagnostics.has_seen_all() {
                     self.diagnostics.note(&frame.object("error"), facts);
                 } else {
@@ -261,7 +259,12 @@ impl Dialect for Codex {
         if kind == "token_usage_record" {
             let (id, model) = (payload.text("response_id"), payload.text("model"));
             let tokens = tokens(&payload.object("usage"));
-            return facts.bill(Reading { id: id.as_deref(), model: model.as_deref(), tokens, cost: None });
+            return facts.observe(Observation::Billed(Reading {
+                id: id.as_deref(),
+                model: model.as_deref(),
+                tokens,
+                cost: None,
+            }));
         }
         let turn = payload.word("turn_id");
         let is_subagent = payload.text("root_turn_id").is_some_and(|root| root != turn);
@@ -275,13 +278,13 @@ impl Dialect for Codex {
             "task_complete" => self.recorded_cause = typed(&payload.object("error")),
             _ => {}
         }
-        facts.set_subagents(self.subagent_turns.len());
+        facts.observe(Observation::Subagents(self.subagent_turns.len()));
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         match status {
-            Status::SUCCESS => Ok(Answer::File { may_be_empty: facts.finished }),
-            Status::Exited(_) if self.diagnostics.frames > 0 && !facts.finished => {
+            ExitStatus::SUCCESS => Ok(Answer::File { may_be_empty: facts.is_finished() }),
+            ExitStatus::Exited(_) if self.diagnostics.frames > 0 && !facts.is_finished() => {
                 Err(self.diagnostics.failure())
             }
             _ => Err(facts.unexplained(status)),
@@ -289,12 +292,12 @@ impl Dialect for Codex {
     }
 
     fn explain(&self, failure: Failure) -> Failure {
-        match self.recorded_cause.filter(|_| failure.cause() == Some(Cause::Generic)) {
-            Some(cause) => {
+        match self.recorded_cause {
+            Some(cause) if failure.cause() == Some(Cause::Generic) => {
                 let others = failure.causes.iter().filter(|&other| other != Cause::Generic);
                 Failure { causes: std::iter::once(cause).chain(others).collect(), ..failure }
             }
-            None => failure,
+            _ => failure,
         }
     }
 }
@@ -306,13 +309,16 @@ impl Codex {
         if self.resumed.as_ref().is_some_and(|(asked, _)| !asked.eq_ignore_ascii_case(&thread)) {
             return Err(facts.reject_session());
         }
-        facts.set_session(Some(&thread));
-        if let Some(thread) =
-            facts.session_in_path().filter(|_| !std::mem::replace(&mut self.is_following, true))
+        facts.observe(Observation::Session(&thread));
+        if !self.is_following
+            && let Some(thread) = facts.session_in_path().map(str::to_owned)
         {
-            let days = if self.resumed.is_some() { vec!["*/*/*".into()] } else { days_around(facts.now) };
-            let trail = |day| Trail::new(&self.sessions, &format!("{day}/rollout-*-{thread}.jsonl"), false);
-            facts.new_trails = days.into_iter().map(trail).collect();
+            self.is_following = true;
+            let days = if self.resumed.is_some() { vec!["*/*/*".into()] } else { days_around(facts.now()) };
+            for day in days {
+                let log = UsageLog::new(&self.sessions, &format!("{day}/rollout-*-{thread}.jsonl"), false);
+                facts.observe(Observation::Follow(log));
+            }
         }
         Ok(())
     }
@@ -321,15 +327,15 @@ impl Codex {
         match &*item.word("type") {
             "agent_message" => {
                 // A command that it has stopped waiting for may never complete.
-                facts.end_all_tools();
-                facts.hear(&item.word("text"));
+                facts.observe(Observation::AllToolsEnded);
+                facts.observe(Observation::Said(&item.word("text")));
             }
             "reasoning" | "todo_list" | "error" => {}
             kind => {
                 if has_started {
-                    facts.start_tool(&item.word("id"));
+                    facts.observe(Observation::ToolStarted(&item.word("id")));
                 } else {
-                    facts.end_tool(&item.word("id"));
+                    facts.observe(Observation::ToolEnded(&item.word("id")));
                 }
                 if kind == "collab_tool_call" {
                     self.follow_subagents(facts);
@@ -340,15 +346,15 @@ impl Codex {
 
     /// A subagent has a file of its own, which names the root thread as its session.
     fn follow_subagents(&mut self, facts: &mut Facts) {
-        if let Some(thread) =
-            facts.session.as_ref().filter(|_| !std::mem::replace(&mut self.follows_subagents, true))
+        if !self.follows_subagents
+            && let Some(thread) = facts.session()
         {
-            let head = Some(format!(r#""session_id":"{thread}""#));
-            let trail = |day| Trail {
-                head: head.clone(),
-                ..Trail::new(&self.sessions, &format!("{day}/rollout-*.jsonl"), true)
-            };
-            facts.new_trails.extend(days_around(facts.now).into_iter().map(trail));
+            self.follows_subagents = true;
+            let head = format!(r#""session_id":"{thread}""#);
+            for day in days_around(facts.now()) {
+                let log = UsageLog::new(&self.sessions, &format!("{day}/rollout-*.jsonl"), true);
+                facts.observe(Observation::Follow(UsageLog { head: Some(head.clone()), ..log }));
+            }
         }
     }
 }

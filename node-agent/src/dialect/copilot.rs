@@ -4,22 +4,18 @@ use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
 
-use super::cause::Complaint;
+use super::cause::ErrorFields;
 use super::usage_fields::without_cached_input;
 use super::{
-    Answer, Call, Dialect, Facts, Frame, Framing, Kind, Launch, Login, MAX_LINE_BYTES,
-    STREAMING_CEILING_BYTES, Shipped, Trail,
+    Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, STREAMING_CEILING_BYTES, Shipped,
+    UsageLog,
 };
-use crate::platform::Status;
-use crate::shim::protocol::Order;
-use crate::turn::meter::Reading;
+use crate::exec::{ExitStatus, Flush};
+use crate::spend::Reading;
 
 pub(super) const KIND: Kind = Kind {
     name: "copilot",
     launch,
-    framing: Framing::Terminal,
-    has_template: false,
-    line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: STREAMING_CEILING_BYTES,
     // `GH_TOKEN` and `GITHUB_TOKEN` can also push, so they need `pass_env`.
     variables: "COPILOT_MODEL COPILOT_GITHUB_TOKEN GH_HOST COPILOT_HOME GH_CONFIG_DIR \
@@ -27,12 +23,10 @@ pub(super) const KIND: Kind = Kind {
     shipped: Some(Shipped {
         verified_version: [1, 0, 102],
         metering: Metering::Tokens,
-        fans_out: false,
-        has_subagents: false,
         limits_tools: true,
-        appends_system_prompt: false,
-        stays_where_it_began: false,
+        model_variable: Some("COPILOT_MODEL"),
         keys: &["COPILOT_PROVIDER_API_KEY", "COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"],
+        subscription_keys: &["COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"],
         reroutes: "COPILOT_PROVIDER_*",
         login: Login::File("config.json", "\"login\""),
         how_to_sign_in: "run `copilot login`",
@@ -40,7 +34,9 @@ pub(super) const KIND: Kind = Kind {
             let cache = environment.directory("XDG_CACHE_HOME", ".cache").join("copilot");
             vec![environment.directory("COPILOT_HOME", ".copilot"), cache]
         },
+        ..Shipped::DEFAULT
     }),
+    ..Kind::DEFAULT
 };
 
 const TELEMETRY_FILE: &str = "telemetry.jsonl";
@@ -48,22 +44,22 @@ const TELEMETRY_FILE: &str = "telemetry.jsonl";
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     // It names its session only at the end, which a killed turn never reaches.
     let session = call.resume.map_or_else(|| uuid(call.entropy), str::to_owned);
-    let trail = Some(Trail::new(call.scratch, TELEMETRY_FILE, false));
-    let dialect = Copilot { session: session.clone(), trail, ..Copilot::default() };
+    let usage_log = Some(UsageLog::new(call.scratch, TELEMETRY_FILE, false));
+    let dialect = Copilot { session: session.clone(), usage_log, ..Copilot::default() };
     let mut launch =
         Launch::new(dialect, "--output-format json --no-color --allow-all --no-ask-user --no-auto-update");
-    launch.option("--model", call.model());
-    launch.option("--reasoning-effort", call.effort());
+    launch.option("--model", call.model);
+    launch.option("--reasoning-effort", call.effort);
     launch.option("--available-tools", call.tools());
     launch.option("--excluded-tools", call.capped.then_some("task"));
-    launch.option("--deny-tool", call.request.read_only.then_some("write"));
+    launch.option("--deny-tool", call.read_only.then_some("write"));
     match call.resume {
         // A resumed session would otherwise work where it began.
-        Some(_) => launch.args.extend([format!("--resume={session}"), "-C".into(), call.directory()]),
+        Some(_) => launch.args.extend([format!("--resume={session}"), "-C".into(), call.directory_text()]),
         None => launch.option("--session-id", Some(session)),
     }
-    launch.args.extend_from_slice(call.binding.args());
-    launch.stdin = Some(call.prompt(true, true));
+    launch.args.extend_from_slice(call.args());
+    launch.stdin = Some(call.whole_prompt());
     let telemetry = launch.file(call, TELEMETRY_FILE, "");
     launch.env.push(("COPILOT_OTEL_FILE_EXPORTER_PATH", telemetry));
     Ok(launch)
@@ -78,7 +74,8 @@ fn uuid(entropy: u128) -> String {
 #[derive(Default)]
 struct Copilot {
     session: String,
-    trail: Option<Trail>,
+    /// Taken once it is being followed.
+    usage_log: Option<UsageLog>,
     answer: Option<String>,
     /// Replies seen on the terminal. Each is metered only once its tools have ended.
     replies: u64,
@@ -98,21 +95,26 @@ impl Dialect for Copilot {
     }
 
     fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
-        facts.new_trails.extend(self.trail.take());
+        let log = self.usage_log.take();
+        if let Some(log) = log {
+            facts.observe(Observation::Follow(log));
+        }
         let data = frame.object("data");
         match &*frame.word("type") {
-            "user.message" => facts.set_session(Some(&self.session)),
+            "user.message" => facts.observe(Observation::Session(&self.session)),
             "model.call_start" => {
-                facts.allowance_due |= facts.said_last_word;
-                (self.is_calling, facts.said_last_word) = (true, false);
+                self.is_calling = true;
+                facts.observe(Observation::RequestStarted);
             }
             "model.call_finished" => self.is_calling = false,
             "model.call_failure" => {
                 self.is_calling = false;
                 if matches!(&*data.word("source"), "top_level" | "") {
                     let text = format!("{} {}", data.word("errorCode"), data.word("errorMessage"));
-                    let failure = facts
-                        .reject(Complaint { status: data.number("statusCode"), ..Complaint::text(&text) });
+                    let failure = facts.reject(ErrorFields {
+                        status: data.number("statusCode"),
+                        ..ErrorFields::text(&text)
+                    });
                     self.failed_call =
                         Some(failure).filter(|failure| failure.cause() != Some(Cause::Generic));
                     // It would go on retrying a spent quota for a minute.
@@ -124,20 +126,21 @@ impl Dialect for Copilot {
             "assistant.message" => {
                 self.replies += 1;
                 if data.raw("parentToolCallId").is_none() && frame.raw("agentId").is_none() {
-                    facts.set_model(data.text("model").as_deref());
-                    facts.said_last_word = data.raw("toolRequests").is_none_or(|requests| requests == "[]");
+                    facts.observe(Observation::Model(&data.word("model")));
+                    let is_last = data.raw("toolRequests").is_none_or(|requests| requests == "[]");
+                    facts.observe(Observation::ReplyEnded { is_last });
                     let text = data.word("content");
-                    facts.hear(&text);
+                    facts.observe(Observation::Said(&text));
                     self.answer = Some(text.into_owned());
                     self.failed_call = None;
                     self.failure = None;
                 }
             }
-            "tool.execution_start" => facts.start_tool(&data.word("toolCallId")),
+            "tool.execution_start" => facts.observe(Observation::ToolStarted(&data.word("toolCallId"))),
             "tool.execution_complete" => {
-                facts.end_tool(&data.word("toolCallId"));
+                facts.observe(Observation::ToolEnded(&data.word("toolCallId")));
                 if data.object("error").word("code") == "denied" {
-                    facts.count_denial();
+                    facts.observe(Observation::ToolDenied);
                 }
             }
             "session.error" => {
@@ -148,14 +151,15 @@ impl Dialect for Copilot {
                     "context_limit" => Some(Cause::ContextWindow),
                     _ => self.failed_call.and_then(Failure::cause),
                 };
-                let complaint =
-                    Complaint { text: &data.word("message"), typed, status: data.number("statusCode") };
-                self.failure = Some(facts.reject(complaint));
+                let error =
+                    ErrorFields { text: &data.word("message"), typed, status: data.number("statusCode") };
+                self.failure = Some(facts.reject(error));
             }
             "result" => {
-                facts.set_session(frame.text("sessionId").as_deref());
-                facts.finished = frame.number("exitCode") == Some(0) && self.failure.is_none();
-                if !facts.finished {
+                facts.observe(Observation::Session(&frame.word("sessionId")));
+                let succeeded = frame.number("exitCode") == Some(0) && self.failure.is_none();
+                facts.observe(Observation::Result { succeeded });
+                if !succeeded {
                     return Err(self
                         .failure
                         .or(self.failed_call)
@@ -182,24 +186,29 @@ impl Dialect for Copilot {
                 record.text("spanId"),
                 span.text("gen_ai.response.model").or(span.text("gen_ai.request.model")),
             );
-            facts.bill(Reading { id: id.as_deref(), model: model.as_deref(), tokens, cost: None });
+            facts.observe(Observation::Billed(Reading {
+                id: id.as_deref(),
+                model: model.as_deref(),
+                tokens,
+                cost: None,
+            }));
         }
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         match self.answer.take() {
-            Some(answer) if status == Status::SUCCESS && facts.finished => Ok(Answer::Text(answer)),
+            Some(answer) if status == ExitStatus::SUCCESS && facts.is_finished() => Ok(Answer::Text(answer)),
             _ => Err(self.failure.or(self.failed_call).unwrap_or_else(|| facts.unexplained(status))),
         }
     }
 
     fn unreported_requests(&self, facts: &Facts) -> u64 {
-        let is_idle = facts.in_tool() || facts.finished || facts.said_last_word || facts.was_flushed;
-        self.replies.saturating_sub(facts.meter.requests()) + u64::from(self.is_calling || !is_idle)
+        let is_requesting = self.is_calling || (facts.may_be_requesting() && !facts.was_flushed());
+        self.replies.saturating_sub(facts.meter().requests()) + u64::from(is_requesting)
     }
 
     /// It writes out what it holds when it is asked to stop.
-    fn flush(&self, facts: &Facts) -> Option<Order> {
-        (self.replies > facts.meter.requests()).then_some(Order::Terminate)
+    fn flush(&self, facts: &Facts) -> Option<Flush> {
+        (self.replies > facts.meter().requests()).then_some(Flush::Terminate)
     }
 }

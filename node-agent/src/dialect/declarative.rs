@@ -3,38 +3,35 @@
 use remuda_common::binding::BindingConfig;
 use remuda_common::failure::{Category, Cause, Failure};
 
-use super::cause::Complaint;
+use super::cause::ErrorFields;
 use super::template::{self, TOKENS, uses_token};
-use super::{
-    Answer, Call, DEFAULT_CEILING_BYTES, DEFAULT_LINE_BYTES, Dialect, Facts, Frame, Framing, Kind, Launch,
-    claude,
-};
-use crate::platform::Status;
-use crate::turn::meter::Reading;
+use super::{Answer, Call, Dialect, Facts, Frame, Framing, Kind, Launch, MIB, Observation, claude};
+use crate::exec::ExitStatus;
+use crate::spend::Reading;
 
 pub(super) const STREAM_JSON: Kind = Kind {
     name: "stream-json",
     launch: |call| {
-        let reads_totals = call.binding.config.usage.is_none();
-        Ok(launch(call, StreamJson { reads_totals, answer: None, result: None }))
+        let reads_totals = call.config.usage.is_none();
+        Ok(launch(call, StreamJson { reads_totals, answer: None, result: None }, AnswerIn::Output))
     },
-    framing: Framing::Terminal,
     has_template: true,
-    line_bytes: DEFAULT_LINE_BYTES,
-    ceiling_bytes: DEFAULT_CEILING_BYTES,
-    variables: "",
-    shipped: None,
+    line_bytes: MIB,
+    ..Kind::DEFAULT
 };
 
 pub(super) const PLAIN_STDOUT: Kind = Kind {
     name: "plain-stdout",
-    launch: |call| Ok(launch(call, PlainStdout)),
+    launch: |call| Ok(launch(call, PlainStdout, AnswerIn::Output)),
     framing: Framing::Raw,
     ..STREAM_JSON
 };
 
-pub(super) const LAST_MESSAGE_FILE: Kind =
-    Kind { name: "last-message-file", launch: |call| Ok(launch(call, LastMessageFile)), ..STREAM_JSON };
+pub(super) const LAST_MESSAGE_FILE: Kind = Kind {
+    name: "last-message-file",
+    launch: |call| Ok(launch(call, LastMessageFile, AnswerIn::File)),
+    ..STREAM_JSON
+};
 
 pub(super) fn validate(kind: &Kind, config: &BindingConfig) -> Result<(), String> {
     let args = config.args.as_deref().unwrap_or_default();
@@ -56,48 +53,59 @@ pub(super) fn validate(kind: &Kind, config: &BindingConfig) -> Result<(), String
     Ok(())
 }
 
-fn launch(call: &Call<'_>, dialect: impl Dialect + 'static) -> Launch {
-    let (request, binding) = (call.request, call.binding);
+#[derive(PartialEq, Eq)]
+enum AnswerIn {
+    Output,
+    File,
+}
+
+fn launch(call: &Call<'_>, dialect: impl Dialect + 'static, answer: AnswerIn) -> Launch {
+    let uses = |token| uses_token(call.args(), token);
     let mut launch = Launch::new(dialect, "");
 
-    let output_file = match &binding.config.output_file {
-        Some(name) => request.directory.join(template::expand(name, &|_| Some(call.directory()))),
+    let output_file = match &call.config.output_file {
+        Some(name) => call.directory.join(template::expand(name, &|_| Some(call.directory_text()))),
         None => call.scratch.join("last-message"),
     };
-    let with_schema = !binding.uses("schema_file");
-    let whole_prompt = || call.prompt(!binding.uses("system_prompt"), with_schema);
+    // What has no token of its own goes in the prompt.
+    let schema = if uses("schema_file") { None } else { call.schema };
+    let system_prompt = if uses("system_prompt") { None } else { call.system_prompt };
     let value = |token: &str| match token {
-        "model" => call.model().map(str::to_owned),
-        "effort" => call.effort().map(str::to_owned),
+        "model" => call.model.map(str::to_owned),
+        "effort" => call.effort.map(str::to_owned),
         "prompt_file" => Some(call.file("prompt")),
-        "schema_file" => request.schema.as_ref().map(|_| call.file("schema.json")),
-        "working_dir" => Some(call.directory()),
+        "schema_file" => call.schema.map(|_| call.file("schema.json")),
+        "working_dir" => Some(call.directory_text()),
         "allowed_tools" => call.tools(),
         "output_file" => Some(output_file.to_string_lossy().into_owned()),
         "session_id" => call.resume.map(str::to_owned),
-        "prompt" => Some(call.prompt(true, with_schema)),
-        "system_prompt" => call.system_prompt().map(str::to_owned),
-        "user_prompt" => Some(call.prompt(false, with_schema)),
+        "prompt" => Some(call.prompt_after(call.system_prompt, schema)),
+        "system_prompt" => call.system_prompt.map(str::to_owned),
+        "user_prompt" => Some(call.prompt_after(None, schema)),
         _ => None,
     };
-    launch.args = template::expand_arguments(binding.args(), &value);
-    if binding.uses("prompt_file") {
-        launch.file(call, "prompt", whole_prompt());
-    } else if !binding.uses("prompt") && !binding.uses("user_prompt") {
-        launch.stdin = Some(whole_prompt());
+    launch.args = template::expand_arguments(call.args(), &value);
+    if uses("prompt_file") {
+        launch.file(call, "prompt", call.prompt_after(system_prompt, schema));
+    } else if !uses("prompt") && !uses("user_prompt") {
+        launch.stdin = Some(call.prompt_after(system_prompt, schema));
     }
-    if let Some(schema) = request.schema.as_ref().filter(|_| !with_schema) {
+    if uses("schema_file")
+        && let Some(schema) = call.schema
+    {
         launch.file(call, "schema.json", schema);
     }
-    if binding.kind.name == LAST_MESSAGE_FILE.name || binding.uses("output_file") {
+    if answer == AnswerIn::File || uses("output_file") {
         launch.answer_file = Some(output_file);
     }
+    launch.parsing.prompt_looks_like_flag = ["prompt", "user_prompt", "system_prompt"].into_iter().any(uses)
+        && call.system_prompt.into_iter().chain([call.prompt]).any(|text| text.starts_with('-'));
     launch
 }
 
 /// Passes a clean exit. Otherwise stderr may name a cause; it is the only error field there is.
-pub(super) fn require_success(status: Status, facts: &mut Facts) -> Result<(), Failure> {
-    if status == Status::SUCCESS {
+pub(super) fn require_success(status: ExitStatus, facts: &mut Facts) -> Result<(), Failure> {
+    if status == ExitStatus::SUCCESS {
         return Ok(());
     }
     let failure = facts.unexplained(status);
@@ -107,14 +115,14 @@ pub(super) fn require_success(status: Status, facts: &mut Facts) -> Result<(), F
 /// Counts the totals of a Claude-like `result` frame. They come too late for a cap, but they were spent.
 pub(super) fn settle_totals(result: &Frame<'_>, facts: &mut Facts) {
     let (tokens, cost) = (claude::tokens(&result.object("usage")), result.dollars("total_cost_usd"));
-    let model = facts.model.clone();
-    facts.meter.settle(Reading { id: None, model: model.as_deref(), tokens, cost });
+    let model = facts.model().map(str::to_owned);
+    facts.observe(Observation::Total(Reading { id: None, model: model.as_deref(), tokens, cost }));
 }
 
 struct PlainStdout;
 
 impl Dialect for PlainStdout {
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         require_success(status, facts).map(|()| Answer::Stdout)
     }
 }
@@ -127,7 +135,7 @@ impl Dialect for LastMessageFile {
         Ok(())
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         require_success(status, facts).map(|()| Answer::File { may_be_empty: true })
     }
 }
@@ -141,12 +149,14 @@ struct StreamJson {
 
 impl Dialect for StreamJson {
     fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
-        facts.set_session(frame.text("session_id").as_deref().filter(|_| facts.session.is_none()));
-        facts.set_model(frame.text("model").as_deref());
+        if facts.session().is_none() {
+            facts.observe(Observation::Session(&frame.word("session_id")));
+        }
+        facts.observe(Observation::Model(&frame.word("model")));
         let (kind, message) = (frame.word("type"), frame.object("message"));
         message.each("content", |block| match &*block.word("type") {
-            "tool_use" => facts.start_tool(&block.word("id")),
-            "tool_result" => facts.end_tool(&block.word("tool_use_id")),
+            "tool_use" => facts.observe(Observation::ToolStarted(&block.word("id"))),
+            "tool_result" => facts.observe(Observation::ToolEnded(&block.word("tool_use_id"))),
             _ => {}
         });
         if kind == "result" {
@@ -155,27 +165,27 @@ impl Dialect for StreamJson {
             }
             if frame.flag("is_error") == Some(true) || frame.word("subtype").starts_with("error") {
                 let text = frame.raw("error").map(Into::into).or(frame.text("result")).unwrap_or_default();
-                return Err(facts.reject(Complaint {
+                return Err(facts.reject(ErrorFields {
                     status: frame.number("api_error_status"),
-                    ..Complaint::text(&text)
+                    ..ErrorFields::text(&text)
                 }));
             }
-            facts.finished = true;
-            facts.end_all_tools();
+            facts.observe(Observation::Result { succeeded: true });
+            facts.observe(Observation::AllToolsEnded);
             self.result = frame.text("result").filter(|text| !text.is_empty()).map(Into::into);
         } else if [kind, frame.word("role"), message.word("role")].iter().any(|word| word == "assistant") {
             let texts =
                 [message.content(), frame.content(), frame.word("text").into(), frame.word("message").into()];
             if let Some(text) = texts.into_iter().find(|text| !text.is_empty()) {
-                facts.hear(&text);
-                facts.finished = false;
+                facts.observe(Observation::Said(&text));
+                facts.observe(Observation::StillWorking);
                 self.answer = Some(text);
             }
         }
         Ok(())
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         require_success(status, facts)?;
         self.answer.take().or(self.result.take()).map(Answer::Text).ok_or(Category::ProviderRuntime.into())
     }

@@ -1,222 +1,318 @@
-//! What every dialect learns about a run, in the same terms.
+//! What is known about one run of a CLI: the sum of its dialect's observations.
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::is_identifier;
 use remuda_common::signal::Signal;
-use remuda_common::usage::{Amount, Tokens, Usage};
+use remuda_common::usage::{Tokens, Usage};
 
-use super::cause::{self, Complaint};
-use super::{Opening, Trail, rejected, reset};
-use crate::platform::Status;
-use crate::turn::lines::Tail;
-use crate::turn::meter::{Meter, Reading, fingerprint};
+use super::cause::{self, ErrorFields};
+use super::startup::StartupOutput;
+use super::{Observation, OutputRules, UsageLog, rejected, reset};
+use crate::exec::ExitStatus;
+use crate::lines::Tail;
+use crate::spend::{Guard, Meter, Reading, Stage, fingerprint};
 
 /// How much terminal text may explain a failure.
 pub(super) const ERROR_TEXT_BYTES: usize = 4 * 1024;
 const MAX_OPEN_TOOLS: usize = 256;
-/// Longer than any signal, so that one split across deltas is seen whole.
+/// Longer than any signal, so that one split across two pieces of a message is seen whole.
 const SIGNAL_OVERLAP_BYTES: usize = 40;
 
-pub(crate) struct Facts {
-    /// When the bytes being read arrived.
-    pub(crate) now: Timestamp,
-    /// The CLI's time zone, if it is not the host's.
-    pub(crate) zone: Option<TimeZone>,
+/// The facts that still matter once the CLI has ended.
+#[derive(Default)]
+pub(crate) struct Summary {
     pub(crate) session: Option<String>,
     pub(crate) model: Option<String>,
+    /// The last signal in the assistant's own words.
     pub(crate) signal: Option<Signal>,
+    pub(crate) tool_calls: u64,
     pub(crate) permission_denials: u32,
-    /// The end of what was printed on the terminal outside any frame.
-    pub(crate) terminal_text: Tail,
-    pub(crate) opening: Opening,
     /// The CLI has reported success.
     pub(crate) finished: bool,
     /// It does not know the session that it was asked to resume.
     pub(crate) unknown_session: bool,
     /// It failed before it began, for a reason that a second start cures.
     pub(crate) false_start: bool,
+}
 
-    pub(crate) meter: Meter,
-    /// It reports each request as it goes.
-    pub(crate) meters_live: bool,
-    /// Files to follow from now on.
-    pub(crate) new_trails: Vec<Trail>,
-    /// Something has happened to which the allowance must be applied.
-    pub(crate) allowance_due: bool,
+/// A dialect reads these, and adds to them through [`Facts::observe`].
+pub(crate) struct Facts<'a> {
+    rules: &'a OutputRules,
+    guard: &'a mut Guard,
+    summary: Summary,
+    /// When the bytes being read arrived.
+    now: Timestamp,
+    /// The end of what was printed on the terminal outside any frame.
+    terminal_text: Tail,
+    startup: StartupOutput,
+    usage_logs: Vec<UsageLog>,
     /// The latest reply called no tool, so no request should follow it.
-    pub(crate) said_last_word: bool,
-    /// The part of a request in flight that is already metered.
-    pub(crate) open_request: Amount,
-    /// It was made to give up its usage, and was killed as soon as it had.
-    pub(crate) was_flushed: bool,
-    pub(crate) subagents: u64,
-    pub(crate) tool_calls: u64,
-    pub(crate) tool_calls_since_usage: u64,
-    /// The CLI's totals by model, which wait until its records have been read.
-    totals: Vec<(Option<String>, Tokens)>,
+    is_last_reply: bool,
+    /// The CLI was made to print its usage, and was killed as soon as it had.
+    was_flushed: bool,
+    /// The CLI's totals by model, which wait until its usage logs have been read.
+    waiting_totals: Vec<(Option<String>, Tokens)>,
     open_tools: Vec<u64>,
     recent_speech: Tail,
 }
 
-impl Facts {
-    pub(crate) fn new(meter: Meter) -> Self {
+impl<'a> Facts<'a> {
+    pub(super) fn new(rules: &'a OutputRules, guard: &'a mut Guard, now: Timestamp) -> Self {
         Self {
-            now: Timestamp::UNIX_EPOCH,
-            zone: None,
-            session: None,
-            model: None,
-            signal: None,
-            permission_denials: 0,
+            rules,
+            guard,
+            summary: Summary::default(),
+            now,
             terminal_text: Tail::new(ERROR_TEXT_BYTES),
-            opening: Opening::default(),
-            finished: false,
-            unknown_session: false,
-            false_start: false,
-            meter,
-            meters_live: false,
-            new_trails: Vec::new(),
-            allowance_due: false,
-            said_last_word: false,
-            open_request: Amount::ZERO,
+            startup: StartupOutput::starting_at(now),
+            usage_logs: Vec::new(),
+            is_last_reply: false,
             was_flushed: false,
-            subagents: 0,
-            totals: Vec::new(),
-            tool_calls: 0,
-            tool_calls_since_usage: 0,
+            waiting_totals: Vec::new(),
             open_tools: Vec::new(),
             recent_speech: Tail::new(SIGNAL_OVERLAP_BYTES),
         }
     }
 
-    pub(crate) fn set_session(&mut self, id: Option<&str>) {
-        keep_identifier(&mut self.session, id);
+    pub(super) fn observe(&mut self, observation: Observation<'_>) {
+        let summary = &mut self.summary;
+        match observation {
+            Observation::Session(id) => keep_identifier(&mut summary.session, id),
+            Observation::Model(name) => keep_identifier(&mut summary.model, name),
+            Observation::KeyInUse => self.guard.end_subscription(),
+            Observation::Follow(log) => self.usage_logs.push(log),
+
+            Observation::RequestStarted => {
+                // The guard may have let the previous reply through because it seemed to be the last.
+                if self.is_last_reply {
+                    self.guard.expect_request();
+                }
+                self.observe(Observation::StillWorking);
+            }
+            Observation::RequestBrokeOff => self.guard.expect_request(),
+            Observation::RequestOpened(reading) => self.guard.open_request(reading),
+            Observation::ReplyEnded { is_last } => {
+                self.guard.close_request();
+                self.is_last_reply = is_last;
+            }
+            Observation::Billed(reading) => self.guard.bill(reading),
+            Observation::Unrecorded { requests } => self.guard.charge_unrecorded(requests),
+            Observation::Total(reading) => self.guard.settle(reading),
+            Observation::TotalAfterLogs { model, tokens } => {
+                if self.waiting_totals.len() < Usage::MAX_MODELS {
+                    let model = model.filter(|model| is_identifier(model));
+                    self.waiting_totals.push((model.map(str::to_owned), tokens));
+                }
+            }
+
+            Observation::Said(text) => self.look_for_signal(text),
+            Observation::ToolStarted(id) => {
+                if !self.open_tools.contains(&fingerprint(id)) {
+                    self.observe(Observation::ToolsMayRun(id));
+                    self.observe(Observation::ToolRan);
+                }
+            }
+            Observation::ToolsMayRun(id) => {
+                let id = fingerprint(id);
+                if !self.open_tools.contains(&id) && self.open_tools.len() < MAX_OPEN_TOOLS {
+                    self.open_tools.push(id);
+                }
+            }
+            Observation::ToolEnded(id) => {
+                let id = fingerprint(id);
+                self.open_tools.retain(|&open| open != id);
+            }
+            Observation::AllToolsEnded => self.open_tools.clear(),
+            Observation::ToolRan => {
+                summary.tool_calls += 1;
+                self.guard.count_tool_call();
+            }
+            Observation::ToolDenied => {
+                summary.permission_denials = summary.permission_denials.saturating_add(1)
+            }
+            Observation::DeniedInAll(count) => {
+                summary.permission_denials = summary.permission_denials.max(count)
+            }
+            Observation::Subagents(running) => self.guard.set_subagents(running as u64),
+
+            Observation::Result { succeeded } => {
+                self.guard.close_request();
+                summary.finished = succeeded;
+            }
+            Observation::StillWorking => {
+                summary.finished = false;
+                self.is_last_reply = false;
+            }
+            Observation::FalseStart => summary.false_start = true,
+        }
     }
 
-    pub(super) fn set_model(&mut self, id: Option<&str>) {
-        keep_identifier(&mut self.model, id);
+    fn look_for_signal(&mut self, text: &str) {
+        // Every signal ends in `>`, and most text has none.
+        if text.contains('>') {
+            let joined = String::from_utf8_lossy(self.recent_speech.bytes()) + text;
+            self.summary.signal = Signal::last_in(&joined).or(self.summary.signal);
+        }
+        self.recent_speech.push(text.as_bytes());
+    }
+}
+
+/// What can be asked.
+impl Facts<'_> {
+    pub(super) fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub(super) fn session(&self) -> Option<&str> {
+        self.summary.session.as_deref()
     }
 
     /// The session's id, if it can be part of a file's name.
     pub(super) fn session_in_path(&self) -> Option<&str> {
-        self.session.as_deref().filter(|id| !id.contains('/'))
+        self.session().filter(|id| !id.contains('/'))
     }
 
-    /// Meters a request that has ended.
-    pub(super) fn bill(&mut self, reading: Reading<'_>) {
-        if self.meter.record(reading) != Amount::ZERO {
-            self.allowance_due = true;
-            self.tool_calls_since_usage = 0;
-        }
+    pub(crate) fn model(&self) -> Option<&str> {
+        self.summary.model.as_deref()
     }
 
-    /// Keeps a total from the stream. Were it counted now, a record read later would count again.
-    pub(super) fn settle_later(&mut self, model: Option<&str>, tokens: Tokens) {
-        if self.totals.len() < Usage::MAX_MODELS {
-            self.totals.push((model.filter(|model| is_identifier(model)).map(str::to_owned), tokens));
-        }
+    pub(crate) fn guard(&self) -> &Guard {
+        self.guard
     }
 
-    /// Adds whatever the totals hold beyond the records. One that names no model only stands in for them.
-    pub(crate) fn settle(&mut self) {
-        let has_records = self.meter.requests() > 0;
-        for (model, tokens) in std::mem::take(&mut self.totals) {
-            if model.is_some() || !has_records {
-                self.meter.settle(Reading { id: None, model: model.as_deref(), tokens, cost: None });
-            }
-        }
+    pub(super) fn meter(&self) -> &Meter {
+        self.guard.meter()
     }
 
-    pub(super) fn set_subagents(&mut self, running: usize) {
-        self.allowance_due |= running as u64 > self.subagents;
-        self.subagents = running as u64;
+    pub(super) fn subagents(&self) -> u64 {
+        self.guard.subagents()
+    }
+
+    pub(crate) fn usage_logs(&self) -> &[UsageLog] {
+        &self.usage_logs
+    }
+
+    pub(crate) fn tool_calls(&self) -> u64 {
+        self.summary.tool_calls
     }
 
     pub(crate) fn in_tool(&self) -> bool {
         !self.open_tools.is_empty()
     }
 
-    pub(super) fn start_tool(&mut self, id: &str) {
-        if self.hold_open(id) {
-            self.count_tool_call();
+    pub(crate) fn is_finished(&self) -> bool {
+        self.summary.finished
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        match (self.summary.finished, self.is_last_reply) {
+            (true, _) => Stage::Finished,
+            (false, true) => Stage::LastReply,
+            (false, false) => Stage::Working,
         }
     }
 
-    /// Puts the tool clock in force until [`Facts::end_tool`]. False if it already was, for this id.
-    pub(super) fn hold_open(&mut self, id: &str) -> bool {
-        let id = fingerprint(id);
-        let is_new = !self.open_tools.contains(&id);
-        if is_new && self.open_tools.len() < MAX_OPEN_TOOLS {
-            self.open_tools.push(id);
-        }
-        is_new
+    /// The CLI is neither running a tool nor done, so it may be waiting for the model.
+    pub(super) fn may_be_requesting(&self) -> bool {
+        !self.in_tool() && self.stage() == Stage::Working
     }
 
-    pub(super) fn count_tool_call(&mut self) {
-        self.tool_calls += 1;
-        self.tool_calls_since_usage += 1;
+    pub(super) fn was_flushed(&self) -> bool {
+        self.was_flushed
     }
 
-    pub(super) fn end_tool(&mut self, id: &str) {
-        let id = fingerprint(id);
-        self.open_tools.retain(|&open| open != id);
-    }
-
-    pub(super) fn end_all_tools(&mut self) {
-        self.open_tools.clear();
-    }
-
-    pub(super) fn count_denial(&mut self) {
-        self.permission_denials = self.permission_denials.saturating_add(1);
-    }
-
-    /// Looks for signals in the assistant's own words, which may come in pieces.
-    pub(super) fn hear(&mut self, text: &str) {
-        if text.contains('>') {
-            let joined = String::from_utf8_lossy(self.recent_speech.bytes()) + text;
-            self.signal = Signal::last_in(&joined).or(self.signal);
-        }
-        self.recent_speech.push(text.as_bytes());
-    }
-
-    /// The failure that a provider's error fields describe.
-    pub(super) fn reject(&self, complaint: Complaint<'_>) -> Failure {
-        let cause = cause::classify(complaint);
-        let resets_at = matches!(cause, Cause::Quota | Cause::RateLimit).then(|| {
-            let zone = self.zone.clone().unwrap_or_else(TimeZone::system);
-            reset::find(complaint.text, self.now, &zone)
-        });
-        Failure { resets_at: resets_at.flatten(), ..rejected(cause) }
-    }
-
-    pub(super) fn reject_session(&mut self) -> Failure {
-        self.unknown_session = true;
-        rejected(Cause::InvalidRequest)
+    pub(super) fn startup(&self) -> &StartupOutput {
+        &self.startup
     }
 
     pub(super) fn terminal_text(&self) -> String {
         String::from_utf8_lossy(self.terminal_text.bytes()).into_owned()
     }
+}
 
-    /// The failure of a CLI that exited with no verdict. Errors at start-up are only terminal text.
-    pub(super) fn unexplained(&mut self, status: Status) -> Failure {
+/// Failures, which are worked out from the provider's text and hold none of it.
+impl Facts<'_> {
+    /// The failure that a provider's error describes.
+    pub(super) fn reject(&self, error: ErrorFields<'_>) -> Failure {
+        let cause = cause::classify(error);
+        let resets_at = match cause {
+            Cause::Quota | Cause::RateLimit => reset::find(error.text, self.now, &self.rules.time_zone()),
+            _ => None,
+        };
+        Failure { resets_at, ..rejected(cause) }
+    }
+
+    /// The CLI does not know the session that it was asked to resume.
+    pub(super) fn reject_session(&mut self) -> Failure {
+        self.summary.unknown_session = true;
+        rejected(Cause::InvalidRequest)
+    }
+
+    /// The failure of a CLI that exited with no result. Errors at start-up are only terminal text.
+    pub(super) fn unexplained(&mut self, status: ExitStatus) -> Failure {
         let text = self.terminal_text();
         // Once the model has answered, terminal text is as likely a tool's as the CLI's.
-        if !matches!(status, Status::Exited(1..)) || text.trim().is_empty() || self.meter.requests() > 0 {
+        if !matches!(status, ExitStatus::Exited(1..)) || text.trim().is_empty() || self.meter().requests() > 0
+        {
             Category::ProviderRuntime.into()
         } else if cause::is_unknown_session(&text) {
             self.reject_session()
-        } else if self.opening.rejects_flag() {
+        } else if self.startup.rejects_flag() {
             rejected(Cause::RejectedFlag)
         } else {
-            self.reject(Complaint::text(&text))
+            self.reject(ErrorFields::text(&text))
         }
     }
 }
 
-fn keep_identifier(slot: &mut Option<String>, id: Option<&str>) {
-    if let Some(id) = id.filter(|&id| slot.as_deref() != Some(id) && is_identifier(id)) {
+/// What the [`Reader`](super::Reader) adds, which is not for a dialect to call.
+impl Facts<'_> {
+    pub(super) fn guard_mut(&mut self) -> &mut Guard {
+        self.guard
+    }
+
+    pub(super) fn set_time(&mut self, now: Timestamp) {
+        self.now = now;
+    }
+
+    /// Takes a line, without its escape sequences, that was printed outside any frame.
+    pub(super) fn push_terminal_line(&mut self, line: &[u8]) {
+        self.startup.push(line, self.now);
+        self.terminal_text.push(line);
+        self.terminal_text.push(b"\n");
+    }
+
+    pub(super) fn end_startup(&mut self) {
+        self.startup.end();
+    }
+
+    pub(super) fn disregard_result(&mut self) {
+        self.summary.finished = false;
+    }
+
+    pub(super) fn set_flushed(&mut self) {
+        self.was_flushed = true;
+    }
+
+    /// Adds whatever the totals hold beyond the usage logs. A total that names no model cannot be
+    /// compared with them, so it counts only if they were empty.
+    pub(super) fn settle_totals(&mut self) {
+        let has_records = self.meter().requests() > 0;
+        for (model, tokens) in std::mem::take(&mut self.waiting_totals) {
+            if model.is_some() || !has_records {
+                self.guard.settle(Reading { id: None, model: model.as_deref(), tokens, cost: None });
+            }
+        }
+    }
+
+    pub(super) fn into_summary(self) -> Summary {
+        self.summary
+    }
+}
+
+fn keep_identifier(slot: &mut Option<String>, id: &str) {
+    if slot.as_deref() != Some(id) && is_identifier(id) {
         *slot = Some(id.to_owned());
     }
 }

@@ -7,43 +7,37 @@ use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
 
-use super::cause::Complaint;
+use super::cause::ErrorFields;
 use super::usage_fields::without_cached_input;
 use super::{
-    Answer, Call, Dialect, Facts, Frame, Framing, Kind, Launch, Login, MAX_LINE_BYTES,
-    STREAMING_CEILING_BYTES, Shipped, Trail, append, rejected,
+    Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, STREAMING_CEILING_BYTES, Shipped,
+    UsageLog, append, rejected,
 };
-use crate::platform::Status;
-use crate::provider::Environment;
-use crate::turn::meter::Reading;
+use crate::exec::{Environment, ExitStatus};
+use crate::spend::Reading;
 
 pub(super) const KIND: Kind = Kind {
     name: "gemini",
     launch,
-    framing: Framing::Terminal,
-    has_template: false,
-    line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: STREAMING_CEILING_BYTES,
     variables: "GEMINI_MODEL GEMINI_CLI_HOME GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_PROJECT_ID \
         GOOGLE_CLOUD_LOCATION DBUS_SESSION_BUS_ADDRESS",
     shipped: Some(Shipped {
         verified_version: [0, 72, 0],
         metering: Metering::Tokens,
-        fans_out: false,
-        has_subagents: false,
-        limits_tools: false,
-        appends_system_prompt: false,
-        stays_where_it_began: false,
+        model_variable: Some("GEMINI_MODEL"),
         keys: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
         reroutes: "GOOGLE_GEMINI_BASE_URL GOOGLE_GENAI_USE_* GOOGLE_APPLICATION_CREDENTIALS",
         login: Login::File("oauth_creds.json", "token"),
         how_to_sign_in: "run `gemini` and sign in",
         state: |environment| vec![home(environment)],
+        ..Shipped::DEFAULT
     }),
+    ..Kind::DEFAULT
 };
 
 const NO_SUBAGENTS: &str = "[[rule]]\ntoolName = \"invoke_agent\"\ndecision = \"deny\"\npriority = 999\n";
-const EXIT_NO_KEY: Status = Status::Exited(41);
+const EXIT_NO_KEY: ExitStatus = ExitStatus::Exited(41);
 
 fn home(environment: &Environment) -> PathBuf {
     environment.directory("GEMINI_CLI_HOME", "").join(".gemini")
@@ -51,22 +45,22 @@ fn home(environment: &Environment) -> PathBuf {
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let dialect = Gemini {
-        projects: Some(home(&call.binding.environment).join("tmp")),
+        projects: Some(home(call.environment).join("tmp")),
         resumed: call.resume.map(|id| (id.to_owned(), call.now)),
         ..Gemini::default()
     };
     let mut launch = Launch::new(dialect, "--output-format stream-json --approval-mode yolo --skip-trust");
-    launch.option("--model", call.model());
+    launch.option("--model", call.model);
     launch.option("--resume", call.resume);
-    launch.args.extend_from_slice(call.binding.args());
+    launch.args.extend_from_slice(call.args());
     // Its own flag would replace the whole system prompt, tool instructions included.
-    launch.stdin = Some(call.prompt(true, true));
+    launch.stdin = Some(call.whole_prompt());
 
     if call.capped {
         // The flag replaces the user's own policies, so they are named again.
         let policy = launch.file(call, "policy.toml", NO_SUBAGENTS);
         launch.option("--policy", Some(policy));
-        launch.option("--policy", Some(home(&call.binding.environment).join("policies").to_string_lossy()));
+        launch.option("--policy", Some(home(call.environment).join("policies").to_string_lossy()));
     }
     launch.default_variable(call, "GEMINI_CLI_NO_RELAUNCH", true);
     Ok(launch)
@@ -90,42 +84,43 @@ impl Dialect for Gemini {
             "init" => return self.start(frame, facts),
             "message" if frame.word("role") == "assistant" => {
                 let text = frame.word("content");
-                facts.hear(&text);
+                facts.observe(Observation::Said(&text));
                 append(&mut self.text, &text)?;
             }
-            "tool_use" => facts.start_tool(&frame.word("tool_id")),
+            "tool_use" => facts.observe(Observation::ToolStarted(&frame.word("tool_id"))),
             "tool_result" => {
-                facts.end_tool(&frame.word("tool_id"));
+                facts.observe(Observation::ToolEnded(&frame.word("tool_id")));
                 self.text.clear();
                 if matches!(&*frame.object("error").word("type"), "tool_not_registered" | "policy_violation")
                 {
-                    facts.count_denial();
+                    facts.observe(Observation::ToolDenied);
                 }
             }
             "error" if frame.word("message").starts_with("Loop detected") && !self.has_looped => {
                 self.has_looped = true;
                 // The two replies that it cuts off are billed, and recorded nowhere.
-                facts.meter.add_estimate(facts.meter.usage().largest_request.times(2));
+                facts.observe(Observation::Unrecorded { requests: 2 });
             }
             "result" => {
-                facts.end_all_tools();
+                facts.observe(Observation::AllToolsEnded);
                 for (model, used) in frame.object("stats").object("models").objects() {
                     let (input, cache_read) = (used.count("input_tokens"), used.count("cached"));
                     // Thoughts are billed as output, and appear only in the total.
                     let output =
                         used.count("output_tokens").max(used.count("total_tokens").saturating_sub(input));
                     let tokens = without_cached_input(Tokens { input, cache_read, cache_write: 0, output });
-                    facts.settle_later(Some(model), tokens);
+                    facts.observe(Observation::TotalAfterLogs { model: Some(model), tokens });
                 }
-                facts.finished = frame.word("status") == "success" && !self.has_looped;
-                if !facts.finished {
+                let succeeded = frame.word("status") == "success" && !self.has_looped;
+                facts.observe(Observation::Result { succeeded });
+                if !succeeded {
                     let error = frame.object("error");
                     if error.word("type") == "FatalTurnLimitedError" {
                         return Err(rejected(Cause::MaxTurns));
                     }
                     let message = error.word("message");
                     let status = printed_status(&facts.terminal_text());
-                    return Err(facts.reject(Complaint { text: &message, typed: None, status }));
+                    return Err(facts.reject(ErrorFields { text: &message, typed: None, status }));
                 }
             }
             _ => {}
@@ -144,15 +139,20 @@ impl Dialect for Gemini {
                 output: used.count("output").saturating_add(used.count("thoughts")),
             });
             let (id, model) = (record.text("id"), record.text("model"));
-            facts.bill(Reading { id: id.as_deref(), model: model.as_deref(), tokens, cost: None });
+            facts.observe(Observation::Billed(Reading {
+                id: id.as_deref(),
+                model: model.as_deref(),
+                tokens,
+                cost: None,
+            }));
         }
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         match status {
-            Status::SUCCESS if facts.finished => Ok(Answer::Text(std::mem::take(&mut self.text))),
+            ExitStatus::SUCCESS if facts.is_finished() => Ok(Answer::Text(std::mem::take(&mut self.text))),
             EXIT_NO_KEY => Err(rejected(Cause::Authentication)),
-            _ if facts.finished => Err(Category::ProviderRuntime.into()),
+            _ if facts.is_finished() => Err(Category::ProviderRuntime.into()),
             _ => Err(facts.unexplained(status)),
         }
     }
@@ -165,14 +165,15 @@ impl Gemini {
         if self.resumed.as_ref().is_some_and(|(asked, _)| *asked != session) {
             return Err(facts.reject_session());
         }
-        facts.set_session(Some(&session));
-        facts.set_model(frame.text("model").as_deref());
-        if let Some((session, projects)) = facts.session_in_path().zip(self.projects.take()) {
+        facts.observe(Observation::Session(&session));
+        facts.observe(Observation::Model(&frame.word("model")));
+        let projects = self.projects.take();
+        if let Some((session, projects)) = facts.session_in_path().zip(projects) {
             let short = session.get(..8).unwrap_or(session);
-            facts.new_trails = vec![
-                Trail::new(&projects, &format!("*/chats/session-*-{short}.jsonl"), true),
-                Trail::new(&projects, &format!("*/chats/{session}/*.jsonl"), true),
-            ];
+            for pattern in [format!("*/chats/session-*-{short}.jsonl"), format!("*/chats/{session}/*.jsonl")]
+            {
+                facts.observe(Observation::Follow(UsageLog::new(&projects, &pattern, true)));
+            }
         }
         Ok(())
     }

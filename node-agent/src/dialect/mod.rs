@@ -1,5 +1,13 @@
-//! How each provider is called and understood. A dialect does no I/O: it builds a command from a
-//! request, and folds lines into usage and a verdict. A new provider is one file and one row of [`KINDS`].
+//! How each provider's CLI is called, and how its output is understood.
+//!
+//! This layer is pure. A dialect turns a [`Call`] into a [`Launch`], which is a command line. It is then
+//! given the CLI's frames, which are lines of JSON, and says what each means as an [`Observation`].
+//! [`Reader`] cuts the output into frames, and [`Facts`] adds the observations up.
+//!
+//! To add a provider, write one file like `pi.rs`, with a [`Kind`] and a [`Dialect`], and list it in
+//! [`KINDS`]. No other code in this crate names a provider.
+
+#![deny(clippy::disallowed_methods)]
 
 mod cause;
 mod claude;
@@ -9,48 +17,42 @@ mod declarative;
 mod facts;
 mod frame;
 mod gemini;
+mod kind;
 mod launch;
+mod observation;
 mod opencode;
-mod opening;
 mod pi;
+mod questions;
+mod reader;
 mod reset;
 mod review_script;
 mod shell;
+mod startup;
 mod template;
 mod usage_fields;
 mod wrapper;
 
-use std::path::{Path, PathBuf};
-
-use remuda_common::binding::{BindingConfig, Metering};
+use remuda_common::binding::BindingConfig;
 use remuda_common::failure::{Category, Cause, Causes, Failure};
 use remuda_common::limits::OUTPUT_BYTES;
 
-pub(crate) use self::facts::Facts;
-pub(crate) use self::frame::Frame;
+pub(crate) use self::facts::{Facts, Summary};
+use self::frame::Frame;
+pub(crate) use self::kind::{COMMON_KEYS, Framing, Kind, Login, MAX_LINE_BYTES, Shipped};
+use self::kind::{MIB, RootRefusal, STREAMING_CEILING_BYTES};
 pub(crate) use self::launch::{Call, Launch};
-pub(crate) use self::opening::Opening;
+use self::observation::Observation;
+pub(crate) use self::observation::UsageLog;
+pub(crate) use self::questions::QUESTION_SILENCE;
+pub(crate) use self::reader::{OutputRules, Reader};
 pub(crate) use self::template::uses_token;
-pub(crate) use self::usage_fields::UsageReader;
-use crate::platform::Status;
-use crate::provider::Environment;
-use crate::shim::protocol::Order;
+use crate::exec::{ExitStatus, Flush};
 
-const MIB: usize = 1024 * 1024;
-pub(crate) const MAX_LINE_BYTES: usize = 8 * MIB;
-const DEFAULT_LINE_BYTES: usize = MIB;
-const DEFAULT_CEILING_BYTES: u64 = 16 * MIB as u64;
-/// For CLIs that print a frame per token.
-const STREAMING_CEILING_BYTES: u64 = 256 * MIB as u64;
 /// Linux refuses an argument of 128 KiB.
 const ARGUMENT_BYTES: usize = 120 * 1024;
 
-pub(crate) const WRAPPER: &str = "claude-wrapper";
-/// The keys of CLIs that can talk to any vendor.
-pub(crate) const COMMON_KEYS: &[&str] =
-    &["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"];
-
-pub(crate) const KINDS: [&Kind; 12] = [
+/// Every type of binding.
+pub(crate) const KINDS: &[&Kind] = &[
     &claude::KIND,
     &codex::KIND,
     &opencode::KIND,
@@ -64,83 +66,6 @@ pub(crate) const KINDS: [&Kind; 12] = [
     &wrapper::KIND,
     &review_script::KIND,
 ];
-
-/// A binding's `type`.
-pub(crate) struct Kind {
-    pub(crate) name: &'static str,
-    pub(crate) launch: fn(&Call<'_>) -> Result<Launch, Failure>,
-    pub(crate) framing: Framing,
-    /// `args` hold tokens to expand.
-    pub(crate) has_template: bool,
-    pub(crate) line_bytes: usize,
-    pub(crate) ceiling_bytes: u64,
-    /// Variables that it gets without `pass_env`, between blanks.
-    pub(crate) variables: &'static str,
-    pub(crate) shipped: Option<Shipped>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Framing {
-    /// Frames and stderr share the terminal.
-    Terminal,
-    /// Frames and text come through a pipe.
-    Pipe,
-    /// What comes through a pipe is the answer.
-    Raw,
-    /// Stdout and stderr share a pipe, and together are the answer.
-    Merged,
-}
-
-/// What is known about a CLI that needs no configuration.
-pub(crate) struct Shipped {
-    pub(crate) verified_version: [u32; 3],
-    pub(crate) metering: Metering,
-    pub(crate) fans_out: bool,
-    pub(crate) has_subagents: bool,
-    pub(crate) limits_tools: bool,
-    pub(crate) appends_system_prompt: bool,
-    /// It resumes a session in the directory where that began, and cannot be told otherwise.
-    pub(crate) stays_where_it_began: bool,
-    /// The variables that may hold its API key.
-    pub(crate) keys: &'static [&'static str],
-    /// The variables that send it to another server or account. Like its keys, they need `pass_env`.
-    pub(crate) reroutes: &'static str,
-    pub(crate) login: Login,
-    pub(crate) how_to_sign_in: &'static str,
-    /// Where it writes, apart from its working directory.
-    pub(crate) state: fn(&Environment) -> Vec<PathBuf>,
-}
-
-/// How to tell, for free, that a CLI is signed in.
-#[derive(Clone, Copy)]
-pub(crate) enum Login {
-    /// It exits 0 when given these arguments.
-    Command(&'static [&'static str]),
-    /// This file in its state holds this text.
-    File(&'static str, &'static str),
-}
-
-/// Files in which a CLI records its usage.
-pub(crate) struct Trail {
-    pub(crate) root: PathBuf,
-    /// Path segments beneath `root`, each with at most one `*`.
-    pub(crate) pattern: Vec<String>,
-    /// Text with which a file shows, near its start, that it belongs to this turn.
-    pub(crate) head: Option<String>,
-    /// More files may appear, so the search goes on after the first.
-    pub(crate) many: bool,
-}
-
-impl Trail {
-    fn new(root: &Path, pattern: &str, many: bool) -> Self {
-        Self {
-            root: root.to_owned(),
-            pattern: pattern.split('/').map(str::to_owned).collect(),
-            head: None,
-            many,
-        }
-    }
-}
 
 /// Where a successful turn's output is.
 pub(crate) enum Answer {
@@ -157,6 +82,7 @@ pub(crate) trait Dialect: Send + Sync {
         &[]
     }
 
+    /// Takes a frame of the CLI's output.
     fn frame(&mut self, _frame: &Frame<'_>, _facts: &mut Facts) -> Result<(), Failure> {
         Ok(())
     }
@@ -171,11 +97,11 @@ pub(crate) trait Dialect: Send + Sync {
         Err(Category::OutputLimit.into())
     }
 
-    /// A line of one of the [`Trail`]s that it named.
+    /// A line of one of the [`UsageLog`]s that it named.
     fn record(&mut self, _record: &Frame<'_>, _facts: &mut Facts) {}
 
     /// Judges a run that exited by itself.
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure>;
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure>;
 
     /// A failure, with whatever the CLI's records have since added to it.
     fn explain(&self, failure: Failure) -> Failure {
@@ -184,11 +110,11 @@ pub(crate) trait Dialect: Send + Sync {
 
     /// How many requests may have been billed and not reported, were the CLI killed now.
     fn unreported_requests(&self, facts: &Facts) -> u64 {
-        facts.subagents + u64::from(!facts.in_tool() && !facts.finished && !facts.said_last_word)
+        facts.subagents() + u64::from(facts.may_be_requesting())
     }
 
     /// What makes the CLI report a request that it is holding back.
-    fn flush(&self, _facts: &Facts) -> Option<Order> {
+    fn flush(&self, _facts: &Facts) -> Option<Flush> {
         None
     }
 }

@@ -5,22 +5,17 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
 use serde_json::{Value, json};
 
-use super::cause::Complaint;
+use super::cause::ErrorFields;
 use super::{
-    Answer, COMMON_KEYS, Call, DEFAULT_CEILING_BYTES, Dialect, Facts, Frame, Framing, Kind, Launch, Login,
-    MAX_LINE_BYTES, Shipped, append, rejected,
+    Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, Shipped, append,
+    rejected,
 };
-use crate::platform::Status;
-use crate::shim::protocol::Order;
-use crate::turn::meter::Reading;
+use crate::exec::{ExitStatus, Flush};
+use crate::spend::Reading;
 
 pub(super) const KIND: Kind = Kind {
     name: "opencode",
     launch,
-    framing: Framing::Terminal,
-    has_template: false,
-    line_bytes: MAX_LINE_BYTES,
-    ceiling_bytes: DEFAULT_CEILING_BYTES,
     variables: "OPENCODE_MODEL OPENCODE_VARIANT OPENCODE_EFFORT OPENCODE_REASONING OPENCODE_CONFIG_CONTENT \
         OPENCODE_CONFIG OPENCODE_CONFIG_DIR",
     shipped: Some(Shipped {
@@ -30,7 +25,8 @@ pub(super) const KIND: Kind = Kind {
         has_subagents: true,
         limits_tools: true,
         appends_system_prompt: true,
-        stays_where_it_began: true,
+        resumes_in_original_directory: true,
+        model_variable: Some("OPENCODE_MODEL"),
         keys: COMMON_KEYS,
         reroutes: "ANTHROPIC_BASE_URL OPENAI_BASE_URL",
         login: Login::File("auth.json", "\"type\""),
@@ -48,7 +44,9 @@ pub(super) const KIND: Kind = Kind {
                 })
                 .into()
         },
+        ..Shipped::DEFAULT
     }),
+    ..Kind::DEFAULT
 };
 
 /// Nothing is printed when a tool starts, so a whole step counts as one.
@@ -60,18 +58,18 @@ const SHELL: &str = "#!/bin/sh\nSHELL=$(command -v bash || echo /bin/sh)\n\"$SHE
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     // Without a title it makes one more request, and does not report it.
     let mut launch = Launch::new(OpenCode::default(), "run --format json --pure --auto --title remuda");
-    launch.option("--model", call.model());
+    launch.option("--model", call.model);
     let variants = ["OPENCODE_VARIANT", "OPENCODE_EFFORT", "OPENCODE_REASONING"];
     launch.option(
         "--variant",
-        call.effort().or_else(|| variants.into_iter().find_map(|name| call.variable(name))),
+        call.effort.or_else(|| variants.into_iter().find_map(|name| call.variable(name))),
     );
     launch.option("--session", call.resume);
 
-    launch.args.extend_from_slice(call.binding.args());
-    launch.stdin = Some(call.prompt(false, true));
+    launch.args.extend_from_slice(call.args());
+    launch.stdin = Some(call.prompt_after(None, call.schema));
 
-    let instructions = call.system_prompt().map(|text| launch.file(call, "system-prompt.md", text));
+    let instructions = call.system_prompt.map(|text| launch.file(call, "system-prompt.md", text));
     let config = configuration(call, instructions).ok_or(rejected(Cause::InvalidRequest))?;
     launch.env.push(("OPENCODE_CONFIG_CONTENT", config));
     launch.shell = call.variable("SHELL").is_none().then_some(SHELL);
@@ -79,7 +77,7 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     launch.default_variable(
         call,
         "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS",
-        call.request.clocks.tool.as_millis(),
+        call.tool_timeout.as_millis(),
     );
     Ok(launch)
 }
@@ -91,14 +89,14 @@ fn configuration(call: &Call<'_>, instructions: Option<String>) -> Option<String
     let mut files: Vec<Value> = serde_json::from_str(theirs.raw("instructions").unwrap_or("[]")).ok()?;
     files.extend(instructions.map(Value::from));
 
-    let allowed = &call.request.allowed_tools;
+    let allowed = call.allowed_tools;
     let mut ours = Vec::new();
     if !allowed.is_empty() {
         ours.push(("*".to_owned(), "deny"));
         ours.extend(allowed.iter().map(|tool| (tool.to_lowercase(), "allow")));
     }
     // Its subagents' usage is reported nowhere.
-    let denied = [(call.capped, "task"), (call.request.read_only, "edit")];
+    let denied = [(call.capped, "task"), (call.read_only, "edit")];
     for (_, tool) in denied.into_iter().filter(|(applies, _)| *applies) {
         ours.retain(|(name, _)| name != tool);
         ours.push((tool.to_owned(), "deny"));
@@ -133,65 +131,68 @@ struct OpenCode {
 
 impl Dialect for OpenCode {
     fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
-        facts.set_session(frame.text("sessionID").as_deref());
+        facts.observe(Observation::Session(&frame.word("sessionID")));
         let part = frame.object("part");
         match &*frame.word("type") {
             "step_start" => {
-                facts.hold_open(STEP);
-                facts.allowance_due |= facts.said_last_word;
-                (facts.finished, facts.said_last_word, self.is_new_step) = (false, false, true);
+                facts.observe(Observation::ToolsMayRun(STEP));
+                facts.observe(Observation::RequestStarted);
+                self.is_new_step = true;
             }
             "text" => {
-                if std::mem::take(&mut self.is_new_step)
-                    && !self.text.is_empty()
-                    && !self.text.ends_with('\n')
-                {
+                if self.is_new_step && !self.text.is_empty() && !self.text.ends_with('\n') {
                     append(&mut self.text, "\n")?;
                 }
+                self.is_new_step = false;
                 let text = part.word("text");
-                facts.hear(&text);
+                facts.observe(Observation::Said(&text));
                 append(&mut self.text, &text)?;
             }
             "tool_use" => {
-                facts.count_tool_call();
+                facts.observe(Observation::ToolRan);
                 if part.object("state").word("error").contains("prevents you from using") {
-                    facts.count_denial();
+                    facts.observe(Observation::ToolDenied);
                 }
             }
             "step_finish" => {
-                facts.end_tool(STEP);
-                facts.finished = matches!(&*part.word("reason"), "stop" | "length");
-                facts.said_last_word = facts.finished;
+                facts.observe(Observation::ToolEnded(STEP));
+                // It has no frame for the end of a turn, so its last reply is its result.
+                let is_last = matches!(&*part.word("reason"), "stop" | "length");
+                facts.observe(Observation::ReplyEnded { is_last });
+                facts.observe(Observation::Result { succeeded: is_last });
                 return bill(&part, facts);
             }
-            "error" => return Err(complaint(&frame.object("error"), facts)),
+            "error" => return Err(failure(&frame.object("error"), facts)),
             _ => {}
         }
         Ok(())
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
-        if status == Status::SUCCESS && facts.finished {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
+        if status == ExitStatus::SUCCESS && facts.is_finished() {
             return Ok(Answer::Text(std::mem::take(&mut self.text)));
         }
         // It answers a flag that it does not know with its help, and no complaint.
-        if matches!(status, Status::Exited(1..)) && facts.opening.shows_help() {
+        if matches!(status, ExitStatus::Exited(1..)) && facts.startup().shows_help() {
             return Err(rejected(Cause::RejectedFlag));
         }
         // Runs that start together on a new HOME race to create its database.
         let text = facts.terminal_text();
-        facts.false_start = facts.session.is_none()
-            && ["Failed query", "database is locked"].iter().any(|sign| text.contains(sign));
-        Err(if facts.false_start { Category::ProviderRuntime.into() } else { facts.unexplained(status) })
+        let has_lost_race = ["Failed query", "database is locked"].iter().any(|sign| text.contains(sign));
+        if has_lost_race && facts.session().is_none() {
+            facts.observe(Observation::FalseStart);
+            return Err(Category::ProviderRuntime.into());
+        }
+        Err(facts.unexplained(status))
     }
 
     fn unreported_requests(&self, facts: &Facts) -> u64 {
-        u64::from(facts.in_tool() || !facts.finished && !facts.was_flushed)
+        u64::from(facts.in_tool() || !facts.is_finished() && !facts.was_flushed())
     }
 
     /// A step's usage is printed when its tools end.
-    fn flush(&self, facts: &Facts) -> Option<Order> {
-        facts.in_tool().then_some(Order::KillTools)
+    fn flush(&self, facts: &Facts) -> Option<Flush> {
+        facts.in_tool().then_some(Flush::KillTools)
     }
 }
 
@@ -209,11 +210,11 @@ fn bill(part: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         cache_write: count(&cache, "write"),
         output: count(&used, "output").saturating_add(count(&used, "reasoning")),
     };
-    facts.bill(Reading { id: None, model: None, tokens, cost });
+    facts.observe(Observation::Billed(Reading { id: None, model: None, tokens, cost }));
     if is_valid { Ok(()) } else { Err(Category::ProviderRuntime.into()) }
 }
 
-fn complaint(error: &Frame<'_>, facts: &Facts) -> Failure {
+fn failure(error: &Frame<'_>, facts: &Facts) -> Failure {
     let data = error.object("data");
     let typed = match &*error.word("name") {
         "ProviderAuthError" => Some(Cause::Authentication),
@@ -224,5 +225,5 @@ fn complaint(error: &Frame<'_>, facts: &Facts) -> Failure {
         }
         _ => None,
     };
-    facts.reject(Complaint { text: &data.word("message"), typed, status: data.number("statusCode") })
+    facts.reject(ErrorFields { text: &data.word("message"), typed, status: data.number("statusCode") })
 }

@@ -4,47 +4,43 @@ use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
 
-use super::cause::Complaint;
+use super::cause::ErrorFields;
 use super::{
-    Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, Framing, Kind, Launch, Login, MAX_LINE_BYTES,
+    Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation,
     STREAMING_CEILING_BYTES, Shipped, rejected,
 };
-use crate::platform::Status;
-use crate::turn::meter::Reading;
+use crate::exec::ExitStatus;
+use crate::spend::Reading;
 
 pub(super) const KIND: Kind = Kind {
     name: "pi",
     launch,
-    framing: Framing::Terminal,
-    has_template: false,
-    line_bytes: MAX_LINE_BYTES,
     ceiling_bytes: STREAMING_CEILING_BYTES,
     variables: "PI_PROVIDER PI_MODEL PI_THINKING PI_EXTRA_ARGS PI_CODING_AGENT_DIR",
     shipped: Some(Shipped {
         verified_version: [1, 10, 0],
         metering: Metering::TokensAndCost,
-        fans_out: false,
-        has_subagents: false,
         limits_tools: true,
         appends_system_prompt: true,
-        stays_where_it_began: false,
+        model_variable: Some("PI_MODEL"),
         keys: COMMON_KEYS,
-        reroutes: "",
         login: Login::File("auth.json", "\"type\""),
         how_to_sign_in: "run `pi` and `/login`",
         state: |environment| vec![environment.directory("PI_CODING_AGENT_DIR", ".pi/agent")],
+        ..Shipped::DEFAULT
     }),
+    ..Kind::DEFAULT
 };
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let mut launch = Launch::new(Pi::default(), "-p --mode json");
-    launch.option("--provider", call.model().and(call.variable("PI_PROVIDER")));
-    launch.option("--model", call.model());
-    launch.option("--thinking", call.effort().or(call.variable("PI_THINKING")));
-    let system_prompt = call.system_prompt().map(|text| launch.file(call, "system-prompt", text));
+    launch.option("--provider", call.model.and(call.variable("PI_PROVIDER")));
+    launch.option("--model", call.model);
+    launch.option("--thinking", call.effort.or(call.variable("PI_THINKING")));
+    let system_prompt = call.system_prompt.map(|text| launch.file(call, "system-prompt", text));
     launch.option("--append-system-prompt", system_prompt);
     launch.option("--tools", call.tools().map(|tools| tools.to_lowercase()));
-    launch.option("--exclude-tools", call.request.read_only.then_some("edit,write"));
+    launch.option("--exclude-tools", call.read_only.then_some("edit,write"));
     // It would open an id with a slash or that suffix as a file.
     if call.resume.is_some_and(|id| id.contains('/') || id.ends_with(".jsonl")) {
         return Err(rejected(Cause::InvalidRequest));
@@ -53,8 +49,8 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     launch
         .args
         .extend(call.variable("PI_EXTRA_ARGS").unwrap_or_default().split_whitespace().map(str::to_owned));
-    launch.args.extend_from_slice(call.binding.args());
-    launch.stdin = Some(call.prompt(false, true));
+    launch.args.extend_from_slice(call.args());
+    launch.stdin = Some(call.prompt_after(None, call.schema));
     launch.default_variable(call, "PI_SKIP_VERSION_CHECK", 1);
     Ok(launch)
 }
@@ -72,31 +68,31 @@ impl Dialect for Pi {
 
     fn frame(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         match &*frame.word("type") {
-            "session" => facts.set_session(frame.text("id").as_deref()),
-            "turn_start" => {
-                facts.allowance_due |= facts.said_last_word;
-                (facts.finished, facts.said_last_word) = (false, false);
-            }
+            "session" => facts.observe(Observation::Session(&frame.word("id"))),
+            "turn_start" => facts.observe(Observation::RequestStarted),
             "message_end" => self.message(&frame.object("message"), facts),
             "compaction_end" => bill(&frame.object("result"), facts),
-            "tool_execution_start" => facts.start_tool(&frame.word("toolCallId")),
-            "tool_execution_end" => facts.end_tool(&frame.word("toolCallId")),
+            "tool_execution_start" => facts.observe(Observation::ToolStarted(&frame.word("toolCallId"))),
+            "tool_execution_end" => facts.observe(Observation::ToolEnded(&frame.word("toolCallId"))),
             "agent_settled" => match &self.last {
                 Some(Err(failure)) => return Err(*failure),
-                last => facts.finished = last.is_some() && frame.flag("aborted") != Some(true),
+                last => {
+                    let succeeded = last.is_some() && frame.flag("aborted") != Some(true);
+                    facts.observe(Observation::Result { succeeded });
+                }
             },
             _ => {}
         }
         Ok(())
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         match self.last.take() {
-            Some(Ok(text)) if status == Status::SUCCESS => Ok(Answer::Text(text)),
+            Some(Ok(text)) if status == ExitStatus::SUCCESS => Ok(Answer::Text(text)),
             Some(Ok(_)) => Err(Category::ProviderRuntime.into()),
             Some(Err(failure)) => Err(failure),
             // A session belongs to its directory; from another, it offers a fork and gives up.
-            None if facts.session.is_none() && facts.terminal_text().contains("different project") => {
+            None if facts.session().is_none() && facts.terminal_text().contains("different project") => {
                 Err(facts.reject_session())
             }
             None => Err(facts.unexplained(status)),
@@ -109,16 +105,16 @@ impl Pi {
         if message.word("role") != "assistant" {
             return;
         }
-        facts.set_model(message.text("model").as_deref());
+        facts.observe(Observation::Model(&message.word("model")));
         bill(message, facts);
         let text = message.content();
-        facts.hear(&text);
+        facts.observe(Observation::Said(&text));
         self.last = match &*message.word("stopReason") {
             "stop" | "length" => Some(Ok(text)),
-            "error" => Some(Err(facts.reject(Complaint::text(&message.word("errorMessage"))))),
+            "error" => Some(Err(facts.reject(ErrorFields::text(&message.word("errorMessage"))))),
             _ => None,
         };
-        facts.said_last_word = matches!(self.last, Some(Ok(_)));
+        facts.observe(Observation::ReplyEnded { is_last: matches!(self.last, Some(Ok(_))) });
     }
 }
 
@@ -132,6 +128,7 @@ fn bill(holder: &Frame<'_>, facts: &mut Facts) {
     };
     // For a model that it does not know it warns, and borrows another's price.
     let is_guess = facts.terminal_text().contains("Using custom model id");
-    let (model, cost) = (facts.model.clone(), used.object("cost").dollars("total").filter(|_| !is_guess));
-    facts.bill(Reading { id: None, model: model.as_deref(), tokens, cost });
+    let cost = if is_guess { None } else { used.object("cost").dollars("total") };
+    let model = facts.model().map(str::to_owned);
+    facts.observe(Observation::Billed(Reading { id: None, model: model.as_deref(), tokens, cost }));
 }

@@ -3,24 +3,16 @@
 use remuda_common::failure::Failure;
 
 use super::declarative::require_success;
-use super::{Answer, Call, DEFAULT_CEILING_BYTES, Dialect, Facts, Framing, Kind, Launch, MAX_LINE_BYTES};
-use crate::platform::Status;
+use super::{Answer, Call, Dialect, Facts, Framing, Kind, Launch};
+use crate::exec::ExitStatus;
 
-pub(super) const KIND: Kind = Kind {
-    name: "review-script",
-    launch,
-    framing: Framing::Merged,
-    has_template: false,
-    line_bytes: MAX_LINE_BYTES,
-    ceiling_bytes: DEFAULT_CEILING_BYTES,
-    variables: "",
-    shipped: None,
-};
+pub(super) const KIND: Kind =
+    Kind { name: "review-script", launch, framing: Framing::Merged, ..Kind::DEFAULT };
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let mut launch = Launch::new(ReviewScript, "");
-    launch.args.extend_from_slice(call.binding.args());
-    let prompt = launch.file(call, "prompt", call.prompt(true, true));
+    launch.args.extend_from_slice(call.args());
+    let prompt = launch.file(call, "prompt", call.whole_prompt());
     launch.arg(prompt);
     Ok(launch)
 }
@@ -28,7 +20,7 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
 struct ReviewScript;
 
 impl Dialect for ReviewScript {
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         require_success(status, facts).map(|()| Answer::Stdout)
     }
 }

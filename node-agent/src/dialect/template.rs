@@ -15,13 +15,13 @@ pub(super) const TOKENS: [&str; 11] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Part<'a> {
+enum Segment<'a> {
     Text(&'a str),
     Token(&'a str),
 }
 
 /// Only a lower-case name in braces is a token, so JSON and a shell's `${name}` need no escaping.
-fn parts(mut template: &str) -> impl Iterator<Item = Part<'_>> {
+fn parts(mut template: &str) -> impl Iterator<Item = Segment<'_>> {
     std::iter::from_fn(move || {
         let token = template.match_indices('{').find_map(|(start, _)| {
             let rest = &template[start + 1..];
@@ -32,9 +32,9 @@ fn parts(mut template: &str) -> impl Iterator<Item = Part<'_>> {
         });
         let (part, length) = match token {
             _ if template.is_empty() => return None,
-            Some((0, name)) => (Part::Token(name), name.len() + 2),
-            Some((start, _)) => (Part::Text(&template[..start]), start),
-            None => (Part::Text(template), template.len()),
+            Some((0, name)) => (Segment::Token(name), name.len() + 2),
+            Some((start, _)) => (Segment::Text(&template[..start]), start),
+            None => (Segment::Text(template), template.len()),
         };
         template = &template[length..];
         Some(part)
@@ -43,8 +43,8 @@ fn parts(mut template: &str) -> impl Iterator<Item = Part<'_>> {
 
 pub(super) fn tokens(template: &str) -> impl Iterator<Item = &str> {
     parts(template).filter_map(|part| match part {
-        Part::Token(name) => Some(name),
-        Part::Text(_) => None,
+        Segment::Token(name) => Some(name),
+        Segment::Text(_) => None,
     })
 }
 
@@ -55,8 +55,8 @@ pub(crate) fn uses_token(templates: &[String], token: &str) -> bool {
 /// One pass: a value is never looked at again. A token with no value is empty.
 pub(super) fn expand(template: &str, value: &impl Fn(&str) -> Option<String>) -> String {
     let expand = |part| match part {
-        Part::Text(text) => text.to_owned(),
-        Part::Token(name) => value(name).unwrap_or_default(),
+        Segment::Text(text) => text.to_owned(),
+        Segment::Token(name) => value(name).unwrap_or_default(),
     };
     parts(template).map(expand).collect()
 }
@@ -69,8 +69,8 @@ pub(super) fn expand_arguments(templates: &[String], value: &impl Fn(&str) -> Op
     for (index, template) in templates.iter().enumerate() {
         let follows_flag = index > 0 && is_flag(&templates[index - 1]);
         match parts(template).take(3).collect::<Vec<_>>()[..] {
-            [Part::Token(name)] if follows_flag && value(name).is_none() => drop(arguments.pop()),
-            [Part::Text(flag), Part::Token(name)]
+            [Segment::Token(name)] if follows_flag && value(name).is_none() => drop(arguments.pop()),
+            [Segment::Text(flag), Segment::Token(name)]
                 if flag.strip_suffix('=').is_some_and(is_flag) && value(name).is_none() => {}
             _ => arguments.push(expand(template, value)),
         }
@@ -83,7 +83,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::turn::testing::seeded;
+    use crate::testing::seeded;
 
     #[test]
     fn rule_10_1_a_flag_goes_with_its_missing_value_and_other_braces_stay() {

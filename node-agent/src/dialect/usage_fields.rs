@@ -5,8 +5,8 @@ use remuda_common::money::Usd;
 use remuda_common::usage::Tokens;
 
 use super::frame::{decode, whole_number};
-use super::{Facts, Frame};
-use crate::turn::meter::{Reading, each_kind};
+use super::{Facts, Frame, Observation};
+use crate::spend::{Reading, each_kind};
 
 pub(super) fn validate(fields: &UsageFields) -> Result<(), String> {
     let UsageFields { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, .. } =
@@ -28,7 +28,7 @@ pub(super) fn validate(fields: &UsageFields) -> Result<(), String> {
     }
 }
 
-pub(crate) struct UsageReader<'a> {
+pub(super) struct UsageReader<'a> {
     fields: &'a UsageFields,
     /// The highest totals so far, when lines are cumulative.
     tokens: Tokens,
@@ -36,11 +36,11 @@ pub(crate) struct UsageReader<'a> {
 }
 
 impl<'a> UsageReader<'a> {
-    pub(crate) fn new(fields: &'a UsageFields) -> Self {
+    pub(super) fn new(fields: &'a UsageFields) -> Self {
         Self { fields, tokens: Tokens::default(), cost: Usd::ZERO }
     }
 
-    pub(crate) fn read(&mut self, frame: &Frame<'_>, facts: &mut Facts) {
+    pub(super) fn read(&mut self, frame: &Frame<'_>, facts: &mut Facts) {
         let fields = self.fields;
         let find = |pointer: &Option<String>| frame.pointer(pointer.as_deref()?);
         let count = |pointer| find(pointer).and_then(whole_number).unwrap_or(0);
@@ -57,11 +57,14 @@ impl<'a> UsageReader<'a> {
         if fields.cumulative {
             tokens = each_kind(tokens, self.tokens, u64::saturating_sub);
             cost = cost.map(|total| total - self.cost);
-            (self.tokens, self.cost) = (self.tokens + tokens, self.cost + cost.unwrap_or_default());
+            self.tokens = self.tokens + tokens;
+            self.cost += cost.unwrap_or_default();
         }
-        facts.set_model(find(&fields.model).and_then(decode).as_deref());
-        let (id, model) = (find(&fields.request_id).filter(|_| !fields.cumulative), facts.model.clone());
-        facts.bill(Reading { id, model: model.as_deref(), tokens, cost });
+        facts.observe(Observation::Model(&find(&fields.model).and_then(decode).unwrap_or_default()));
+        // What a cumulative line adds is new, even if the line names a request that was seen before.
+        let id = if fields.cumulative { None } else { find(&fields.request_id) };
+        let model = facts.model().map(str::to_owned);
+        facts.observe(Observation::Billed(Reading { id, model: model.as_deref(), tokens, cost }));
     }
 }
 

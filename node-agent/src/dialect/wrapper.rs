@@ -2,29 +2,24 @@
 
 use remuda_common::failure::{Category, Cause, Failure};
 
-use super::cause::Complaint;
+use super::cause::ErrorFields;
 use super::declarative::settle_totals;
 use super::facts::ERROR_TEXT_BYTES;
-use super::{
-    Answer, Call, DEFAULT_CEILING_BYTES, Dialect, Facts, Frame, Framing, Kind, Launch, MAX_LINE_BYTES,
-    WRAPPER, append, rejected,
-};
-use crate::platform::Status;
+use super::{Answer, Call, Dialect, Facts, Frame, Framing, Kind, Launch, Observation, append, rejected};
+use crate::exec::ExitStatus;
 
 pub(super) const KIND: Kind = Kind {
-    name: WRAPPER,
+    name: "claude-wrapper",
     launch,
     framing: Framing::Pipe,
-    has_template: false,
-    line_bytes: MAX_LINE_BYTES,
-    ceiling_bytes: DEFAULT_CEILING_BYTES,
     variables: "COPILOT_MODEL COPILOT_GITHUB_TOKEN GH_TOKEN GITHUB_TOKEN GH_HOST \
         OPENCODE_MODEL OPENCODE_VARIANT OPENCODE_EFFORT OPENCODE_REASONING OPENCODE_VERBOSE OPENCODE_CONFIG_CONTENT \
         GEMINI_MODEL AGY_PRINT_TIMEOUT PI_PROVIDER PI_MODEL PI_THINKING PI_VERBOSE PI_EXTRA_ARGS \
         CODEX_MODEL CODEX_SANDBOX CODEX_VERBOSE \
         CLAUDE_CONFIG_DIR CLAUDE_CODE_OAUTH_TOKEN CODEX_HOME COPILOT_HOME GEMINI_CLI_HOME GOOGLE_CLOUD_PROJECT \
         OPENCODE_CONFIG OPENCODE_CONFIG_DIR PI_CODING_AGENT_DIR",
-    shipped: None,
+    knows_tiers: true,
+    ..Kind::DEFAULT
 };
 
 const DEFAULT_ARGS: &str = "--dangerously-skip-permissions --output-format stream-json --verbose";
@@ -32,15 +27,15 @@ const DEFAULT_ARGS: &str = "--dangerously-skip-permissions --output-format strea
 const EFFORTS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
-    let dialect = Wrapper { reads_totals: call.binding.config.usage.is_none(), text: String::new() };
+    let dialect = Wrapper { reads_totals: call.config.usage.is_none(), text: String::new() };
     let mut launch = Launch::new(dialect, DEFAULT_ARGS);
-    if let Some(args) = &call.binding.config.args {
+    if let Some(args) = &call.config.args {
         launch.args.clone_from(args);
     }
-    let (model, effort) = match call.model().and_then(|model| model.rsplit_once(':')) {
+    let (model, effort) = match call.model.and_then(|model| model.rsplit_once(':')) {
         Some((model, effort)) if EFFORTS.contains(&effort) => (Some(model), Some(effort)),
-        Some((model, "")) => (Some(model), call.effort()),
-        _ => (call.model(), call.effort()),
+        Some((model, "")) => (Some(model), call.effort),
+        _ => (call.model, call.effort),
     };
     for (flag, value) in [("--model", model), ("--effort", effort)] {
         if value.is_some() {
@@ -49,7 +44,7 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
         launch.option(flag, value);
     }
     launch.arg("--print");
-    launch.stdin = Some(call.prompt(true, true));
+    launch.stdin = Some(call.whole_prompt());
     Ok(launch)
 }
 
@@ -68,7 +63,7 @@ struct Wrapper {
 
 impl Wrapper {
     fn add(&mut self, text: &str, facts: &mut Facts) -> Result<(), Failure> {
-        facts.hear(text);
+        facts.observe(Observation::Said(text));
         append(&mut self.text, text)
     }
 
@@ -86,7 +81,7 @@ impl Wrapper {
     fn failure(&self, facts: &Facts) -> Failure {
         let tail =
             &self.text[self.text.ceil_char_boundary(self.text.len().saturating_sub(ERROR_TEXT_BYTES))..];
-        facts.reject(Complaint::text(&format!("{}\n{tail}", facts.terminal_text())))
+        facts.reject(ErrorFields::text(&format!("{}\n{tail}", facts.terminal_text())))
     }
 }
 
@@ -111,14 +106,14 @@ impl Dialect for Wrapper {
         self.add(line, facts).and_then(|()| self.add("\n", facts))
     }
 
-    fn verdict(&mut self, status: Status, facts: &mut Facts) -> Result<Answer, Failure> {
+    fn verdict(&mut self, status: ExitStatus, facts: &mut Facts) -> Result<Answer, Failure> {
         match status {
-            Status::SUCCESS if !self.text.trim().is_empty() => {
+            ExitStatus::SUCCESS if !self.text.trim().is_empty() => {
                 Ok(Answer::Text(std::mem::take(&mut self.text)))
             }
-            Status::Exited(1..) if facts.opening.rejects_flag() => Err(rejected(Cause::RejectedFlag)),
-            Status::Exited(_) => Err(self.failure(facts)),
-            Status::Signaled(_) => Err(Category::ProviderRuntime.into()),
+            ExitStatus::Exited(1..) if facts.startup().rejects_flag() => Err(rejected(Cause::RejectedFlag)),
+            ExitStatus::Exited(_) => Err(self.failure(facts)),
+            ExitStatus::Signaled(_) => Err(Category::ProviderRuntime.into()),
         }
     }
 }

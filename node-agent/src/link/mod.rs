@@ -3,8 +3,8 @@
 //! `node.proto` is its specification. Times are durations since boot. A driver feeds it [`Input`]s,
 //! a [`Input::Tick`] several times a heartbeat, and carries out the [`Action`]s in order.
 
-mod allowance;
-mod signals;
+mod grants;
+mod messages;
 #[cfg(test)]
 mod tests;
 
@@ -19,8 +19,8 @@ use remuda_proto::v1 as pb;
 use remuda_proto::v1::link_request::Message as ToController;
 use remuda_proto::v1::link_response::Message as FromController;
 
-use self::allowance::Allowance;
-pub use self::signals::{Action, Input, Recovered};
+use self::grants::Allowance;
+pub use self::messages::{Action, Input, Recovered};
 
 /// Attempts held at once, running or unacknowledged. This bounds the spool too.
 pub(crate) const MAX_HELD: usize = 4 * NODE_SLOTS as usize;
@@ -31,7 +31,7 @@ const WELCOME_TIMEOUT: Duration = Duration::from_secs(10);
 const LEAST_SILENCE: Duration = Duration::from_secs(3);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
-enum Attempt {
+enum AttemptState {
     Journalling { assignment: Box<pb::Assignment>, canceled: bool },
     Running(Box<Running>),
     Concluding,
@@ -44,13 +44,13 @@ struct Running {
     progress: Option<(Duration, pb::Progress)>,
 }
 
-enum Stream {
+enum StreamState {
     Down,
     Greeting { sent: Duration },
-    Up(Session),
+    Up(Heartbeats),
 }
 
-struct Session {
+struct Heartbeats {
     lease: Duration,
     interval: Duration,
     heard: Duration,
@@ -63,10 +63,10 @@ struct Session {
 
 pub struct Link {
     hello: pb::Hello,
-    stream: Stream,
+    stream: StreamState,
     lease_end: Duration,
     heartbeats: u64,
-    attempts: BTreeMap<String, Attempt>,
+    attempts: BTreeMap<String, AttemptState>,
     settled: BTreeSet<String>,
     settled_order: VecDeque<String>,
     draining: bool,
@@ -83,7 +83,8 @@ pub fn failed(attempt_id: &str, failure: Failure) -> pb::Report {
 impl Link {
     /// The machine fills in `hello`'s attempts and status. The actions conclude what was recovered.
     pub fn new(hello: pb::Hello, recovered: Vec<Recovered>) -> (Self, Vec<Action>) {
-        let attempts = recovered.iter().map(|left| (left.attempt_id.clone(), Attempt::Concluding)).collect();
+        let attempts =
+            recovered.iter().map(|left| (left.attempt_id.clone(), AttemptState::Concluding)).collect();
         let conclude = |left: Recovered| {
             let lost = || pb::Report {
                 usage: Some((&left.usage).into()),
@@ -94,7 +95,7 @@ impl Link {
         };
         let link = Self {
             hello,
-            stream: Stream::Down,
+            stream: StreamState::Down,
             lease_end: Duration::ZERO,
             heartbeats: 0,
             attempts,
@@ -110,12 +111,12 @@ impl Link {
 
     /// Whether the controller has welcomed the current stream.
     pub fn is_connected(&self) -> bool {
-        matches!(self.stream, Stream::Up(_))
+        matches!(self.stream, StreamState::Up(_))
     }
 
     /// Whether it holds nothing, and the controller, if there, knows to send no more.
     pub fn is_drained(&self) -> bool {
-        let unheard = matches!(&self.stream, Stream::Up(session) if session.drain_marker.is_some());
+        let unheard = matches!(&self.stream, StreamState::Up(beats) if beats.drain_marker.is_some());
         self.draining && self.attempts.is_empty() && !unheard
     }
 
@@ -126,12 +127,12 @@ impl Link {
         }
         match input {
             Input::Connected => self.greet(now),
-            Input::Disconnected => self.stream = Stream::Down,
+            Input::Disconnected => self.stream = StreamState::Down,
             Input::Message(message) => self.receive(now, *message),
             Input::Tick => self.tick(now),
             Input::Journalled(attempt_id) => self.start(now, attempt_id),
             Input::JournalFailed(attempt_id) => {
-                if let Some(Attempt::Journalling { .. }) = self.attempts.get(&attempt_id) {
+                if let Some(AttemptState::Journalling { .. }) = self.attempts.get(&attempt_id) {
                     self.change_status(|link| link.disk_full = true);
                     self.conclude(attempt_id, Failure::because(Category::Workspace, Cause::DiskFull));
                 }
@@ -156,7 +157,7 @@ impl Link {
     }
 
     fn reconnect(&mut self) {
-        self.stream = Stream::Down;
+        self.stream = StreamState::Down;
         self.actions.push(Action::Reconnect);
     }
 
@@ -183,13 +184,13 @@ impl Link {
 
     fn confirm_drain(&mut self, now: Duration) {
         self.heartbeat(now);
-        if let Stream::Up(session) = &mut self.stream {
-            session.drain_marker = Some(self.heartbeats);
+        if let StreamState::Up(beats) = &mut self.stream {
+            beats.drain_marker = Some(self.heartbeats);
         }
     }
 
     fn greet(&mut self, now: Duration) {
-        self.stream = Stream::Greeting { sent: now };
+        self.stream = StreamState::Greeting { sent: now };
         self.hello.attempt_ids = self.attempts.keys().cloned().collect();
         self.hello.status = Some(self.status());
         self.actions.push(Action::Send(Box::new(ToController::Hello(self.hello.clone()))));
@@ -197,35 +198,36 @@ impl Link {
 
     fn tick(&mut self, now: Duration) {
         match &self.stream {
-            Stream::Greeting { sent } if now.saturating_sub(*sent) >= WELCOME_TIMEOUT => self.reconnect(),
-            Stream::Up(session) => {
-                if now.saturating_sub(session.heard) >= session.interval.saturating_mul(4).max(LEAST_SILENCE)
-                {
+            StreamState::Greeting { sent } if now.saturating_sub(*sent) >= WELCOME_TIMEOUT => {
+                self.reconnect()
+            }
+            StreamState::Up(beats) => {
+                if now.saturating_sub(beats.heard) >= beats.interval.saturating_mul(4).max(LEAST_SILENCE) {
                     self.reconnect();
-                } else if now.saturating_sub(session.beat) >= session.interval {
+                } else if now.saturating_sub(beats.beat) >= beats.interval {
                     self.heartbeat(now);
                 }
             }
-            Stream::Greeting { .. } | Stream::Down => {}
+            StreamState::Greeting { .. } | StreamState::Down => {}
         }
     }
 
     fn heartbeat(&mut self, now: Duration) {
-        let Stream::Up(session) = &mut self.stream else { return };
+        let StreamState::Up(beats) = &mut self.stream else { return };
         self.heartbeats += 1;
-        session.beat = now;
-        if session.unacknowledged.len() == UNACKNOWLEDGED_HEARTBEATS {
-            session.unacknowledged.pop_front();
+        beats.beat = now;
+        if beats.unacknowledged.len() == UNACKNOWLEDGED_HEARTBEATS {
+            beats.unacknowledged.pop_front();
         }
-        session.unacknowledged.push_back((self.heartbeats, now));
+        beats.unacknowledged.push_back((self.heartbeats, now));
         self.send(ToController::Heartbeat(pb::Heartbeat { sequence: self.heartbeats }));
     }
 
     fn receive(&mut self, now: Duration, message: FromController) {
         match &mut self.stream {
-            Stream::Down => return,
-            Stream::Greeting { .. } => {}
-            Stream::Up(session) => session.heard = now,
+            StreamState::Down => return,
+            StreamState::Greeting { .. } => {}
+            StreamState::Up(beats) => beats.heard = now,
         }
         match message {
             FromController::Welcome(welcome) => self.welcome(now, welcome),
@@ -233,7 +235,7 @@ impl Link {
             FromController::Assignment(assignment) => self.accept(assignment),
             FromController::Cancel(cancel) => self.cancel(cancel.attempt_id),
             FromController::Grant(grant) => {
-                if let Some(Attempt::Running(running)) = self.attempts.get_mut(&grant.attempt_id)
+                if let Some(AttemptState::Running(running)) = self.attempts.get_mut(&grant.attempt_id)
                     && let Some(allowance) = running.allowance.grant(&grant)
                 {
                     self.actions.push(Action::SetAllowance { attempt_id: grant.attempt_id, allowance });
@@ -245,14 +247,14 @@ impl Link {
     }
 
     fn welcome(&mut self, now: Duration, welcome: pb::Welcome) {
-        let Stream::Greeting { sent } = self.stream else { return };
+        let StreamState::Greeting { sent } = self.stream else { return };
         let positive = |duration| wire::positive_duration("", duration).ok().flatten();
         let (Some(lease), Some(interval)) = (positive(welcome.lease), positive(welcome.heartbeat_interval))
         else {
             return self.reconnect();
         };
         let unacknowledged = VecDeque::new();
-        self.stream = Stream::Up(Session {
+        self.stream = StreamState::Up(Heartbeats {
             lease,
             interval,
             heard: now,
@@ -267,9 +269,9 @@ impl Link {
             self.send(ToController::Status(self.status()));
         }
         let held = self.attempts.values().filter_map(|attempt| match attempt {
-            Attempt::Running(running) => running.allowance.latest().cloned().map(ToController::Usage),
-            Attempt::Reported(report) => Some(ToController::Report((**report).clone())),
-            Attempt::Journalling { .. } | Attempt::Concluding => None,
+            AttemptState::Running(running) => running.allowance.latest().cloned().map(ToController::Usage),
+            AttemptState::Reported(report) => Some(ToController::Report((**report).clone())),
+            AttemptState::Journalling { .. } | AttemptState::Concluding => None,
         });
         self.actions.extend(held.map(|message| Action::Send(Box::new(message))));
         if self.draining {
@@ -278,13 +280,13 @@ impl Link {
     }
 
     fn renew(&mut self, sequence: u64) {
-        let Stream::Up(session) = &mut self.stream else { return };
-        let Some(&(_, sent)) = session.unacknowledged.iter().find(|&&(sent, _)| sent == sequence) else {
+        let StreamState::Up(beats) = &mut self.stream else { return };
+        let Some(&(_, sent)) = beats.unacknowledged.iter().find(|&&(sent, _)| sent == sequence) else {
             return;
         };
-        session.unacknowledged.retain(|&(later, _)| later > sequence);
-        session.drain_marker.take_if(|marker| *marker <= sequence);
-        let end = sent.saturating_add(session.lease);
+        beats.unacknowledged.retain(|&(later, _)| later > sequence);
+        beats.drain_marker.take_if(|marker| *marker <= sequence);
+        let end = sent.saturating_add(beats.lease);
         self.set_lease(end);
     }
 
@@ -319,7 +321,7 @@ impl Link {
         } else {
             let assignment = Box::new(assignment);
             self.actions.push(Action::Journal(assignment.clone()));
-            self.attempts.insert(attempt_id, Attempt::Journalling { assignment, canceled: false });
+            self.attempts.insert(attempt_id, AttemptState::Journalling { assignment, canceled: false });
         }
     }
 
@@ -328,7 +330,8 @@ impl Link {
     }
 
     fn start(&mut self, now: Duration, attempt_id: String) {
-        let Some(Attempt::Journalling { assignment, canceled }) = self.attempts.get_mut(&attempt_id) else {
+        let Some(AttemptState::Journalling { assignment, canceled }) = self.attempts.get_mut(&attempt_id)
+        else {
             return;
         };
         let (assignment, canceled) = (std::mem::take(assignment), *canceled);
@@ -338,14 +341,14 @@ impl Link {
             self.conclude(attempt_id, Category::NodeLost.into());
         } else {
             let running = Running { allowance: Allowance::of(&assignment), canceled: false, progress: None };
-            self.attempts.insert(attempt_id, Attempt::Running(Box::new(running)));
+            self.attempts.insert(attempt_id, AttemptState::Running(Box::new(running)));
             self.actions.push(Action::Start(assignment));
         }
     }
 
     fn conclude(&mut self, attempt_id: String, failure: Failure) {
         self.actions.push(Action::Conclude(Box::new(failed(&attempt_id, failure))));
-        self.attempts.insert(attempt_id, Attempt::Concluding);
+        self.attempts.insert(attempt_id, AttemptState::Concluding);
     }
 
     fn cancel(&mut self, attempt_id: String) {
@@ -354,18 +357,18 @@ impl Link {
             return self.conclude(attempt_id, Category::Canceled.into());
         }
         match self.attempts.get_mut(&attempt_id) {
-            Some(Attempt::Journalling { canceled, .. }) => *canceled = true,
-            Some(Attempt::Running(running)) if !running.canceled => {
+            Some(AttemptState::Journalling { canceled, .. }) => *canceled = true,
+            Some(AttemptState::Running(running)) if !running.canceled => {
                 running.canceled = true;
                 self.actions.push(Action::Cancel { attempt_id, category: Category::Canceled });
             }
-            Some(Attempt::Running(_) | Attempt::Concluding | Attempt::Reported(_)) | None => {}
+            Some(AttemptState::Running(_) | AttemptState::Concluding | AttemptState::Reported(_)) | None => {}
         }
     }
 
     fn cancel_all(&mut self) {
         for (attempt_id, attempt) in &mut self.attempts {
-            if let Attempt::Running(running) = attempt
+            if let AttemptState::Running(running) = attempt
                 && !std::mem::replace(&mut running.canceled, true)
             {
                 self.actions
@@ -375,14 +378,16 @@ impl Link {
     }
 
     fn update_usage(&mut self, attempt_id: String, usage: &Usage, wanted: Cap) {
-        let Some(Attempt::Running(running)) = self.attempts.get_mut(&attempt_id) else { return };
+        let Some(AttemptState::Running(running)) = self.attempts.get_mut(&attempt_id) else { return };
         let (lowered, update) = running.allowance.update(&attempt_id, usage, wanted);
         self.actions.extend(lowered.map(|allowance| Action::SetAllowance { attempt_id, allowance }));
         self.send(ToController::Usage(update));
     }
 
     fn update_progress(&mut self, now: Duration, progress: pb::Progress) {
-        let Some(Attempt::Running(running)) = self.attempts.get_mut(&progress.attempt_id) else { return };
+        let Some(AttemptState::Running(running)) = self.attempts.get_mut(&progress.attempt_id) else {
+            return;
+        };
         let is_due = |(sent, last): &(Duration, _)| {
             *last != progress && now.saturating_sub(*sent) >= PROGRESS_INTERVAL
         };
@@ -393,14 +398,14 @@ impl Link {
     }
 
     fn report(&mut self, report: Box<pb::Report>) {
-        let Some(attempt @ (Attempt::Running(_) | Attempt::Concluding)) =
+        let Some(attempt @ (AttemptState::Running(_) | AttemptState::Concluding)) =
             self.attempts.get_mut(&report.attempt_id)
         else {
             return;
         };
         // A recovered report tells of an earlier agent, and restarting is the operator's remedy.
-        let ran_here = matches!(attempt, Attempt::Running(_));
-        *attempt = Attempt::Reported(report.clone());
+        let ran_here = matches!(attempt, AttemptState::Running(_));
+        *attempt = AttemptState::Reported(report.clone());
         if ran_here && report.failure.as_ref().is_some_and(|failure| Failure::from(failure).cleanup_failed) {
             self.change_status(|link| link.cleanup_failed = true);
         }
@@ -408,7 +413,7 @@ impl Link {
     }
 
     fn settle(&mut self, attempt_id: String) {
-        if !matches!(self.attempts.get(&attempt_id), Some(Attempt::Reported(_))) {
+        if !matches!(self.attempts.get(&attempt_id), Some(AttemptState::Reported(_))) {
             return;
         }
         self.attempts.remove(&attempt_id);

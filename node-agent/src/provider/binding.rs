@@ -6,19 +6,19 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use regex::bytes::Regex;
-use remuda_common::binding::{BindingConfig, Metering, Offer, SHELL, TIERS};
+use remuda_common::binding::{BindingConfig, Metering, Offer, TIERS};
 use remuda_common::limits::{NAME_RULE, is_identifier, is_name};
 use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
 use tokio::sync::OnceCell;
 
-use super::Environment;
 use super::version::Version;
-use crate::dialect::{self, Framing, KINDS, Kind, MAX_LINE_BYTES, WRAPPER};
-use crate::turn::TurnRequest;
+use crate::dialect::{self, Framing, KINDS, Kind, MAX_LINE_BYTES, OutputRules};
+use crate::exec::{Environment, Files, Isolation};
 
 const MAX_RETRIES: u32 = 10;
 
+/// A program that can run turns, with its operator's settings.
 #[derive(Clone)]
 pub(crate) struct Binding {
     pub(crate) name: String,
@@ -27,18 +27,15 @@ pub(crate) struct Binding {
     pub(crate) config: BindingConfig,
     /// What its turns get.
     pub(crate) environment: Environment,
-    pub(crate) session_pattern: Option<Regex>,
-    pub(crate) line_bytes: usize,
-    pub(crate) ceiling_bytes: u64,
-    pub(crate) memory_limit: Option<u64>,
-    /// The zone in which its CLI tells the time, if that is not the host's.
-    pub(crate) zone: Option<TimeZone>,
+    pub(crate) output: OutputRules,
+    /// The limits on its turns and on their checks.
+    pub(crate) isolation: Isolation,
     pub(super) version: Arc<OnceCell<Version>>,
 }
 
 pub(super) fn kind_of(name: &str, config: &BindingConfig) -> Result<&'static Kind, String> {
-    let names = || KINDS.map(|kind| kind.name).join(", ");
-    let find = |name: &str| KINDS.into_iter().find(|kind| kind.name == name);
+    let names = || KINDS.iter().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
+    let find = |name: &str| KINDS.iter().copied().find(|kind| kind.name == name);
     match &config.kind {
         Some(kind) => find(kind).ok_or_else(|| format!("`{kind}` is not a type; use one of {}", names())),
         None => find(name).ok_or_else(|| format!("it needs a `type`, one of {}", names())),
@@ -54,22 +51,18 @@ impl Binding {
         node: &Environment,
     ) -> Result<Option<Self>, String> {
         validate(name, kind, config)?;
-        let session_pattern = config.session_id_regex.as_deref().map(Regex::new).transpose();
-        let session_pattern =
-            session_pattern.map_err(|error| format!("`session_id_regex` is invalid: {error}"))?;
-        let memory_limit = config.memory_limit.as_deref().map(|text| {
-            parse_size(text)
-                .ok_or_else(|| format!("`memory_limit` cannot be {text:?}; write it like 512M or 4G"))
-        });
-        let memory_limit = memory_limit.transpose()?;
+        let output = output_rules(kind, config)?;
+        let isolation = isolation(config)?;
 
         let passed = kind.variables.split_whitespace().chain(config.pass_env.iter().map(String::as_str));
         let mut environment = node.allowed(passed);
         environment.extend(&config.env);
         let binary = match (config.binary.as_deref(), &kind.shipped) {
             (None, Some(_)) => environment.find_program(kind.name),
-            (None, None) if kind.name == SHELL => Some("/bin/sh".into()),
-            (None, None) => return Err(format!("a `{}` binding needs a `binary`", kind.name)),
+            (None, None) => {
+                let needs_binary = || format!("a `{}` binding needs a `binary`", kind.name);
+                Some(kind.default_binary.ok_or_else(needs_binary)?.into())
+            }
             (Some(binary), _) => Some(environment.find_program(binary).ok_or_else(|| {
                 format!(
                     "`{binary}` is not an executable file, here or on PATH; install it or correct `binary`"
@@ -81,15 +74,9 @@ impl Binding {
             kind,
             binary,
             config: config.clone(),
-            zone: config.env.get("TZ").and_then(|zone| TimeZone::get(zone).ok()),
             environment,
-            session_pattern,
-            line_bytes: config.max_line_bytes.unwrap_or(kind.line_bytes),
-            ceiling_bytes: match config.max_output_bytes.unwrap_or(kind.ceiling_bytes) {
-                0 => u64::MAX,
-                bytes => bytes,
-            },
-            memory_limit,
+            output,
+            isolation,
             version: Arc::default(),
         }))
     }
@@ -113,50 +100,44 @@ impl Binding {
         }
     }
 
-    pub(crate) fn args(&self) -> &[String] {
-        self.config.args.as_deref().unwrap_or_default()
-    }
-
     /// Whether its `args` are a template with that token.
-    pub(crate) fn uses(&self, token: &str) -> bool {
-        self.kind.has_template && dialect::uses_token(self.args(), token)
+    fn uses(&self, token: &str) -> bool {
+        self.kind.has_template && dialect::uses_token(self.config.args.as_deref().unwrap_or_default(), token)
     }
 
     pub(crate) fn resumes(&self) -> bool {
         self.config.supports_resume != Some(false) && (self.kind.shipped.is_some() || self.uses("session_id"))
     }
 
-    pub(crate) fn stays_where_it_began(&self) -> bool {
-        self.kind.shipped.as_ref().is_some_and(|cli| cli.stays_where_it_began)
+    pub(crate) fn resumes_in_original_directory(&self) -> bool {
+        self.kind.shipped.as_ref().is_some_and(|cli| cli.resumes_in_original_directory)
     }
 
     pub(crate) fn limits_tools(&self) -> bool {
         self.kind.shipped.as_ref().map_or(self.uses("allowed_tools"), |cli| cli.limits_tools)
     }
 
-    /// The model to ask for. A tier's name means something only to Claude.
-    pub(crate) fn model<'a>(&'a self, request: &'a TurnRequest) -> Option<&'a str> {
-        let knows_tiers = ["claude", WRAPPER].contains(&self.kind.name);
-        let asked = request.model.as_deref().filter(|model| knows_tiers || !TIERS.contains(model));
-        // Such as `PI_MODEL`, which users of that CLI's wrapper script already set.
-        let variable = self
-            .kind
-            .variables
-            .split(' ')
-            .find(|name| self.kind.shipped.is_some() && name.ends_with("_MODEL"));
-        asked.or_else(|| self.environment.get(variable?).filter(|model| is_identifier(model)))
+    /// The model to ask for. The name of a tier is passed on only to a CLI that knows it.
+    pub(crate) fn model<'a>(&'a self, requested: Option<&'a str>) -> Option<&'a str> {
+        let requested = requested.filter(|model| self.kind.knows_tiers || !TIERS.contains(model));
+        requested.or_else(|| {
+            let variable = self.kind.shipped.as_ref()?.model_variable?;
+            self.environment.get(variable).filter(|model| is_identifier(model))
+        })
     }
 
+    /// The fixed charge for each run of its program, if it has one.
     pub(crate) fn flat(&self) -> Option<Usd> {
-        self.config.flat_usd.map(|dollars| dollars.0).or((self.kind.name == SHELL).then_some(Usd::ZERO))
+        self.config.flat_usd.map(|dollars| dollars.0).or(self.kind.is_free.then_some(Usd::ZERO))
     }
 
     /// A key in the environment turns a subscription into a metered bill.
     pub(crate) fn is_subscription(&self) -> bool {
-        let keys = self.kind.shipped.as_ref().map_or(dialect::COMMON_KEYS, |cli| cli.keys);
-        // A GitHub token is how a Copilot subscription signs in.
-        let is_billed =
-            |key: &&str| !key.contains("GITHUB") && *key != "GH_TOKEN" && self.environment.get(key).is_some();
+        let (keys, subscription_keys) = match &self.kind.shipped {
+            Some(cli) => (cli.keys, cli.subscription_keys),
+            None => (dialect::COMMON_KEYS, &[][..]),
+        };
+        let is_billed = |key: &&str| !subscription_keys.contains(key) && self.environment.get(key).is_some();
         self.config.subscription == Some(true) && !keys.iter().any(is_billed)
     }
 
@@ -185,10 +166,10 @@ impl Binding {
         }
     }
 
-    /// Where a confined CLI keeps its state. A rule needs its directory to exist, so they are made.
+    /// Where the CLI keeps its state. A confined CLI can be allowed only into folders that exist, so
+    /// they are made.
     pub(crate) fn prepare_state(&self) -> Vec<PathBuf> {
-        let cli = self.kind.shipped.as_ref().filter(|_| self.config.confine == Some(true));
-        let paths = cli.map(|cli| (cli.state)(&self.environment)).unwrap_or_default();
+        let paths = self.kind.shipped.as_ref().map(|cli| (cli.state)(&self.environment)).unwrap_or_default();
         for directory in
             paths.iter().filter(|path| path.extension().is_none_or(|extension| extension != "json"))
         {
@@ -196,6 +177,38 @@ impl Binding {
         }
         paths
     }
+}
+
+fn output_rules(kind: &Kind, config: &BindingConfig) -> Result<OutputRules, String> {
+    let session_pattern = config.session_id_regex.as_deref().map(Regex::new).transpose();
+    Ok(OutputRules {
+        framing: kind.framing,
+        line_bytes: config.max_line_bytes.unwrap_or(kind.line_bytes),
+        ceiling_bytes: match config.max_output_bytes.unwrap_or(kind.ceiling_bytes) {
+            0 => u64::MAX,
+            bytes => bytes,
+        },
+        session_pattern: session_pattern
+            .map_err(|error| format!("`session_id_regex` is invalid: {error}"))?,
+        usage: config.usage.clone(),
+        zone: config.env.get("TZ").and_then(|zone| TimeZone::get(zone).ok()),
+        host_zone: TimeZone::system,
+    })
+}
+
+fn isolation(config: &BindingConfig) -> Result<Isolation, String> {
+    let memory_limit = config.memory_limit.as_deref().map(|text| {
+        parse_size(text).ok_or_else(|| format!("`memory_limit` cannot be {text:?}; write it like 512M or 4G"))
+    });
+    Ok(Isolation {
+        files: match config.confine {
+            Some(true) => Files::Confined { writable: config.write_paths.clone() },
+            Some(false) | None => Files::Unrestricted,
+        },
+        // Only an operator who has turned confinement off in so many words goes without this.
+        limits_signals: config.confine != Some(false),
+        memory_limit: memory_limit.transpose()?,
+    })
 }
 
 fn validate(name: &str, kind: &Kind, config: &BindingConfig) -> Result<(), String> {
@@ -219,10 +232,11 @@ fn validate(name: &str, kind: &Kind, config: &BindingConfig) -> Result<(), Strin
     )?;
     require(config.write_paths.iter().all(|path| path.is_absolute()), "`write_paths` must be absolute")?;
     require(config.args.iter().flatten().all(|arg| !arg.contains('\0')), "`args` cannot hold a NUL")?;
-    require(
-        config.pass_claude_md != Some(true) || kind.name == "codex",
-        "`pass_claude_md` is only for codex",
-    )?;
+    if config.pass_claude_md == Some(true) && !kind.takes_pass_claude_md {
+        let takers: Vec<_> =
+            KINDS.iter().filter(|kind| kind.takes_pass_claude_md).map(|kind| kind.name).collect();
+        return Err(format!("`pass_claude_md` is only for {}", takers.join(", ")));
+    }
     require(
         kind.shipped.is_none() || config.usage.is_none() && config.session_id_regex.is_none(),
         "a shipped CLI's usage and session are found without `usage` or `session_id_regex`",

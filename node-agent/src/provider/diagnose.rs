@@ -9,8 +9,7 @@ use tokio::task::JoinSet;
 use super::version::Version;
 use super::{Binding, Providers};
 use crate::dialect::{Login, Shipped};
-use crate::platform::{self, Containment, UnsupportedPlatform};
-use crate::turn::{Leash, Supervisor, SupervisorSettings};
+use crate::exec::{self, CancelScope, Containment, Runner, UnsupportedPlatform};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,14 +64,11 @@ pub async fn diagnose(
     providers: Arc<Providers>,
     cgroup: Option<&Path>,
 ) -> Result<Diagnosis, UnsupportedPlatform> {
-    // Probes write no files, so they need no state directory, and a running node's is left alone.
-    let settings = SupervisorSettings::new(providers.clone(), "/dev/null".into());
-    let supervisor =
-        Arc::new(Supervisor::new(SupervisorSettings { cgroup: cgroup.map(Path::to_owned), ..settings })?);
+    let runner = Arc::new(Runner::without_state(cgroup)?);
     let mut examinations = JoinSet::new();
     for name in providers.bindings.keys() {
-        let (name, providers, supervisor) = (name.clone(), providers.clone(), supervisor.clone());
-        examinations.spawn(async move { examine(&supervisor, &providers, &providers.bindings[&name]).await });
+        let (name, providers, runner) = (name.clone(), providers.clone(), runner.clone());
+        examinations.spawn(async move { examine(&runner, &providers, &providers.bindings[&name]).await });
     }
     let mut bindings = examinations.join_all().await;
     bindings.extend(providers.missing.iter().map(|(name, cli)| {
@@ -81,17 +77,17 @@ pub async fn diagnose(
         BindingDiagnosis { name: name.clone(), path: None, version: None, findings }
     }));
     bindings.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Diagnosis { bindings, containment: describe(supervisor.containment()) })
+    Ok(Diagnosis { bindings, containment: describe(runner.containment()) })
 }
 
-async fn examine(supervisor: &Supervisor, providers: &Providers, binding: &Binding) -> BindingDiagnosis {
+async fn examine(runner: &Runner, providers: &Providers, binding: &Binding) -> BindingDiagnosis {
     let mut findings = vec![Finding::ok("found", binding.binary.display().to_string())];
     let mut version = None;
     // An operator's own program is never run: nothing says what its flags would do, or cost.
     if let Some(cli) = &binding.kind.shipped {
-        version = supervisor.version(binding, &Leash::default()).await;
+        version = binding.version(runner, &CancelScope::default()).await;
         findings.push(judge_version(version, Version(cli.verified_version)));
-        findings.push(judge_login(supervisor, binding, cli).await);
+        findings.push(judge_login(runner, binding, cli).await);
         findings.extend(providers.withheld_from(&binding.name).iter().map(|variable| {
             let purpose =
                 if cli.keys.contains(&variable.as_str()) { "to be billed on it" } else { "to use it" };
@@ -100,10 +96,10 @@ async fn examine(supervisor: &Supervisor, providers: &Providers, binding: &Bindi
             Finding::warning("api_key", format!("{variable} is exported, and turns do not get it"), fix)
         }));
     }
-    if platform::is_root() {
+    if exec::is_root() {
         findings.push(judge_root(binding));
     }
-    if binding.config.confine == Some(true) && !supervisor.containment().landlock {
+    if binding.isolation.is_confined() && !runner.containment().landlock {
         let fix = "use Linux 6.2 or later with Landlock on, or remove `confine`";
         findings.push(Finding::problem("confine", "confinement is asked for and not available", fix));
     }
@@ -129,13 +125,13 @@ fn judge_version(found: Option<Version>, verified: Version) -> Finding {
     }
 }
 
-async fn judge_login(supervisor: &Supervisor, binding: &Binding, cli: &Shipped) -> Finding {
+async fn judge_login(runner: &Runner, binding: &Binding, cli: &Shipped) -> Finding {
     if let Some(key) = cli.keys.iter().find(|key| binding.environment.get(key).is_some()) {
         return Finding::ok("signed_in", format!("turns get {key}"));
     }
     let fix = format!("{} as this user, or name an API key's variable in `pass_env`", cli.how_to_sign_in);
     match cli.login {
-        Login::Command(args) => match supervisor.probe(binding, args, &Leash::default()).await.result {
+        Login::Command(args) => match binding.probe(runner, args, &CancelScope::default()).await.result {
             Ok(0) => Finding::ok("signed_in", "signed in"),
             _ => Finding::problem("signed_in", "not signed in", fix),
         },
@@ -152,12 +148,16 @@ async fn judge_login(supervisor: &Supervisor, binding: &Binding, cli: &Shipped) 
 }
 
 fn judge_root(binding: &Binding) -> Finding {
-    let is_refused = binding.kind.name == "claude"
-        && binding.environment.get("IS_SANDBOX") != Some("1")
-        && binding.config.allowed_tools.as_ref().is_none_or(Vec::is_empty);
-    if is_refused {
-        let fix = "run the node as an ordinary user, or set `IS_SANDBOX = \"1\"` in the binding's `env`";
-        Finding::problem("root", "Claude refuses to run unattended as root", fix)
+    let refusal = binding.kind.shipped.as_ref().and_then(|cli| cli.root_refusal.as_ref());
+    if let Some(refusal) = refusal
+        && binding.environment.get(refusal.unless) != Some("1")
+        && binding.config.allowed_tools.as_ref().is_none_or(Vec::is_empty)
+    {
+        let fix = format!(
+            "run the node as an ordinary user, or set `{} = \"1\"` in the binding's `env`",
+            refusal.unless
+        );
+        Finding::problem("root", refusal.detail, fix)
     } else {
         Finding::warning("root", "turns run as root", "run the node as an ordinary user")
     }

@@ -2,18 +2,19 @@
 
 mod binding;
 mod diagnose;
-mod environment;
 mod version;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use remuda_common::binding::{BindingConfig, Offer, SHIPPED};
+use remuda_common::binding::{BindingConfig, Offer};
+use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::variables;
 
 pub(crate) use self::binding::Binding;
 pub use self::diagnose::{BindingDiagnosis, Diagnosis, Finding, Health, diagnose};
-pub(crate) use self::environment::Environment;
+use crate::dialect::KINDS;
+use crate::exec::{Environment, Isolation};
 
 /// A binding that cannot work as it is written.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +24,7 @@ pub struct BindingError {
     pub problem: String,
 }
 
+/// The bindings of a node, by name.
 pub struct Providers {
     bindings: BTreeMap<String, Binding>,
     /// Bindings on a shipped CLI that is not installed, with that CLI's name.
@@ -40,8 +42,8 @@ impl Providers {
     ) -> Result<Self, BindingError> {
         let environment = Environment::of_node(environment);
         let default = BindingConfig::default();
-        let shipped =
-            SHIPPED.into_iter().filter(|name| !configs.contains_key(*name)).map(|name| (name, &default));
+        let shipped = KINDS.iter().filter(|kind| kind.shipped.is_some() && !configs.contains_key(kind.name));
+        let shipped = shipped.map(|kind| (kind.name, &default));
         let (mut bindings, mut missing) = (BTreeMap::new(), BTreeMap::new());
         for (name, config) in shipped.chain(configs.iter().map(|(name, config)| (name.as_str(), config))) {
             let error = |problem| BindingError { binding: name.to_owned(), problem };
@@ -63,16 +65,17 @@ impl Providers {
         self.bindings.get(name)
     }
 
-    /// The binding whose limits hold a check in. One that belongs to none must not be a way round them.
-    pub(crate) fn limits_for(&self, name: Option<&str>) -> Option<&Binding> {
-        name.and_then(|name| self.binding(name)).or_else(|| self.strictest())
+    /// The binding that is to run a turn. A request can run nothing else.
+    pub(crate) fn require(&self, name: &str) -> Result<&Binding, Failure> {
+        self.binding(name).ok_or(Failure::because(Category::ProviderRuntime, Cause::NotRunnable))
     }
 
-    fn strictest(&self) -> Option<&Binding> {
-        self.bindings.values().max_by_key(|binding| {
-            let confine = binding.config.confine.map_or(1, |confine| 2 * u8::from(confine));
-            (confine, binding.memory_limit.is_some())
-        })
+    /// The isolation of an attempt that uses this binding. An attempt that uses none, such as a merge,
+    /// must not be a way round the operator's limits, so it gets the strictest.
+    pub(crate) fn isolation_for(&self, name: Option<&str>) -> Isolation {
+        let strictest = || self.bindings.values().max_by_key(|binding| binding.isolation.strictness());
+        let binding = name.and_then(|name| self.binding(name)).or_else(strictest);
+        binding.map(|binding| binding.isolation.clone()).unwrap_or_default()
     }
 
     pub(crate) fn node_environment(&self) -> &Environment {

@@ -3,16 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use remuda_common::failure::Failure;
-
 use super::Binding;
-use crate::dialect;
-use crate::turn::{Access, CommandReport, CommandRequest, Leash, Supervisor, TurnRequest};
+use crate::exec::{CancelScope, Command, CommandReport, Runner};
 
 /// A first run may unpack hundreds of megabytes.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
-/// An older Codex ignores overrides that it does not know, and would review with no reviewers.
-const CODEX_WITH_OVERRIDES: Version = Version([0, 130, 0]);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version(pub(super) [u32; 3]);
@@ -34,40 +29,31 @@ impl fmt::Display for Version {
     }
 }
 
-impl Supervisor {
-    /// Asks a CLI about itself, in the environment of its turns.
-    pub(super) async fn probe(&self, binding: &Binding, args: &[&str], leash: &Leash) -> CommandReport {
-        let argv = std::iter::once(binding.binary.as_os_str()).chain(args.iter().map(AsRef::as_ref));
-        let access = Access::Provider(binding.environment.clone());
-        self.run_command(CommandRequest { access, ..CommandRequest::argv(argv, "/", PROBE_TIMEOUT) }, leash)
-            .await
+impl Binding {
+    /// Asks the CLI about itself, in the environment of its turns.
+    pub(super) async fn probe(&self, runner: &Runner, args: &[&str], scope: &CancelScope) -> CommandReport {
+        let argv = std::iter::once(self.binary.as_os_str()).chain(args.iter().map(AsRef::as_ref));
+        runner.run_command(Command::new(argv, "/", PROBE_TIMEOUT, self.environment.clone()), scope).await
     }
 
-    pub(super) async fn version(&self, binding: &Binding, leash: &Leash) -> Option<Version> {
+    /// An answer is remembered, and a failure to get one is not.
+    pub(super) async fn version(&self, runner: &Runner, scope: &CancelScope) -> Option<Version> {
         let ask = async || {
-            let report = self.probe(binding, &["--version"], leash).await;
-            Version::find(&String::from_utf8_lossy(&report.output))
-                .filter(|_| report.result == Ok(0))
-                .ok_or(())
+            let report = self.probe(runner, &["--version"], scope).await;
+            match report.result {
+                Ok(0) => Version::find(&String::from_utf8_lossy(&report.output)).ok_or(()),
+                _ => Err(()),
+            }
         };
-        binding.version.get_or_try_init(ask).await.ok().copied()
+        self.version.get_or_try_init(ask).await.ok().copied()
     }
 
-    pub(crate) async fn check_version(
-        &self,
-        binding: &Binding,
-        request: &TurnRequest,
-        leash: &Leash,
-    ) -> Result<(), Failure> {
-        let has_overrides =
-            request.subagents || request.pass_claude_md || binding.config.pass_claude_md == Some(true);
-        if binding.kind.name == "codex"
-            && has_overrides
-            && self.version(binding, leash).await.is_some_and(|version| version < CODEX_WITH_OVERRIDES)
-        {
-            return Err(dialect::unsupported());
-        }
-        Ok(())
+    /// Whether the CLI is so old that it would ignore a request for subagents or for `CLAUDE.md`.
+    pub(crate) async fn ignores_overrides(&self, runner: &Runner, scope: &CancelScope) -> bool {
+        let Some(since) = self.kind.shipped.as_ref().and_then(|cli| cli.takes_overrides_since) else {
+            return false;
+        };
+        self.version(runner, scope).await.is_some_and(|version| version < Version(since))
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) enum SpoolError {
 
 /// Which of a report's two blobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum BlobKind {
     Output,
     Bundle,
 }
@@ -132,7 +132,7 @@ impl Spool {
 
     /// Not flushed: a report that comes back after a crash is acknowledged again.
     pub(crate) async fn forget(&self, attempt_id: &str) {
-        for part in [Part::Output, Part::Bundle] {
+        for part in [BlobKind::Output, BlobKind::Bundle] {
             let _ = fs::remove_file(self.blob_path(attempt_id, part));
         }
         self.write(Record { forgotten: true, ..Record::about(attempt_id) }).await;
@@ -151,10 +151,10 @@ impl Spool {
         }
     }
 
-    pub(crate) fn blob_path(&self, attempt_id: &str, part: Part) -> PathBuf {
+    pub(crate) fn blob_path(&self, attempt_id: &str, part: BlobKind) -> PathBuf {
         let extension = match part {
-            Part::Output => "output",
-            Part::Bundle => "bundle",
+            BlobKind::Output => "output",
+            BlobKind::Bundle => "bundle",
         };
         self.blobs.join(format!("{attempt_id}.{extension}"))
     }
@@ -216,6 +216,6 @@ pub(crate) fn make_durable(path: &Path) -> io::Result<()> {
 /// 128 bits from the kernel, in hex.
 pub(crate) fn random_token() -> io::Result<String> {
     let mut bytes = [0; 16];
-    io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut bytes)?;
+    getrandom::fill(&mut bytes)?;
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }

@@ -1,7 +1,7 @@
 use remuda_common::usage::Amount;
 
 use super::*;
-use crate::turn::testing::fixture;
+use crate::testing::fixture;
 
 fn assignment(id: &str) -> pb::Assignment {
     let work = Some(pb::assignment::Work::Turn(pb::TurnWork::default()));

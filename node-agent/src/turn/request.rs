@@ -1,17 +1,19 @@
 //! What goes into a turn, what steers it, and what comes out.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use remuda_common::failure::Failure;
 use remuda_common::limits::{DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT};
 use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Cap, Price, Usage};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
+use crate::dialect::Call;
+use crate::exec::{CancelScope, Isolation};
 use crate::provider::Binding;
 
 /// One turn, fully resolved. It has no `Debug`, so that a prompt cannot reach a log.
@@ -20,9 +22,6 @@ pub(crate) struct TurnRequest {
     /// Names the transcript.
     pub(crate) attempt_id: String,
     pub(crate) identity: Identity,
-    pub(crate) binding: String,
-    /// That binding as this run's workspace has it, if that differs from the node's.
-    pub(crate) adapted: Option<Box<Binding>>,
     pub(crate) directory: PathBuf,
     pub(crate) system_prompt: String,
     pub(crate) prompt: String,
@@ -40,12 +39,44 @@ pub(crate) struct TurnRequest {
     /// The turn should change nothing. A hint, which not every CLI can take.
     pub(crate) read_only: bool,
     pub(crate) pass_claude_md: bool,
-    /// Where a confined turn may write, besides its directory and its CLI's state.
-    pub(crate) writable: Vec<PathBuf>,
+    /// The attempt's isolation. A confined turn may also write to its directory and its CLI's state.
+    pub(crate) isolation: Isolation,
     /// The operator's prices, by model.
     pub(crate) prices: Arc<BTreeMap<String, Price>>,
     /// The largest request seen so far in this run, or zero.
     pub(crate) request_estimate: Amount,
+}
+
+impl TurnRequest {
+    pub(super) fn passes_claude_md(&self, binding: &Binding) -> bool {
+        self.pass_claude_md || binding.config.pass_claude_md == Some(true)
+    }
+
+    /// The call of `binding` for a new session with no spend cap.
+    pub(super) fn call<'a>(&'a self, binding: &'a Binding, scratch: &'a Path) -> Call<'a> {
+        Call {
+            config: &binding.config,
+            environment: &binding.environment,
+            directory: &self.directory,
+            scratch,
+            prompt: &self.prompt,
+            system_prompt: Some(self.system_prompt.as_str()).filter(|text| !text.is_empty()),
+            script: self.script.as_deref(),
+            schema: self.schema.as_deref(),
+            model: binding.model(self.model.as_deref()),
+            effort: self.effort.as_deref(),
+            allowed_tools: &self.allowed_tools,
+            tool_timeout: self.clocks.tool,
+            resume: None,
+            capped: false,
+            confined: self.isolation.is_confined(),
+            subagents: self.subagents,
+            read_only: self.read_only,
+            pass_claude_md: self.passes_claude_md(binding),
+            now: Timestamp::now(),
+            entropy: fastrand::u128(..),
+        }
+    }
 }
 
 /// The values of `REMUDA_RUN_ID`, `REMUDA_STEP_ID` and `REMUDA_ATTEMPT`.
@@ -88,25 +119,10 @@ impl Default for Clocks {
     }
 }
 
-/// What can end a turn or a command from outside. A dropped sender leaves its last value in force.
-#[derive(Clone)]
-pub(crate) struct Leash {
-    pub(crate) cancel: CancellationToken,
-    /// When the node's lease ends, as an [`uptime`](crate::platform::uptime).
-    pub(crate) lease: watch::Receiver<Duration>,
-}
-
-impl Default for Leash {
-    /// Not cancelled, and with a lease that never ends.
-    fn default() -> Self {
-        Self { cancel: CancellationToken::new(), lease: watch::channel(Duration::MAX).1 }
-    }
-}
-
 /// The live inputs and outputs of a turn.
 #[derive(Clone)]
 pub(crate) struct Control {
-    pub(crate) leash: Leash,
+    pub(crate) scope: CancelScope,
     /// What the turn may spend in all.
     pub(crate) allowance: watch::Receiver<Cap>,
     /// Always current, but receivers are woken only when [`Progress::needed`] changes.
@@ -118,7 +134,7 @@ pub(crate) struct Control {
 impl Default for Control {
     fn default() -> Self {
         Self {
-            leash: Leash::default(),
+            scope: CancelScope::default(),
             allowance: watch::channel(Cap::NONE).1,
             progress: watch::Sender::default(),
             usage: watch::Sender::default(),

@@ -1,7 +1,7 @@
 //! A turn: the checks before it, each run of its CLI, and its report.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, iter};
 
@@ -10,212 +10,239 @@ use remuda_common::binding::{BindingSettings, Metering};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::is_identifier;
 use remuda_common::signal::Signal;
-use remuda_common::usage::Amount;
 
-use super::meter::{Meter, Tariff};
-use super::pace::Pace;
-use super::process::{Process, Spawn, Wiring};
-use super::reader::Reader;
 use super::schema::Schema;
-use super::scratch::Scratch;
-use super::watch::Watch;
-use super::{Control, Supervisor, TurnReport, TurnRequest, answer_file};
-use crate::dialect::{Call, Facts, Framing, Launch, rejected};
-use crate::platform::{Status, uptime};
+use super::watch::{Watch, watchdog_under};
+use super::{Control, Session, Supervisor, TurnReport, TurnRequest};
+use crate::dialect::{Call, Launch, Reader, Summary, rejected, unsupported};
+use crate::exec::{EndReason, ExitStatus, Job, Process, Scratch, untrusted_file, uptime};
 use crate::provider::Binding;
-use crate::shim::protocol::Ending;
+use crate::spend::{Guard, Tariff};
 
 /// Fresh starts for a CLI that lost a race for its own files before it spent anything.
 const FALSE_STARTS: u32 = 3;
 
-/// What holds for every run of one turn.
+/// One turn, which may take several runs of its CLI.
 struct Turn<'a> {
-    request: &'a TurnRequest,
+    supervisor: &'a Supervisor,
     binding: &'a Binding,
-    schema: Option<Schema>,
+    request: &'a TurnRequest,
+    control: Control,
     deadline: Duration,
+    guard: Guard,
+    /// What the latest run of the CLI showed.
+    summary: Summary,
 }
 
 impl Supervisor {
-    pub(crate) async fn run_turn(&self, request: TurnRequest, mut control: Control) -> TurnReport {
-        let mut facts = Facts::new(Meter::default());
-        let result = self.run_with_retries(&request, &mut control, &mut facts).await;
-        let finished_before_stall = facts.finished
-            && result.as_ref().is_err_and(|failure| *failure == Failure::new(Category::StallTimeout));
-        let signal = match &result {
-            Ok(output) => Signal::last_in(output).or(facts.signal),
-            Err(_) => facts.signal.filter(|_| finished_before_stall),
-        };
-        TurnReport {
-            result,
-            session_id: facts.session.filter(|_| !facts.unknown_session),
-            model: facts.model.or_else(|| facts.meter.first_model().map(str::to_owned)),
-            usage: facts.meter.usage(),
-            permission_denials: facts.permission_denials,
-            signal,
-            finished_before_stall,
-        }
-    }
-
-    async fn run_with_retries(
+    pub(crate) async fn run_turn(
         &self,
-        request: &TurnRequest,
-        control: &mut Control,
-        facts: &mut Facts,
-    ) -> Result<String, Failure> {
-        let not_offered = Failure::because(Category::ProviderRuntime, Cause::NotRunnable);
-        let binding =
-            request.adapted.as_deref().or(self.providers.binding(&request.binding)).ok_or(not_offered)?;
-        admit(request, binding, control.allowance.borrow().is_set())?;
-        let schema = request.schema.as_deref().map(Schema::compile).transpose()?;
-        let turn = Turn { request, binding, schema, deadline: uptime() + request.clocks.turn };
-        self.check_version(binding, request, &control.leash).await?;
-        facts.meter = Meter::new(Tariff {
+        binding: &Binding,
+        request: TurnRequest,
+        control: Control,
+    ) -> TurnReport {
+        let tariff = Tariff {
             prices: request.prices.clone(),
-            requested_model: binding.model(request).map(str::to_owned),
+            requested_model: binding.model(request.model.as_deref()).map(str::to_owned),
             flat: binding.flat(),
             subscription: binding.is_subscription(),
-        });
+        };
+        let allowance = *control.allowance.borrow();
+        let mut turn = Turn {
+            supervisor: self,
+            binding,
+            request: &request,
+            control,
+            deadline: uptime().saturating_add(request.clocks.turn),
+            guard: Guard::new(tariff, allowance, request.request_estimate, binding.kind.shipped.is_some()),
+            summary: Summary::default(),
+        };
+        let result = turn.run().await;
+        turn.report(result)
+    }
+}
 
-        let mut session =
-            request.session.as_ref().filter(|session| binding.resumes() && is_identifier(&session.id));
-        if let Some(asked) = session.filter(|_| binding.stays_where_it_began()) {
-            // Resumed from elsewhere, it would edit another attempt's workspace and print nothing.
-            match (self.origins.began_in(&asked.id, &request.directory), asked.required) {
-                (Some(true), _) | (None, true) => {}
-                (Some(false), true) => return Err(rejected(Cause::InvalidRequest)),
-                (_, false) => session = None,
-            }
+impl<'a> Turn<'a> {
+    /// Runs the CLI until it succeeds, or until running it again would not help.
+    async fn run(&mut self) -> Result<String, Failure> {
+        let Self { binding, request, .. } = *self;
+        admit(request, binding, self.guard.allowance().is_set())?;
+        let schema = request.schema.as_deref().map(Schema::compile).transpose()?;
+        let has_overrides = request.subagents || request.passes_claude_md(binding);
+        if has_overrides && binding.ignores_overrides(&self.supervisor.runner, &self.control.scope).await {
+            return Err(unsupported());
         }
-        let (mut retries, mut false_starts) = (binding.config.max_retries.unwrap_or(0), FALSE_STARTS);
+
+        let mut session = self.session_to_resume()?;
+        let mut retries = binding.config.max_retries.unwrap_or(0);
+        let mut false_starts = FALSE_STARTS;
         loop {
-            let failure = match self
-                .run_once(&turn, session.map(|session| session.id.as_str()), control, facts)
-                .await
-            {
+            let resume = session.map(|session| session.id.as_str());
+            let failure = match self.run_once(resume, schema.as_ref()).await {
                 Err(failure) if !failure.cleanup_failed => failure,
                 result => return result,
             };
-            if facts.unknown_session && session.is_some_and(|session| !session.required) {
+            self.guard.set_allowance(*self.control.allowance.borrow());
+            if self.summary.unknown_session && session.is_some_and(|session| !session.required) {
                 session = None;
-            } else if facts.false_start && false_starts > 0 {
+            } else if self.summary.false_start && false_starts > 0 {
                 false_starts -= 1;
-            } else if is_transient(failure) && retries > 0 && can_afford_another(&turn, control, facts) {
+            } else if is_transient(failure) && retries > 0 && self.guard.can_afford_restart() {
                 retries -= 1;
             } else {
                 return Err(failure);
             }
-            facts.meter.carry_over();
-            *facts = Facts::new(std::mem::take(&mut facts.meter));
+            self.guard.restart();
+            self.summary = Summary::default();
         }
     }
 
-    async fn run_once(
-        &self,
-        turn: &Turn<'_>,
-        resume: Option<&str>,
-        control: &mut Control,
-        facts: &mut Facts,
-    ) -> Result<String, Failure> {
-        let Turn { request, binding, .. } = *turn;
-        let allowance = *control.allowance.borrow();
-        let mut scratch = Scratch::under(&self.scratch_root);
-
-        let call = Call {
-            request,
-            binding,
-            resume,
-            capped: allowance.is_set(),
-            scratch: scratch.path(),
-            now: Timestamp::now(),
-            entropy: fastrand::u128(..),
-        };
-        let Launch { args, env, files, stdin, answer_file, shell, dialect } = (binding.kind.launch)(&call)?;
-        for (file, content) in &files {
-            scratch.write(file, content)?;
+    /// The request's session, if this binding can resume it in this directory.
+    fn session_to_resume(&self) -> Result<Option<&'a Session>, Failure> {
+        let Some(session) = &self.request.session else { return Ok(None) };
+        if !self.binding.resumes() || !is_identifier(&session.id) {
+            return Ok(None);
         }
+        if !self.binding.resumes_in_original_directory() {
+            return Ok(Some(session));
+        }
+        // Resumed from elsewhere, it would edit another attempt's workspace and print nothing.
+        let began_here = self.supervisor.session_folders.began_in(&session.id, &self.request.directory);
+        match (began_here, session.required) {
+            (Some(true), _) | (None, true) => Ok(Some(session)),
+            (Some(false), true) => Err(rejected(Cause::InvalidRequest)),
+            (_, false) => Ok(None),
+        }
+    }
+
+    async fn run_once(&mut self, resume: Option<&str>, schema: Option<&Schema>) -> Result<String, Failure> {
+        let Self { supervisor, binding, request, .. } = *self;
+        self.guard.set_allowance(*self.control.allowance.borrow());
+        let mut scratch = supervisor.runner.scratch();
+        let capped = self.guard.allowance().is_set();
+        let mut launch =
+            (binding.kind.launch)(&Call { resume, capped, ..request.call(binding, scratch.path()) })?;
+        let answer_file = launch.answer_file.clone();
         // An answer left by an earlier turn must not pass for this one's, nor this one's be committed.
-        let remove_answer = || answer_file.iter().for_each(|file| drop(fs::remove_file(file)));
-        remove_answer();
-        if answer_file.as_ref().is_some_and(|file| file.starts_with(scratch.path())) {
-            scratch.create()?;
-        }
+        remove_answer(answer_file.as_deref());
+        let mut process = self.start(&mut launch, &mut scratch).await?;
 
-        let state = binding.prepare_state();
-        let writable =
-            iter::once(&request.directory).chain(&request.writable).chain(&state).map(PathBuf::as_path);
-        let fence = self.fence(Some(binding), &mut scratch, writable)?;
-        let is_scoped = fence.sandbox.scope_signals;
-        let mut environment = binding.environment.clone();
-        if fence.sandbox.confinement.is_some() {
-            environment.set("TMPDIR", scratch.path());
-        }
-        environment.extend(env);
-        environment
-            .extend(shell.and_then(|script| scratch.install("bash", script)).map(|path| ("SHELL", path)));
-        environment.extend(request.identity.variables());
-        let spawn = Spawn {
-            spawner: &self.spawner,
-            argv: iter::once(OsString::from(&binding.binary))
-                .chain(args.into_iter().map(Into::into))
-                .collect(),
-            directory: &request.directory,
-            environment: &environment,
-            stdin: stdin.map(Into::into),
-            wiring: match binding.kind.framing {
-                Framing::Terminal => Wiring::Terminal,
-                Framing::Pipe | Framing::Raw => Wiring::PipeAndTerminal,
-                Framing::Merged => Wiring::OnePipe,
-            },
-            deadline: turn.deadline,
-            pace: Pace::under(allowance),
-            fence,
-        };
-        let mut process = Process::start(spawn, &control.leash).await?;
-        drop((files, environment));
-
-        facts.meter.set_started(true);
-        facts.meters_live = binding.kind.shipped.is_some();
-        facts.zone = binding.zone.clone();
-        let reader = Reader::new(binding, dialect, std::mem::replace(facts, Facts::new(Meter::default())));
-        let mut watch =
-            Watch::new(reader, request, control, self.transcripts.open_for_turn(&request.attempt_id));
+        self.guard.set_started(true);
+        let mut reader = Reader::new(&binding.output, launch.parsing, &mut self.guard, Timestamp::now());
+        let transcript = supervisor.runner.transcripts().open_for_turn(&request.attempt_id);
+        let mut watch = Watch::new(&mut reader, &mut self.control, request.clocks, transcript);
         let (outcome, failure) = watch.run(&mut process).await;
 
-        let read_answer = || answer_file.as_deref().map_or(Ok(Vec::new()), answer_file::read);
-        let result = match (failure, outcome.ending) {
+        let may_be_signalled = !supervisor.runner.containment().limits_signals(&request.isolation);
+        let result = match (failure, outcome.reason) {
             (Some(failure), _) => Err(failure),
-            // Where signals cannot be scoped, a neighbour's careless kill must not cost an attempt.
-            (None, Ending::Natural(Status::KILLED | Status::TERMINATED)) if !is_scoped => {
+            // A neighbour's careless kill must not cost this step an attempt.
+            (None, EndReason::Natural(ExitStatus::KILLED | ExitStatus::TERMINATED)) if may_be_signalled => {
                 Err(Category::NodeLost.into())
             }
-            (None, Ending::Natural(status)) => watch.reader.verdict(status, read_answer),
-            (None, ending) => Err(ending.failure(None)),
+            (None, EndReason::Natural(status)) => watch
+                .reader()
+                .verdict(status, || answer_file.as_deref().map_or(Ok(Vec::new()), untrusted_file::read)),
+            (None, reason) => Err(reason.failure(None)),
         };
-        remove_answer();
-        match outcome.ending {
-            Ending::NotStarted(_) => watch.reader.parser.facts.meter.set_started(false),
-            Ending::Natural(Status::Exited(_)) => {}
+        remove_answer(answer_file.as_deref());
+
+        match outcome.reason {
+            EndReason::NotStarted(_) => watch.reader().guard_mut().set_started(false),
+            EndReason::Natural(ExitStatus::Exited(_)) => {}
             // A CLI that has reported its own failure has nothing in flight.
             _ if failure.is_some_and(|failure| failure.category == Category::ProviderRejected) => {}
-            _ if matches!(binding.metering(), Metering::None) => {}
-            _ => watch.charge_cut_off(binding.first_request()),
+            _ => charge_cut_off(watch.reader(), binding, request),
         }
-        let priced = watch.publish_usage();
-        let parser = watch.reader.parser;
-        *facts = parser.facts;
-        if let Some(session) = facts.session.as_deref().filter(|_| binding.stays_where_it_began()) {
-            self.origins.note(session, &request.directory);
+        let usage = watch.reader().guard_mut().take_stock();
+        let priced = watch.reader().guard_mut().require_prices(&usage);
+        watch.publish(Some(usage));
+
+        let result = result.map_err(|failure| reader.explain(failure));
+        self.summary = reader.into_summary();
+        if binding.resumes_in_original_directory()
+            && let Some(session) = &self.summary.session
+        {
+            supervisor.session_folders.note(session, &request.directory);
         }
-        let result = result.map_err(|failure| parser.dialect.explain(failure)).and_then(|output| {
+        outcome.qualify(result.and_then(|output| {
             priced?;
-            match &turn.schema {
+            match schema {
                 Some(schema) => schema.extract(&output),
                 None => Ok(output),
             }
-        });
-        outcome.qualify(result)
+        }))
     }
+
+    /// Writes the launch's files and starts its command. The prompt is taken out of `launch`, so that a
+    /// long turn does not hold on to it.
+    async fn start(&self, launch: &mut Launch, scratch: &mut Scratch) -> Result<Process, Failure> {
+        for (file, content) in launch.files.drain(..) {
+            scratch.write(&file, &content)?;
+        }
+        if launch.answer_file.as_ref().is_some_and(|file| file.starts_with(scratch.path())) {
+            scratch.create()?;
+        }
+        let mut environment = self.binding.environment.clone();
+        environment.extend(launch.env.drain(..));
+        environment.extend(
+            launch.shell.and_then(|script| scratch.install("bash", script)).map(|path| ("SHELL", path)),
+        );
+        environment.extend(self.request.identity.variables());
+        let mut isolation = self.request.isolation.clone();
+        if isolation.is_confined() {
+            isolation.allow_writing(self.binding.prepare_state());
+        }
+        let job = Job {
+            argv: iter::once(OsString::from(&self.binding.binary))
+                .chain(launch.args.drain(..).map(Into::into))
+                .collect(),
+            directory: &self.request.directory,
+            environment,
+            stdin: launch.stdin.take().map(Into::into),
+            wiring: self.binding.output.framing.wiring(),
+            deadline: self.deadline,
+            watchdog: watchdog_under(self.guard.allowance()),
+            isolation: Some(isolation),
+        };
+        self.supervisor.runner.start(job, scratch, &self.control.scope).await
+    }
+
+    fn report(self, result: Result<String, Failure>) -> TurnReport {
+        let Self { summary, guard, .. } = self;
+        let finished_before_stall = summary.finished && result == Err(Category::StallTimeout.into());
+        let signal = match &result {
+            Ok(output) => Signal::last_in(output).or(summary.signal),
+            Err(_) if finished_before_stall => summary.signal,
+            Err(_) => None,
+        };
+        TurnReport {
+            result,
+            session_id: if summary.unknown_session { None } else { summary.session },
+            model: summary.model.or_else(|| guard.meter().first_model().map(str::to_owned)),
+            usage: guard.usage(),
+            permission_denials: summary.permission_denials,
+            signal,
+            finished_before_stall,
+        }
+    }
+}
+
+fn remove_answer(file: Option<&Path>) {
+    if let Some(file) = file {
+        let _ = fs::remove_file(file);
+    }
+}
+
+/// Charges for the requests that a killed CLI may have had in flight.
+fn charge_cut_off(reader: &mut Reader<'_>, binding: &Binding, request: &TurnRequest) {
+    if binding.metering() == Metering::None {
+        return;
+    }
+    let facts = reader.facts();
+    let quote = facts.guard().quote(facts.model(), request.system_prompt.len() + request.prompt.len());
+    let requests = reader.unreported_requests();
+    reader.guard_mut().charge_cut_off(requests, binding.first_request().max(quote));
 }
 
 /// Refuses what the binding cannot honour, and what should never have been sent.
@@ -236,7 +263,7 @@ fn admit(request: &TurnRequest, binding: &Binding, is_capped: bool) -> Result<()
     if required.is_some() && !binding.resumes()
         || !request.allowed_tools.is_empty() && !binding.limits_tools()
     {
-        return Err(crate::dialect::unsupported());
+        return Err(unsupported());
     }
     if is_capped && binding.metering() == Metering::None {
         return Err(Failure::because(Category::SpendCap, Cause::Unmetered));
@@ -254,11 +281,4 @@ fn is_transient(failure: Failure) -> bool {
         }
         _ => false,
     }
-}
-
-fn can_afford_another(turn: &Turn<'_>, control: &Control, facts: &Facts) -> bool {
-    let usage = facts.meter.usage();
-    let flat = Amount { usd: turn.binding.flat().unwrap_or_default(), tokens: 0 };
-    let largest = usage.largest_request.max(turn.request.request_estimate);
-    super::allowance::may_go_on(*control.allowance.borrow(), usage.charge() + flat, largest, 1)
 }

@@ -36,7 +36,9 @@ impl Schema {
 fn blocks(mut text: &str, open: u8, close: u8) -> VecDeque<&str> {
     let mut found = VecDeque::new();
     let mut false_starts = 0;
-    while let Some(start) = memchr::memchr(open, text.as_bytes()).filter(|_| false_starts <= FALSE_STARTS) {
+    while false_starts <= FALSE_STARTS
+        && let Some(start) = memchr::memchr(open, text.as_bytes())
+    {
         text = &text[start..];
         let length = balanced_length(text.as_bytes(), open, close);
         match length {
@@ -74,7 +76,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::turn::testing::seeded;
+    use crate::testing::seeded;
 
     #[test]
     fn rule_10_4_the_last_valid_block_is_the_output() {

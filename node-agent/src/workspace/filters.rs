@@ -11,7 +11,7 @@ use remuda_proto::v1 as pb;
 
 use super::checkout::Checkout;
 use super::{git, remote};
-use crate::turn::Leash;
+use crate::exec::CancelScope;
 
 const LFS: &str = "lfs";
 
@@ -27,7 +27,7 @@ pub(super) enum Filtering {
 
 impl Checkout {
     /// Works out the filters' part of git's configuration, and fetches the head's LFS files from a URL.
-    pub(super) async fn define_filters(&mut self, leash: &Leash) -> Result<(), Failure> {
+    pub(super) async fn define_filters(&mut self, scope: &CancelScope) -> Result<(), Failure> {
         let names = match &self.spec.description {
             Some(clone) => clone.filters.keys().cloned().collect(),
             None => self.filters_named_in_head().await?,
@@ -35,7 +35,7 @@ impl Checkout {
         let mut settings = Vec::new();
         for name in names.iter().filter(|name| *name != LFS) {
             settings.extend(
-                self.definition_of(name, leash)
+                self.definition_of(name, scope)
                     .await?
                     .map(|filter| section(name, &filter))
                     .unwrap_or_default(),
@@ -44,7 +44,7 @@ impl Checkout {
         match (self.spec.url(), self.spec.local_clone()) {
             _ if !names.contains(LFS) => {}
             (Some(url), _) => {
-                remote::fetch_large_files(&self.mirror, url, &self.spec.head, leash).await?;
+                remote::fetch_large_files(&self.mirror, url, &self.spec.head, scope).await?;
                 settings.extend(large_file_settings(&self.mirror.path().join(LFS)));
                 self.uses_lfs = true;
             }
@@ -78,7 +78,7 @@ impl Checkout {
 
     /// A local run has the user's own filters. Any other has those of the node's git configuration, since
     /// they run outside a turn's confinement.
-    async fn definition_of(&self, name: &str, leash: &Leash) -> Result<Option<pb::GitFilter>, Failure> {
+    async fn definition_of(&self, name: &str, scope: &CancelScope) -> Result<Option<pb::GitFilter>, Failure> {
         if let Some(((root, _), clone)) = self.spec.local_clone().zip(self.spec.description.as_ref()) {
             return Ok(clone.filters.get(name).map(|filter| running_in(root, filter)));
         }
@@ -87,7 +87,7 @@ impl Checkout {
             [("clean", &mut filter.clean), ("smudge", &mut filter.smudge), ("process", &mut filter.process)]
         {
             let key = format!("filter.{name}.{part}");
-            let found = self.mirror.git().call(&["config", "--get", &key]).online(leash).output().await?;
+            let found = self.mirror.git().call(&["config", "--get", &key]).online(scope).output().await?;
             String::from_utf8_lossy(&found.stdout).trim_end().clone_into(command);
         }
         Ok((filter != pb::GitFilter::default()).then_some(filter))

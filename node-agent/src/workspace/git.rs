@@ -14,7 +14,7 @@ use remuda_common::git::is_ref_name;
 use remuda_common::limits::{CHECK_OUTPUT_BYTES, MESSAGE_BYTES};
 
 use super::files;
-use crate::turn::{Capture, CommandRequest, Leash, Supervisor};
+use crate::exec::{CancelScope, Capture, Command, Runner};
 
 const TIMEOUT: Duration = Duration::from_mins(30);
 const LOGGED_CHARS: usize = 400;
@@ -42,7 +42,7 @@ const ONLINE: [(&str, &str); 2] =
 /// Git in one repository.
 #[derive(Clone)]
 pub(super) struct Git {
-    supervisor: Arc<Supervisor>,
+    runner: Arc<Runner>,
     directory: PathBuf,
     env: Vec<(OsString, OsString)>,
 }
@@ -56,19 +56,19 @@ pub(super) struct Output {
 /// One call being put together.
 pub(super) struct Call<'a> {
     git: &'a Git,
-    request: CommandRequest,
+    request: Command,
     /// Only calls to an origin end at a cancel. The others go on for a while, to save the work.
-    online: Option<&'a Leash>,
+    online: Option<&'a CancelScope>,
 }
 
 impl Git {
-    pub(super) fn new(supervisor: Arc<Supervisor>, directory: &Path) -> Self {
-        Self { supervisor, directory: directory.to_owned(), env: Vec::new() }.with("LC_ALL", "C")
+    pub(super) fn new(runner: Arc<Runner>, directory: &Path) -> Self {
+        Self { runner, directory: directory.to_owned(), env: Vec::new() }.with("LC_ALL", "C")
     }
 
     /// Git in another directory, with none of this one's variables.
     pub(super) fn elsewhere(&self, directory: &Path) -> Self {
-        Self::new(self.supervisor.clone(), directory)
+        Self::new(self.runner.clone(), directory)
     }
 
     /// Git with another working tree, and all of this one's other variables.
@@ -82,8 +82,8 @@ impl Git {
     }
 
     pub(super) fn call<'a>(&'a self, arguments: &[&str]) -> Call<'a> {
-        let mut request = CommandRequest::argv(["git"].iter().chain(arguments), &self.directory, TIMEOUT);
-        request.env.clone_from(&self.env);
+        let mut request = self.runner.own_command(["git"].iter().chain(arguments), &self.directory, TIMEOUT);
+        request.environment.extend(self.env.iter().cloned());
         request.capture = Capture::Separate { stdout: LISTING_BYTES, stderr: CHECK_OUTPUT_BYTES };
         Call { git: self, request, online: None }
     }
@@ -107,17 +107,17 @@ impl<'a> Call<'a> {
         )
     }
 
-    pub(super) fn online(mut self, leash: &'a Leash) -> Self {
-        self.online = Some(leash);
+    pub(super) fn online(mut self, scope: &'a CancelScope) -> Self {
+        self.online = Some(scope);
         self
     }
 
     /// Any exit code is an answer, unless the disk is full.
     pub(super) async fn output(mut self) -> Result<Output, Failure> {
         let variables = if self.online.is_some() { &ONLINE[..] } else { &SEALED[..] };
-        self.request.env.extend(variables.iter().map(|(name, value)| (name.into(), value.into())));
+        self.request.environment.extend(variables.iter().copied());
         let report =
-            self.git.supervisor.run_command(self.request, self.online.unwrap_or(&Leash::default())).await;
+            self.git.runner.run_command(self.request, self.online.unwrap_or(&CancelScope::default())).await;
         let code = report.result.map_err(|failure| match failure.category {
             Category::Canceled | Category::NodeLost | Category::ProcessCleanup => failure,
             _ => {

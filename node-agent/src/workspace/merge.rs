@@ -10,8 +10,8 @@ use remuda_common::failure::{Category, Failure};
 use super::checkout::{Checkout, commit_message, listed};
 use super::git::{self, Entry};
 use super::remote;
-use crate::agent::Downloads;
 use crate::disk::disk_failure;
+use crate::transfer::Downloads;
 
 pub(crate) enum Merge {
     Clean,
@@ -100,7 +100,7 @@ impl Checkout {
             }
         };
         if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
-            remote::fetch_large_files(&self.mirror, url, theirs, downloads.leash).await?;
+            remote::fetch_large_files(&self.mirror, url, theirs, downloads.scope).await?;
         }
         // Git reads attributes from the files, and the next merge must follow these.
         let compare = ["--no-literal-pathspecs", "diff-tree", "-r", "--quiet", &ours, &self.current, "--"];
@@ -140,7 +140,7 @@ impl Checkout {
     ) -> Result<Vec<String>, Failure> {
         let merged = self.merge_trees(&self.current, theirs).await?;
         if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
-            remote::fetch_large_files(&self.mirror, url, theirs, downloads.leash).await?;
+            remote::fetch_large_files(&self.mirror, url, theirs, downloads.scope).await?;
         }
         self.check_out(&merged.tree).await?;
         self.copy_in().await?;

@@ -58,9 +58,9 @@ use self::slots::{Slot, Slots};
 pub(crate) use self::spec::Policy;
 use self::spec::{Spec, refuse, working_folder};
 use self::trash::Trash;
-use crate::agent::Downloads;
 use crate::disk::{disk_failure, off_thread};
-use crate::turn::Supervisor;
+use crate::exec::Runner;
+use crate::transfer::Downloads;
 
 /// The node takes no work with less free than this, or than a twentieth of a small disk.
 const RESERVE_BYTES: u64 = 64 << 20;
@@ -75,7 +75,7 @@ pub(crate) struct Workspaces {
     trash: Trash,
     /// One for each core. More checkouts at once would only make all of their turns start late.
     checkouts: Semaphore,
-    supervisor: Arc<Supervisor>,
+    runner: Arc<Runner>,
     policy: Policy,
     homes: Mutex<HashMap<PathBuf, Arc<Home>>>,
 }
@@ -159,14 +159,14 @@ impl Workspace {
 
 impl Workspaces {
     /// `state_dir` must be canonical, and locked by the caller.
-    pub(crate) fn new(state_dir: &Path, supervisor: Arc<Supervisor>, policy: Policy) -> io::Result<Self> {
+    pub(crate) fn new(state_dir: &Path, runner: Arc<Runner>, policy: Policy) -> io::Result<Self> {
         let root = state_dir.join("workspaces");
         fs::create_dir_all(&root)?;
         Ok(Self {
             root,
             trash: Trash::new(state_dir.join("trash"))?,
             checkouts: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
-            supervisor,
+            runner,
             policy,
             homes: Mutex::default(),
         })
@@ -246,8 +246,8 @@ impl Workspaces {
             Arc::new(Home {
                 slots,
                 merges: Slots::new(folder.join(MERGES)),
-                mirror: Arc::new(Mirror::new(self.supervisor.clone(), folder.join("mirror.git"))),
-                modules: Arc::new(Mirror::new(self.supervisor.clone(), folder.join("modules.git"))),
+                mirror: Arc::new(Mirror::new(self.runner.clone(), folder.join("mirror.git"))),
+                modules: Arc::new(Mirror::new(self.runner.clone(), folder.join("modules.git"))),
             })
         });
         Ok(home.clone())
@@ -279,7 +279,7 @@ impl Workspaces {
         let home = self.home(&assignment.project, spec.as_ref())?;
         let Some(mut spec) = spec else { return Workspace::empty(home.slots.take(session), &dir).await };
         if let Some(url) = spec.url().filter(|_| spec.head.is_empty()) {
-            spec.head = home.mirror.resolve(url, &spec.base, downloads.leash).await?;
+            spec.head = home.mirror.resolve(url, &spec.base, downloads.scope).await?;
             spec.base.clone_from(&spec.head);
         }
         home.mirror.obtain(&spec, downloads).await?;
@@ -308,11 +308,11 @@ impl Workspaces {
     }
 
     async fn fill(&self, checkout: &mut Checkout, downloads: Downloads<'_>) -> Result<(), Failure> {
-        let leash = downloads.leash;
+        let scope = downloads.scope;
         checkout.refs = checkout.mirror.obtain_refs(&checkout.spec, downloads).await?;
-        checkout.define_filters(leash).await?;
+        checkout.define_filters(scope).await?;
         let turn = timeout(CHECKOUT_PATIENCE, self.checkouts.acquire());
-        let _core = leash.cancel.run_until_cancelled(turn).await.ok_or(Category::Canceled)?;
+        let _core = scope.token.run_until_cancelled(turn).await.ok_or(Category::Canceled)?;
         checkout.fill().await
     }
 
@@ -326,7 +326,7 @@ impl Workspaces {
         let spec = self.spec(assignment)?.filter(|spec| !spec.head.is_empty()).ok_or(Category::Workspace)?;
         let home = self.home(&assignment.project, Some(&spec))?;
         home.mirror.obtain(&spec, downloads).await?;
-        home.mirror.push(&spec, replaces, downloads.leash).await
+        home.mirror.push(&spec, replaces, downloads.scope).await
     }
 
     /// The workspace in which an earlier agent left this attempt's work.

@@ -11,7 +11,7 @@ use super::mirror::Mirror;
 use super::spec::{Policy, refuse};
 use super::submodules::MAX_SUBMODULES;
 use crate::disk::off_thread;
-use crate::turn::Leash;
+use crate::exec::CancelScope;
 
 const OBJECTS_PER_PUSH: usize = 500;
 
@@ -21,7 +21,7 @@ pub(super) async fn check_out_submodules(
     git: &Git,
     root: &Path,
     policy: &Policy,
-    leash: &Leash,
+    scope: &CancelScope,
 ) -> Result<(), Failure> {
     let mut pending = vec![root.to_owned()];
     let mut count = 0;
@@ -30,7 +30,7 @@ pub(super) async fn check_out_submodules(
             continue;
         }
         let git = git.elsewhere(&folder);
-        git.call(&["submodule", "init", "-q"]).online(leash).run().await?;
+        git.call(&["submodule", "init", "-q"]).online(scope).run().await?;
         let urls =
             git.call(&["config", "--local", "-z", "--get-regexp", r"^submodule\..*\.url$"]).output().await?;
         for entry in String::from_utf8_lossy(&urls.stdout).split_terminator('\0') {
@@ -52,7 +52,7 @@ pub(super) async fn check_out_submodules(
         })
         .await?;
         let update = ["-c", "submodule.recurse=false", "submodule", "update", "-q", "--checkout"];
-        git.call(&update).online(leash).run().await?;
+        git.call(&update).online(scope).run().await?;
     }
     Ok(())
 }
@@ -62,10 +62,10 @@ pub(super) async fn fetch_large_files(
     mirror: &Mirror,
     url: &str,
     commit: &str,
-    leash: &Leash,
+    scope: &CancelScope,
 ) -> Result<(), Failure> {
     let remote = format!("remote.origin.url={url}");
-    mirror.git().call(&["-c", &remote, "lfs", "fetch", "origin", commit]).online(leash).run().await.map(drop)
+    mirror.git().call(&["-c", &remote, "lfs", "fetch", "origin", commit]).online(scope).run().await.map(drop)
 }
 
 /// Bundles carry only pointers, so new LFS files reach other nodes through the origin's store.
@@ -83,7 +83,7 @@ pub(super) async fn push_large_files(
     let remote = format!("remote.origin.url={url}");
     for objects in objects.chunks(OBJECTS_PER_PUSH) {
         let push = mirror.git().call(&["-c", &remote, "lfs", "push", "--object-id", "origin"]);
-        push.args(objects).online(&Leash::default()).run().await?;
+        push.args(objects).online(&CancelScope::default()).run().await?;
     }
     Ok(())
 }

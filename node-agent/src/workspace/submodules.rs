@@ -17,9 +17,9 @@ use super::checkout::Checkout;
 use super::git::{self, Entry, Git};
 use super::spec::{Policy, refuse};
 use super::{files, remote};
-use crate::agent::Downloads;
 use crate::disk::{disk_failure, off_thread};
 use crate::notes::Notes;
+use crate::transfer::Downloads;
 
 /// Repositories in one tree of submodules, which may name itself.
 pub(super) const MAX_SUBMODULES: usize = 256;
@@ -47,7 +47,7 @@ impl Checkout {
         let mut pending: VecDeque<_> = self.stock.gitlinks.clone().into_iter().collect();
         let is_from_url = self.spec.url().is_some();
         if is_from_url && !pending.is_empty() {
-            remote::check_out_submodules(&self.git, &self.root, policy, downloads.leash).await?;
+            remote::check_out_submodules(&self.git, &self.root, policy, downloads.scope).await?;
         }
         while let Some((path, commit)) = pending.pop_front() {
             if self.submodules.len() == MAX_SUBMODULES {

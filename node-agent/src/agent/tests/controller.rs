@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, UnixListenerStream};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::turn::testing::PATIENCE;
+use crate::testing::PATIENCE;
 
 type Link = (Streaming<pb::LinkRequest>, mpsc::Sender<Result<pb::LinkResponse, Status>>);
 type Replies<T> = Pin<Box<dyn tokio_stream::Stream<Item = Result<T, Status>> + Send>>;

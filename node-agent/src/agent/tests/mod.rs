@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use self::controller::Controller;
 use super::*;
-use crate::turn::testing::until;
+use crate::testing::until;
 
 const BRANCH: &str = "remuda/it's;$(x)";
 

@@ -15,7 +15,7 @@ use super::Moment;
 use super::python::Virtualenv;
 use crate::attempt::{Attempt, environment};
 use crate::disk::disk_failure;
-use crate::provider::Environment;
+use crate::exec::Environment;
 use crate::workspace::{Checkout, Workspace, files};
 
 /// Marks a slot whose installation also made files that the next attempt removes.

@@ -1,4 +1,4 @@
-//! Sections 1 and 10 of the contract: bindings, requests and results.
+//! Bindings, requests and results.
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use remuda_common::signal::Signal;
 
 use super::DONE;
 use crate::provider::{Health, Providers, diagnose};
-use crate::turn::testing::{Rig, example, providers};
-use crate::turn::{Control, Session, Supervisor, SupervisorSettings, TurnRequest};
+use crate::testing::{Rig, example, providers};
+use crate::turn::{Control, Session, TurnRequest};
 
 const SCHEMA: &str = r#"{"type":"object","required":["ok"]}"#;
 
@@ -71,8 +71,8 @@ fn rule_1_4_offers_say_what_each_binding_can_do() {
 #[tokio::test]
 async fn rule_1_7_a_request_can_run_only_what_the_node_s_file_names() {
     let rig = Rig::script("claude", "echo >ran", "");
-    let report = rig.run(|request| request.binding = "/bin/sh".into()).await;
-    assert_eq!(report.failed(), (ProviderRuntime, Some(Cause::NotRunnable)));
+    let failure = rig.providers.require("/bin/sh").err().unwrap();
+    assert_eq!((failure.category, failure.cause()), (ProviderRuntime, Some(Cause::NotRunnable)));
     let refused = (ProviderRejected, Some(Cause::InvalidRequest));
     assert_eq!(rig.run(|request| request.model = Some("--settings=x".into())).await.failed(), refused);
     assert_eq!(rig.run(|request| request.session = session("--help", true)).await.failed(), refused);
@@ -101,7 +101,7 @@ async fn what_a_binding_cannot_honour_is_refused() {
 async fn the_shell_binding_runs_the_step_s_script() {
     let rig = Rig::script("plain-stdout", "", "");
     let run = |script: Option<String>| {
-        rig.run(|request| (request.binding, request.script) = ("shell".into(), script))
+        rig.run_as("shell", TurnRequest { script, ..rig.request() }, Control::default())
     };
     let long = run(Some(format!("# {}\necho '<<<RALPHEX:COMPLETED>>>'", "x".repeat(200_000)))).await;
     assert_eq!((long.signal, long.usage), (Some(Signal::AllTasksDone), Default::default()));
@@ -203,7 +203,7 @@ async fn case_p8_doctor_names_each_problem_and_its_fix() {
     let diagnosis = diagnose(Arc::new(providers), None).await.unwrap();
     let [claude, codex, ..] = &diagnosis.bindings[..] else { panic!("{diagnosis:?}") };
     assert_eq!((claude.version.as_deref(), &codex.path), (Some("1.0.0"), &None));
-    let root = crate::platform::is_root().then_some(("root", Health::Problem, "IS_SANDBOX"));
+    let root = crate::exec::is_root().then_some(("root", Health::Problem, "IS_SANDBOX"));
     let expected = [
         ("version", Health::Warning, "2.1.358"),
         ("signed_in", Health::Problem, "login"),
@@ -218,7 +218,7 @@ async fn case_p8_doctor_names_each_problem_and_its_fix() {
 
 #[tokio::test]
 async fn the_example_bindings_for_other_clis_call_them_as_documented() {
-    let rig = Rig::script("plain-stdout", r#"echo "$*|$(cat)|$ANTIGRAVITY_AGENT""#, "");
+    let mut rig = Rig::script("plain-stdout", r#"echo "$*|$(cat)|$ANTIGRAVITY_AGENT""#, "");
     for (file, name, expected) in [
         ("antigravity", "agy", "--dangerously-skip-permissions --print-timeout 2h -p Do it.||\n"),
         ("ollama", "ollama", "run --nowordwrap m|Do it.|\n"),
@@ -227,15 +227,9 @@ async fn the_example_bindings_for_other_clis_call_them_as_documented() {
         configs.get_mut(name).unwrap().binary = Some(rig.path("program").display().to_string());
         let variables = [("PATH", "/usr/bin:/bin"), ("ANTIGRAVITY_AGENT", "1")]
             .map(|(name, value)| (name.into(), value.into()));
-        let settings = SupervisorSettings::new(
-            Arc::new(Providers::new(&configs, variables).unwrap()),
-            rig.path("state"),
-        );
-        let request = TurnRequest { binding: name.into(), model: Some("m".into()), ..rig.request() };
-        assert_eq!(
-            Supervisor::new(settings).unwrap().run_turn(request, Control::default()).await.output(),
-            expected
-        );
+        rig.providers = Providers::new(&configs, variables).unwrap();
+        let request = TurnRequest { model: Some("m".into()), ..rig.request() };
+        assert_eq!(rig.run_as(name, request, Control::default()).await.output(), expected);
     }
 }
 

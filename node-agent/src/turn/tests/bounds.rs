@@ -10,7 +10,7 @@ use remuda_common::limits::{MAX_STALL_TIMEOUT, MAX_TURN_TIMEOUT, OUTPUT_BYTES};
 
 use super::replay::Replay;
 use super::{BRIEF, DONE, alone, assert_passes, is_alone};
-use crate::turn::testing::{Rig, providers, until};
+use crate::testing::{Rig, providers, until};
 use crate::turn::{Clocks, Control};
 
 /// A stall clock that a test means not to run out, and a script that outlasts it.
@@ -171,7 +171,7 @@ async fn rule_3_6_unfinished_and_discarded_lines_are_never_read() {
         let control = Control::default();
         let cancel = async {
             until(|| control.progress.borrow().bytes > 0).await;
-            control.leash.cancel.cancel();
+            control.scope.cancel();
         };
         let (report, ()) = tokio::join!(rig.steer(control.clone(), |_| {}), cancel);
         assert_eq!(report.failed(), (remuda_common::failure::Category::Canceled, None));

@@ -8,8 +8,9 @@ use remuda_common::failure::Cause;
 
 use super::lifecycle::LEAVE_CHILD;
 use crate::dialect::KINDS;
-use crate::turn::testing::{PATIENCE, Rig, state_of};
-use crate::turn::{Access, CommandRequest, Identity, Leash};
+use crate::exec::{CancelScope, Capture, Command};
+use crate::testing::{PATIENCE, Rig, state_of};
+use crate::turn::Identity;
 
 const NODE_VARIABLES: [(&str, &str); 9] = [
     ("ANTHROPIC_API_KEY", "key"),
@@ -25,13 +26,14 @@ const NODE_VARIABLES: [(&str, &str); 9] = [
 const LIST_VARIABLES: &str = "env | cut -d= -f1 | grep -vxE 'PWD|SHLVL|_' | sort | xargs";
 
 async fn check(rig: &Rig, binding: Option<&str>, line: &str) -> String {
-    let (providers, name) = (rig.supervisor.providers(), binding.map(str::to_owned));
-    let mut environment = providers.check_environment(&name);
+    let mut environment = rig.providers.check_environment(&binding.map(str::to_owned));
     environment.extend(Identity::default().variables());
-    let binding = providers.limits_for(binding).cloned().map(Box::new);
-    let access = Access::Submitter { binding, environment, writable: vec![] };
-    let request = CommandRequest::shell(line, rig.path("work"), PATIENCE, access);
-    String::from_utf8(rig.supervisor.run_command(request, &Leash::default()).await.output).unwrap()
+    let request = Command {
+        isolation: Some(rig.providers.isolation_for(binding)),
+        capture: Capture::Tail(4096),
+        ..Command::new(["/bin/sh", "-c", line], rig.path("work"), PATIENCE, environment)
+    };
+    String::from_utf8(rig.runner().run_command(request, &CancelScope::default()).await.output).unwrap()
 }
 
 #[tokio::test]
@@ -42,8 +44,8 @@ async fn rule_1_8_case_m6_the_environment_is_an_allow_list_and_checks_get_no_key
     assert_eq!(rig.run(|_| {}).await.output(), format!("AWS_REGION AWS_SECRET_ACCESS_KEY {rest}"));
     assert_eq!(check(&rig, Some("it"), LIST_VARIABLES).await, format!("AWS_REGION {rest}"));
 
-    let git = CommandRequest::argv(["sh", "-c", "echo $SSH_AUTH_SOCK$GIT_DIR"], "/", PATIENCE);
-    assert_eq!(rig.supervisor.run_command(git, &Leash::default()).await.output, b"socket\n");
+    let git = rig.runner().own_command(["sh", "-c", "echo $SSH_AUTH_SOCK$GIT_DIR"], "/", PATIENCE);
+    assert_eq!(rig.runner().run_command(git, &CancelScope::default()).await.output, b"socket\n");
 }
 
 #[tokio::test]
@@ -62,7 +64,7 @@ async fn rule_6_provider_text_reaches_no_report_and_no_file() {
         r#"for type in error session.error turn.failed result; do echo '{{"type":"'$type'",{fields}}}'; done"#
     );
     let script = format!("echo M!; echo M! >&2; {frames}; exit 1").replace('M', "MARKER");
-    for (kind, transcripts) in KINDS.map(|kind| (kind.name, false)).into_iter().chain([("claude", true)]) {
+    for (kind, transcripts) in KINDS.iter().map(|kind| (kind.name, false)).chain([("claude", true)]) {
         let more = if kind == "last-message-file" { "output_file = 'out'" } else { "" };
         let rig = Rig::with(kind, &script, more, &[], |settings| settings.transcripts = transcripts);
         let report = rig.run(|request| request.script = Some(String::new())).await;
@@ -82,7 +84,7 @@ async fn rule_6_provider_text_reaches_no_report_and_no_file() {
 #[tokio::test]
 async fn confinement_that_is_not_available_fails_closed() {
     let mut rig = Rig::script("plain-stdout", "echo >ran", "confine = true");
-    rig.supervisor.containment.landlock = false;
+    rig.runner_mut().containment_mut().landlock = false;
     assert_eq!(rig.run(|_| {}).await.failed(), (ProviderRuntime, Some(Cause::Confinement)));
     check(&rig, None, "echo >ran").await;
     assert_eq!(rig.read("ran"), "");
@@ -100,7 +102,7 @@ async fn rule_1_8_a_confined_turn_or_check_writes_only_where_it_may_and_sees_no_
     });
     ["state", "extra"].into_iter().for_each(|name| fs::create_dir(rig.path(name)).unwrap());
     fs::write(rig.path("state/token"), "secret").unwrap();
-    let report = rig.run(|request| request.writable = vec![rig.path("extra")]).await;
+    let report = rig.run(|request| request.isolation.allow_writing([rig.path("extra")])).await;
     assert_eq!(report.output(), "workspace temporary extra reads ");
     for binding in [Some("it"), None] {
         assert_eq!(check(&rig, binding, attempts).await, "workspace temporary reads ");
@@ -124,7 +126,7 @@ async fn case_p11_without_scoping_a_stray_kill_spares_the_shim_and_costs_no_atte
         Rig::script("plain-stdout", "kill -TERM $PPID; kill -HUP $PPID; echo alive", "confine = false");
     assert_eq!(at_shim.run(|_| {}).await.output(), "alive\n");
     let mut at_cli = Rig::script("plain-stdout", "kill -TERM $$", "");
-    at_cli.supervisor.containment.signal_scoping = false;
+    at_cli.runner_mut().containment_mut().signal_scoping = false;
     assert_eq!(at_cli.run(|_| {}).await.failed(), (NodeLost, None));
 }
 

@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 
 use super::DONE;
 use super::replay::{Replay, Replayed};
-use crate::platform::Status;
-use crate::turn::process::Stream;
-use crate::turn::testing::Rig;
+use crate::exec::{ExitStatus, OutputStream};
+use crate::testing::Rig;
 
 const COMPLETED: &str = r#"{"type":"turn.completed"}"#;
 const FAILED: &str = r#"{"type":"turn.failed","error":{"message":"Quota exceeded."}}"#;
@@ -104,7 +103,7 @@ fn rule_8_1_opencode_is_read_to_its_exit_and_summed() {
     let text = r#"{"type":"text","part":{"text":"ab"}}"#;
     let played = Replay::new("opencode", "")
         .lines(&[text, &step_finish("tool-calls", "1"), text, &step_finish("stop", "2")], 0);
-    let charge = played.facts.meter.usage().charge();
+    let charge = played.usage.charge();
     assert_eq!((played.result.unwrap().as_str(), charge.tokens, charge.usd.micros()), ("abab", 3, 1_000_000));
 }
 
@@ -259,8 +258,8 @@ async fn codex_gets_its_overrides_unless_it_is_too_old_to_honour_them() {
 fn wrapper(stdout: &[Value], stderr: &str, code: i32) -> Replayed {
     let line = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned) + "\n";
     let stdout: String = stdout.iter().map(line).collect();
-    let output = [(Stream::Shared, stderr.as_bytes()), (Stream::Stdout, stdout.as_bytes())];
-    Replay::new("claude-wrapper", "").play(&output, Status::Exited(code))
+    let output = [(OutputStream::Shared, stderr.as_bytes()), (OutputStream::Stdout, stdout.as_bytes())];
+    Replay::new("claude-wrapper", "").play(&output, ExitStatus::Exited(code))
 }
 
 fn delta(text: &str) -> Value {
@@ -390,10 +389,11 @@ fn a_complaint_about_a_flag_is_not_the_bindings_fault_when_a_tool_or_the_run_cau
     let claude = Replay::new("claude", "");
     let mut takes_prompt = Replay::new("plain-stdout", "args = ['{prompt}']");
     takes_prompt.request.prompt = "--frozen".into();
-    let after_work = [(Stream::Stdout, b"Building.\n".as_slice()), (Stream::Shared, COMPLAINT.as_bytes())];
+    let after_work =
+        [(OutputStream::Stdout, b"Building.\n".as_slice()), (OutputStream::Shared, COMPLAINT.as_bytes())];
     for played in [
         claude.lines(&[r#"{"type":"system","subtype":"init"}"#, COMPLAINT], 1),
-        Replay::new("plain-stdout", "").play(&after_work, Status::Exited(1)),
+        Replay::new("plain-stdout", "").play(&after_work, ExitStatus::Exited(1)),
         takes_prompt.lines(&[COMPLAINT], 1),
         claude.lines(&["error: invalid value 'huge' for '--effort <EFFORT>'"], 2),
     ] {

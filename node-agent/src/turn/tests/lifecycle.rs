@@ -1,4 +1,4 @@
-//! Section 4 of the contract: how processes end.
+//! How processes end.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -19,11 +19,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{BRIEF, DONE, alone, assert_passes, is_alone};
-use crate::platform::{is_root, uptime};
-use crate::shim::protocol::{Ending, Outcome};
-use crate::turn::command::Capture;
-use crate::turn::testing::{PATIENCE, Rig, state_of, until};
-use crate::turn::{Access, CommandRequest, Control, Leash};
+use crate::exec::{CancelScope, Capture, Command, EndReason, Outcome, is_root, uptime};
+use crate::testing::{PATIENCE, Rig, state_of, until};
+use crate::turn::Control;
 
 /// Leaves a double-forked child in a session of its own, and returns once it has written its pid.
 pub(super) const LEAVE_CHILD: &str = r#"file=$PWD/child$REMUDA_STEP_ID
@@ -57,7 +55,7 @@ async fn rule_4_2_a_cancel_after_the_exit_leaves_the_natural_status() {
     // The turn is not polled meanwhile, so it meets the cancel and the exit together.
     rig.write("go", "");
     until(|| state_of(&pid).is_none()).await;
-    control.leash.cancel.cancel();
+    control.scope.cancel();
     assert_eq!(turn.await.output(), "finished\n");
 }
 
@@ -102,7 +100,8 @@ async fn a_dropped_turn_takes_its_processes_with_it() {
 async fn a_turn_lives_as_long_as_its_lease() {
     let rig = Rig::script("plain-stdout", "echo $$ >pid; sleep 2.5; echo >outlived; sleep 999", "");
     let (lease, receiver) = watch::channel(uptime() + Duration::from_secs(2));
-    let control = Control { leash: Leash { lease: receiver, ..Leash::default() }, ..Control::default() };
+    let control =
+        Control { scope: CancelScope { lease: receiver, ..CancelScope::default() }, ..Control::default() };
     let renew_then_expire = async {
         lease.send_replace(uptime() + PATIENCE);
         rig.line_in("outlived").await;
@@ -161,7 +160,7 @@ async fn a_spawner_that_is_stopped_holds_up_neither_a_cancel_nor_a_deadline() {
 
     assert_eq!(rig.run(|request| request.clocks.turn = BRIEF).await.failed(), (TurnDeadline, None));
     let control = Control::default();
-    let cancel = async { control.leash.cancel.cancel() };
+    let cancel = async { control.scope.cancel() };
     let (report, ()) = tokio::join!(biased; rig.steer(control.clone(), |_| {}), cancel);
     assert_eq!(report.failed(), (Canceled, None));
     assert_eq!(state_of(spawner), Some('T'), "neither waited until the spawner was given up");
@@ -189,8 +188,8 @@ async fn a_command_gets_its_arguments_whole_and_no_descriptor_but_stdio() {
     let rig = Rig::script("plain-stdout", "", "");
     let run = async |line: &str, arguments: Vec<String>| {
         let argv = ["sh", "-c", line, "sh"].map(String::from).into_iter().chain(arguments);
-        let request = CommandRequest::argv(argv, rig.path("work"), PATIENCE);
-        let report = rig.supervisor.run_command(request, &Leash::default()).await;
+        let request = rig.runner().own_command(argv, rig.path("work"), PATIENCE);
+        let report = rig.runner().run_command(request, &CancelScope::default()).await;
         report.result.map(|_| String::from_utf8(report.output).unwrap())
     };
     assert_eq!(run("ls /proc/$$/fd; :", vec![]).await.unwrap(), "0\n1\n2\n");
@@ -204,7 +203,7 @@ async fn a_command_gets_its_arguments_whole_and_no_descriptor_but_stdio() {
 
 #[test]
 fn rule_4_7_a_cleanup_failure_is_reported_along_with_the_first() {
-    let unclean = Outcome { ending: Ending::Ordered, clean: false };
+    let unclean = Outcome { reason: EndReason::Stopped, clean: false };
     assert_eq!(unclean.qualify(Ok(())), Err(ProcessCleanup.into()));
     let expected = Failure { cleanup_failed: true, ..StallTimeout.into() };
     assert_eq!(unclean.qualify::<()>(Err(StallTimeout.into())), Err(expected));
@@ -226,9 +225,9 @@ async fn what_cannot_start_says_why_and_costs_nothing() {
 async fn commands_are_supervised_and_bounded_like_turns() {
     let rig = Rig::script("plain-stdout", "", "");
     let run = async |line: &str, timeout, capture| {
-        let request = CommandRequest::shell(line, rig.path("work"), timeout, Access::Node);
-        let request = CommandRequest { capture, stdin: Some("in".into()), ..request };
-        let report = rig.supervisor.run_command(request, &Leash::default()).await;
+        let request = rig.runner().own_command(["/bin/sh", "-c", line], rig.path("work"), timeout);
+        let request = Command { capture, stdin: Some("in".into()), ..request };
+        let report = rig.runner().run_command(request, &CancelScope::default()).await;
         (report.result, String::from_utf8(report.output).unwrap(), String::from_utf8(report.stderr).unwrap())
     };
     let line = format!("{LEAVE_CHILD}; [ ! -t 2 ] && cat && printf err >&2; exit 3");
@@ -282,7 +281,7 @@ async fn leave_nothing_behind(user: Option<u32>) {
         let turns = start_turns(&rig, route, &work, &control);
         until(|| children(route).len() == TURNS_PER_ROUTE).await;
         if route == "cancel" {
-            control.leash.cancel.cancel();
+            control.scope.cancel();
         }
         assert_eq!(turns.join_all().await, [expected.map(Failure::new); TURNS_PER_ROUTE]);
         assert!(children(route).iter().all(|pid| state_of(pid).is_none()), "{route}");
@@ -306,7 +305,7 @@ fn start_turns(rig: &Arc<Rig>, route: &str, directory: &Path, control: &Control)
         let (rig, control, mut request) = (rig.clone(), control.clone(), rig.request());
         (request.identity.step_id, request.directory) = (format!("{route}{index}"), directory.to_owned());
         request.clocks.tool = BRIEF;
-        async move { rig.supervisor.run_turn(request, control).await.result.err() }
+        async move { rig.run_as("it", request, control).await.result.err() }
     });
     turns.collect()
 }

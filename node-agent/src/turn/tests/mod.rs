@@ -1,4 +1,4 @@
-//! The turn contract, rule by rule. Tests are named for the rule or failure case that they protect.
+//! Turns from end to end: real processes, with scripts or real CLIs as their programs.
 
 mod bindings;
 mod bounds;
@@ -33,7 +33,7 @@ fn only_this_test() -> [String; 4] {
 
 /// A command that runs only the calling test, in a process of its own.
 fn alone() -> Command {
-    let mut command = Command::new(crate::platform::OWN_EXECUTABLE);
+    let mut command = Command::new(crate::exec::OWN_EXECUTABLE);
     command.args(only_this_test()).env_clear().env(ALONE, "1").current_dir("/");
     command
 }

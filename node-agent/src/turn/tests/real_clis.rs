@@ -12,8 +12,8 @@ use tokio::sync::watch;
 
 use super::{ALONE, assert_passes, is_alone, only_this_test};
 use crate::provider::{Health, Providers, diagnose};
-use crate::turn::testing::{PATIENCE, example, state_of, until};
-use crate::turn::{Clocks, Control, Session, Supervisor, SupervisorSettings, TurnReport, TurnRequest};
+use crate::testing::{PATIENCE, Rig, example, state_of, until};
+use crate::turn::{Clocks, Control, Session, TurnReport, TurnRequest};
 
 /// What the stub bills for each reply.
 const REPLY: Tokens = Tokens { input: 800, cache_read: 200, cache_write: 0, output: 50 };
@@ -39,9 +39,7 @@ fn is_beside_stub() -> bool {
 
 struct Bench {
     cli: &'static str,
-    providers: Arc<Providers>,
-    supervisor: Supervisor,
-    root: tempfile::TempDir,
+    rig: Rig,
 }
 
 impl Bench {
@@ -49,15 +47,12 @@ impl Bench {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
         let table = format!("[{cli}]\npass_env = {PASS_ENV}\nenv.IS_SANDBOX = '1'\n{more}");
-        let providers =
-            Arc::new(Providers::new(&toml::from_str(&table).unwrap(), std::env::vars_os()).unwrap());
-        let settings = SupervisorSettings::new(providers.clone(), root.path().join("state"));
-        let supervisor = Supervisor::new(SupervisorSettings { transcripts: true, ..settings }).unwrap();
-        Self { cli, providers, supervisor, root }
+        let providers = Providers::new(&toml::from_str(&table).unwrap(), std::env::vars_os()).unwrap();
+        Self { cli, rig: Rig::new(providers, root, |settings| settings.transcripts = true) }
     }
 
     fn work(&self) -> PathBuf {
-        self.root.path().join("work")
+        self.rig.path("work")
     }
 
     fn request(&self, prompt: &str) -> TurnRequest {
@@ -69,7 +64,7 @@ impl Bench {
         };
         TurnRequest {
             attempt_id: format!("a{}", fastrand::u32(..)),
-            binding: self.cli.into(),
+            isolation: self.rig.providers.isolation_for(Some(self.cli)),
             directory: self.work(),
             prompt: prompt.into(),
             model: model.map(Into::into),
@@ -82,8 +77,8 @@ impl Bench {
     async fn run(&self, request: TurnRequest, control: Control) -> (TurnReport, Vec<String>) {
         let log = || fs::read_to_string(std::env::var(ALONE).unwrap()).unwrap();
         let (before, attempt) = (log().len(), request.attempt_id.clone());
-        let report = self.supervisor.run_turn(request, control).await;
-        let transcript = self.supervisor.transcripts().read(&attempt).unwrap().unwrap_or_default();
+        let report = self.rig.run_as(self.cli, request, control).await;
+        let transcript = self.rig.runner().transcripts().read(&attempt).unwrap().unwrap_or_default();
         // Shown only when the test fails.
         println!(
             "{:?}\n{}",
@@ -158,7 +153,7 @@ async fn works_and_is_metered(cli: &'static str, subagent_tool: &str) {
         until(|| control.progress.borrow().tool_in_flight).await;
         until(|| ["opencode", "copilot"].contains(&cli) || control.usage.borrow().tokens().output == 50)
             .await;
-        control.leash.cancel.cancel();
+        control.scope.cancel();
     };
     let request = bench.request("[[run: echo $$ >pid; sleep 999]]");
     let ((killed, requests), ()) = tokio::join!(bench.run(request, control.clone()), cancel_in_tool);
@@ -176,7 +171,7 @@ async fn works_and_is_metered(cli: &'static str, subagent_tool: &str) {
     assert_billed(&spent, 0);
 
     // From another directory a session is either resumed there, or unknown and started afresh.
-    let elsewhere = bench.root.path().join("elsewhere");
+    let elsewhere = bench.rig.path("elsewhere");
     fs::create_dir(&elsewhere).unwrap();
     let session = Some(Session { id: session, required: false });
     let request =
@@ -247,7 +242,7 @@ async fn subagents_are_metered() {
                 bench.work().join("ran").exists() && control.usage.borrow().tokens().output >= 50 * replies
             })
             .await;
-            control.leash.cancel.cancel();
+            control.scope.cancel();
         };
         let ((report, requests), ()) = tokio::join!(bench.run(request, control.clone()), cancel);
         assert_eq!(requests.len() as u64, replies, "{cli}");
@@ -283,7 +278,7 @@ async fn opencode_turns_start_together() {
 }
 
 async fn doctor_spends_nothing() {
-    let diagnosis = diagnose(Bench::new("claude", "").providers, None).await.unwrap();
+    let diagnosis = diagnose(Arc::new(Bench::new("claude", "").rig.providers), None).await.unwrap();
     assert_eq!(diagnosis.bindings.len(), 6);
     for binding in &diagnosis.bindings {
         let finding = |check| binding.findings.iter().find(|finding| finding.check == check).unwrap();
@@ -300,14 +295,9 @@ async fn example_calls_an_endpoint() {
     let url = std::env::var("MODEL_STUB_URL").unwrap();
     configs.get_mut("openrouter").unwrap().env.insert("BASE_URL".into(), format!("{url}/v1"));
     let mut bench = Bench::new("claude", "");
-    let providers = Arc::new(Providers::new(&configs, std::env::vars_os()).unwrap());
-    bench.supervisor =
-        Supervisor::new(SupervisorSettings::new(providers, bench.root.path().join("state"))).unwrap();
-    let request = |prompt| TurnRequest {
-        binding: "openrouter".into(),
-        model: Some("gpt-5".into()),
-        ..bench.request(prompt)
-    };
+    bench.rig.providers = Providers::new(&configs, std::env::vars_os()).unwrap();
+    bench.cli = "openrouter";
+    let request = |prompt| TurnRequest { model: Some("gpt-5".into()), ..bench.request(prompt) };
     let (answered, _) = bench.run(request("[[say: hi]]"), capped(9)).await;
     assert_eq!(answered.output(), "hi");
     assert_billed(&answered, 1);

@@ -10,9 +10,8 @@ use serde_json::Value;
 
 use super::replay::{Replay, Replayed};
 use crate::dialect::KINDS;
-use crate::platform::Status;
-use crate::turn::process::Stream;
-use crate::turn::testing::{fixture, seeded};
+use crate::exec::{ExitStatus, OutputStream};
+use crate::testing::{fixture, seeded};
 
 static RECORDINGS: LazyLock<Vec<Value>> = LazyLock::new(|| cases("transcripts/index.json"));
 
@@ -49,8 +48,9 @@ fn replay_output(recording: &Value, output: &[u8], chunk: usize) -> Replayed {
         // Between the two runs in its state file.
         replay.now = "2026-12-25T11:28:45Z".parse().unwrap();
     }
-    let status = recording["exit_code"].as_i64().map_or(Status::KILLED, |code| Status::Exited(code as i32));
-    replay.play(&[(Stream::Shared, output)], status)
+    let status =
+        recording["exit_code"].as_i64().map_or(ExitStatus::KILLED, |code| ExitStatus::Exited(code as i32));
+    replay.play(&[(OutputStream::Shared, output)], status)
 }
 
 /// The cause that a recording's true cause has in the contract's terms, where its output shows it.
@@ -85,7 +85,7 @@ fn every_recording_gives_its_outcome_whatever_the_chunking() {
         let is_right = match (file, &result) {
             // Codex starts a new thread in silence; the request was to resume one.
             ("codex/resume-unknown-name.out", _) => result.is_err() && facts.unknown_session,
-            // Rule 8.1 joins every text frame.
+            // Every text frame is part of its answer.
             ("opencode/aside.out", _) => result.as_deref() == Ok("Let me check.\nFinal answer."),
             (_, Ok(output)) => {
                 expected["outcome"] == "success"
@@ -109,11 +109,11 @@ fn every_recording_gives_its_outcome_whatever_the_chunking() {
 
 #[test]
 fn skipping_previews_changes_nothing_that_is_learned_from_a_recording() {
-    let learned = |Replayed { result, facts, .. }: Replayed| {
-        (result, facts.meter.usage(), facts.session, facts.model, facts.signal, facts.tool_calls)
+    let learned = |Replayed { result, facts, usage, .. }: Replayed| {
+        (result, usage, facts.session, facts.model, facts.signal, facts.tool_calls)
     };
     for cli in ["claude", "pi", "copilot"] {
-        for start in Replay::new(cli, "").launch().unwrap().dialect.previews() {
+        for start in Replay::new(cli, "").launch().unwrap().parsing.dialect.previews() {
             let mut seen = false;
             for recording in RECORDINGS.iter().filter(|recording| recording["cli"] == cli) {
                 let output = String::from_utf8(recorded(text(&recording["file"]))).unwrap();
@@ -146,7 +146,7 @@ fn case_m4_every_recording_that_shows_its_usage_is_counted_once() {
         if unseen.contains(&file) || expected["usage"].is_null() {
             continue;
         }
-        let usage = replay(recording, usize::MAX).facts.meter.usage();
+        let usage = replay(recording, usize::MAX).usage;
         let count = |key| expected["usage"][key].as_u64().unwrap();
         let (input, cache_read, output) =
             (count("input_tokens"), count("cache_read_tokens"), count("output_tokens"));
@@ -214,13 +214,13 @@ proptest! {
             part.splice(..end, values[choice].iter().copied());
         }
         let bytes = parts.join(&b':');
-        let kind = other_kind.map_or(text(&recording["cli"]), |index| index.get(&KINDS).name);
+        let kind = other_kind.map_or(text(&recording["cli"]), |index| index.get(KINDS).name);
         let mut replay = Replay::new(kind, if kind == "last-message-file" { "output_file = 'out'" } else { "" });
         replay.request.script = Some(String::new());
         replay.records = String::from_utf8_lossy(&bytes).into();
-        let stream = if ["claude-wrapper", "plain-stdout"].contains(&kind) { Stream::Stdout } else { Stream::Shared };
-        let played = replay.play(&[(stream, &bytes)], Status::Exited(code));
+        let stream = if ["claude-wrapper", "plain-stdout"].contains(&kind) { OutputStream::Stdout } else { OutputStream::Shared };
+        let played = replay.play(&[(stream, &bytes)], ExitStatus::Exited(code));
         prop_assert!(played.result.unwrap_or_default().len() <= 3 * bytes.len());
-        prop_assert!(played.facts.meter.usage().models.len() <= remuda_common::usage::Usage::MAX_MODELS);
+        prop_assert!(played.usage.models.len() <= remuda_common::usage::Usage::MAX_MODELS);
     }
 }

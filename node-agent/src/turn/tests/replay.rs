@@ -4,15 +4,14 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::usage::{Amount, Cap, Usage};
 
-use crate::dialect::{Call, Facts, Launch};
-use crate::platform::Status;
+use crate::dialect::{Call, Launch, Reader, Summary};
+use crate::exec::{ExitStatus, OutputStream};
 use crate::provider::{Binding, Providers};
+use crate::spend::{Guard, Tariff};
+use crate::testing::providers;
 use crate::turn::TurnRequest;
-use crate::turn::meter::{Meter, Tariff};
-use crate::turn::process::Stream;
-use crate::turn::reader::Reader;
-use crate::turn::testing::providers;
 
 pub(super) struct Replay {
     providers: Providers,
@@ -30,7 +29,8 @@ pub(super) struct Replayed {
     pub(super) result: Result<String, Failure>,
     /// A line ended the turn before its exit.
     pub(super) ended_early: bool,
-    pub(super) facts: Facts,
+    pub(super) facts: Summary,
+    pub(super) usage: Usage,
 }
 
 impl Replayed {
@@ -66,13 +66,11 @@ impl Replay {
 
     pub(super) fn launch(&self) -> Result<Launch, Failure> {
         (self.binding().kind.launch)(&Call {
-            request: &self.request,
-            binding: self.binding(),
             resume: self.resume.as_deref(),
             capped: self.capped,
-            scratch: Path::new("/scratch"),
             now: self.now,
             entropy: 7,
+            ..self.request.call(self.binding(), Path::new("/scratch"))
         })
     }
 
@@ -82,22 +80,24 @@ impl Replay {
 
     /// Lines on the terminal, then an exit code.
     pub(super) fn lines(&self, lines: &[&str], code: i32) -> Replayed {
-        self.play(&[(Stream::Shared, (lines.join("\r\n") + "\r\n").as_bytes())], Status::Exited(code))
+        self.play(
+            &[(OutputStream::Shared, (lines.join("\r\n") + "\r\n").as_bytes())],
+            ExitStatus::Exited(code),
+        )
     }
 
-    pub(super) fn play(&self, output: &[(Stream, &[u8])], status: Status) -> Replayed {
+    pub(super) fn play(&self, output: &[(OutputStream, &[u8])], status: ExitStatus) -> Replayed {
         let tariff = Tariff { requested_model: self.request.model.clone(), ..Tariff::default() };
-        let mut facts = Facts::new(Meter::new(tariff));
-        (facts.now, facts.zone) = (self.now, self.binding().zone.clone());
-        let mut reader = Reader::new(self.binding(), self.launch().unwrap().dialect, facts);
-        reader.begin(&self.request, self.now);
+        let mut guard = Guard::new(tariff, Cap::NONE, Amount::ZERO, false);
+        let mut reader =
+            Reader::new(&self.binding().output, self.launch().unwrap().parsing, &mut guard, self.now);
         let read = output.iter().try_for_each(|&(stream, bytes)| {
-            bytes.chunks(self.chunk).try_for_each(|chunk| reader.push(stream, chunk))
+            bytes.chunks(self.chunk).try_for_each(|chunk| reader.push(stream, chunk, self.now))
         });
         self.records.lines().for_each(|line| reader.record(line.as_bytes()));
-        reader.parser.facts.settle();
+        reader.end_records();
         let result = read.and_then(|()| reader.verdict(status, || Ok(self.answer_file.clone().into())));
-        let result = result.map_err(|failure| reader.parser.dialect.explain(failure));
-        Replayed { result, ended_early: read.is_err(), facts: reader.parser.facts }
+        let result = result.map_err(|failure| reader.explain(failure));
+        Replayed { result, ended_early: read.is_err(), facts: reader.into_summary(), usage: guard.usage() }
     }
 }

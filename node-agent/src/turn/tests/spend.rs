@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::DONE;
 use super::replay::Replay;
-use crate::turn::testing::{Rig, state_of, until};
+use crate::testing::{Rig, state_of, until};
 use crate::turn::{Control, TurnRequest};
 
 /// Shell functions that print Claude's frames. Each request is 1000 tokens and, from the table, $0.002.
@@ -40,7 +40,7 @@ async fn killed_after(script: &str) -> Usage {
     let control = Control::default();
     let cancel = async {
         rig.line_in("ready").await;
-        control.leash.cancel.cancel();
+        control.scope.cancel();
     };
     let (report, ()) = tokio::join!(rig.steer(control.clone(), |_| {}), cancel);
     assert_eq!((report.failed().0, &report.usage), (Canceled, &*control.usage.borrow()));
@@ -210,9 +210,7 @@ fn case_m4_a_declarative_binding_s_usage_is_counted_once() {
         let fields = "input_tokens = '/u/in'\ncache_read_tokens = '/u/hit'\ninput_includes_cached = true";
         let tokens = Replay::new("plain-stdout", &format!("[it.usage]\n{fields}\n{more}"))
             .lines(&lines, 0)
-            .facts
-            .meter
-            .usage()
+            .usage
             .tokens();
         assert_eq!((tokens.input, tokens.cache_read), (input, cache_read), "{more}");
     }
@@ -223,6 +221,6 @@ fn a_flood_of_models_is_bounded_and_all_counted() {
     let lines: Vec<_> = (0..2000).map(|n| format!(r#"{{"id":{n},"model":"m{n}","n":1}}"#)).collect();
     let replay =
         Replay::new("plain-stdout", "usage = { input_tokens = '/n', model = '/model', request_id = '/id' }");
-    let usage = replay.lines(&lines.iter().map(String::as_str).collect::<Vec<_>>(), 0).facts.meter.usage();
+    let usage = replay.lines(&lines.iter().map(String::as_str).collect::<Vec<_>>(), 0).usage;
     assert_eq!((usage.models.len(), usage.tokens().input), (Usage::MAX_MODELS, 2000));
 }

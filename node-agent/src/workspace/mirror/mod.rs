@@ -18,9 +18,9 @@ pub(super) use self::refs::Refs;
 use super::files;
 use super::git::{self, Git};
 use super::spec::{Origin, Spec, refuse};
-use crate::agent::Downloads;
 use crate::disk::disk_failure;
-use crate::turn::{Leash, Supervisor};
+use crate::exec::{CancelScope, Runner};
+use crate::transfer::Downloads;
 
 /// Commits whose presence is remembered. Forgetting one costs a git call.
 const REMEMBERED: usize = 16_384;
@@ -43,11 +43,11 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    pub(super) fn new(supervisor: Arc<Supervisor>, path: PathBuf) -> Self {
+    pub(super) fn new(runner: Arc<Runner>, path: PathBuf) -> Self {
         // A git that was killed with an earlier agent may have left these.
         let _ =
             [format!("{LATEST}.lock"), "shallow.lock".to_owned()].map(|lock| files::remove(&path.join(lock)));
-        let git = Git::new(supervisor, &path).with("GIT_DIR", &path);
+        let git = Git::new(runner, &path).with("GIT_DIR", &path);
         Self {
             path,
             git,
@@ -111,10 +111,10 @@ impl Mirror {
         if wanted().all(|commit| self.knows(commit)) {
             return Ok(());
         }
-        let mut last_move = self.lock(downloads.leash).await?;
+        let mut last_move = self.lock(downloads.scope).await?;
         self.create(&spec.head)?;
         if !spec.base.is_empty() && !self.has(&spec.base).await? {
-            self.fetch(&spec.origin, &spec.base, downloads.leash).await?;
+            self.fetch(&spec.origin, &spec.base, downloads.scope).await?;
         }
         for commit in wanted() {
             if !self.knows(commit) {
@@ -123,7 +123,7 @@ impl Mirror {
             if spec.is_partial() && !self.has(commit).await? {
                 self.copy_from_clone(spec, &[commit], downloads).await?;
             }
-            if !self.has(commit).await? && !self.fetch(&spec.origin, commit, downloads.leash).await? {
+            if !self.has(commit).await? && !self.fetch(&spec.origin, commit, downloads.scope).await? {
                 return Err(refuse(
                     Cause::Repository,
                     "a commit is in neither the origin nor the run's history",
@@ -134,8 +134,8 @@ impl Mirror {
         self.repack_if_needed().await
     }
 
-    async fn lock(&self, leash: &Leash) -> Result<tokio::sync::MutexGuard<'_, String>, Failure> {
-        leash.cancel.run_until_cancelled(self.writing.lock()).await.ok_or(Category::Canceled.into())
+    async fn lock(&self, scope: &CancelScope) -> Result<tokio::sync::MutexGuard<'_, String>, Failure> {
+        scope.token.run_until_cancelled(self.writing.lock()).await.ok_or(Category::Canceled.into())
     }
 
     async fn follow_history(
@@ -163,7 +163,7 @@ impl Mirror {
 
     /// Brings in a bundle whose starting point is already here.
     pub(super) async fn import(&self, commits: &Commits, downloads: Downloads<'_>) -> Result<(), Failure> {
-        let _writing = self.lock(downloads.leash).await?;
+        let _writing = self.lock(downloads.scope).await?;
         self.create(&commits.tip)?;
         if self.knows(&commits.tip) { Ok(()) } else { self.unbundle(commits, downloads).await }
     }
@@ -196,32 +196,42 @@ impl Mirror {
     }
 
     /// Whether the origin had the commit.
-    async fn fetch(&self, origin: &Origin, commit: &str, leash: &Leash) -> Result<bool, Failure> {
+    async fn fetch(&self, origin: &Origin, commit: &str, scope: &CancelScope) -> Result<bool, Failure> {
         let source: OsString = match origin {
             Origin::History => return Ok(false),
             Origin::Url(url) => url.into(),
             Origin::Local(path) => path.into(),
         };
         // Not every server hands out a commit by its id.
-        if !self.fetch_call(&source, &[&format!("+{commit}:{LATEST}")], leash).succeeds().await? {
-            self.fetch_everything(&source, leash).await?;
+        if !self.fetch_call(&source, &[&format!("+{commit}:{LATEST}")], scope).succeeds().await? {
+            self.fetch_everything(&source, scope).await?;
         }
         self.has(commit).await
     }
 
-    async fn fetch_everything(&self, source: &OsString, leash: &Leash) -> Result<(), Failure> {
+    async fn fetch_everything(&self, source: &OsString, scope: &CancelScope) -> Result<(), Failure> {
         let everything = ["+refs/heads/*:refs/origin/heads/*", "+refs/tags/*:refs/origin/tags/*"];
-        self.fetch_call(source, &everything, leash).run().await.map(drop)
+        self.fetch_call(source, &everything, scope).run().await.map(drop)
     }
 
-    fn fetch_call<'a>(&'a self, source: &OsString, refspecs: &[&str], leash: &'a Leash) -> git::Call<'a> {
+    fn fetch_call<'a>(
+        &'a self,
+        source: &OsString,
+        refspecs: &[&str],
+        scope: &'a CancelScope,
+    ) -> git::Call<'a> {
         let options =
             ["fetch", "-q", "--prune", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--"];
-        self.git.call(&options).args([source]).args(refspecs).online(leash)
+        self.git.call(&options).args([source]).args(refspecs).online(scope)
     }
 
     /// The commit that a branch, a tag or an id names at `url`. An empty name is its default branch.
-    pub(super) async fn resolve(&self, url: &str, name: &str, leash: &Leash) -> Result<String, Failure> {
+    pub(super) async fn resolve(
+        &self,
+        url: &str,
+        name: &str,
+        scope: &CancelScope,
+    ) -> Result<String, Failure> {
         let name = if name.is_empty() { "HEAD" } else { name };
         let unknown =
             || refuse(Cause::Repository, "the repository has no branch, tag or commit named as the base");
@@ -232,7 +242,7 @@ impl Mirror {
         }
         std::fs::create_dir_all(&self.path).map_err(disk_failure)?;
         let listing = self.git.call(&["ls-remote", "--", url, "HEAD", name, &format!("{name}^{{}}")]);
-        let listed = String::from_utf8_lossy(&listing.online(leash).run().await?).into_owned();
+        let listed = String::from_utf8_lossy(&listing.online(scope).run().await?).into_owned();
         let refs: HashMap<_, _> =
             listed.lines().filter_map(|line| line.split_once('\t')).map(|(id, name)| (name, id)).collect();
         let spellings = ["", "refs/tags/", "refs/heads/"]
@@ -242,22 +252,22 @@ impl Mirror {
         } else if !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(unknown());
         }
-        let _writing = self.lock(leash).await?;
+        let _writing = self.lock(scope).await?;
         self.create(refs.get("HEAD").unwrap_or(&""))?;
-        self.fetch_everything(&url.into(), leash).await?;
+        self.fetch_everything(&url.into(), scope).await?;
         let found =
             self.git.call(&["rev-parse", "--verify", "-q", &format!("{name}^{{commit}}")]).output().await?;
         git::object_id(&found.stdout).ok_or_else(unknown)
     }
 
     /// Pushes the head. It may replace the commit `replaces`, and must otherwise be a fast-forward.
-    pub(super) async fn push(&self, spec: &Spec, replaces: &str, leash: &Leash) -> Result<(), Failure> {
+    pub(super) async fn push(&self, spec: &Spec, replaces: &str, scope: &CancelScope) -> Result<(), Failure> {
         let url = spec.url().ok_or_else(|| refuse(Cause::Repository, "there is no URL to push to"))?;
         let target = format!("refs/heads/{}", spec.branch);
         let push = |lease: Option<String>| {
             let call =
                 self.git.call(&["push", "-q", "--no-verify", "--no-signed", "--no-follow-tags"]).args(lease);
-            call.args(["--", url, &format!("{}:{target}", spec.head)]).online(leash)
+            call.args(["--", url, &format!("{}:{target}", spec.head)]).online(scope)
         };
         if is_commit_id(replaces)
             && push(Some(format!("--force-with-lease={target}:{replaces}"))).succeeds().await?

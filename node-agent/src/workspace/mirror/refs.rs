@@ -9,9 +9,9 @@ use remuda_common::failure::Failure;
 use remuda_common::git::{PACK_WHAT_IS_PRESENT, is_branch_name, is_ref_name};
 
 use super::Mirror;
-use crate::agent::Downloads;
 use crate::disk::disk_failure;
-use crate::turn::Leash;
+use crate::exec::CancelScope;
+use crate::transfer::Downloads;
 use crate::workspace::git;
 use crate::workspace::spec::{Origin, Spec};
 
@@ -39,9 +39,9 @@ impl Mirror {
         if let Some(known) = remembered().get(&key) {
             return Ok(known.clone());
         }
-        let _writing = self.lock(downloads.leash).await?;
+        let _writing = self.lock(downloads.scope).await?;
         let refs = Arc::new(match spec.url() {
-            Some(url) if described.is_empty() => self.refs_at(url, spec, downloads.leash).await?,
+            Some(url) if described.is_empty() => self.refs_at(url, spec, downloads.scope).await?,
             _ => self.with_objects(described, spec, downloads).await?,
         });
         let mut remembered = remembered();
@@ -99,7 +99,7 @@ impl Mirror {
             }
             (Origin::Local(root), _) => {
                 let ids: Vec<_> = ids.iter().map(|id| id.as_str()).collect();
-                self.fetch_call(&root.into(), &ids, downloads.leash).succeeds().await?;
+                self.fetch_call(&root.into(), &ids, downloads.scope).succeeds().await?;
             }
             // The first bundle is skipped when its commit is known, and may have new tags all the same.
             (Origin::History, _) => {
@@ -122,7 +122,7 @@ impl Mirror {
         if is_complete.exists() {
             return Ok(());
         }
-        let _writing = self.lock(downloads.leash).await?;
+        let _writing = self.lock(downloads.scope).await?;
         self.create(&spec.base)?;
         fs::create_dir_all(self.path.join("objects/pack")).map_err(disk_failure)?;
         self.copy_from_clone(spec, &[&spec.base], downloads).await?;
@@ -141,15 +141,15 @@ impl Mirror {
     }
 
     /// The base's tags, its branch and the default branch.
-    async fn refs_at(&self, url: &str, spec: &Spec, leash: &Leash) -> Result<Refs, Failure> {
-        let head = self.git.call(&["ls-remote", "--symref", "--", url, "HEAD"]).online(leash).run().await?;
+    async fn refs_at(&self, url: &str, spec: &Spec, scope: &CancelScope) -> Result<Refs, Failure> {
+        let head = self.git.call(&["ls-remote", "--symref", "--", url, "HEAD"]).online(scope).run().await?;
         let head = String::from_utf8_lossy(&head);
         let default =
             head.lines().find_map(|line| line.strip_prefix("ref: refs/heads/")?.strip_suffix("\tHEAD"));
         let default = default.filter(|name| is_branch_name(name));
         let mut wanted = vec![format!("+refs/tags/*:{FETCHED_TAGS}*")];
         wanted.extend(default.map(|name| format!("+refs/heads/{name}:refs/origin/default")));
-        self.fetch_call(&url.into(), &wanted.iter().map(String::as_str).collect::<Vec<_>>(), leash)
+        self.fetch_call(&url.into(), &wanted.iter().map(String::as_str).collect::<Vec<_>>(), scope)
             .run()
             .await?;
 

@@ -1,0 +1,70 @@
+//! Running processes on Linux.
+//!
+//! Each process runs under a [`shim`] of its own, which the kernel makes the parent of all its orphans.
+//! [`process`] is the agent's side of that, and [`process_tree`] the shim's. [`containment`] turns an
+//! isolation into a cgroup and Landlock rules.
+
+mod cgroup;
+mod channel;
+mod containment;
+mod descendants;
+mod forker;
+mod landlock_rules;
+mod process;
+mod process_tree;
+mod shim;
+mod sys;
+pub(crate) mod untrusted_file;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use remuda_common::failure::Failure;
+use rustix::time::{ClockId, clock_gettime};
+
+pub(crate) use self::containment::Containment;
+use self::containment::Enforcement;
+pub(crate) use self::process::Process;
+use self::shim::Spawner;
+pub use self::shim::enter as enter_shim;
+use super::{CancelScope, Job, UnsupportedPlatform};
+
+/// The running program, even after its file has been replaced.
+pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
+/// Time since boot. Unlike `Instant` it runs on through a suspend, as a lease must.
+pub(crate) fn uptime() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
+}
+
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// This machine, as a place to start processes.
+pub(super) struct Host {
+    pub(super) containment: Containment,
+    /// What a confined process may not read.
+    hidden: Vec<PathBuf>,
+    spawner: Spawner,
+}
+
+impl Host {
+    pub(super) fn detect(cgroup: Option<&Path>, hidden: Vec<PathBuf>) -> Result<Self, UnsupportedPlatform> {
+        Ok(Self { containment: Containment::detect(cgroup)?, hidden, spawner: Spawner::default() })
+    }
+
+    /// `name` tells this job from every other that is running.
+    pub(super) async fn start(
+        &self,
+        job: Job<'_>,
+        name: &str,
+        scope: &CancelScope,
+    ) -> Result<Process, Failure> {
+        let enforcement = match &job.isolation {
+            Some(isolation) => self.containment.enforcement(isolation, name, &self.hidden)?,
+            None => Enforcement::default(),
+        };
+        Process::start(&self.spawner, job, enforcement, scope).await
+    }
+}

@@ -1,0 +1,66 @@
+//! The crate's only unsafe code.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
+
+use nix::libc;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+pub(super) fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the `AsyncFd` owns the descriptor, so it stays open and the same until that is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+/// Runs `prepare` between fork and exec. Only the shim may call this.
+pub(super) fn before_exec(
+    command: &mut Command,
+    prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) {
+    // SAFETY: the shim has one thread, so no lock is held across the fork and the child may allocate.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Runs `child` in a copy of this process, which exits with its result. Only the spawner may call this.
+pub(super) fn fork(child: impl FnOnce() -> i32) -> io::Result<()> {
+    // SAFETY: the spawner has one thread, so no lock is held across the fork and the child may do anything.
+    if unsafe { nix::unistd::fork() }?.is_child() {
+        // A panic must not unwind into the spawner's own loop.
+        let code = catch_unwind(AssertUnwindSafe(child)).unwrap_or(1);
+        // SAFETY: it takes no pointers, and the child has no buffers to flush.
+        unsafe { libc::_exit(code) }
+    }
+    Ok(())
+}
+
+/// Closes all but stdio. Only the spawner may call this, before it opens anything. Whatever the
+/// agent holds without close-on-exec would otherwise reach every turn.
+pub(super) fn close_inherited_descriptors() {
+    // SAFETY: nothing in this process owns a descriptor above 2 yet, and the call takes no pointers.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
+        return;
+    }
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: as above; the listing's own descriptor is already closed, which only gives EBADF.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// The test harness owns `main`, so the test binary becomes the spawner just before it.
+// SAFETY: `.init_array` holds pointers to functions of this type, and `enter` needs no runtime.
+#[cfg(test)]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ENTER_SHIM: extern "C" fn() = {
+    extern "C" fn enter() {
+        super::enter_shim();
+    }
+    enter
+};
