@@ -18,7 +18,7 @@ fn packages_that_the_agent_installs_are_there_for_the_check_and_in_no_commit() {
     ];
     for (manifest, installed) in cases {
         everywhere(|sandbox| {
-            commit(sandbox, &[(manifest, "{}")]);
+            commit(sandbox, &[(manifest, r#"{"dependencies": {"left-pad": "1"}}"#)]);
             turn(
                 sandbox,
                 &format!(
