@@ -39,7 +39,7 @@ pub(super) struct Driver {
     dialled: Instant,
     redial: Instant,
     backoff: Backoff,
-    last_complaint: String,
+    last_logged_cause: String,
     connected: watch::Sender<bool>,
     lease: watch::Sender<Duration>,
     prices: Prices,
@@ -72,7 +72,7 @@ impl Driver {
             dialled: Instant::now(),
             redial: Instant::now(),
             backoff: Backoff::default(),
-            last_complaint: String::new(),
+            last_logged_cause: String::new(),
             connected,
             lease: watch::Sender::default(),
             prices: Prices::default(),
@@ -99,27 +99,28 @@ impl Driver {
         while !self.is_finished() {
             let dials = self.stream.is_none() && self.refusal.is_none();
             tokio::select! {
-                Some(received) = async { Some(self.stream.as_mut()?.next().await) } => match received {
-                    Ok(message) => self.feed(Input::Message(Box::new(message))),
-                    Err(status) => self.stream_ended(&status),
-                },
-                Some(event) = self.events.recv() => self.hear(event),
-                () = async { sleep_until(self.redial).await }, if dials => {
-                    (self.stream, self.dialled) = (Some(ControlStream::open(&self.endpoint)), Instant::now());
-                    self.feed(Input::Connected);
-                }
-                _ = ticks.tick() => self.tick(),
-                changed = mode.changed(), if self.mode != Mode::Stop => {
-                    let asked = *mode.borrow();
-                    self.enter(if changed.is_ok() { asked } else { Mode::Stop });
-                }
-                Some(ended) = self.tasks.join_next() => {
-                    // The spool lets the next agent report the attempt, which this one no longer can.
-                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
-                        std::panic::resume_unwind(panic);
-                    }
-                }
-            }
+                            Some(received) = async { Some(self.stream.as_mut()?.next().await) } => match received {
+                                Ok(message) => self.feed(Input::Message(Box::new(message))),
+                                Err(status) => self.stream_ended(&status),
+                            },
+                            Some(event) = self.events.recv() => self.handle_event(event),
+                            () = async { sleep_until(self.redial).await }, if dials => {
+            self.stream = Some(ControlStream::open(&self.endpoint));
+            self.dialled = Instant::now();
+                                self.feed(Input::Connected);
+                            }
+                            _ = ticks.tick() => self.tick(),
+                            changed = mode.changed(), if self.mode != Mode::Stop => {
+                                let asked = *mode.borrow();
+                                self.enter(if changed.is_ok() { asked } else { Mode::Stop });
+                            }
+                            Some(ended) = self.tasks.join_next() => {
+                                // The spool lets the next agent report the attempt, which this one no longer can.
+                                if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                                    std::panic::resume_unwind(panic);
+                                }
+                            }
+                        }
         }
         self.stream = None;
         self.connected.send_replace(false);
@@ -143,7 +144,7 @@ impl Driver {
         self.idle_since.zip(patience).is_some_and(|(since, patience)| since.elapsed() >= patience)
     }
 
-    fn hear(&mut self, event: Event) {
+    fn handle_event(&mut self, event: Event) {
         match event {
             Event::Link(input) => self.feed(input),
             Event::Spooled => self.unspooled -= 1,
@@ -186,9 +187,9 @@ impl Driver {
     }
 
     fn hang_up(&mut self, cause: &str) {
-        if self.last_complaint != cause {
+        if self.last_logged_cause != cause {
             tracing::warn!(controller = %self.endpoint, cause, "no link to the controller");
-            cause.clone_into(&mut self.last_complaint);
+            cause.clone_into(&mut self.last_logged_cause);
         }
         if *self.connected.borrow() && self.dialled.elapsed() >= STEADY {
             self.backoff = Backoff::default();
@@ -201,11 +202,13 @@ impl Driver {
         let actions = self.link.handle(uptime(), input);
         self.perform_all(actions);
         let connected = self.link.is_connected();
-        if self.connected.send_if_modified(|shown| std::mem::replace(shown, connected) != connected)
-            && connected
-        {
+        if connected == *self.connected.borrow() {
+            return;
+        }
+        self.connected.send_replace(connected);
+        if connected {
             tracing::info!(controller = %self.endpoint, "connected");
-            self.last_complaint.clear();
+            self.last_logged_cause.clear();
         }
     }
 
@@ -293,13 +296,14 @@ async fn watch_disk(services: Arc<Services>) {
         let mut was_full = false;
         loop {
             let full = !services.workspaces.has_room() || !services.spool.is_writable().await;
-            match (std::mem::replace(&mut was_full, full), full) {
+            match (was_full, full) {
                 (false, true) => {
                     tracing::error!("the state directory's disk is full; taking no work until it has room")
                 }
                 (true, false) => tracing::info!("the disk has room again"),
                 _ => {}
             }
+            was_full = full;
             services.tell(Input::DiskFull(full)).await;
             tokio::time::sleep(DISK_INTERVAL).await;
         }

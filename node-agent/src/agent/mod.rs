@@ -57,7 +57,9 @@ pub struct NodeOptions {
 impl NodeOptions {
     /// A fleet node with this process's environment.
     pub fn new(name: String, endpoint: Endpoint, slots: u32, state_dir: PathBuf, config: Config) -> Self {
-        let (labels, hidden, environment) = (BTreeMap::new(), Vec::new(), std::env::vars_os().collect());
+        let labels = BTreeMap::new();
+        let hidden = Vec::new();
+        let environment = std::env::vars_os().collect();
         Self { name, endpoint, slots, labels, state_dir, config, local: false, hidden, environment }
     }
 }
@@ -157,9 +159,11 @@ impl Node {
         let abandoned: HashMap<_, _> =
             left.iter().filter_map(|left| reclaim(&services.workspaces, left)).collect();
         let (link, first) = Link::new(hello, left.into_iter().map(|left| left.recovered).collect());
-        let (mode, connected, outcome) =
-            (watch::Sender::new(Mode::Run), watch::Sender::new(false), watch::Sender::new(None));
-        let (modes, retention) = (mode.subscribe(), config.node.retention);
+        let mode = watch::Sender::new(Mode::Run);
+        let connected = watch::Sender::new(false);
+        let outcome = watch::Sender::new(None);
+        let modes = mode.subscribe();
+        let retention = config.node.retention;
         let node = Self { mode, connected: connected.subscribe(), outcome: outcome.subscribe() };
         let sweeper = AbortOnDropHandle::new(tokio::spawn(sweep(services.clone(), retention)));
         let driver = Driver::new(link, options.endpoint, services, inbox, abandoned, connected);
@@ -233,9 +237,8 @@ fn introduction(options: &NodeOptions, policy: &Policy) -> pb::Hello {
 }
 
 fn reclaim(workspaces: &Workspaces, left: &Left) -> Option<(String, Abandoned)> {
-    let (attempt_id, assignment) = (&left.recovered.attempt_id, left.assignment.as_ref()?);
-    let Some(pb::assignment::Work::Turn(turn)) = assignment.work.clone() else { return None };
-    Some((attempt_id.clone(), Abandoned { workspace: workspaces.reclaim(attempt_id, assignment)?, turn }))
+    let attempt_id = &left.recovered.attempt_id;
+    Some((attempt_id.clone(), Abandoned::find(workspaces, attempt_id, left.assignment.as_ref()?)?))
 }
 
 async fn sweep(services: Arc<Services>, retention: Duration) {

@@ -2,21 +2,20 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::time::Duration;
 
+use remuda_common::duration;
 use remuda_common::failure::{Category, Cause, Failure};
-use remuda_common::limits::{CHECK_OUTPUT_BYTES, DEFAULT_CHECK_TIMEOUT};
-use remuda_common::{duration, wire};
-use remuda_proto::v1 as pb;
-use remuda_proto::v1::check::Condition;
+use remuda_common::limits::CHECK_OUTPUT_BYTES;
 
 use super::Attempt;
+use super::assignment::Check;
+use super::findings::FailedCheck;
 use crate::exec::{Capture, Command, Environment};
 use crate::workspace::Workspace;
 
 /// A command that ran, and did not succeed.
 pub(super) struct Failed {
-    /// Its end, and a line on how it ended.
+    /// The end of what it printed, and a line on how it ended.
     pub(super) output: Vec<u8>,
     pub(super) cleanup_failed: bool,
 }
@@ -25,13 +24,6 @@ pub(super) struct Failed {
 pub(super) type Outcome = Result<Result<(), Failed>, Failure>;
 
 impl Attempt<'_> {
-    pub(super) fn check_timeout(&self) -> Duration {
-        wire::positive_duration("", self.assignment.check_timeout)
-            .ok()
-            .flatten()
-            .unwrap_or(DEFAULT_CHECK_TIMEOUT)
-    }
-
     /// Runs a check or a set-up command.
     pub(super) async fn run_line(&self, workspace: &Workspace, line: &str) -> Outcome {
         let line = self.checkout_paths().replace_in_command(line, &workspace.root.to_string_lossy());
@@ -58,7 +50,7 @@ impl Attempt<'_> {
         folder: &Path,
         environment: Environment,
     ) -> Outcome {
-        let timeout = self.check_timeout();
+        let timeout = self.assignment.check_timeout;
         let request = Command {
             isolation: Some(self.isolation_in(workspace)),
             capture: Capture::Tail(CHECK_OUTPUT_BYTES),
@@ -82,7 +74,9 @@ impl Attempt<'_> {
             Err(ended) => return Err(ended),
         };
         let mut output = report.output;
-        output.extend(output.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
+        if output.last().is_some_and(|&last| last != b'\n') {
+            output.push(b'\n');
+        }
         output.extend(format!("[remuda: {ending}]\n").bytes());
         output.drain(..output.len().saturating_sub(CHECK_OUTPUT_BYTES));
         Ok(Err(Failed { output, cleanup_failed }))
@@ -90,17 +84,16 @@ impl Attempt<'_> {
 
     /// Puts a command's failure in the report.
     pub(super) fn blame_command(&mut self, line: &str, failed: Failed, failure: Failure) -> Failure {
-        self.blame(Condition::Command(line.to_owned()), failed.output);
+        self.blame(Check::Command(line.to_owned()), failed.output);
         Failure { cleanup_failed: failed.cleanup_failed, ..failure }
     }
 
     pub(super) fn blame_file(&mut self, path: &str, problem: &str, failure: Failure) -> Failure {
-        self.blame(Condition::File(path.to_owned()), format!("{path} {problem}\n").into_bytes());
+        self.blame(Check::File(path.to_owned()), format!("{path} {problem}\n").into_bytes());
         failure
     }
 
-    fn blame(&mut self, condition: Condition, output: Vec<u8>) {
-        let check = Some(pb::Check { condition: Some(condition) });
-        self.report.failed_check = Some(pb::FailedCheck { check, output: output.into() });
+    fn blame(&mut self, check: Check, output: Vec<u8>) {
+        self.findings.failed_check = Some(FailedCheck { check, output });
     }
 }

@@ -47,7 +47,8 @@ impl Handle {
             progress: watch::Sender::default(),
             usage: watch::Sender::default(),
         };
-        let (phase, reason) = (watch::Sender::new(pb::Phase::Preparing), Arc::<OnceLock<_>>::default());
+        let phase = watch::Sender::new(pb::Phase::Preparing);
+        let reason = Arc::<OnceLock<_>>::default();
         let progress = turn.progress.subscribe();
         let handle = Self { cancel, reason: reason.clone(), allowance, phase: phase.subscribe(), progress };
         (handle, Controls { turn, prices, reason, phase })
@@ -68,7 +69,8 @@ impl Handle {
             pb::Phase::Turn if progress.tool_in_flight => pb::Phase::Tool,
             phase => phase,
         };
-        let (output_bytes, tool_calls) = (progress.bytes, progress.tool_calls);
+        let output_bytes = progress.bytes;
+        let tool_calls = progress.tool_calls;
         pb::Progress { attempt_id: attempt_id.to_owned(), phase: phase.into(), output_bytes, tool_calls }
     }
 }

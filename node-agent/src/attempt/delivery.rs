@@ -27,15 +27,14 @@ fn blobs_of(report: &pb::Report) -> impl Iterator<Item = (BlobKind, Blob)> + use
     let bundle = blob(report.commits.as_ref().and_then(|commits| commits.bundle.as_ref()));
     [(BlobKind::Output, blob(report.output.as_ref())), (BlobKind::Bundle, bundle)]
         .into_iter()
-        .filter_map(|(part, blob)| Some((part, blob?)))
+        .filter_map(|(kind, blob)| Some((kind, blob?)))
 }
 
 /// One try at giving the controller a finished turn. Without it, an interruption costs another turn, and no more.
 pub(super) async fn save_checkpoint(services: &Services, report: pb::Report, blobs: &mut Blobs) {
     let named: Vec<_> = blobs_of(&report).collect();
-    for (part, blob) in &named {
-        let bytes = blobs.long_output.as_ref().filter(|_| matches!(part, BlobKind::Output));
-        if upload(services, &report.attempt_id, *part, blob, bytes).await.is_err() {
+    for (kind, blob) in &named {
+        if upload(services, &report.attempt_id, *kind, blob, blobs.long_output.as_ref()).await.is_err() {
             return;
         }
     }
@@ -56,7 +55,8 @@ pub(super) async fn deliver(
 ) {
     let mut unwritten = None;
     if let Some(output) = blobs.long_output {
-        let (path, bytes) = (services.spool.blob_path(&report.attempt_id, BlobKind::Output), output.clone());
+        let path = services.spool.blob_path(&report.attempt_id, BlobKind::Output);
+        let bytes = output.clone();
         unwritten = off_thread(move || spool::write_durably(&path, &bytes)).await.err().map(|_| output);
     }
     services.spool.finish(&report).await;
@@ -80,10 +80,9 @@ async fn store_blobs(
     unwritten: Option<Bytes>,
     stored: &[Blob],
 ) -> pb::Report {
-    for (part, blob) in blobs_of(&report).filter(|(_, blob)| !stored.contains(blob)) {
-        let bytes = unwritten.as_ref().filter(|_| matches!(part, BlobKind::Output));
-        if let Err(failure) = store(services, &report.attempt_id, part, &blob, bytes).await {
-            match part {
+    for (kind, blob) in blobs_of(&report).filter(|(_, blob)| !stored.contains(blob)) {
+        if let Err(failure) = store(services, &report.attempt_id, kind, &blob, unwritten.as_ref()).await {
+            match kind {
                 BlobKind::Output => report.output = None,
                 BlobKind::Bundle => report.commits = None,
             }
@@ -98,14 +97,14 @@ async fn store_blobs(
 async fn store(
     services: &Services,
     attempt_id: &str,
-    part: BlobKind,
+    kind: BlobKind,
     blob: &Blob,
-    bytes: Option<&Bytes>,
+    output: Option<&Bytes>,
 ) -> Result<(), Failure> {
     let mut backoff = Backoff::default();
     let mut last_cause = String::new();
     loop {
-        match upload(services, attempt_id, part, blob, bytes).await {
+        match upload(services, attempt_id, kind, blob, output).await {
             Ok(()) => return Ok(()),
             Err(UploadError::Revoked) => return Err(Category::NodeLost.into()),
             Err(UploadError::Final(failure)) => return Err(failure),
@@ -121,18 +120,20 @@ async fn store(
     }
 }
 
-/// From `bytes` if they are given, and otherwise from the spool.
+/// Sends a blob from the spool. The turn's output is sent from memory if `output` holds it.
 async fn upload(
     services: &Services,
     attempt_id: &str,
-    part: BlobKind,
+    kind: BlobKind,
     blob: &Blob,
-    bytes: Option<&Bytes>,
+    output: Option<&Bytes>,
 ) -> Result<(), UploadError> {
-    if let Some(bytes) = bytes {
+    if kind == BlobKind::Output
+        && let Some(bytes) = output
+    {
         return services.transfer.upload(attempt_id, blob, &bytes[..]).await;
     }
-    let file = tokio::fs::File::open(services.spool.blob_path(attempt_id, part)).await;
+    let file = tokio::fs::File::open(services.spool.blob_path(attempt_id, kind)).await;
     services
         .transfer
         .upload(attempt_id, blob, file.map_err(|error| UploadError::Final(disk_failure(error)))?)

@@ -2,17 +2,14 @@
 //! toolchain, and none of it leads back into the submitter's checkout.
 
 use std::env;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use remuda_common::checkout_paths::CheckoutPaths;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::variables;
-use remuda_proto::v1 as pb;
-use remuda_proto::v1::workspace::Place;
 
+use super::assignment::Assignment;
 use super::{Attempt, Services};
 use crate::exec::Environment;
 use crate::provider::{Binding, Providers};
@@ -23,41 +20,22 @@ const SHELLS: [&str; 5] = ["bash", "zsh", "ksh", "dash", "sh"];
 const DEFAULT_SHELL: &str = "/bin/sh";
 
 /// The node's bindings and environment, or those of the local command that submitted the run.
-pub(super) fn providers_for(
-    services: &Services,
-    assignment: &pb::Assignment,
-) -> Result<Arc<Providers>, Failure> {
+pub(super) fn providers_for(services: &Services, assignment: &Assignment) -> Result<Arc<Providers>, Failure> {
     let Some(caller) = &assignment.caller else { return Ok(services.providers.clone()) };
-    let bindings =
-        serde_json::from_str(&caller.bindings_json).ok().filter(|_| services.workspaces.policy().local_paths);
-    let bindings = bindings.ok_or(Failure::because(Category::ProviderRuntime, Cause::Unsupported))?;
-    let variables =
-        caller.environment.iter().map(|(name, value)| (name.into(), OsString::from_vec(value.to_vec())));
-    let providers = Providers::new(&bindings, variables);
+    let providers = Providers::new(&caller.bindings, caller.environment.clone());
     providers.map(Arc::new).map_err(|_| Failure::because(Category::ProviderRuntime, Cause::NotRunnable))
 }
 
-impl<'a> Attempt<'a> {
-    pub(super) fn settings(&self) -> Option<&'a pb::WorkspaceSettings> {
-        self.assignment.workspace.as_ref()?.settings.as_ref()
-    }
-
-    pub(super) fn clone_description(&self) -> Option<&'a pb::CloneDescription> {
-        match self.assignment.workspace.as_ref()?.place.as_ref()? {
-            Place::Git(git) => git.description.as_ref(),
-            Place::Directory(_) => None,
-        }
-    }
-
+impl Attempt<'_> {
     pub(super) fn checkout_paths(&self) -> CheckoutPaths {
-        let spellings = self.clone_description().map_or(&[][..], |clone| &clone.paths);
-        CheckoutPaths::new(spellings, self.services.workspaces.root().to_str())
+        CheckoutPaths::new(self.assignment.site.submitters_paths(), self.services.workspaces.root().to_str())
     }
 
-    /// For set-up and checks.
+    /// The environment of set-up commands and checks.
     pub(super) fn command_environment(&self, workspace: &Workspace) -> Environment {
         // An earlier controller names only the turn's own binding.
-        let bindings = self.assignment.bindings.iter().chain(&self.binding);
+        let bindings =
+            self.assignment.bindings.iter().chain(self.assignment.turn().map(|turn| &turn.binding));
         let mut environment = self.providers.check_environment(bindings);
         self.adapt(&mut environment, self.named_variables(), workspace);
         environment.extend(self.identity.variables());
@@ -70,28 +48,26 @@ impl<'a> Attempt<'a> {
         let mut named = self.named_variables();
         if !self.services.workspaces.policy().local_paths {
             // The login is the node's, so only its operator may say where that is sent.
-            let is_submitters =
-                |name: &str| self.settings().is_some_and(|settings| settings.env.contains_key(name));
+            let is_submitters = |name: &str| self.assignment.env.contains_key(name);
             named = named.filter(|name, _| !(is_submitters(name) && variables::steers_a_provider(name)));
         }
         self.adapt(&mut binding.environment, named, workspace);
         Ok(binding)
     }
 
-    /// What `[workspace]` names: the node's own, under the run's.
+    /// The variables that `[workspace]` names. Those of the run override those of the node's configuration.
     fn named_variables(&self) -> Environment {
-        let (own, settings) = (&self.services.workspace_config, self.settings());
-        let may_pass = self.services.workspaces.policy().local_paths;
-        let asked = settings.filter(|_| may_pass).into_iter().flat_map(|settings| &settings.pass_env);
-        let mut named =
-            self.providers.node_environment().named(own.pass_env.iter().chain(asked).map(String::as_str));
-        named.extend(own.env.iter().chain(settings.into_iter().flat_map(|settings| &settings.env)));
+        let own = &self.services.workspace_config;
+        let passed = own.pass_env.iter().chain(&self.assignment.pass_env);
+        let mut named = self.providers.node_environment().named(passed.map(String::as_str));
+        named.extend(own.env.iter().chain(&self.assignment.env));
         named.filter(|name, value| variables::check_assignment(name, value).is_ok())
     }
 
     fn adapt(&self, environment: &mut Environment, named: Environment, workspace: &Workspace) {
         environment.extend(named.iter());
-        let (paths, root) = (self.checkout_paths(), workspace.root.to_string_lossy());
+        let paths = self.checkout_paths();
+        let root = workspace.root.to_string_lossy();
         let may_name_checkout =
             |name: &str| name.ends_with("PATH") || name == "VIRTUAL_ENV" || named.get(name).is_some();
         let naming = environment.filter(|name, value| may_name_checkout(name) && paths.are_named_in(value));

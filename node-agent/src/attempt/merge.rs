@@ -1,11 +1,12 @@
 //! Merging finished attempts onto the head, and checking the result once.
 
-use remuda_common::content::Commits;
 use remuda_common::failure::{Category, Failure};
 use remuda_proto::v1 as pb;
 
+use super::Attempt;
+use super::assignment::{Candidate, Check};
+use super::findings::Conflict;
 use super::setup::as_failed_check;
-use super::{Attempt, attach_commits};
 use crate::workspace::{Merge, Workspace};
 
 /// Later conflicts name no files, so that the report fits in one message.
@@ -15,32 +16,32 @@ impl Attempt<'_> {
     pub(super) async fn merge(
         &mut self,
         workspace: &mut Workspace,
-        work: &pb::MergeWork,
+        candidates: &[Candidate],
     ) -> Result<(), Failure> {
         self.controls.enter(pb::Phase::Merging);
         let checkout = workspace.checkout.as_mut().ok_or(Category::Workspace)?;
-        let (mut checks, mut first_tip) = (Vec::new(), None);
-        for candidate in &work.candidates {
-            let Some(commits) = candidate.commits.clone() else {
+        let mut checks = Vec::new();
+        let mut first_tip = None;
+        for candidate in candidates {
+            let Some(commits) = &candidate.commits else {
                 checks.extend(&candidate.checks);
                 first_tip.get_or_insert_with(|| checkout.head().to_owned());
                 continue;
             };
-            let commits = Commits::try_from(commits).map_err(|_| Category::Workspace)?;
             match checkout
-                .merge(&commits, &candidate.message, &self.assignment.plan_path, self.downloads())
+                .merge(commits, &candidate.message, &self.assignment.plan_path, self.downloads())
                 .await?
             {
                 Merge::Clean => {
                     checks.extend(&candidate.checks);
-                    first_tip.get_or_insert(commits.tip);
+                    first_tip.get_or_insert_with(|| commits.tip.clone());
                 }
                 Merge::Conflict(files) => {
                     let files =
-                        if self.report.conflicts.len() < CONFLICTS_WITH_FILES { files } else { Vec::new() };
-                    self.report
+                        if self.findings.conflicts.len() < CONFLICTS_WITH_FILES { files } else { Vec::new() };
+                    self.findings
                         .conflicts
-                        .push(pb::Conflict { attempt_id: candidate.attempt_id.clone(), files });
+                        .push(Conflict { attempt_id: candidate.attempt_id.clone(), files });
                 }
             }
         }
@@ -48,20 +49,16 @@ impl Attempt<'_> {
         let checked = self.check_merged(workspace, &checks).await;
         let checkout = workspace.checkout.as_ref().ok_or(Category::Workspace)?;
         match checked {
-            Ok(()) => attach_commits(self.services, checkout, &mut self.report).await,
+            Ok(()) => self.attach_commits(checkout).await,
             Err(failure) if failure.category == Category::CheckFailed => {
-                self.report.moved_files = checkout.moved_since(&first_tip).await.unwrap_or_default();
+                self.findings.moved_files = checkout.moved_since(&first_tip).await.unwrap_or_default();
                 Err(failure)
             }
             Err(failure) => Err(failure),
         }
     }
 
-    async fn check_merged(
-        &mut self,
-        workspace: &mut Workspace,
-        checks: &[&pb::Check],
-    ) -> Result<(), Failure> {
+    async fn check_merged(&mut self, workspace: &mut Workspace, checks: &[&Check]) -> Result<(), Failure> {
         if checks.is_empty() && self.assignment.project_checks.is_empty() {
             return Ok(());
         }

@@ -65,14 +65,15 @@ impl Attempt<'_> {
         let environment = self.command_environment(workspace);
         let missing: Vec<_> =
             required.iter().filter(|name| environment.find_program(name).is_none()).collect();
-        missing.iter().for_each(|name| self.notes.add(NoteKind::MissingProgram, name));
+        missing.iter().for_each(|name| self.findings.notes.add(NoteKind::MissingProgram, name));
         if missing.is_empty() { Ok(()) } else { Err(cannot_check()) }
     }
 
     /// Notes what a failed command may have missed that the submitter's own shell has.
     pub(super) fn look_for_lack(&mut self, workspace: &Workspace, line: &str, output: &[u8]) -> Lack {
         let Some(theirs) = &self.assignment.shell else { return Lack::Nothing };
-        let (environment, output) = (self.command_environment(workspace), String::from_utf8_lossy(output));
+        let environment = self.command_environment(workspace);
+        let output = String::from_utf8_lossy(output);
         let complaints: Vec<_> = output
             .lines()
             .filter(|line| NOT_THERE.iter().any(|words| line.to_lowercase().contains(words)))
@@ -108,7 +109,7 @@ impl Attempt<'_> {
 
         let words =
             shell::words(&self.checkout_paths().replace_in_command(line, &workspace.root.to_string_lossy()));
-        for path in self.clone_description().into_iter().flat_map(|clone| &clone.uncommitted_paths) {
+        for path in self.assignment.site.uncommitted_paths() {
             let place = workspace.root.join(path);
             let is_argument = words
                 .iter()
@@ -118,7 +119,7 @@ impl Attempt<'_> {
                 found.push((NoteKind::MissingFile, path, Lack::Likely));
             }
         }
-        found.iter().for_each(|(kind, subject, _)| self.notes.add(*kind, subject));
+        found.iter().for_each(|(kind, subject, _)| self.findings.notes.add(*kind, subject));
         found.into_iter().map(|(.., lack)| lack).max().unwrap_or(Lack::Nothing)
     }
 }

@@ -1,11 +1,17 @@
 //! One attempt, from its assignment to a report that is ready to send.
+//!
+//! [`run`] reads the [`assignment`], opens a workspace and does one kind of work in it. For a step, that is
+//! [`setup`], a turn ([`step`]), a commit ([`landing`]) and the [`checks`]. Whatever it learns on the way goes in
+//! its [`findings`], which [`delivery`] sends as a report.
 
+mod assignment;
 mod check_locks;
 mod checks;
 mod commands;
 mod controls;
 mod delivery;
 mod environment;
+mod findings;
 mod landing;
 mod merge;
 mod missing;
@@ -17,20 +23,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use remuda_common::config::WorkspaceConfig;
+use remuda_common::content::Commits;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::telemetry;
 use remuda_common::usage::Price;
 use remuda_proto::v1 as pb;
-use remuda_proto::v1::assignment::Work;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
+use self::assignment::{Assignment, Work};
 pub(crate) use self::check_locks::CheckLocks;
 pub(crate) use self::controls::{Controls, Handle};
 use self::delivery::Blobs;
+use self::findings::{Findings, SavedWork};
 use self::setup::Readiness;
 use crate::exec::{Isolation, Runner};
 use crate::link::Input;
@@ -39,7 +47,7 @@ use crate::provider::Providers;
 use crate::spool::{BlobKind, Spool};
 use crate::transfer::{Downloads, Transfer};
 use crate::turn::{Identity, Supervisor};
-use crate::workspace::{Checkout, Snapshot, Workspace, Workspaces};
+use crate::workspace::{Checkout, CommitRules, Purpose, Site, Workspace, Workspaces};
 
 /// How long unsaved work waits for room on a full disk. It may itself be what fills it.
 const ROOM_PATIENCE: Duration = Duration::from_secs(60);
@@ -60,7 +68,7 @@ pub(crate) struct Services {
     pub(crate) workspaces: Workspaces,
     pub(crate) transfer: Transfer,
     pub(crate) check_locks: CheckLocks,
-    /// A fleet node's own `[workspace]`, of which the variables count.
+    /// A fleet node's own `[workspace]` table. Only its variables are used.
     pub(crate) workspace_config: WorkspaceConfig,
     /// Prices from the node's configuration. The controller's prices override them.
     pub(crate) prices: BTreeMap<String, Price>,
@@ -69,7 +77,7 @@ pub(crate) struct Services {
     pub(crate) closing: CancellationToken,
 }
 
-/// What the driver hears from its tasks.
+/// What the driver's tasks tell it.
 pub(crate) enum Event {
     Link(Input),
     /// An attempt would now survive the agent's exit.
@@ -84,69 +92,65 @@ impl Services {
     }
 }
 
-/// The work of a turn whose agent died.
+/// The work of a turn whose node agent died.
 pub(crate) struct Abandoned {
-    pub(crate) workspace: Workspace,
-    pub(crate) turn: pb::TurnWork,
+    workspace: Workspace,
+    rules: CommitRules,
+}
+
+impl Abandoned {
+    /// Finds the workspace of an attempt again, from what the spool kept of its assignment.
+    pub(crate) fn find(workspaces: &Workspaces, attempt_id: &str, kept: &pb::Assignment) -> Option<Self> {
+        let Some(pb::assignment::Work::Turn(turn)) = &kept.work else { return None };
+        let site = Site::from_wire(kept, workspaces.policy()).ok()?;
+        Some(Self { workspace: workspaces.reclaim(attempt_id, &site)?, rules: CommitRules::from_wire(turn) })
+    }
 }
 
 struct Attempt<'a> {
     services: &'a Services,
-    assignment: &'a pb::Assignment,
+    assignment: &'a Assignment,
     controls: &'a Controls,
     identity: Identity,
-    /// The binding of the attempt's turn, if it has one.
-    binding: Option<String>,
     providers: Arc<Providers>,
     /// The limits on its set-up, turn and checks alike.
     isolation: Isolation,
     readiness: Readiness,
-    report: pb::Report,
-    notes: Notes,
-    blobs: Blobs,
+    findings: &'a mut Findings,
+    blobs: &'a mut Blobs,
 }
 
-pub(crate) async fn run(services: Arc<Services>, assignment: pb::Assignment, controls: Controls) {
-    let pb::Assignment { attempt_id, run_id, project, .. } = &assignment;
+/// Does the work that `message` assigns, and reports how it went.
+pub(crate) async fn run(services: Arc<Services>, message: pb::Assignment, controls: Controls) {
+    let attempt_id = message.attempt_id.clone();
     let span = tracing::info_span!(
         "attempt",
         attempt_id,
-        run_id,
-        project,
+        run_id = message.run_id,
+        project = message.project,
         error.type = Empty,
         otel.status_code = Empty,
     );
-    telemetry::set_parent(&span, &assignment.traceparent);
-    let work = async {
-        let mut attempt = Attempt {
-            services: &services,
-            assignment: &assignment,
-            controls: &controls,
-            identity: Identity { run_id: run_id.clone(), ..Identity::default() },
-            binding: None,
-            report: pb::Report { attempt_id: attempt_id.clone(), ..Default::default() },
-            providers: services.providers.clone(),
-            isolation: Isolation::default(),
-            readiness: Readiness::default(),
-            notes: Notes::default(),
-            blobs: Blobs::default(),
-        };
+    telemetry::set_parent(&span, &message.traceparent);
+    let work_and_report = async {
+        let mut findings = Findings::default();
+        let mut blobs = Blobs::default();
         let mut workspace = None;
-        let failure =
-            attempt.work_until_stopped(&mut workspace).await.err().map(|failure| controls.explain(failure));
-        let Attempt { mut report, notes, blobs, .. } = attempt;
-        report.notes = notes.to_wire();
+        let work = async {
+            let assignment = Assignment::from_wire(message, services.workspaces.policy())?;
+            let mut attempt = Attempt::new(&services, &assignment, &controls, &mut findings, &mut blobs)?;
+            attempt.work_until_stopped(&mut workspace).await
+        };
+        let failure = work.await.err().map(|failure| controls.explain(failure));
         if let Some(workspace) = &mut workspace {
             workspace.is_spoiled |= failure.is_some_and(|failure| failure.causes.contains(Cause::DiskFull));
         }
-        report.succeeded = failure.is_none();
-        report.failure = failure.map(Into::into);
         record_failure(&Span::current(), failure);
         tracing::info!(failure = failure.map(|failure| failure.category.name()), "the attempt ended");
         controls.enter(pb::Phase::Uploading);
-        delivery::deliver(&services, report, blobs, workspace).await;
+        delivery::deliver(&services, findings.to_report(&attempt_id, failure), blobs, workspace).await;
     };
-    work.instrument(span).await;
+    work_and_report.instrument(span).await;
 }
 
 /// Reports an attempt that is not running, after saving any work that it left.
@@ -155,59 +159,48 @@ pub(crate) async fn conclude(
     mut report: pb::Report,
     mut abandoned: Option<Abandoned>,
 ) {
-    if let Some(Abandoned { workspace: Workspace { checkout: Some(checkout), .. }, turn }) = &mut abandoned {
-        let mut notes = Notes::default();
+    if let Some(Abandoned { workspace: Workspace { checkout: Some(checkout), .. }, rules }) = &mut abandoned {
+        let mut work = SavedWork::default();
         let save = async {
             checkout.take_stock().await?;
-            save(&services, checkout, turn, &mut report, &mut notes).await
+            save(&services, &report.attempt_id, checkout, rules, &mut work, &mut Notes::default()).await
         };
-        let saved = timeout(RECOVERY_PATIENCE, save).await.unwrap_or(Err(Category::Workspace.into()));
-        saved.unwrap_or_else(
-            |failure| tracing::warn!(report.attempt_id, %failure, "cannot save an attempt's work"),
-        );
+        if let Err(failure) =
+            timeout(RECOVERY_PATIENCE, save).await.unwrap_or(Err(Category::Workspace.into()))
+        {
+            tracing::warn!(report.attempt_id, %failure, "cannot save an attempt's work");
+        }
+        work.add_to(&mut report);
     }
-    delivery::deliver(&services, report, Blobs::default(), abandoned.map(|abandoned| abandoned.workspace))
-        .await;
+    let workspace = abandoned.map(|abandoned| abandoned.workspace);
+    delivery::deliver(&services, report, Blobs::default(), workspace).await;
 }
 
-/// Puts the work of an unfinished turn in its report, for the next attempt to start from.
+/// Commits the work of an unfinished turn, for the next attempt to start from.
 async fn save(
     services: &Services,
+    attempt_id: &str,
     checkout: &mut Checkout,
-    turn: &pb::TurnWork,
-    report: &mut pb::Report,
+    rules: &CommitRules,
+    work: &mut SavedWork,
     notes: &mut Notes,
 ) -> Result<(), Failure> {
-    let snapshot = checkout.snapshot(turn, notes).await?;
+    let snapshot = checkout.snapshot(rules, notes).await?;
     if snapshot.unresolved.is_none() {
-        describe_changes(checkout, &snapshot, &[], report).await?;
-        checkout.commit(&snapshot, &turn.commit_message, &[]).await?;
-        attach_commits(services, checkout, report).await?;
+        work.changes = checkout.change_list(&snapshot, &[]).await?;
+        checkout.commit(&snapshot, &rules.message, &[]).await?;
+        work.commits = bundle(services, attempt_id, checkout).await?;
     }
     Ok(())
 }
 
-/// `commands` are the checks, whose own scripts count as tests.
-async fn describe_changes(
-    checkout: &Checkout,
-    snapshot: &Snapshot,
-    commands: &[&str],
-    report: &mut pb::Report,
-) -> Result<(), Failure> {
-    report.changed = snapshot.changed;
-    report.changed_files = checkout.changed_files(snapshot, commands).await?;
-    report.changed_file_count = u32::try_from(snapshot.changed_file_count()).unwrap_or(u32::MAX);
-    Ok(())
-}
-
-async fn attach_commits(
+/// The checkout's new commits. A large bundle of them waits in the spool.
+async fn bundle(
     services: &Services,
+    attempt_id: &str,
     checkout: &Checkout,
-    report: &mut pb::Report,
-) -> Result<(), Failure> {
-    let file = services.spool.blob_path(&report.attempt_id, BlobKind::Bundle);
-    report.commits = checkout.bundle(&file).await?.map(Into::into);
-    Ok(())
+) -> Result<Option<Commits>, Failure> {
+    checkout.bundle(&services.spool.blob_path(attempt_id, BlobKind::Bundle)).await
 }
 
 fn record_failure(span: &Span, failure: Option<Failure>) {
@@ -217,6 +210,32 @@ fn record_failure(span: &Span, failure: Option<Failure>) {
 }
 
 impl<'a> Attempt<'a> {
+    fn new(
+        services: &'a Services,
+        assignment: &'a Assignment,
+        controls: &'a Controls,
+        findings: &'a mut Findings,
+        blobs: &'a mut Blobs,
+    ) -> Result<Self, Failure> {
+        let providers = environment::providers_for(services, assignment)?;
+        let mut identity = Identity { run_id: assignment.run_id.clone(), ..Identity::default() };
+        if let Some(turn) = assignment.turn() {
+            identity.step_id = turn.steps.iter().map(|step| step.id.as_str()).collect::<Vec<_>>().join(",");
+            identity.attempt = turn.number;
+        }
+        Ok(Self {
+            services,
+            assignment,
+            controls,
+            identity,
+            isolation: providers.isolation_for(assignment.turn().map(|turn| turn.binding.as_str())),
+            providers,
+            readiness: Readiness::default(),
+            findings,
+            blobs,
+        })
+    }
+
     /// Nothing that a turn has left, such as a filter that hangs, can keep a cancelled attempt in its slot.
     async fn work_until_stopped(&mut self, held: &mut Option<Workspace>) -> Result<(), Failure> {
         let cancel = &self.controls.turn.scope.token;
@@ -228,40 +247,51 @@ impl<'a> Attempt<'a> {
             result = self.work(held) => return result,
             () = out_of_time => {}
         }
-        self.report.usage_incomplete = self.report.usage.is_none() && self.binding.is_some();
-        held.iter_mut().for_each(|workspace| workspace.is_spoiled = true);
+        self.findings.turn.is_usage_lost =
+            self.assignment.turn().is_some() && self.findings.turn.usage.is_none();
+        if let Some(workspace) = held {
+            workspace.is_spoiled = true;
+        }
         Err(Category::Canceled.into())
     }
 
     /// Leaves its workspace in `held`, which must outlive the spooling of the report.
     async fn work(&mut self, held: &mut Option<Workspace>) -> Result<(), Failure> {
-        let (workspaces, assignment, downloads) =
-            (&self.services.workspaces, self.assignment, self.downloads());
-        self.providers = environment::providers_for(self.services, assignment)?;
-        self.isolation = self.providers.isolation_for(match &assignment.work {
-            Some(Work::Turn(turn)) => Some(&turn.binding),
-            _ => None,
-        });
-        match &assignment.work {
-            Some(Work::Turn(turn)) => {
-                let workspace = workspaces.open(assignment, turn.session_id.as_deref(), downloads).await?;
+        let workspaces = &self.services.workspaces;
+        let site = &self.assignment.site;
+        let downloads = self.downloads();
+        match &self.assignment.work {
+            Work::Turn(turn) => {
+                let session = turn.session.as_ref().map(|session| session.id.as_str());
+                let workspace = workspaces.open(site, Purpose::Files { session }, downloads).await?;
                 self.step(held.insert(workspace), turn).await
             }
-            Some(Work::Merge(merge)) => {
-                self.merge(held.insert(workspaces.open(assignment, None, downloads).await?), merge).await
+            Work::Merge(candidates) => {
+                let has_checks = !self.assignment.project_checks.is_empty()
+                    || candidates.iter().any(|candidate| !candidate.checks.is_empty());
+                let purpose = if has_checks { Purpose::Files { session: None } } else { Purpose::MergeOnly };
+                let workspace = workspaces.open(site, purpose, downloads).await?;
+                self.merge(held.insert(workspace), candidates).await
             }
-            Some(Work::Verify(_)) => {
-                let workspace = held.insert(workspaces.open(assignment, None, downloads).await?);
-                self.report.verified_head = workspace.checkout.as_ref().map_or("", Checkout::head).to_owned();
+            Work::Verify { .. } => {
+                let workspace =
+                    held.insert(workspaces.open(site, Purpose::Files { session: None }, downloads).await?);
+                self.findings.verified_head =
+                    workspace.checkout.as_ref().map_or("", Checkout::head).to_owned();
                 self.set_up(workspace, false).await?;
                 self.check(workspace, &[]).await
             }
-            Some(Work::Push(push)) => workspaces.push(assignment, &push.replaces, downloads).await,
-            None => Err(Failure::because(Category::ProviderRuntime, Cause::Unsupported)),
+            Work::Push { replaces } => workspaces.push(site, replaces, downloads).await,
         }
     }
 
-    /// The attempt's isolation, with leave to write to `workspace`.
+    /// Puts the checkout's new commits in the findings.
+    async fn attach_commits(&mut self, checkout: &Checkout) -> Result<(), Failure> {
+        self.findings.work.commits = bundle(self.services, &self.assignment.attempt_id, checkout).await?;
+        Ok(())
+    }
+
+    /// The attempt's isolation, with permission to write to `workspace`.
     fn isolation_in(&self, workspace: &Workspace) -> Isolation {
         let mut isolation = self.isolation.clone();
         isolation.allow_writing(workspace.writable());

@@ -3,35 +3,30 @@
 use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
-use remuda_common::content::{Blob, Commits, Content, sha256};
+use remuda_common::content::{Blob, Content, sha256};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::INLINE_BYTES;
 use remuda_common::note::NoteKind;
 use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Usage};
-use remuda_common::wire;
 use remuda_proto::v1 as pb;
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
+use super::assignment::TurnWork;
+use super::findings::Findings;
 use super::{Attempt, record_failure, save};
 use crate::link::Input;
 use crate::provider::Binding;
 use crate::spend;
-use crate::turn::{Clocks, Session, TurnReport, TurnRequest};
+use crate::turn::{TurnReport, TurnRequest};
 use crate::workspace::{Merge, Workspace};
 
 const SUMMARY_BYTES: usize = 2048;
 
 impl Attempt<'_> {
-    pub(super) async fn step(
-        &mut self,
-        workspace: &mut Workspace,
-        work: &pb::TurnWork,
-    ) -> Result<(), Failure> {
-        self.identity.step_id = work.steps.iter().map(|step| step.id.as_str()).collect::<Vec<_>>().join(",");
-        self.identity.attempt = work.number;
-        self.binding = Some(work.binding.clone());
+    /// A turn that fails still has its work saved, for the next attempt to start from.
+    pub(super) async fn step(&mut self, workspace: &mut Workspace, work: &TurnWork) -> Result<(), Failure> {
         self.check_inputs(workspace, &work.steps).await?;
         let conflicts = self.prepare(workspace, work).await?;
         let mut request = self.request(workspace, work).await?;
@@ -52,7 +47,7 @@ impl Attempt<'_> {
             return result;
         }
         let filler = self.services.workspaces.remove_filler(workspace, began).await?;
-        filler.iter().for_each(|file| self.notes.add(NoteKind::FilledDisk, file));
+        filler.iter().for_each(|file| self.findings.notes.add(NoteKind::FilledDisk, file));
         let failure = match result {
             _ if !filler.is_empty() => Failure::because(Category::Workspace, Cause::DiskFull),
             Ok(()) if gave_up => Failure::because(Category::ProviderRejected, Cause::GaveUp),
@@ -69,7 +64,9 @@ impl Attempt<'_> {
             self.controls.enter(pb::Phase::Committing);
             let mut deadline = None;
             loop {
-                let saved = save(self.services, checkout, work, &mut self.report, &mut self.notes).await;
+                let Findings { work: saved_work, notes, .. } = self.findings;
+                let attempt_id = &self.assignment.attempt_id;
+                let saved = save(self.services, attempt_id, checkout, &work.commit, saved_work, notes).await;
                 if !self.has_room_again(&saved, &mut deadline).await {
                     saved.unwrap_or_else(|failure| tracing::warn!(%failure, "cannot save the turn's work"));
                     break;
@@ -79,59 +76,52 @@ impl Attempt<'_> {
         Err(failure)
     }
 
-    async fn request(&self, workspace: &Workspace, work: &pb::TurnWork) -> Result<TurnRequest, Failure> {
-        let text = |content: Option<&pb::Content>| self.downloads().text(content.cloned());
+    async fn request(&self, workspace: &Workspace, work: &TurnWork) -> Result<TurnRequest, Failure> {
+        let text = async |content: &Option<Content>| match content {
+            Some(content) => self.downloads().text(content).await.map(Some),
+            None => Ok(None),
+        };
         let mut prompt = String::new();
         for part in &work.prompt {
-            prompt.extend(text(Some(part)).await?);
+            prompt += &self.downloads().text(part).await?;
         }
-        let (paths, root) = (self.checkout_paths(), workspace.root.to_string_lossy());
-        let clock = |given, default| wire::positive_duration("", given).ok().flatten().unwrap_or(default);
-        let defaults = Clocks::default();
+        let paths = self.checkout_paths();
+        let root = workspace.root.to_string_lossy();
         Ok(TurnRequest {
             attempt_id: self.assignment.attempt_id.clone(),
             identity: self.identity.clone(),
             directory: workspace.directory.clone(),
-            system_prompt: text(work.system_prompt.as_ref()).await?.unwrap_or_default(),
+            system_prompt: text(&work.system_prompt).await?.unwrap_or_default(),
             prompt: paths.replace_in_text(&prompt, &root),
-            script: text(work.script.as_ref()).await?.map(|script| paths.replace_in_command(&script, &root)),
-            schema: text(work.output_schema.as_ref()).await?.filter(|schema| !schema.is_empty()),
+            script: text(&work.script).await?.map(|script| paths.replace_in_command(&script, &root)),
+            schema: text(&work.output_schema).await?.filter(|schema| !schema.is_empty()),
             model: work.model.clone(),
             effort: work.effort.clone(),
             allowed_tools: work.allowed_tools.clone(),
-            session: work.session_id.clone().map(|id| Session { id, required: work.session_required }),
-            clocks: Clocks {
-                turn: clock(work.turn_timeout, defaults.turn),
-                stall: clock(work.stall_timeout, defaults.stall),
-                tool: clock(work.tool_timeout, clock(work.stall_timeout, defaults.tool)),
-            },
+            session: work.session.clone(),
+            clocks: work.clocks,
             subagents: work.subagents,
             read_only: work.read_only,
             pass_claude_md: work.pass_claude_md,
             isolation: self.isolation_in(workspace),
             prices: self.controls.prices.clone(),
-            request_estimate: work.request_estimate.into(),
+            request_estimate: work.request_estimate,
         })
     }
 
     /// Sets up on the saved work. If that conflicts or breaks set-up, it sets up on the head alone, and then
     /// leaves the merge for an agent to finish. Gives the files that conflict.
-    async fn prepare(
-        &mut self,
-        workspace: &mut Workspace,
-        work: &pb::TurnWork,
-    ) -> Result<Vec<String>, Failure> {
-        let saved = work.resume_from.clone().and_then(|commits| Commits::try_from(commits).ok());
-        let (Some(checkout), Some(saved)) = (&mut workspace.checkout, saved) else {
+    async fn prepare(&mut self, workspace: &mut Workspace, work: &TurnWork) -> Result<Vec<String>, Failure> {
+        let (Some(checkout), Some(saved)) = (&mut workspace.checkout, &work.saved_work) else {
             return self.set_up(workspace, work.read_only).await.map(|()| Vec::new());
         };
-        let is_sync = !work.must_merge.is_empty();
-        let message = if is_sync { &work.commit_message } else { "Merge saved work" };
+        let is_sync = work.commit.must_merge.is_some();
+        let message = if is_sync { &work.commit.message } else { "Merge saved work" };
         let hands_over_merge =
-            match checkout.resume(&saved, message, &self.assignment.plan_path, self.downloads()).await {
+            match checkout.resume(saved, message, &self.assignment.plan_path, self.downloads()).await {
                 Ok(Merge::Clean) => match self.set_up(workspace, work.read_only).await {
                     Err(failure) if failure.cause() == Some(Cause::Setup) => {
-                        self.report.failed_check = None;
+                        self.findings.failed_check = None;
                         workspace.checkout.as_mut().ok_or(Category::Workspace)?.restart().await?;
                         is_sync
                     }
@@ -144,12 +134,13 @@ impl Attempt<'_> {
                 Err(failure) => return Err(failure),
             };
         self.set_up(workspace, work.read_only).await?;
-        let Some(checkout) = workspace.checkout.as_mut().filter(|_| hands_over_merge) else {
+        if !hands_over_merge {
             return Ok(Vec::new());
-        };
-        let conflicts = checkout.begin_merge(&saved.tip, &work.commit_message, self.downloads()).await?;
+        }
+        let checkout = workspace.checkout.as_mut().ok_or(Category::Workspace)?;
+        let conflicts = checkout.begin_merge(&saved.tip, &work.commit.message, self.downloads()).await?;
         checkout
-            .fill_submodules(self.services.workspaces.policy(), self.downloads(), &mut self.notes)
+            .fill_submodules(self.services.workspaces.policy(), self.downloads(), &mut self.findings.notes)
             .await?;
         Ok(conflicts)
     }
@@ -181,7 +172,7 @@ impl Attempt<'_> {
             report = turn => report,
             never = relay => match never {},
         };
-        self.report.turn_duration = Some(wire::duration(started.elapsed()));
+        self.findings.turn.duration = Some(started.elapsed());
         record_usage(&span, &report);
         self.services.spool.note_usage(&self.assignment.attempt_id, &report.usage, true).await;
         // The checks may be long, and other turns can use what this one had reserved.
@@ -194,7 +185,8 @@ impl Attempt<'_> {
     /// Journals and passes on each change in what the turn has used or needs.
     fn relay_usage(&self, estimate: Amount) -> impl Future<Output = std::convert::Infallible> {
         let control = &self.controls.turn;
-        let (mut usages, mut progress) = (control.usage.subscribe(), control.progress.subscribe());
+        let mut usages = control.usage.subscribe();
+        let mut progress = control.progress.subscribe();
         let first_allowance = control.allowance.borrow().amount();
         async move {
             let mut needed = Amount::ZERO;
@@ -220,14 +212,14 @@ impl Attempt<'_> {
     }
 
     fn record_turn(&mut self, turn: TurnReport) -> Result<(), Failure> {
-        let report = &mut self.report;
-        report.usage = Some((&turn.usage).into());
-        report.session_id = turn.session_id;
-        report.model = turn.model;
-        report.permission_denials = turn.permission_denials;
-        report.set_signal(turn.signal.map(Into::into).unwrap_or_default());
+        let found = &mut self.findings.turn;
+        found.usage = Some(turn.usage);
+        found.session_id = turn.session_id;
+        found.model = turn.model;
+        found.permission_denials = turn.permission_denials;
+        found.signal = turn.signal;
         let output = turn.result?;
-        report.summary =
+        found.summary =
             output[output.ceil_char_boundary(output.len().saturating_sub(SUMMARY_BYTES))..].to_owned();
         let bytes = Bytes::from(output);
         let content = if bytes.len() <= INLINE_BYTES {
@@ -237,7 +229,7 @@ impl Attempt<'_> {
             self.blobs.long_output = Some(bytes);
             Content::Blob(blob)
         };
-        report.output = Some(content.into());
+        found.output = Some(content);
         Ok(())
     }
 }

@@ -3,6 +3,8 @@
 //! `node.proto` is its specification. Times are durations since boot. A driver feeds it [`Input`]s,
 //! a [`Input::Tick`] several times a heartbeat, and carries out the [`Action`]s in order.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod grants;
 mod messages;
 #[cfg(test)]
@@ -334,7 +336,8 @@ impl Link {
         else {
             return;
         };
-        let (assignment, canceled) = (std::mem::take(assignment), *canceled);
+        let assignment = std::mem::take(assignment);
+        let canceled = *canceled;
         if canceled {
             self.conclude(attempt_id, Category::Canceled.into());
         } else if now >= self.lease_end || !self.takes_work() {
@@ -369,8 +372,9 @@ impl Link {
     fn cancel_all(&mut self) {
         for (attempt_id, attempt) in &mut self.attempts {
             if let AttemptState::Running(running) = attempt
-                && !std::mem::replace(&mut running.canceled, true)
+                && !running.canceled
             {
+                running.canceled = true;
                 self.actions
                     .push(Action::Cancel { attempt_id: attempt_id.clone(), category: Category::NodeLost });
             }

@@ -125,7 +125,9 @@ impl Journal {
             Some(tail) => append(tail),
             None => self.rewrite(),
         };
-        if let Some(error) = written.as_ref().err().filter(|_| !self.failing) {
+        if !self.failing
+            && let Err(error) = &written
+        {
             tracing::error!(%error, path = %self.path.display(), "cannot write the spool");
         }
         self.failing = written.is_err();

@@ -132,8 +132,8 @@ impl Spool {
 
     /// Not flushed: a report that comes back after a crash is acknowledged again.
     pub(crate) async fn forget(&self, attempt_id: &str) {
-        for part in [BlobKind::Output, BlobKind::Bundle] {
-            let _ = fs::remove_file(self.blob_path(attempt_id, part));
+        for kind in [BlobKind::Output, BlobKind::Bundle] {
+            let _ = fs::remove_file(self.blob_path(attempt_id, kind));
         }
         self.write(Record { forgotten: true, ..Record::about(attempt_id) }).await;
     }
@@ -151,8 +151,8 @@ impl Spool {
         }
     }
 
-    pub(crate) fn blob_path(&self, attempt_id: &str, part: BlobKind) -> PathBuf {
-        let extension = match part {
+    pub(crate) fn blob_path(&self, attempt_id: &str, kind: BlobKind) -> PathBuf {
+        let extension = match kind {
             BlobKind::Output => "output",
             BlobKind::Bundle => "bundle",
         };

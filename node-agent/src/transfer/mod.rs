@@ -143,14 +143,12 @@ impl Transfer {
 }
 
 impl Downloads<'_> {
-    pub(crate) async fn text(self, content: Option<pb::Content>) -> Result<Option<String>, Failure> {
+    pub(crate) async fn text(self, content: &Content) -> Result<String, Failure> {
         let invalid = Failure::because(Category::ProviderRejected, Cause::InvalidRequest);
-        let Some(content) = content.filter(|content| content.source.is_some()) else { return Ok(None) };
-        let bytes = match Content::try_from(content).map_err(|_| invalid)? {
-            Content::Inline(bytes) => bytes,
+        let bytes = match content {
+            Content::Inline(bytes) => bytes.clone(),
             Content::Blob(blob) if blob.size > OUTPUT_BYTES as u64 => return Err(invalid),
             Content::Blob(blob) => {
-                let blob = &blob;
                 self.retrying(|| async move {
                     let mut bytes = Vec::new();
                     self.read(blob, &mut bytes).await.map(|()| Bytes::from(bytes))
@@ -158,7 +156,7 @@ impl Downloads<'_> {
                 .await?
             }
         };
-        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     pub(crate) async fn to_file(self, content: &Content, path: &Path) -> Result<(), Failure> {

@@ -135,7 +135,8 @@ impl Checkout {
             .filter_map(|word| files::plain_relative(&word))
             .map(|path| self.spec.dir.join(path))
             .collect();
-        let (mut listed, mut mixed_files_read) = (Vec::new(), 0);
+        let mut listed = Vec::new();
+        let mut mixed_files_read = 0;
         for change in changes {
             let mut is_test = change.matches(&TESTS) || scripts.contains(&change.path);
             if !is_test

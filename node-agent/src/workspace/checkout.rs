@@ -57,7 +57,8 @@ pub(crate) struct Checkout {
 
 impl Checkout {
     pub(super) fn at(slot: &Slot, spec: Spec, home: &Home) -> Self {
-        let (root, own) = (slot.tree(), slot.git_directory());
+        let root = slot.tree();
+        let own = slot.git_directory();
         let mut git = home.mirror.git().elsewhere(&root).with("GIT_DIR", &own).with("GIT_WORK_TREE", &root);
         git = git.with("GIT_OBJECT_DIRECTORY", root.join(".git/objects"));
         for role in ["AUTHOR", "COMMITTER"] {
@@ -195,7 +196,8 @@ impl Checkout {
     }
 
     pub(super) async fn remove_untracked(&self, spared: BTreeSet<PathBuf>) -> Result<(), Failure> {
-        let (root, untracked) = (self.root.clone(), self.untracked().await?);
+        let root = self.root.clone();
+        let untracked = self.untracked().await?;
         off_thread(move || files::remove_all_but(&root, untracked, &spared)).await
     }
 }

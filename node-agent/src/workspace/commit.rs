@@ -13,6 +13,7 @@ use remuda_proto::v1 as pb;
 use super::changes::Change;
 use super::checkout::{Checkout, commit_message, listed};
 use super::filters::Filtering;
+use super::ticks::Tick;
 use super::{files, git, remote, ticks};
 use crate::disk::{disk_failure, off_thread};
 use crate::notes::Notes;
@@ -21,6 +22,43 @@ use crate::spool;
 /// Git leaves one of these wherever it may also have left conflict markers.
 const SIGNS_OF_A_MERGE: [&str; 6] =
     ["MERGE_HEAD", "AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+
+/// How a turn's work is to be committed.
+pub(crate) struct CommitRules {
+    /// The message for whatever the turn leaves uncommitted.
+    pub(crate) message: String,
+    /// The boxes to tick in the plan if the turn succeeds.
+    pub(crate) ticks: Vec<Tick>,
+    /// A commit that the result must contain, as in a sync.
+    pub(crate) must_merge: Option<String>,
+    /// The result need not descend from the head.
+    may_rewrite: bool,
+    /// Patterns of the files that the turn may not edit or delete.
+    protect: Vec<String>,
+}
+
+impl CommitRules {
+    pub(crate) fn from_wire(turn: &pb::TurnWork) -> Self {
+        Self {
+            message: turn.commit_message.clone(),
+            ticks: turn.ticks.iter().map(Tick::from_wire).collect(),
+            must_merge: Some(turn.must_merge.clone()).filter(|commit| !commit.is_empty()),
+            may_rewrite: turn.may_rewrite,
+            protect: turn.protect.clone(),
+        }
+    }
+}
+
+/// What a turn changed, as it is reported.
+#[derive(Default)]
+pub(crate) struct ChangeList {
+    /// Something other than the plan differs from the head.
+    pub(crate) has_work: bool,
+    /// The first of the changed files.
+    pub(crate) files: Vec<pb::FileChange>,
+    /// How many files changed in all.
+    pub(crate) count: usize,
+}
 
 /// The state of the files after a turn.
 pub(crate) struct Snapshot {
@@ -37,10 +75,6 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    pub(crate) fn changed_file_count(&self) -> usize {
-        self.changes.len()
-    }
-
     pub(crate) fn changes_dependencies(&self) -> bool {
         self.changes.iter().any(|change| is_manifest(&change.path))
     }
@@ -54,7 +88,7 @@ impl Checkout {
     /// The files are the truth, whichever branch the turn ended on.
     pub(crate) async fn snapshot(
         &mut self,
-        work: &pb::TurnWork,
+        rules: &CommitRules,
         notes: &mut Notes,
     ) -> Result<Snapshot, Failure> {
         if !files::is_real_directory(&self.root) {
@@ -66,46 +100,49 @@ impl Checkout {
         let head_tree = self.mirror.tree_of(&head).await?.ok_or(Category::Workspace)?;
 
         // What a sync merges in is not the turn's doing, and its conflicts are the turn's to resolve.
-        let (before, mut exempt) = match work.must_merge.as_str() {
-            "" => (head_tree.clone(), Vec::new()),
-            theirs => {
+        let (before, mut exempt) = match &rules.must_merge {
+            None => (head_tree.clone(), Vec::new()),
+            Some(theirs) => {
                 let merged = self.merge_trees(&head, theirs).await?;
                 let conflicts = merged.conflicts();
                 (merged.tree, conflicts)
             }
         };
-        let plans: Vec<_> = work.ticks.iter().filter_map(|tick| files::plain_relative(&tick.path)).collect();
+        let plans: Vec<_> = rules.ticks.iter().filter_map(|tick| files::plain_relative(&tick.path)).collect();
         exempt.extend(plans.iter().cloned());
         let mut changes = if tree == before { Vec::new() } else { self.changes(&before, &tree).await? };
-        if self.undo_protected(&changes, &work.protect, &exempt, notes).await? {
+        if self.undo_protected(&changes, &rules.protect, &exempt, notes).await? {
             tree = self.git.call(&["write-tree"]).id().await?;
             changes = self.changes(&before, &tree).await?;
         }
 
         let keeps_commits =
-            last != head && !notes.has(NoteKind::Protected) && self.can_build_on(&last, work).await?;
+            last != head && !notes.has(NoteKind::Protected) && self.can_build_on(&last, rules).await?;
         let (mut parents, parent_tree) = match keeps_commits {
             true => {
                 (vec![last.clone()], self.git.call(&["rev-parse", &format!("{last}^{{tree}}")]).id().await?)
             }
             false => (vec![head], head_tree),
         };
-        if !work.must_merge.is_empty() && !self.holds(&parents[0], &work.must_merge).await? {
-            parents.push(work.must_merge.clone());
+        if let Some(theirs) = &rules.must_merge
+            && !self.holds(&parents[0], theirs).await?
+        {
+            parents.push(theirs.clone());
         }
         let changed =
-            !work.must_merge.is_empty() || changes.iter().any(|change| !plans.contains(&change.path));
-        let unresolved = self.unresolved(&tree, &last, work).await?;
+            rules.must_merge.is_some() || changes.iter().any(|change| !plans.contains(&change.path));
+        let unresolved = self.unresolved(&tree, &last, rules).await?;
         Ok(Snapshot { parents, parent_tree, tree, changes, changed, unresolved })
     }
 
-    /// The changed files for the report. `commands` are the checks.
-    pub(crate) async fn changed_files(
+    /// `commands` are the checks, whose own scripts count as tests.
+    pub(crate) async fn change_list(
         &self,
         snapshot: &Snapshot,
         commands: &[&str],
-    ) -> Result<Vec<pb::FileChange>, Failure> {
-        self.list(&snapshot.changes, commands).await
+    ) -> Result<ChangeList, Failure> {
+        let files = self.list(&snapshot.changes, commands).await?;
+        Ok(ChangeList { has_work: snapshot.changed, files, count: snapshot.changes.len() })
     }
 
     /// Gives the tree of everything that the turn did, and the turn's last commit.
@@ -154,14 +191,14 @@ impl Checkout {
         &self,
         tree: &str,
         last: &str,
-        work: &pb::TurnWork,
+        rules: &CommitRules,
     ) -> Result<Option<Vec<String>>, Failure> {
         let has_sign = |sign: &&str| self.root.join(".git").join(sign).exists();
         let conflicts = self.unfinished_merge.as_ref().map(|merge| merge.conflicts.as_slice());
         // A merge commit made after `git merge --abort` would undo all that it claims to bring.
-        if !work.must_merge.is_empty()
+        if let Some(theirs) = &rules.must_merge
             && !has_sign(&"MERGE_HEAD")
-            && !self.holds(last, &work.must_merge).await?
+            && !self.holds(last, theirs).await?
         {
             return Ok(Some(listed(conflicts.unwrap_or_default())));
         }
@@ -175,10 +212,10 @@ impl Checkout {
     }
 
     /// Whether the turn's own commits can be delivered. If not, its files are committed on top of the head.
-    async fn can_build_on(&self, commit: &str, work: &pb::TurnWork) -> Result<bool, Failure> {
+    async fn can_build_on(&self, commit: &str, rules: &CommitRules) -> Result<bool, Failure> {
         let head = &self.spec.head;
         let fork = git::object_id(&self.git.call(&["merge-base", head, commit]).output().await?.stdout);
-        if !fork.is_some_and(|fork| fork == *head || (work.may_rewrite && fork != commit)) {
+        if !fork.is_some_and(|fork| fork == *head || (rules.may_rewrite && fork != commit)) {
             return Ok(false);
         }
         // A secret that the turn committed and then removed would still travel in the history.
@@ -192,8 +229,7 @@ impl Checkout {
             "--diff-merges=first-parent",
             commit,
         ];
-        let merged = Some(&work.must_merge).filter(|theirs| !theirs.is_empty());
-        let history = self.git.call(&log).args(["--not", head]).args(merged).run().await?;
+        let history = self.git.call(&log).args(["--not", head]).args(&rules.must_merge).run().await?;
         let written: Vec<_> =
             Change::parse_all(&history).into_iter().filter(|change| change.status != 'D').collect();
         let never = [self.spec.private_paths(), self.dependencies.clone()].concat();
@@ -217,7 +253,7 @@ impl Checkout {
         &mut self,
         snapshot: &Snapshot,
         message: &str,
-        ticks: &[pb::Tick],
+        ticks: &[Tick],
     ) -> Result<(), Failure> {
         let mut tree = snapshot.tree.clone();
         for tick in ticks {
@@ -242,7 +278,8 @@ impl Checkout {
 
     /// From the head to the current commit. A bundle too large to go inline stays in `file`, flushed.
     pub(crate) async fn bundle(&self, file: &Path) -> Result<Option<Commits>, Failure> {
-        let (head, tip) = (&self.spec.head, self.current.clone());
+        let head = &self.spec.head;
+        let tip = self.current.clone();
         if tip == *head {
             return Ok(None);
         }
@@ -252,7 +289,9 @@ impl Checkout {
             fs::write(self.own.join("refs/heads/remuda"), format!("{tip}\n"))
         };
         name_tip().map_err(disk_failure)?;
-        if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
+        if self.uses_lfs
+            && let Some(url) = self.spec.url()
+        {
             remote::push_large_files(&self.git, &self.mirror, url, head, &tip).await?;
         }
         self.git

@@ -105,7 +105,9 @@ pub(crate) fn resolve_inside(root: &Path, path: impl AsRef<Path>) -> Option<Path
     let root = root.canonicalize().ok()?;
     let parts =
         |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
-    let (mut resolved, mut remaining, mut links) = (root.clone(), parts(path.as_ref()), 0);
+    let mut resolved = root.clone();
+    let mut remaining = parts(path.as_ref());
+    let mut links = 0;
     while let Some(part) = remaining.pop() {
         if part == Path::new("..") {
             resolved.pop();
@@ -161,7 +163,9 @@ pub(crate) fn hash_file(path: &Path) -> io::Result<Blob> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::ErrorKind::InvalidInput.into());
     }
-    let (mut file, mut hasher, mut buffer) = (fs::File::open(path)?, Hasher::default(), vec![0; 64 * 1024]);
+    let mut file = fs::File::open(path)?;
+    let mut hasher = Hasher::default();
+    let mut buffer = vec![0; 64 * 1024];
     loop {
         match io::Read::read(&mut file, &mut buffer)? {
             0 => return Ok(hasher.finish()),

@@ -34,7 +34,8 @@ impl Checkout {
         let directory = self.root.join(".git");
         let mut settings = b"[submodule]\n\tactive = .\n".to_vec();
         // Tools learn the project's address from it. The node's own git directory never gets the submitter's.
-        let submitters = self.spec.description.as_ref().and_then(|clone| clone.git_config.get(ORIGIN_SETTING));
+        let submitters =
+            self.spec.description.as_ref().and_then(|clone| clone.git_config.get(ORIGIN_SETTING));
         let submitters = submitters.filter(|url| self.spec.url().is_none() && check_url(url).is_ok());
         if self.spec.url().is_some() || submitters.is_some() {
             settings.extend(b"[remote \"origin\"]\n\tpushurl = delivery-is-done-by-remuda\n");

@@ -77,7 +77,8 @@ impl Checkout {
         downloads: Downloads<'_>,
     ) -> Result<Merge, Failure> {
         self.mirror.import(commits, downloads).await?;
-        let (ours, theirs) = (self.current.clone(), &commits.tip);
+        let ours = self.current.clone();
+        let theirs = &commits.tip;
         let fork = git::object_id(&self.git.call(&["merge-base", &ours, theirs]).output().await?.stdout);
         self.current = match fork {
             None => return Ok(Merge::Conflict(Vec::new())),
@@ -99,7 +100,9 @@ impl Checkout {
                 commit.stdin(commit_message(message, "Merge a step's work")).id().await?
             }
         };
-        if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
+        if self.uses_lfs
+            && let Some(url) = self.spec.url()
+        {
             remote::fetch_large_files(&self.mirror, url, theirs, downloads.scope).await?;
         }
         // Git reads attributes from the files, and the next merge must follow these.
@@ -139,7 +142,9 @@ impl Checkout {
         downloads: Downloads<'_>,
     ) -> Result<Vec<String>, Failure> {
         let merged = self.merge_trees(&self.current, theirs).await?;
-        if let Some(url) = self.spec.url().filter(|_| self.uses_lfs) {
+        if self.uses_lfs
+            && let Some(url) = self.spec.url()
+        {
             remote::fetch_large_files(&self.mirror, url, theirs, downloads.scope).await?;
         }
         self.check_out(&merged.tree).await?;

@@ -41,22 +41,19 @@ use std::{fs, io};
 
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::is_name;
-use remuda_proto::v1 as pb;
-use remuda_proto::v1::assignment::Work;
-use remuda_proto::v1::workspace::Place;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::checking::BeforeChecks;
 pub(crate) use self::checkout::Checkout;
-pub(crate) use self::commit::Snapshot;
+pub(crate) use self::commit::{ChangeList, CommitRules, Snapshot};
 pub(crate) use self::files::{hash_file, resolve_inside};
 pub(crate) use self::merge::Merge;
 use self::mirror::Mirror;
 use self::slots::{Slot, Slots};
-pub(crate) use self::spec::Policy;
-use self::spec::{Spec, refuse, working_folder};
+use self::spec::{Place, Spec, refuse};
+pub(crate) use self::spec::{Policy, Site};
 use self::trash::Trash;
 use crate::disk::{disk_failure, off_thread};
 use crate::exec::Runner;
@@ -93,6 +90,15 @@ impl Home {
     fn is_in_use(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1 || !self.slots.is_idle() || !self.merges.is_idle()
     }
+}
+
+/// What a workspace is opened for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    /// Running a turn or checks. A `session` that is resumed gets the directory in which it began, if it can.
+    Files { session: Option<&'a str> },
+    /// A merge that has nothing to check, and so needs none of the files.
+    MergeOnly,
 }
 
 /// One attempt's directory. Give it back with [`Workspaces::release`].
@@ -137,9 +143,11 @@ impl Workspace {
 
     /// From here on, a crash leaves work that the next agent must save.
     pub(crate) fn mark(&self, attempt_id: &str) -> Result<(), Failure> {
-        match self.slot.as_ref().filter(|_| self.checkout.is_some()) {
-            Some(slot) => fs::write(slots::marker(slot.folder()), attempt_id).map_err(disk_failure),
-            None => Ok(()),
+        match (&self.slot, &self.checkout) {
+            (Some(slot), Some(_)) => {
+                fs::write(slots::marker(slot.folder()), attempt_id).map_err(disk_failure)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -197,7 +205,8 @@ impl Workspaces {
     ) -> Result<Vec<PathBuf>, Failure> {
         // A directory of the submitter's is theirs to clear.
         let (Some(slot), false) = (&workspace.slot, self.has_room()) else { return Ok(Vec::new()) };
-        let (folder, root) = (slot.folder().to_owned(), workspace.root.clone());
+        let folder = slot.folder().to_owned();
+        let root = workspace.root.clone();
         off_thread(move || {
             let reserve = reserve_of(&rustix::fs::statvfs(&folder)?);
             let is_new =
@@ -211,7 +220,8 @@ impl Workspaces {
                 return Ok(Vec::new());
             }
             large.sort();
-            let (mut removed, mut freed) = (Vec::new(), 0);
+            let mut removed = Vec::new();
+            let mut freed = 0;
             while freed < 4 * reserve
                 && let Some((size, file)) = large.pop()
             {
@@ -253,37 +263,32 @@ impl Workspaces {
         Ok(home.clone())
     }
 
-    fn spec(&self, assignment: &pb::Assignment) -> Result<Option<Spec>, Failure> {
-        let Some(pb::Workspace { place: Some(Place::Git(git)), settings }) = &assignment.workspace else {
-            return Ok(None);
-        };
-        Spec::new(git, &settings.clone().unwrap_or_default(), assignment.caller.as_ref(), &self.policy)
-            .map(Some)
-    }
-
-    /// A workspace that holds the assignment's head.
+    /// A workspace that holds the site's head.
     pub(crate) async fn open(
         &self,
-        assignment: &pb::Assignment,
-        session: Option<&str>,
+        site: &Site,
+        purpose: Purpose<'_>,
         downloads: Downloads<'_>,
     ) -> Result<Workspace, Failure> {
-        let settings = assignment.workspace.as_ref().and_then(|workspace| workspace.settings.as_ref());
-        let dir = settings.map(working_folder).transpose()?.unwrap_or_default();
-        if let Some(Place::Directory(path)) =
-            assignment.workspace.as_ref().and_then(|workspace| workspace.place.as_ref())
-        {
-            return Ok(Workspace::new(self.policy.check_path(path)?, &dir, None, None));
+        if let Place::Directory(path) = &site.place {
+            return Ok(Workspace::new(path.clone(), &site.dir, None, None));
         }
-        let spec = self.spec(assignment)?;
-        let home = self.home(&assignment.project, spec.as_ref())?;
-        let Some(mut spec) = spec else { return Workspace::empty(home.slots.take(session), &dir).await };
-        if let Some(url) = spec.url().filter(|_| spec.head.is_empty()) {
+        let session = match purpose {
+            Purpose::Files { session } => session,
+            Purpose::MergeOnly => None,
+        };
+        let home = self.home(&site.project, site.repository())?;
+        let Some(mut spec) = site.repository().cloned() else {
+            return Workspace::empty(home.slots.take(session), &site.dir).await;
+        };
+        if spec.head.is_empty()
+            && let Some(url) = spec.url()
+        {
             spec.head = home.mirror.resolve(url, &spec.base, downloads.scope).await?;
             spec.base.clone_from(&spec.head);
         }
         home.mirror.obtain(&spec, downloads).await?;
-        let only_merges = only_merges(assignment);
+        let only_merges = matches!(purpose, Purpose::MergeOnly);
         let slot = if only_merges {
             spec.cache.clear();
             home.merges.take(None)
@@ -316,23 +321,23 @@ impl Workspaces {
         checkout.fill().await
     }
 
-    /// Pushes the assignment's head, which needs no working tree.
+    /// Pushes the site's head, which needs no working tree.
     pub(crate) async fn push(
         &self,
-        assignment: &pb::Assignment,
+        site: &Site,
         replaces: &str,
         downloads: Downloads<'_>,
     ) -> Result<(), Failure> {
-        let spec = self.spec(assignment)?.filter(|spec| !spec.head.is_empty()).ok_or(Category::Workspace)?;
-        let home = self.home(&assignment.project, Some(&spec))?;
-        home.mirror.obtain(&spec, downloads).await?;
-        home.mirror.push(&spec, replaces, downloads.scope).await
+        let spec = site.repository().filter(|spec| !spec.head.is_empty()).ok_or(Category::Workspace)?;
+        let home = self.home(&site.project, Some(spec))?;
+        home.mirror.obtain(spec, downloads).await?;
+        home.mirror.push(spec, replaces, downloads.scope).await
     }
 
     /// The workspace in which an earlier agent left this attempt's work.
-    pub(crate) fn reclaim(&self, attempt_id: &str, assignment: &pb::Assignment) -> Option<Workspace> {
-        let spec = self.spec(assignment).ok()??;
-        let home = self.home(&assignment.project, Some(&spec)).ok()?;
+    pub(crate) fn reclaim(&self, attempt_id: &str, site: &Site) -> Option<Workspace> {
+        let spec = site.repository()?.clone();
+        let home = self.home(&site.project, Some(&spec)).ok()?;
         let slot = home.slots.take_marked(attempt_id)?;
         let mut checkout = Checkout::at(&slot, spec, &home);
         checkout.staging.has_begun = true;
@@ -394,11 +399,4 @@ impl Workspaces {
 
 fn reserve_of(disk: &rustix::fs::StatVfs) -> u64 {
     RESERVE_BYTES.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 20)
-}
-
-/// Whether the assignment is a merge that has nothing to check, and so reads none of the files.
-fn only_merges(assignment: &pb::Assignment) -> bool {
-    let Some(Work::Merge(merge)) = &assignment.work else { return false };
-    assignment.project_checks.is_empty()
-        && merge.candidates.iter().all(|candidate| candidate.checks.is_empty())
 }

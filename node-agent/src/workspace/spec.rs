@@ -1,4 +1,4 @@
-//! An assignment's repository, checked once so that everything after can trust it.
+//! Where an assignment is to be done. It is checked once, so that everything after can trust it.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -20,6 +20,62 @@ pub(crate) struct Policy {
     pub(crate) local_paths: bool,
 }
 
+/// Where an attempt works.
+pub(crate) struct Site {
+    pub(super) project: String,
+    pub(super) place: Place,
+    /// The folder in which commands run. Empty for the root.
+    pub(super) dir: PathBuf,
+}
+
+pub(super) enum Place {
+    /// An empty directory.
+    Scratch,
+    /// A directory of the submitter's, used as it is.
+    Directory(PathBuf),
+    Repository(Box<Spec>),
+}
+
+impl Site {
+    pub(crate) fn from_wire(assignment: &pb::Assignment, policy: &Policy) -> Result<Self, Failure> {
+        let pb::Workspace { place, settings } = assignment.workspace.clone().unwrap_or_default();
+        let settings = settings.unwrap_or_default();
+        let dir = working_folder(&settings)?;
+        let place = match place {
+            None => Place::Scratch,
+            Some(pb::workspace::Place::Directory(path)) => Place::Directory(policy.check_path(&path)?),
+            Some(pb::workspace::Place::Git(git)) => {
+                Place::Repository(Box::new(Spec::new(&git, &settings, assignment.caller.as_ref(), policy)?))
+            }
+        };
+        Ok(Self { project: assignment.project.clone(), place, dir })
+    }
+
+    pub(super) fn repository(&self) -> Option<&Spec> {
+        match &self.place {
+            Place::Repository(spec) => Some(spec),
+            Place::Scratch | Place::Directory(_) => None,
+        }
+    }
+
+    /// A name that all runs in this project's repository share.
+    pub(crate) fn repository_name(&self) -> Option<String> {
+        self.repository().map(|spec| format!("{} {}", self.project, spec.key))
+    }
+
+    /// Each way to spell the path of the submitter's own checkout.
+    pub(crate) fn submitters_paths(&self) -> &[String] {
+        self.repository().and_then(|spec| spec.description.as_ref()).map_or(&[], |clone| &clone.paths)
+    }
+
+    /// What the submitter's checkout holds that its commit does not.
+    pub(crate) fn uncommitted_paths(&self) -> &[String] {
+        self.repository()
+            .and_then(|spec| spec.description.as_ref())
+            .map_or(&[], |clone| &clone.uncommitted_paths)
+    }
+}
+
 #[derive(Clone)]
 pub(super) enum Origin {
     /// The base is the first bundle of the run's history.
@@ -28,6 +84,7 @@ pub(super) enum Origin {
     Local(PathBuf),
 }
 
+/// The repository to check out, and how.
 #[derive(Clone)]
 pub(super) struct Spec {
     pub(super) key: String,
@@ -75,7 +132,7 @@ impl Policy {
 }
 
 /// The settings' `dir`, which is empty for the root.
-pub(super) fn working_folder(settings: &pb::WorkspaceSettings) -> Result<PathBuf, Failure> {
+fn working_folder(settings: &pb::WorkspaceSettings) -> Result<PathBuf, Failure> {
     if settings.dir.is_empty() {
         return Ok(PathBuf::new());
     }
@@ -84,7 +141,7 @@ pub(super) fn working_folder(settings: &pb::WorkspaceSettings) -> Result<PathBuf
 }
 
 impl Spec {
-    pub(super) fn new(
+    fn new(
         workspace: &pb::GitWorkspace,
         settings: &pb::WorkspaceSettings,
         caller: Option<&pb::LocalCaller>,

@@ -62,7 +62,8 @@ impl Checkout {
     /// Gives the tree that the index then holds. `last` is the turn's last commit.
     pub(super) async fn stage(&mut self, last: &str, notes: &mut Notes) -> Result<String, Failure> {
         let start = self.unfinished_merge.as_ref().map_or(&self.current, |merge| &merge.tree).clone();
-        if mem::replace(&mut self.staging.has_begun, true) {
+        let is_second_time = mem::replace(&mut self.staging.has_begun, true);
+        if is_second_time {
             self.git.call(&["read-tree", "--reset", &start]).run().await?;
         }
         let mut paths =
@@ -109,7 +110,8 @@ impl Checkout {
     }
 
     async fn inspect(&self, paths: Vec<PathBuf>) -> Result<Differences, Failure> {
-        let (root, private) = (self.root.clone(), self.spec.private_paths());
+        let root = self.root.clone();
+        let private = self.spec.private_paths();
         let is_judged_apart = |path: &PathBuf| {
             // Git ends with a slash the name of a folder that is a repository: a worktree, or a new submodule.
             path.as_os_str().as_bytes().ends_with(b"/")
@@ -158,7 +160,8 @@ impl Checkout {
     /// Git takes all of a batch or none of it, so a batch that it refuses is tried again in halves.
     async fn add(&mut self, paths: &[PathBuf], notes: &mut Notes) -> Result<(), Failure> {
         let mut batches = vec![paths];
-        let (mut refused, mut some_were_passed_over) = (0, false);
+        let mut refused = 0;
+        let mut some_were_passed_over = false;
         while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
             let add = self.git.call(&["update-index", "--add", "--replace", "-z", "--stdin"]);
             let output = add.path_input(batch).output().await?;

@@ -139,7 +139,8 @@ impl Checkout {
 
     /// The node's own git for a submodule, with `commit` in its index. `None` if it is not checked out.
     async fn git_for(&self, submodule: &Submodule, commit: &str) -> Result<Option<Git>, Failure> {
-        let (folder, own) = (self.root.join(&submodule.path), &submodule.own);
+        let folder = self.root.join(&submodule.path);
+        let own = &submodule.own;
         let Some(theirs) = git::directory_of(&folder) else { return Ok(None) };
         let write = || {
             git::write_skeleton(own, commit, commit, &[])?;
@@ -240,7 +241,8 @@ impl Checkout {
             let untracked = git.call(&["ls-files", "-z", "--others", "--directory"]).paths().await?;
             let untracked = untracked.iter().map(|path| submodule.path.join(path)).collect();
             let prepared = submodule.prepared.iter().map(|path| submodule.path.join(path));
-            let (root, spared) = (self.root.clone(), prepared.chain(spared.iter().cloned()).collect());
+            let root = self.root.clone();
+            let spared = prepared.chain(spared.iter().cloned()).collect();
             off_thread(move || files::remove_all_but(&root, untracked, &spared)).await?;
         }
         Ok(())

@@ -66,7 +66,8 @@ impl Walk {
 
     /// Gives the folders inside `folder`.
     fn visit(&mut self, folder: &Path) -> Vec<PathBuf> {
-        let (place, is_root) = (self.root.join(folder), folder.as_os_str().is_empty());
+        let place = self.root.join(folder);
+        let is_root = folder.as_os_str().is_empty();
         if grant(&place, OWNER_DOES_ALL).is_some_and(|before| before & OWNER_LISTS != OWNER_LISTS) {
             self.survey
                 .mended

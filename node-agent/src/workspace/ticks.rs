@@ -5,9 +5,29 @@ use std::{fs, io};
 
 use remuda_common::limits::PLAN_BYTES;
 use remuda_common::marks::{self, Mark, boxes};
-use remuda_proto::v1::Tick;
+use remuda_proto::v1 as pb;
 
 use super::files;
+
+/// What to change in a plan to record that a step is finished.
+pub(crate) struct Tick {
+    pub(super) path: String,
+    /// The search for `lines` starts at a line that reads so when trimmed.
+    anchor: String,
+    /// Which such line, counted from 0.
+    occurrence: u32,
+    /// The lines whose boxes are to be ticked, trimmed.
+    lines: Vec<String>,
+    /// More to record as finished, wherever in the file it stands.
+    marks: Vec<Mark>,
+}
+
+impl Tick {
+    pub(super) fn from_wire(tick: &pb::Tick) -> Self {
+        let pb::Tick { path, anchor, occurrence, lines, marks } = tick.clone();
+        Self { path, anchor, occurrence, lines, marks: marks.iter().filter_map(Mark::from_wire).collect() }
+    }
+}
 
 /// Returns the file, if it changed. A plan that was moved, rewritten or ticked already is left alone.
 pub(crate) fn apply(root: &Path, tick: &Tick) -> io::Result<Option<PathBuf>> {
@@ -25,8 +45,7 @@ pub(crate) fn apply(root: &Path, tick: &Tick) -> io::Result<Option<PathBuf>> {
 
 fn in_bytes(bytes: &[u8], tick: &Tick) -> Option<Vec<u8>> {
     let text = decode(bytes)?;
-    let wanted: Vec<_> = tick.marks.iter().filter_map(Mark::from_wire).collect();
-    let marked = marks::set(in_text(&text, tick).as_ref().unwrap_or(&text), &wanted);
+    let marked = marks::set(in_text(&text, tick).as_ref().unwrap_or(&text), &tick.marks);
     (marked != text).then(|| encode_like(bytes, &marked))
 }
 

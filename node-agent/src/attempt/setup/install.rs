@@ -63,7 +63,9 @@ impl Attempt<'_> {
         moment: Moment,
     ) -> Result<bool, Failure> {
         let Some(checkout) = &workspace.checkout else { return Ok(false) };
-        let (manifests, projects, detects) = (checkout.manifests(), checkout.projects(), checkout.detects());
+        let manifests = checkout.manifests();
+        let projects = checkout.projects();
+        let detects = checkout.detects();
         let active = self.mirror_active_python(workspace, &projects).await?;
         if !detects {
             return Ok(false);
@@ -73,7 +75,7 @@ impl Attempt<'_> {
         for project in projects {
             let host = Tree { root: &workspace.root, environment: &self.command_environment(workspace) };
             let recipe = project.recipe(&manifests, &host);
-            self.notes.add(NoteKind::Readied, project.name());
+            self.findings.notes.add(NoteKind::Readied, project.name());
             let virtualenv = match project.ecosystem {
                 Ecosystem::Python => {
                     Some(self.virtualenv_for(workspace, &project, &recipe, active.clone()).await?)
@@ -145,7 +147,7 @@ impl Attempt<'_> {
                 ))
             }
             Err(failed) => {
-                self.notes.add(NoteKind::InstallFailed, &job.line);
+                self.findings.notes.add(NoteKind::InstallFailed, &job.line);
                 self.look_for_lack(workspace, &job.line, &failed.output);
                 Ok(())
             }

@@ -41,7 +41,7 @@ enum Moment {
 
 impl<'a> Attempt<'a> {
     fn setup_commands(&self) -> &'a [String] {
-        self.settings().map_or(&[], |settings| &settings.setup)
+        &self.assignment.setup
     }
 
     /// `only_reads` is for a turn that builds nothing, and so needs no dependencies.
@@ -55,7 +55,11 @@ impl<'a> Attempt<'a> {
             checkout.take_stock().await?;
             checkout.present()?;
             checkout
-                .fill_submodules(self.services.workspaces.policy(), self.downloads(), &mut self.notes)
+                .fill_submodules(
+                    self.services.workspaces.policy(),
+                    self.downloads(),
+                    &mut self.findings.notes,
+                )
                 .await?;
         }
         workspace.ensure_directory()?;
@@ -64,7 +68,9 @@ impl<'a> Attempt<'a> {
             for packages in self.packages(workspace) {
                 let discarded = packages.discard_if_changed().await?;
                 // Some repositories commit their packages.
-                if let Some(checkout) = workspace.checkout.as_ref().filter(|_| !discarded.is_empty()) {
+                if !discarded.is_empty()
+                    && let Some(checkout) = &workspace.checkout
+                {
                     checkout.restore_tracked_files().await?;
                 }
             }
@@ -132,7 +138,7 @@ impl<'a> Attempt<'a> {
 
     async fn record_packages(&mut self, workspace: &Workspace, has_acted: bool) -> Result<(), Failure> {
         // After a failure, the agent may manage what the node could not.
-        let has_failed = self.notes.has(NoteKind::InstallFailed);
+        let has_failed = self.findings.notes.has(NoteKind::InstallFailed);
         for packages in self.packages(workspace) {
             if has_failed {
                 packages.forget().map_err(disk_failure)?;
@@ -159,7 +165,7 @@ impl<'a> Attempt<'a> {
             let discarded = packages.discard_if_changed().await?;
             if !is_declared && !discarded.is_empty() {
                 let name = if ecosystem == Ecosystem::Node { "node_modules" } else { "the virtualenv" };
-                self.notes.add(NoteKind::Reinstalled, name);
+                self.findings.notes.add(NoteKind::Reinstalled, name);
             }
             self.readiness.discarded.extend(discarded);
         }
@@ -179,7 +185,7 @@ impl<'a> Attempt<'a> {
             {
                 let failure = match self.look_for_lack(workspace, line, &failed.output) {
                     Lack::Certain => cannot_check(),
-                    Lack::Likely if self.is_on_base() => cannot_check(),
+                    Lack::Likely if self.assignment.is_on_base() => cannot_check(),
                     Lack::Likely | Lack::Nothing => Failure::because(Category::Workspace, Cause::Setup),
                 };
                 return Err(self.blame_command(line, failed, failure));

@@ -52,7 +52,10 @@ impl Attempt<'_> {
     ) -> Result<Option<Virtualenv>, Failure> {
         let is_wanted = projects.iter().any(|project| project.ecosystem == Ecosystem::Python)
             || self.place_of_active(workspace).is_some();
-        let Some(prefix) = self.active_python().filter(|_| is_wanted) else { return Ok(None) };
+        if !is_wanted {
+            return Ok(None);
+        }
+        let Some(prefix) = self.active_python() else { return Ok(None) };
         let mirror = self.mirror_users(workspace, &prefix).await?;
         self.readiness.active_virtualenv = Some(mirror.folder.clone());
         Ok(Some(mirror))
@@ -136,7 +139,7 @@ impl Attempt<'_> {
         let Some(checkout) = &mut workspace.checkout else { return Ok(mirror) };
         // A node's own environment was not made for this project.
         let Some(users) = checkout.users_checkout().map(Path::to_owned) else { return Ok(mirror) };
-        let uncommitted = self.clone_description().map_or(&[][..], |clone| &clone.uncommitted_paths);
+        let uncommitted = self.assignment.site.uncommitted_paths();
         for file in uncommitted
             .iter()
             .filter_map(|path| files::plain_relative(path))
@@ -163,17 +166,14 @@ impl Attempt<'_> {
     ) -> Result<Virtualenv, Failure> {
         let tools = &workspace.checkout.as_ref().ok_or(Category::Workspace)?.tools;
         let folder = tools.join(format!("venv-{:.8}", sha256(name.as_bytes())));
-        let (record, wanted) = (folder.join("made-as"), format!("{} {version}", python.display()));
+        let record = folder.join("made-as");
+        let wanted = format!("{} {version}", python.display());
         let recorded = fs::read_to_string(&record).ok().filter(|made_as| made_as.starts_with(&wanted));
         if let Some(made_as) = recorded {
             return Ok(Virtualenv { folder, made_as, has_packages: false });
         }
         fs::create_dir_all(tools).and_then(|()| inventory::forget(tools, &folder)).map_err(disk_failure)?;
-        let checkouts = self
-            .clone_description()
-            .into_iter()
-            .flat_map(|clone| &clone.paths)
-            .filter(|path| path.starts_with('/'));
+        let checkouts = self.assignment.site.submitters_paths().iter().filter(|path| path.starts_with('/'));
         // Through `env`, an interpreter that is missing is the command's failure, and not the node's.
         let mut argv: Vec<OsString> =
             vec!["/usr/bin/env".into(), python.into(), "-B".into(), "-c".into(), MIRROR_SCRIPT.into()];
@@ -184,7 +184,9 @@ impl Attempt<'_> {
         let made_as = format!("{wanted} {}", self.assignment.attempt_id);
         match self.run_program(workspace, argv, tools, environment).await? {
             Ok(()) => fs::write(record, &made_as).map_err(disk_failure)?,
-            Err(_) => self.notes.add(NoteKind::InstallFailed, format!("{} -m venv", python.display())),
+            Err(_) => {
+                self.findings.notes.add(NoteKind::InstallFailed, format!("{} -m venv", python.display()))
+            }
         }
         Ok(Virtualenv { folder, made_as, has_packages: false })
     }
@@ -192,10 +194,10 @@ impl Attempt<'_> {
 
 /// Puts a link to `virtualenv` at `place` in the tree, unless something else is there.
 async fn link(workspace: &mut Workspace, place: PathBuf, virtualenv: &Path) -> Result<(), Failure> {
-    let Some(checkout) = workspace.checkout.as_mut().filter(|_| files::is_reachable(&workspace.root, &place))
-    else {
+    let Some(checkout) = &mut workspace.checkout else { return Ok(()) };
+    if !files::is_reachable(&workspace.root, &place) {
         return Ok(());
-    };
+    }
     let link = workspace.root.join(&place);
     if fs::read_link(&link).is_ok_and(|target| target.starts_with(&checkout.tools)) {
         files::remove(&link).map_err(disk_failure)?;
