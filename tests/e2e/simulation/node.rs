@@ -1,4 +1,4 @@
-//! A node: the real link machine, with a pretend disk, pretend turns and a clock that drifts.
+//! A node: the real link machine and the real spend rule, with a pretend disk, pretend turns and a clock that drifts.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -7,8 +7,10 @@ use fastrand::Rng;
 use remuda_common::content::Content;
 use remuda_common::failure::{Category, Failure};
 use remuda_common::money::Usd;
-use remuda_common::usage::{Amount, Cap, ModelUsage, Tokens, Usage};
-use remuda_node_agent::simulation::{Action, Input, Link, Recovered, failed, may_go_on};
+use remuda_common::usage::{Amount, Cap, Tokens, Usage};
+use remuda_node_agent::simulation::{
+    self as real, Action, Guard, Input, Link, Reading, Recovered, Stage, Tariff, failed,
+};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work;
 use remuda_proto::v1::link_request::Message;
@@ -19,19 +21,16 @@ use super::invariants::Truth;
 pub(super) const BINDING: &str = "agent";
 /// An ordinary request costs up to this many micro-dollars.
 pub(super) const REQUEST: u64 = 1000;
-/// How long a turn that is short of allowance waits for more.
-const GRANT_PATIENCE: u64 = 2000;
 
 struct Turn {
     assignment: pb::Assignment,
-    usage: Usage,
-    allowance: Cap,
+    guard: Guard,
+    first_allowance: Amount,
     estimate: Amount,
     requests_left: u32,
     /// Billed, and not yet seen by the meter.
     in_flight: Option<u64>,
     due: u64,
-    short_since: Option<u64>,
 }
 
 /// What a node needs from the world around it.
@@ -154,7 +153,7 @@ impl Node {
             Action::SetLease(end) => self.lease_end = end,
             Action::SetAllowance { attempt_id, allowance } => {
                 if let Some(turn) = self.turns.get_mut(&attempt_id) {
-                    turn.allowance = allowance;
+                    turn.guard.set_allowance(allowance);
                 }
             }
             Action::Forget(id) => around.forgotten.extend(self.journal.remove(&id).map(|_| id)),
@@ -169,13 +168,12 @@ impl Node {
                 };
                 let mut turn = Turn {
                     assignment: *assignment,
-                    usage: Usage::default(),
-                    allowance,
+                    guard: Guard::new(Tariff::default(), allowance, estimate, true),
+                    first_allowance: allowance.amount(),
                     estimate,
                     requests_left,
                     in_flight: None,
                     due: 0,
-                    short_since: None,
                 };
                 turn.ask_model(around);
                 self.turns.insert(turn.assignment.attempt_id.clone(), turn);
@@ -194,56 +192,61 @@ impl Node {
         let mut turn = self.turns.remove(id)?;
         around.truth.turn_ended(&turn.assignment);
         if turn.in_flight.is_some() {
-            turn.usage.estimate = match turn.largest() {
-                Amount::ZERO => Amount { usd: Usd::from_micros(REQUEST), tokens: 0 },
-                largest => largest,
-            };
+            turn.guard.charge_cut_off(1, Amount { usd: Usd::from_micros(REQUEST), tokens: 0 });
         }
         let mut report = failure.map_or_else(
             || around.truth.success(&turn.assignment, around.rng),
             |failure| failed(id, failure),
         );
-        report.usage = Some((&turn.usage).into());
+        report.usage = Some((&turn.guard.usage()).into());
         report.output = report.succeeded.then(|| Content::from(id.to_owned()).into());
         Some(self.spool(report))
     }
 
-    /// Lets the turns get on, under the two rules that a real supervisor enforces by itself.
+    /// Lets each turn get on.
     pub(super) fn work(&mut self, around: &mut Surroundings<'_>) -> Verdict {
         for id in self.turns.keys().cloned().collect::<Vec<_>>() {
-            let out_of_lease = self.clock(around.now) >= self.lease_end;
-            let Some(turn) = self.turns.get_mut(&id) else { continue };
-            let within = may_go_on(turn.allowance, turn.usage.charge(), turn.largest(), 1);
-            turn.short_since = turn.short_since.filter(|_| !within);
-            let input = match turn.short_since {
-                _ if out_of_lease => self.end(&id, Some(Category::NodeLost.into()), around),
-                Some(since) if around.now > since + GRANT_PATIENCE => {
-                    self.end(&id, Some(Category::SpendCap.into()), around)
-                }
-                Some(_) => None,
-                None if around.now < turn.due => None,
-                None if turn.in_flight.is_none() => {
-                    let failure = (turn.usage != Usage::default() && around.rng.u32(..25) == 0)
-                        .then(|| Category::StallTimeout.into());
-                    self.end(&id, failure, around)
-                }
-                None => {
-                    turn.meter(around);
-                    let usage = turn.usage.clone();
-                    let wanted = turn.allowance.with(usage.charge() + turn.largest().times(3));
-                    self.journal.entry(id.clone()).and_modify(|entry| entry.usage = usage.clone());
-                    Some(Input::Usage { attempt_id: id, usage, wanted })
-                }
-            };
-            input.map_or(Ok(()), |input| self.handle(input, around))?;
+            if let Some(input) = self.advance(&id, around) {
+                self.handle(input, around)?;
+            }
         }
         self.handle(Input::Tick, around)
+    }
+
+    /// Enforces the lease and the spend rule, as a real supervisor does. A turn that passes both may then
+    /// get its next reply, or end.
+    fn advance(&mut self, id: &str, around: &mut Surroundings<'_>) -> Option<Input> {
+        let now = self.clock(around.now);
+        if now >= self.lease_end {
+            return self.end(id, Some(Category::NodeLost.into()), around);
+        }
+        let turn = self.turns.get_mut(id)?;
+        match turn.guard.decide(now, turn.stage()).verdict {
+            real::Verdict::Stop(failure) => return self.end(id, Some(failure), around),
+            real::Verdict::HoldUntil(_) => return None,
+            real::Verdict::Go if around.now < turn.due => return None,
+            real::Verdict::Go => {}
+        }
+        let Some(cost) = turn.in_flight else {
+            let stalls = turn.guard.usage() != Usage::default() && around.rng.u32(..25) == 0;
+            return self.end(id, stalls.then(|| Category::StallTimeout.into()), around);
+        };
+        turn.meter(cost, around);
+        let usage = turn.guard.decide(now, turn.stage()).usage?;
+        let wanted = real::wanted(&usage, turn.guard.needed(), turn.estimate, turn.first_allowance);
+        let wanted = turn.guard.allowance().with(wanted);
+        self.journal.entry(id.to_owned()).and_modify(|entry| entry.usage = usage.clone());
+        Some(Input::Usage { attempt_id: id.to_owned(), usage, wanted })
     }
 }
 
 impl Turn {
     fn largest(&self) -> Amount {
-        self.usage.largest_request.max(self.estimate)
+        self.guard.usage().largest_request.max(self.estimate)
+    }
+
+    fn stage(&self) -> Stage {
+        if self.in_flight.is_some() { Stage::Working } else { Stage::Finished }
     }
 
     fn ask_model(&mut self, around: &mut Surroundings<'_>) {
@@ -261,18 +264,14 @@ impl Turn {
     }
 
     /// A reply's usage is seen only when the next request is already on its way.
-    fn meter(&mut self, around: &mut Surroundings<'_>) {
-        let cost = Usd::from_micros(self.in_flight.unwrap());
-        let before = self.usage.models.pop().unwrap_or_default();
-        let tokens = Tokens { output: before.tokens.output + 1, ..Tokens::default() };
-        self.usage.models.push(ModelUsage {
-            requests: before.requests + 1,
+    fn meter(&mut self, cost: u64, around: &mut Surroundings<'_>) {
+        let tokens = Tokens { output: 1, ..Tokens::default() };
+        self.guard.bill(Reading {
+            id: None,
+            model: Some("model"),
             tokens,
-            cost: Some(before.cost.unwrap_or_default() + cost),
-            ..before
+            cost: Some(Usd::from_micros(cost)),
         });
-        self.usage.largest_request = self.usage.largest_request.max(Amount { usd: cost, tokens: 1 });
         self.ask_model(around);
-        self.short_since = self.in_flight.map(|_| around.now);
     }
 }
