@@ -8,6 +8,8 @@ mod attempt;
 mod dialect;
 mod disk;
 mod exec;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod lines;
 mod link;
 mod notes;
@@ -32,5 +34,5 @@ pub mod shim {
 #[doc(hidden)]
 pub mod simulation {
     pub use crate::link::{Action, Input, Link, Recovered, failed};
-    pub use crate::spend::{Decision, Guard, Reading, Stage, Tariff, Verdict, may_go_on, wanted};
+    pub use crate::spend::{Decision, Guard, Reading, Stage, Tariff, Verdict, wanted};
 }

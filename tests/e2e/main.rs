@@ -12,6 +12,7 @@ mod failover;
 mod faults;
 mod formats;
 mod grpcurl;
+mod layers;
 mod limits;
 mod local;
 mod money;

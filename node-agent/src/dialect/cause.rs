@@ -198,7 +198,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rule_6_wording_then_status_then_keywords() {
+    fn wording_then_status_then_keywords() {
         let cause = |text, status| classify(ErrorFields { text, status, typed: None });
         assert_eq!(cause("Your credit balance is too low", Some(400)), Quota);
         assert_eq!(cause("the socket said no", Some(503)), ProviderService);
@@ -208,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_6_only_whole_words_count_and_digits_in_ids_are_no_status() {
+    fn only_whole_words_count_and_digits_in_ids_are_no_status() {
         for text in ["a quotation about networking", "item 429 of req_500", "see https://x.test/quota/login"]
         {
             assert_eq!(classify(ErrorFields::text(text)), Generic, "{text}");
@@ -216,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn case_l3_the_structured_status_decides_new_wording() {
+    fn the_structured_status_decides_new_wording() {
         let complaint =
             ErrorFields { text: "Easy, tiger: connection cooling off", status: Some(429), typed: None };
         assert_eq!(classify(complaint), RateLimit);

@@ -217,7 +217,8 @@ impl Claude {
             "message_start" => {
                 self.begin_request(facts);
                 let message = event.object("message");
-                let (id, model) = (message.text("id"), message.text("model"));
+                let id = message.text("id");
+                let model = message.text("model");
                 let tokens = tokens(&message.object("usage"));
                 facts.observe(Observation::Model(&message.word("model")));
                 // Without an id the opening usage could not be told from the rest, and would count twice.
@@ -228,7 +229,8 @@ impl Claude {
                 }
             }
             "message_delta" => {
-                let (id, model) = (self.open_message.take(), facts.model().map(str::to_owned));
+                let id = self.open_message.take();
+                let model = facts.model().map(str::to_owned);
                 let tokens = tokens(&event.object("usage"));
                 let is_last = event.object("delta").word("stop_reason") == "end_turn";
                 facts.observe(Observation::ReplyEnded { is_last });
@@ -382,8 +384,8 @@ impl Claude {
 }
 
 fn bill(message: &Frame<'_>, facts: &mut Facts) {
-    let (id, model) =
-        (message.text("id"), message.text("model").or(facts.model().map(str::to_owned).map(Into::into)));
+    let id = message.text("id");
+    let model = message.text("model").or(facts.model().map(str::to_owned).map(Into::into));
     let tokens = tokens(&message.object("usage"));
     facts.observe(Observation::Billed(Reading {
         id: id.as_deref(),

@@ -257,7 +257,8 @@ impl Dialect for Codex {
         }
         let payload = record.object("payload");
         if kind == "token_usage_record" {
-            let (id, model) = (payload.text("response_id"), payload.text("model"));
+            let id = payload.text("response_id");
+            let model = payload.text("model");
             let tokens = tokens(&payload.object("usage"));
             return facts.observe(Observation::Billed(Reading {
                 id: id.as_deref(),

@@ -182,10 +182,8 @@ impl Dialect for Copilot {
                     .max(span.count("gen_ai.usage.cache_creation.input_tokens")),
                 output: span.count("gen_ai.usage.output_tokens"),
             });
-            let (id, model) = (
-                record.text("spanId"),
-                span.text("gen_ai.response.model").or(span.text("gen_ai.request.model")),
-            );
+            let id = record.text("spanId");
+            let model = span.text("gen_ai.response.model").or(span.text("gen_ai.request.model"));
             facts.observe(Observation::Billed(Reading {
                 id: id.as_deref(),
                 model: model.as_deref(),

@@ -114,7 +114,8 @@ pub(super) fn require_success(status: ExitStatus, facts: &mut Facts) -> Result<(
 
 /// Counts the totals of a Claude-like `result` frame. They come too late for a cap, but they were spent.
 pub(super) fn settle_totals(result: &Frame<'_>, facts: &mut Facts) {
-    let (tokens, cost) = (claude::tokens(&result.object("usage")), result.dollars("total_cost_usd"));
+    let tokens = claude::tokens(&result.object("usage"));
+    let cost = result.dollars("total_cost_usd");
     let model = facts.model().map(str::to_owned);
     facts.observe(Observation::Total(Reading { id: None, model: model.as_deref(), tokens, cost }));
 }
@@ -153,7 +154,8 @@ impl Dialect for StreamJson {
             facts.observe(Observation::Session(&frame.word("session_id")));
         }
         facts.observe(Observation::Model(&frame.word("model")));
-        let (kind, message) = (frame.word("type"), frame.object("message"));
+        let kind = frame.word("type");
+        let message = frame.object("message");
         message.each("content", |block| match &*block.word("type") {
             "tool_use" => facts.observe(Observation::ToolStarted(&block.word("id"))),
             "tool_result" => facts.observe(Observation::ToolEnded(&block.word("tool_use_id"))),

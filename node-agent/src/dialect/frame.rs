@@ -49,7 +49,8 @@ impl<'a> Frame<'a> {
     pub(super) fn pointer(&self, pointer: &str) -> Option<&'a str> {
         pointer.split('/').skip(1).try_fold(self.source, |value, segment| match segment.parse::<usize>() {
             Ok(wanted) if value.starts_with('[') => {
-                let (mut index, mut found) = (0, None);
+                let mut index = 0;
+                let mut found = None;
                 elements(value, |element| {
                     found = found.or((index == wanted).then_some(element));
                     index += 1;

@@ -104,7 +104,8 @@ impl Dialect for Gemini {
             "result" => {
                 facts.observe(Observation::AllToolsEnded);
                 for (model, used) in frame.object("stats").object("models").objects() {
-                    let (input, cache_read) = (used.count("input_tokens"), used.count("cached"));
+                    let input = used.count("input_tokens");
+                    let cache_read = used.count("cached");
                     // Thoughts are billed as output, and appear only in the total.
                     let output =
                         used.count("output_tokens").max(used.count("total_tokens").saturating_sub(input));
@@ -138,7 +139,8 @@ impl Dialect for Gemini {
                 cache_write: 0,
                 output: used.count("output").saturating_add(used.count("thoughts")),
             });
-            let (id, model) = (record.text("id"), record.text("model"));
+            let id = record.text("id");
+            let model = record.text("model");
             facts.observe(Observation::Billed(Reading {
                 id: id.as_deref(),
                 model: model.as_deref(),

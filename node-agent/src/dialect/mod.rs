@@ -7,7 +7,7 @@
 //! To add a provider, write one file like `pi.rs`, with a [`Kind`] and a [`Dialect`], and list it in
 //! [`KINDS`]. No other code in this crate names a provider.
 
-#![deny(clippy::disallowed_methods)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod cause;
 mod claude;

@@ -197,7 +197,8 @@ impl Dialect for OpenCode {
 }
 
 fn bill(part: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
-    let (used, cost) = (part.object("tokens"), part.dollars("cost"));
+    let used = part.object("tokens");
+    let cost = part.dollars("cost");
     let cache = used.object("cache");
     let mut is_valid = cost.is_some() || part.raw("cost").is_none();
     let mut count = |holder: &Frame<'_>, key| {

@@ -70,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rule_5_questions_to_a_person_are_prompts() {
+    fn questions_to_a_person_are_prompts() {
         for line in [
             "Claude needs permission to use Bash",
             "Permission to run this command?",
@@ -94,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_5_lines_that_only_look_like_questions_are_not() {
+    fn lines_that_only_look_like_questions_are_not() {
         for line in [
             "permission denied",
             "you do not have permission to write that file",

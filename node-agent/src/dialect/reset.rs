@@ -101,7 +101,8 @@ fn clock(found: &Captures<'_>, text: &str, now: Timestamp, host_zone: &TimeZone)
         return on(today);
     }
     let days = [on(today.yesterday().ok()?)?, on(today)?, on(today.tomorrow().ok()?)?];
-    let (past, next) = (*days.iter().rfind(|&&time| time <= now)?, *days.iter().find(|&&time| time > now)?);
+    let past = *days.iter().rfind(|&&time| time <= now)?;
+    let next = *days.iter().find(|&&time| time > now)?;
     let lower = text.to_lowercase();
     let is_session_limit = ["session limit", "5-hour", "five-hour"].iter().any(|name| lower.contains(name));
     let is_stale = now.duration_since(past) <= STALE_NOTICE

@@ -86,7 +86,7 @@ mod tests {
     use crate::testing::seeded;
 
     #[test]
-    fn rule_10_1_a_flag_goes_with_its_missing_value_and_other_braces_stay() {
+    fn a_flag_goes_with_its_missing_value_and_other_braces_stay() {
         let templates =
             ["-m", "{model}", "--effort={effort}", "x", "{model}", r#"{"a":{}} ${model} {prompt}!"#];
         let value = |name: &str| (name == "prompt").then(|| "hi".to_owned());
@@ -100,7 +100,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn rule_10_1_a_value_is_one_argument_and_is_never_expanded(prompt in "(\\{model\\}|\\{prompt\\}|[ ;$'\"é]){0,12}") {
+        fn a_value_is_one_argument_and_is_never_expanded(prompt in "(\\{model\\}|\\{prompt\\}|[ ;$'\"é]){0,12}") {
             let value = |name: &str| Some(if name == "prompt" { prompt.clone() } else { "m".into() });
             let arguments = expand_arguments(&["{prompt}".into(), "{model}{prompt}".into()], &value);
             prop_assert_eq!(arguments, [prompt.clone(), format!("m{prompt}")]);

@@ -4,7 +4,7 @@
 //! [`Guard`] makes every decision. It counts with a [`Meter`], which takes its prices from a [`Tariff`],
 //! and the arithmetic of how much to hold back is in [`reserve`].
 
-#![deny(clippy::disallowed_methods)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod guard;
 mod meter;
@@ -14,5 +14,5 @@ mod tariff;
 pub use self::guard::{Decision, Guard, Stage, Verdict};
 pub use self::meter::Reading;
 pub(crate) use self::meter::{Meter, each_kind, fingerprint};
-pub use self::reserve::{may_go_on, wanted};
+pub use self::reserve::wanted;
 pub use self::tariff::Tariff;

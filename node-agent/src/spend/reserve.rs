@@ -14,7 +14,7 @@ pub(super) fn needed(spent: Amount, largest: Amount, streams: u64) -> Amount {
 }
 
 /// Whether `allowance` covers what has been spent and what must be held back.
-pub fn may_go_on(allowance: Cap, spent: Amount, largest: Amount, streams: u64) -> bool {
+pub(super) fn may_go_on(allowance: Cap, spent: Amount, largest: Amount, streams: u64) -> bool {
     allowance.covers(needed(spent, largest, streams))
 }
 

@@ -53,7 +53,7 @@ impl TurnRequest {
     }
 
     /// The call of `binding` for a new session with no spend cap.
-    pub(super) fn call<'a>(&'a self, binding: &'a Binding, scratch: &'a Path) -> Call<'a> {
+    pub(crate) fn call<'a>(&'a self, binding: &'a Binding, scratch: &'a Path) -> Call<'a> {
         Call {
             config: &binding.config,
             environment: &binding.environment,
