@@ -36,7 +36,9 @@ impl CheckoutPaths {
     }
 
     fn replace(&self, text: &str, replacement: impl Fn(Quoting) -> String) -> String {
-        let (mut replaced, mut quoting, mut done) = (String::new(), Quoting::default(), 0);
+        let mut replaced = String::new();
+        let mut quoting = Quoting::default();
+        let mut done = 0;
         while let Some(found) = self.next_in(text, done) {
             let before = &text[done..found.start];
             before.chars().for_each(|c| quoting.read(c));
@@ -59,7 +61,8 @@ impl CheckoutPaths {
     /// `/src/app` is not named by `/src/app-v2`, nor by `/usr/src/app`.
     fn is_whole_path(&self, text: &str, found: &Range<usize>) -> bool {
         let is_in_name = |c: char| c.is_alphanumeric() || "_-".contains(c);
-        let (before, after) = (&text[..found.start], &text[found.end..]);
+        let before = &text[..found.start];
+        let after = &text[found.end..];
         let word_before = before.rsplit(|c| !is_in_name(c)).next().unwrap_or_default();
         let follows_flag = word_before.starts_with('-') && word_before.len() == 2;
         let starts = (word_before.is_empty() && !before.ends_with(['.', '~'])) || follows_flag;

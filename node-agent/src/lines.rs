@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_3_3_a_buffer_grows_for_a_long_line_and_shrinks_again() {
+    fn a_buffer_grows_for_a_long_line_and_shrinks_again() {
         let mut assembler = Assembler::new(1 << 20);
         assert_eq!(assemble(&mut assembler, &vec![b'x'; 1 << 20], 4096), []);
         assert_eq!(assemble(&mut assembler, b"\r\n", 1)[0].1.len(), 1 << 20);
@@ -135,7 +135,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn rule_3_2_lines_arrive_whole_and_in_order_however_they_are_cut(
+        fn lines_arrive_whole_and_in_order_however_they_are_cut(
             text in "[ab\r\n]{0,200}", limit in 1..12usize, chunk in 1..40usize,
         ) {
             let expected: Vec<_> = text

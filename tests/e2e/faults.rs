@@ -34,7 +34,7 @@ fn wait_for_state(sandbox: &Sandbox, node: &str, state: &str) {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn case_w1_a_turn_that_ends_while_its_node_is_cut_off_is_delivered_and_ran_once() {
+fn a_turn_that_ends_while_its_node_is_cut_off_is_delivered_and_ran_once() {
     if !in_namespaces() {
         return;
     }
@@ -58,7 +58,7 @@ fn case_w1_a_turn_that_ends_while_its_node_is_cut_off_is_delivered_and_ran_once(
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
-fn case_w2_a_node_out_of_lease_ends_its_own_turn_and_its_spend_is_still_recorded() {
+fn a_node_out_of_lease_ends_its_own_turn_and_its_spend_is_still_recorded() {
     if !in_namespaces() {
         return;
     }
@@ -91,7 +91,7 @@ fn case_w2_a_node_out_of_lease_ends_its_own_turn_and_its_spend_is_still_recorded
 }
 
 #[test]
-fn case_w3_turns_carry_on_through_a_controller_that_is_killed_or_hands_over() {
+fn turns_carry_on_through_a_controller_that_is_killed_or_hands_over() {
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         let mut sandbox = Sandbox::new();
         metered_agent(&sandbox, &format!("echo x > $REMUDA_STEP_ID; {WAIT}"));
@@ -211,7 +211,7 @@ fn a_full_disk_on_the_controller_is_said_plainly_and_loses_nothing() {
 
 #[test]
 #[ignore = "needs root, to mount a small disk"]
-fn case_w7_a_node_with_a_full_disk_says_so_and_works_again_when_there_is_room() {
+fn a_node_with_a_full_disk_says_so_and_works_again_when_there_is_room() {
     if !in_namespaces() {
         return;
     }

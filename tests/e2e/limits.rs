@@ -34,7 +34,7 @@ fn waiting_for(sandbox: &Sandbox, id: &str, text: &str) -> Value {
 }
 
 #[test]
-fn l1_a_weekly_limit_parks_the_account_across_the_fleet_and_through_a_restart() {
+fn a_weekly_limit_parks_the_account_across_the_fleet_and_through_a_restart() {
     let mut sandbox = Sandbox::new();
     let reset = Timestamp::from_second(Timestamp::now().as_second() + 5 * 86_400).unwrap();
     let limit = format!("echo \"You've hit your weekly limit, resets {reset}\" >&2; exit 1");
@@ -111,7 +111,7 @@ fn a_deadline_ends_a_run_that_only_waits_for_a_vendor() {
 }
 
 #[test]
-fn l4_a_cli_that_retries_in_silence_stalls_and_is_tried_again_with_back_off() {
+fn a_cli_that_retries_in_silence_stalls_and_is_tried_again_with_back_off() {
     let sandbox = Sandbox::new();
     sandbox.agent("silent", "sleep 600");
     let arguments =
@@ -127,7 +127,7 @@ fn l4_a_cli_that_retries_in_silence_stalls_and_is_tried_again_with_back_off() {
 }
 
 #[test]
-fn l6_an_expired_login_sidelines_the_binding_on_that_node_only() {
+fn an_expired_login_sidelines_the_binding_on_that_node_only() {
     let mut sandbox = Sandbox::new();
     sandbox.agent("agent", &format!("[ \"$LOGIN\" != expired ] || {{ {BAD_LOGIN}; }}; echo done"));
     sandbox.write(
@@ -148,7 +148,7 @@ fn l6_an_expired_login_sidelines_the_binding_on_that_node_only() {
 }
 
 #[test]
-fn l7_the_loser_of_a_race_to_refresh_a_login_is_tried_again_and_the_operator_is_told() {
+fn the_loser_of_a_race_to_refresh_a_login_is_tried_again_and_the_operator_is_told() {
     let sandbox = Sandbox::new();
     sandbox.agent(
         "agent",

@@ -129,7 +129,7 @@ fn after_sigkill_no_process_is_left_and_the_same_command_finishes_the_run() {
 }
 
 #[test]
-fn case_w9_ctrl_c_saves_the_work_and_the_next_attempt_starts_from_it() {
+fn ctrl_c_saves_the_work_and_the_next_attempt_starts_from_it() {
     let sandbox = Sandbox::new();
     sandbox.write("repo/plan.md", &plan_that_waits());
     let mut first = sandbox.spawn(&["run", "plan.md", "--provider", "shell", "--json"]);
@@ -279,7 +279,7 @@ fn bad_input_gets_one_line_with_the_fix_and_starts_nothing() {
 }
 
 #[test]
-fn rule_1_7_a_repository_cannot_turn_on_the_shell_or_name_a_binary() {
+fn a_repository_cannot_turn_on_the_shell_or_name_a_binary() {
     let sandbox = Sandbox::new();
     sandbox.write("repo/.remuda.toml", "provider = \"shell\"\n");
     sandbox.run(&["step", "touch $SANDBOX/ran"]).exits(2).says("the `shell` provider is off");
@@ -292,7 +292,7 @@ fn rule_1_7_a_repository_cannot_turn_on_the_shell_or_name_a_binary() {
 }
 
 #[test]
-fn rule_2_3_a_flag_beats_the_repository_which_beats_the_operator() {
+fn a_flag_beats_the_repository_which_beats_the_operator() {
     let sandbox = Sandbox::new();
     sandbox.agent("agent", "echo \"$@\"");
     sandbox.configure(

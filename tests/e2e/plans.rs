@@ -10,7 +10,7 @@ fn run_with<'a>(flags: &[&'a str]) -> Vec<&'a str> {
 }
 
 #[test]
-fn case_w10_remuda_ticks_the_boxes_and_a_ticked_task_keeps_its_place_in_the_order() {
+fn remuda_ticks_the_boxes_and_a_ticked_task_keeps_its_place_in_the_order() {
     let sandbox = Sandbox::new();
     sandbox.agent("agent", "cat > /dev/null; echo $REMUDA_STEP_ID | tee -a order $SANDBOX/ran");
     let text = "# T\n\n- [ ] a manual box\n\n## Validation Commands\n\n- `grep -c x] plan.md >> $SANDBOX/ticked`\n\n\
@@ -33,7 +33,7 @@ fn case_w10_remuda_ticks_the_boxes_and_a_ticked_task_keeps_its_place_in_the_orde
 }
 
 #[test]
-fn case_w4_saying_done_is_not_doing_it() {
+fn saying_done_is_not_doing_it() {
     let sandbox = Sandbox::new();
     sandbox.agent("agent", "echo done");
     sandbox.write("repo/plan.md", "# P\n- checked `accept-file: made`\n- unchecked\n");
@@ -345,7 +345,7 @@ fn the_checks_are_tried_on_the_base_and_the_final_check_at_the_end() {
 }
 
 #[test]
-fn case_w7_two_hundred_steps_leave_no_workspace_behind() {
+fn two_hundred_steps_leave_no_workspace_behind() {
     let sandbox = Sandbox::new();
     sandbox.write("repo/plan.md", &plan(&[("-", &[("step", "touch litter"); 200])]));
     assert_eq!(

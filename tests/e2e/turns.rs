@@ -114,7 +114,7 @@ fn with_transcripts_on_logs_shows_what_the_category_hides_and_only_the_node_keep
 }
 
 #[test]
-fn case_p1_a_turn_that_hangs_after_finishing_is_done_if_its_own_checks_pass() {
+fn a_turn_that_hangs_after_finishing_is_done_if_its_own_checks_pass() {
     let sandbox = Sandbox::new();
     let result = r#"{"type":"result","subtype":"success","is_error":false,"num_turns":1,"result":"ok"}"#;
     sandbox.script("claude", &format!("echo >> $SANDBOX/paid; touch made; echo '{result}'; sleep 999"));
@@ -131,7 +131,7 @@ fn case_p1_a_turn_that_hangs_after_finishing_is_done_if_its_own_checks_pass() {
 }
 
 #[test]
-fn case_p3_a_stalled_turn_is_tried_again_and_p9_silence_is_no_success() {
+fn a_stalled_turn_is_tried_again_and_p9_silence_is_no_success() {
     let sandbox = Sandbox::new();
     sandbox.agent("agent", "case $REMUDA_ATTEMPT in 1) sleep 999 ;; 2) ;; *) echo finally ;; esac");
     let run = sandbox.json(&["step", "x", "--provider", "agent", "--stall-timeout", "1s"]);
@@ -142,7 +142,7 @@ fn case_p3_a_stalled_turn_is_tried_again_and_p9_silence_is_no_success() {
 }
 
 #[test]
-fn case_p5_sigkill_of_a_node_agent_leaves_no_process_and_costs_no_attempt() {
+fn sigkill_of_a_node_agent_leaves_no_process_and_costs_no_attempt() {
     let mut sandbox = Sandbox::new();
     sandbox.configure("[bindings.shell]");
     let mut fleet = Fleet::start(&mut sandbox, &[]);

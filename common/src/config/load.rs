@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_2_3_clocks_out_of_range_are_refused_at_their_line() {
+    fn clocks_out_of_range_are_refused_at_their_line() {
         for value in ["0s", "-1m", "1h1s"] {
             let message =
                 refusal(&format!("[bindings.claude]\nstall_timeout = \"{value}\""), Trust::Operator);
@@ -137,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_1_7_a_repository_cannot_name_a_binary_arguments_or_environment() {
+    fn a_repository_cannot_name_a_binary_arguments_or_environment() {
         for line in [
             "binary = \"/tmp/x\"",
             "args = [\"--x\"]",

@@ -59,7 +59,8 @@ pub fn name(text: &str) -> Option<String> {
 /// Cursor leaves a todo's content unquoted even where YAML forbids it, as with a colon. This gives `yaml`
 /// with such text blanked out at the same length, and the text itself by its offset.
 fn blank_contents(yaml: &str) -> (String, HashMap<usize, &str>) {
-    let (mut blanked, mut contents) = (yaml.to_owned(), HashMap::new());
+    let mut blanked = yaml.to_owned();
+    let mut contents = HashMap::new();
     for line in saved_lines(yaml) {
         let value = line.trim_start_matches([' ', '-']).strip_prefix("content: ").map(str::trim);
         if let Some(value) = value.filter(|value| !value.starts_with(['"', '\'', '|', '>'])) {
@@ -90,17 +91,15 @@ pub fn read(text: &str) -> Result<Vec<Todo>, Unreadable> {
         };
         let restore = |content: Spanned<Option<String>>| {
             let first_line = offset_of(content.referenced).and_then(|at| contents.get(&(at - start)));
-            let (first_line, read) =
-                (first_line.copied().unwrap_or_default(), content.value.unwrap_or_default());
+            let first_line = first_line.copied().unwrap_or_default();
+            let read = content.value.unwrap_or_default();
             [first_line, read.get(first_line.len()..).unwrap_or_default()].concat()
         };
         let phases = listing.phases.take().unwrap_or_default();
         for group in std::iter::once(listing).chain(phases) {
             for entry in group.todos.unwrap_or_default() {
-                let (id, content) = (
-                    entry.value.id.unwrap_or_default(),
-                    entry.value.content.map(restore).unwrap_or_default(),
-                );
+                let id = entry.value.id.unwrap_or_default();
+                let content = entry.value.content.map(restore).unwrap_or_default();
                 let (status, status_at) = match entry.value.status {
                     Some(status) => (status.value.unwrap_or_default(), offset_of(status.referenced)),
                     None => (String::new(), None),

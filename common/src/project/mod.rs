@@ -109,7 +109,8 @@ impl Project {
 /// The Python environment that is active in a shell with these variables.
 pub fn active_python(variable: impl Fn(&str) -> Option<String>) -> Option<PathBuf> {
     // Conda activates its own environment in every shell, and that was made for no project.
-    let conda = variable("CONDA_PREFIX").filter(|_| variable("CONDA_DEFAULT_ENV").as_deref() != Some("base"));
+    let is_condas_own = variable("CONDA_DEFAULT_ENV").as_deref() == Some("base");
+    let conda = if is_condas_own { None } else { variable("CONDA_PREFIX") };
     let mut prefixes = variable("VIRTUAL_ENV").into_iter().chain(conda).map(PathBuf::from);
     prefixes.find(|prefix| prefix.is_absolute() && prefix.join("bin/python").exists())
 }

@@ -110,7 +110,8 @@ impl Project {
                  --config.confirmModulesPurge=false"
             )
         };
-        let (locked, unlocked) = (pnpm("--frozen-lockfile"), pnpm("--no-lockfile"));
+        let locked = pnpm("--frozen-lockfile");
+        let unlocked = pnpm("--no-lockfile");
         let (tool, install) = if has("pnpm-lock.yaml") {
             ("pnpm", Some(locked.as_str()))
         } else if has("pnpm-workspace.yaml") || named.starts_with("pnpm@") {

@@ -76,7 +76,8 @@ impl Endpoint {
     /// TLS unless it is on loopback and there is no token.
     pub fn new(urls: &str, token: Option<&str>, files: &ClientFiles) -> Result<Self, EndpointError> {
         let token = token.map(str::trim).filter(|token| !token.is_empty());
-        let (mut hosts, mut secure) = (Vec::new(), false);
+        let mut hosts = Vec::new();
+        let mut secure = false;
         for url in urls.split(',') {
             let invalid = || EndpointError::Url(url.to_owned());
             let uri: http::Uri = url.trim().parse().map_err(|_| invalid())?;

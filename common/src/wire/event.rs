@@ -23,7 +23,7 @@ pub fn event_json(event: &pb::Event) -> Value {
         ("type", text(&event.r#type)),
         ("project", text(&event.project)),
         ("run_id", text(&event.run_id)),
-        ("invocation_id", text(&event.run_id).filter(|_| lifecycle)),
+        ("invocation_id", if lifecycle { text(&event.run_id) } else { None }),
         ("agent_id", text(&event.agent_id)),
         ("outcome", text(&event.outcome)),
         (

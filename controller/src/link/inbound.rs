@@ -193,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_3_5_the_controller_checks_the_size_of_output_again() {
+    fn the_controller_checks_the_size_of_output_again() {
         assert!(report_with_output(OUTPUT_BYTES).succeeded);
         let oversized = report_with_output(OUTPUT_BYTES + 1);
         assert_eq!((oversized.succeeded, oversized.failure), (false, Some(Category::OutputLimit.into())));

@@ -126,7 +126,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rule_3_5_a_transcript_is_bounded_and_leaves_room_for_checks() {
+    fn a_transcript_is_bounded_and_leaves_room_for_checks() {
         let directory = tempfile::tempdir().unwrap();
         let transcripts = Transcripts::new(Some(directory.path().join("t")));
         transcripts.open_for_turn("a").unwrap().write(&vec![b'x'; OUTPUT_BYTES]);

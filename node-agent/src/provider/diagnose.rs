@@ -67,7 +67,9 @@ pub async fn diagnose(
     let runner = Arc::new(Runner::without_state(cgroup)?);
     let mut examinations = JoinSet::new();
     for name in providers.bindings.keys() {
-        let (name, providers, runner) = (name.clone(), providers.clone(), runner.clone());
+        let name = name.clone();
+        let providers = providers.clone();
+        let runner = runner.clone();
         examinations.spawn(async move { examine(&runner, &providers, &providers.bindings[&name]).await });
     }
     let mut bindings = examinations.join_all().await;

@@ -44,7 +44,8 @@ impl Providers {
         let default = BindingConfig::default();
         let shipped = KINDS.iter().filter(|kind| kind.shipped.is_some() && !configs.contains_key(kind.name));
         let shipped = shipped.map(|kind| (kind.name, &default));
-        let (mut bindings, mut missing) = (BTreeMap::new(), BTreeMap::new());
+        let mut bindings = BTreeMap::new();
+        let mut missing = BTreeMap::new();
         for (name, config) in shipped.chain(configs.iter().map(|(name, config)| (name.as_str(), config))) {
             let error = |problem| BindingError { binding: name.to_owned(), problem };
             let kind = binding::kind_of(name, config).map_err(error)?;

@@ -55,7 +55,9 @@ fn blocks(mut text: &str, open: u8, close: u8) -> VecDeque<&str> {
 
 /// The length of the block with which `text` starts. Braces inside strings do not count.
 fn balanced_length(text: &[u8], open: u8, close: u8) -> Option<usize> {
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut escaped = false;
     let end = text.iter().position(|&byte| {
         match byte {
             _ if escaped => escaped = false,
@@ -79,7 +81,7 @@ mod tests {
     use crate::testing::seeded;
 
     #[test]
-    fn rule_10_4_the_last_valid_block_is_the_output() {
+    fn the_last_valid_block_is_the_output() {
         let schema = Schema::compile(r#"{"type":"object","required":["a"]}"#).unwrap();
         let answer = r#"A draft: {"a":1}. An open { brace. ```{"a":"} \" {"}``` and {"b":2}"#;
         assert_eq!(schema.extract(answer).unwrap(), r#"{"a":"} \" {"}"#);

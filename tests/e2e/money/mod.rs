@@ -69,7 +69,7 @@ fn budget_events(sandbox: &Sandbox) -> Vec<Value> {
 }
 
 #[test]
-fn m1_eight_looping_steps_are_stopped_mid_turn_within_the_cap() {
+fn eight_looping_steps_are_stopped_mid_turn_within_the_cap() {
     let sandbox = paying(FOR_EVER);
     write_plan(&sandbox, 8, "");
     let run = sandbox.run(&["--json", "run", "plan.md", "--budget", "0.50"]).exits(3).json();
@@ -85,7 +85,7 @@ fn m1_eight_looping_steps_are_stopped_mid_turn_within_the_cap() {
 }
 
 #[test]
-fn m2_a_killed_turn_is_charged_its_five_requests_and_a_marked_estimate() {
+fn a_killed_turn_is_charged_its_five_requests_and_a_marked_estimate() {
     let sandbox = paying("requests 5; sleep 600");
     let run =
         sandbox.run(&["--json", "step", "go", "--stall-timeout", "2s", "--attempts", "1"]).exits(1).json();
@@ -106,7 +106,7 @@ fn m2_a_killed_turn_is_charged_its_five_requests_and_a_marked_estimate() {
 }
 
 #[test]
-fn m3_tokens_are_priced_from_the_table_and_an_unpriced_model_is_refused_under_a_dollar_cap() {
+fn tokens_are_priced_from_the_table_and_an_unpriced_model_is_refused_under_a_dollar_cap() {
     let sandbox = Sandbox::new();
     add_metered(&sandbox, "known", "MODEL=claude-sonnet-4-5 requests 2; answer", "");
     add_metered(&sandbox, "novel", "MODEL=novel-9 requests 20; answer", "");
@@ -128,7 +128,7 @@ fn m3_tokens_are_priced_from_the_table_and_an_unpriced_model_is_refused_under_a_
 }
 
 #[test]
-fn m6_an_exported_key_reaches_only_the_binding_that_names_it() {
+fn an_exported_key_reaches_only_the_binding_that_names_it() {
     let mut sandbox = Sandbox::new();
     sandbox.set_env("ANTHROPIC_API_KEY", "exported");
     sandbox.agent("plain", "echo \"key=$ANTHROPIC_API_KEY\"");
@@ -140,7 +140,7 @@ fn m6_an_exported_key_reaches_only_the_binding_that_names_it() {
 }
 
 #[test]
-fn m8_the_operators_price_beats_the_clis_figure() {
+fn the_operators_price_beats_the_clis_figure() {
     let sandbox = Sandbox::new();
     sandbox.configure(PRICE);
     add_metered(&sandbox, "proxied", "COST=0.08 requests 4; answer", "usage.cost_usd = '/usd'");
@@ -150,7 +150,7 @@ fn m8_the_operators_price_beats_the_clis_figure() {
 }
 
 #[test]
-fn m9_a_subscription_that_turns_out_to_use_a_key_is_charged_to_the_cap() {
+fn a_subscription_that_turns_out_to_use_a_key_is_charged_to_the_cap() {
     let sandbox = Sandbox::new();
     sandbox.script(
         "claude",

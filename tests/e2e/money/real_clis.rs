@@ -23,7 +23,7 @@ fn looping() -> Sandbox {
 
 #[test]
 #[ignore = "needs the real CLIs"]
-fn m1_real_claude_stays_within_fifty_cents() {
+fn real_claude_stays_within_fifty_cents() {
     if !beside_stub() {
         return;
     }

@@ -114,6 +114,7 @@ fn init_advises_only_flags_that_it_has() {
 
     let failing = sandbox.run(&["init", "--check", "false"]).exits(1);
 
-    let failing = failing.says("uncommitted changes to draft.txt; commit them").says("remuda init --check CMD");
+    let failing =
+        failing.says("uncommitted changes to draft.txt; commit them").says("remuda init --check CMD");
     assert!(!failing.stderr.contains("--include"), "{}", failing.stderr);
 }

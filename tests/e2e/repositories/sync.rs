@@ -61,7 +61,10 @@ fn the_last_run_is_the_last_one_here_that_had_steps() {
     let first = finish_a_run(&sandbox, &[]);
     commit(&sandbox, &[("news", "")]);
     sandbox.run(&["init", "--check", "true"]).exits(0);
-    shell(&sandbox, "git init -q ../other; cp plan.md ../other; cd ../other; git add .; git commit -qm Other");
+    shell(
+        &sandbox,
+        "git init -q ../other; cp plan.md ../other; cd ../other; git add .; git commit -qm Other",
+    );
     turn(&sandbox, "touch name copy");
     let mut elsewhere = sandbox.remuda(&RUN);
     Process::spawn(elsewhere.current_dir(sandbox.path("other"))).wait().exits(0);

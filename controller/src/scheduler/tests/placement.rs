@@ -23,7 +23,7 @@ fn shares(bench: &Bench) -> Vec<usize> {
 }
 
 #[test]
-fn rule_1_6_a_pool_is_dealt_round_robin_one_step_a_turn() {
+fn a_pool_is_dealt_round_robin_one_step_a_turn() {
     let mut bench = Bench::new();
     bench.join("n", 8, &[fanning_out("a"), fanning_out("b"), offer("c")]);
     bench.submit(one_group(&["a", "b", "c"], 5));
@@ -89,7 +89,7 @@ fn runs_share_the_fleet_fairly_and_jobs_bounds_one() {
 }
 
 #[test]
-fn rule_1_5_a_retry_resumes_its_session_only_where_it_lives_and_only_if_the_binding_can() {
+fn a_retry_resumes_its_session_only_where_it_lives_and_only_if_the_binding_can() {
     for (resumes, drained, expected) in [(true, false, Some("s1")), (false, false, None), (true, true, None)]
     {
         let mut bench = Bench::new();
@@ -113,7 +113,7 @@ fn rule_1_5_a_retry_resumes_its_session_only_where_it_lives_and_only_if_the_bind
 }
 
 #[test]
-fn rule_1_5_a_step_waits_for_its_sessions_node_only_until_that_is_lost() {
+fn a_step_waits_for_its_sessions_node_only_until_that_is_lost() {
     for paused in [false, true] {
         let (mut bench, mut image) = (Bench::new(), parallel("r", &["a"], 1));
         let session = Session { id: "s1".to_owned(), node: Some("m".into()), binding: None, required: true };

@@ -17,7 +17,7 @@ fn turns_given(failure: Failure) -> (usize, StepStatus) {
 }
 
 #[test]
-fn rule_6_each_failure_is_tried_again_as_the_table_says_and_never_without_bound() {
+fn each_failure_is_tried_again_as_the_table_says_and_never_without_bound() {
     let table: [(usize, &[Failure]); 5] = [
         (
             1,
@@ -64,7 +64,7 @@ fn rule_6_each_failure_is_tried_again_as_the_table_says_and_never_without_bound(
 }
 
 #[test]
-fn rule_4_7_a_failed_cleanup_is_never_tried_again_whatever_came_first() {
+fn a_failed_cleanup_is_never_tried_again_whatever_came_first() {
     assert_eq!(
         turns_given(Failure { cleanup_failed: true, ..Category::StallTimeout.into() }),
         (1, StepStatus::Failed)

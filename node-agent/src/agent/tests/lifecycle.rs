@@ -8,7 +8,7 @@ const HANG: &str = "echo half >half; touch ~/started; sleep 600";
 const WAIT: &str = "echo once >>~/started; until [ -e ~/go ]; do sleep 0.02; done";
 
 #[tokio::test]
-async fn w1_a_reconnect_costs_no_turn() {
+async fn a_reconnect_costs_no_turn() {
     let mut rig = Rig::new().await;
     let step = rig.step(WAIT);
     rig.controller.assign(step.clone());
@@ -20,7 +20,7 @@ async fn w1_a_reconnect_costs_no_turn() {
 }
 
 #[tokio::test]
-async fn w5_a_report_waits_for_its_blobs_unless_it_no_longer_counts() {
+async fn a_report_waits_for_its_blobs_unless_it_no_longer_counts() {
     let mut rig = Rig::new().await;
     let script = "head -c 600000 /dev/urandom >big; seq 20000";
     rig.controller.store.lock().unwrap().upload_errors = vec![Status::unavailable("later"); 3];
@@ -35,7 +35,7 @@ async fn w5_a_report_waits_for_its_blobs_unless_it_no_longer_counts() {
 }
 
 #[tokio::test]
-async fn w9_a_cancel_and_a_stop_both_save_the_work() {
+async fn a_cancel_and_a_stop_both_save_the_work() {
     let mut rig = Rig::new().await;
     let step = rig.step(HANG);
     rig.controller.assign(step);
@@ -55,7 +55,7 @@ async fn w9_a_cancel_and_a_stop_both_save_the_work() {
 }
 
 #[tokio::test]
-async fn w9_work_is_saved_after_a_crash() {
+async fn work_is_saved_after_a_crash() {
     let mut rig = Rig::new().await;
     let step = rig.step(HANG);
     rig.controller.assign(step);
@@ -96,7 +96,7 @@ async fn a_locked_directory_and_a_bad_token_are_clear_errors() {
 }
 
 #[tokio::test]
-async fn w7_workspaces_go_as_their_attempts_end() {
+async fn workspaces_go_as_their_attempts_end() {
     let mut rig = Rig::new().await;
     for index in 0..8 {
         let mut step = rig.step("test ! -e mark; mkdir -p mark/x; chmod 500 mark");
@@ -137,7 +137,7 @@ impl Drop for SmallDisk {
 
 #[tokio::test]
 #[ignore = "needs to mount a tmpfs"]
-async fn w7_a_full_disk_is_announced_and_loses_nothing() {
+async fn a_full_disk_is_announced_and_loses_nothing() {
     let mut rig = Rig::new().await;
     tokio::join!(rig.node.stop(), async {
         while !matches!(rig.controller.next().await, FromNode::Heartbeat(_)) {}

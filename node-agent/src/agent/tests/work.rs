@@ -11,7 +11,7 @@ fn plan_tick() -> Vec<pb::Tick> {
 }
 
 #[tokio::test]
-async fn w10_work_and_ticks_are_committed_and_checked_as_committed() {
+async fn work_and_ticks_are_committed_and_checked_as_committed() {
     let mut rig = Rig::new().await;
     let mut step =
         rig.step("test -z \"$(git status --porcelain)\"; git branch --show-current >'-b \"c'; echo x >x.log");
@@ -30,7 +30,7 @@ async fn w10_work_and_ticks_are_committed_and_checked_as_committed() {
 }
 
 #[tokio::test]
-async fn w4_ticks_alone_are_no_change_and_a_failed_check_leaves_them_out() {
+async fn ticks_alone_are_no_change_and_a_failed_check_leaves_them_out() {
     let mut rig = Rig::new().await;
     let mut step = rig.step("true");
     turn(&mut step).ticks = plan_tick();
@@ -46,7 +46,7 @@ async fn w4_ticks_alone_are_no_change_and_a_failed_check_leaves_them_out() {
 }
 
 #[tokio::test]
-async fn w9_whatever_a_turn_does_to_git_its_files_arrive_on_top_of_the_head() {
+async fn whatever_a_turn_does_to_git_its_files_arrive_on_top_of_the_head() {
     let mut rig = Rig::new().await;
     for (mischief, changes, commits) in [
         ("git add b; git commit -qm own", "b", "1"),
@@ -79,7 +79,7 @@ async fn history_is_rewritten_only_when_allowed() {
 }
 
 #[tokio::test]
-async fn w6_conflict_markers_are_never_committed() {
+async fn conflict_markers_are_never_committed() {
     let mut rig = Rig::new().await;
     let clash = "git switch -qc x; echo x >a; git commit -qam x; git switch -q -; echo y >a; git commit -qam y; git merge x || :";
     let report = rig.run_script(clash).await;
@@ -90,7 +90,7 @@ async fn w6_conflict_markers_are_never_committed() {
 }
 
 #[tokio::test]
-async fn w6_a_merge_leaves_out_conflicts_and_checks_the_rest_once() {
+async fn a_merge_leaves_out_conflicts_and_checks_the_rest_once() {
     let mut rig = Rig::new().await;
     let mut candidates = Vec::new();
     for script in ["echo x >a; head -c 50000 /dev/urandom >big", "echo y >a", "echo b >b", "echo c >c"] {

@@ -121,7 +121,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn rule_3_6_a_reader_that_is_woken_for_nothing_gives_up() {
+    async fn a_reader_that_is_woken_for_nothing_gives_up() {
         let (reader, mut writer) = io::pipe().unwrap();
         let thief = reader.try_clone().unwrap();
         let mut source = Source::new(reader.into()).unwrap();

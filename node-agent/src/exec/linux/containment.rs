@@ -114,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rule_4_8_a_host_with_no_observer_is_refused_with_the_reason() {
+    fn a_host_with_no_observer_is_refused_with_the_reason() {
         let empty = tempfile::tempdir().unwrap();
         let message = check_observer(empty.path()).unwrap_err().to_string();
         assert!(message.contains("cannot prove") && message.contains("/proc"), "{message}");

@@ -258,7 +258,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_4_7_a_failing_kill_is_tried_three_times() {
+    fn a_failing_kill_is_tried_three_times() {
         for (refusals, clean) in [(2, true), (3, false)] {
             let mut child = Stubborn { refusals, kills: 0, observer: Ok(false) };
             assert_eq!((reclaim(&mut child), child.kills), (clean, 3));
@@ -266,7 +266,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_4_7_a_broken_observer_proves_nothing() {
+    fn a_broken_observer_proves_nothing() {
         assert!(!reclaim(&mut Stubborn { refusals: 0, kills: 0, observer: Err(Errno::INVAL) }));
     }
 }

@@ -39,7 +39,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rule_9_2_only_a_regular_file_is_read() {
+    fn only_a_regular_file_is_read() {
         let directory = tempfile::tempdir().unwrap();
         let [real, link, fifo, missing] =
             ["real", "link", "fifo", "missing"].map(|name| directory.path().join(name));
@@ -54,7 +54,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_9_2_a_file_swapped_around_the_open_fails() {
+    fn a_file_swapped_around_the_open_fails() {
         let directory = tempfile::tempdir().unwrap();
         let [path, other, aside] = ["path", "other", "aside"].map(|name| directory.path().join(name));
         fs::write(&path, "answer").unwrap();
@@ -69,7 +69,7 @@ mod tests {
     }
 
     #[test]
-    fn rule_9_2_at_most_16_mib_is_read_even_if_the_file_grows() {
+    fn at_most_16_mib_is_read_even_if_the_file_grows() {
         let file = tempfile::NamedTempFile::new().unwrap();
         file.as_file().set_len(OUTPUT_BYTES as u64).unwrap();
         assert_eq!(read(file.path()).unwrap().len(), OUTPUT_BYTES);

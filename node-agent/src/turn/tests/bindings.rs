@@ -29,7 +29,8 @@ async fn rules_1_1_to_1_3_a_request_reaches_the_cli_and_a_failure_keeps_its_usag
     );
     let report = rig
         .run(|request| {
-            (request.model, request.effort) = (Some("opus".into()), Some("high".into()));
+            request.model = Some("opus".into());
+            request.effort = Some("high".into());
             request.allowed_tools = vec!["Read".into(), "Bash(git:*)".into()];
         })
         .await;
@@ -47,7 +48,7 @@ async fn rules_1_1_to_1_3_a_request_reaches_the_cli_and_a_failure_keeps_its_usag
 }
 
 #[test]
-fn rule_1_4_offers_say_what_each_binding_can_do() {
+fn offers_say_what_each_binding_can_do() {
     let kinds = ["claude", "codex", "opencode"];
     let tables: String = kinds.map(|kind| format!("{kind}.binary = '/bin/true'\n")).concat();
     let more = "pi.model = 'x'\nshell = {}\nmine = { type = 'plain-stdout', binary = 'cat', args = ['{session_id}'] }";
@@ -69,7 +70,7 @@ fn rule_1_4_offers_say_what_each_binding_can_do() {
 }
 
 #[tokio::test]
-async fn rule_1_7_a_request_can_run_only_what_the_node_s_file_names() {
+async fn a_request_can_run_only_what_the_nodes_file_names() {
     let rig = Rig::script("claude", "echo >ran", "");
     let failure = rig.providers.require("/bin/sh").err().unwrap();
     assert_eq!((failure.category, failure.cause()), (ProviderRuntime, Some(Cause::NotRunnable)));
@@ -113,7 +114,7 @@ async fn the_shell_binding_runs_the_step_s_script() {
 }
 
 #[tokio::test]
-async fn rule_10_1_every_token_is_expanded() {
+async fn every_token_is_expanded() {
     let tokens = "prompt_file schema_file output_file working_dir model effort allowed_tools session_id system_prompt user_prompt prompt";
     let args: Vec<_> = tokens.split(' ').map(|token| format!("{{{token}}}")).collect();
     let script = r#"cat - "$1" "$2" >files; echo '{"ok":1}' >"$3"; [ "$4" -ef . ] && shift 4 && printf '%s|' "$@" >args; echo id=s2"#;
@@ -121,9 +122,12 @@ async fn rule_10_1_every_token_is_expanded() {
         Rig::script("last-message-file", script, &format!("args = {args:?}\nsession_id_regex = 'id=(.+)'"));
     let report = rig
         .run(|request| {
-            (request.model, request.effort) = (Some("m".into()), Some("e".into()));
-            (request.system_prompt, request.prompt) = ("S".into(), "$(id) {model}".into());
-            (request.schema, request.session) = (Some(SCHEMA.into()), session("s1", true));
+            request.model = Some("m".into());
+            request.effort = Some("e".into());
+            request.system_prompt = "S".into();
+            request.prompt = "$(id) {model}".into();
+            request.schema = Some(SCHEMA.into());
+            request.session = session("s1", true);
             request.allowed_tools = vec!["a".into(), "b".into()];
         })
         .await;
@@ -134,7 +138,7 @@ async fn rule_10_1_every_token_is_expanded() {
 }
 
 #[tokio::test]
-async fn rule_10_1_each_framing_gives_its_output() {
+async fn each_framing_gives_its_output() {
     let frames =
         r#"for text in first last; do echo '{"type":"assistant","text":"'$text'"}'; done; echo noise"#;
     assert_eq!(Rig::script("stream-json", frames, "").run(|_| {}).await.output(), "last");
@@ -146,7 +150,7 @@ async fn rule_10_1_each_framing_gives_its_output() {
 }
 
 #[test]
-fn rule_10_2_a_bad_binding_is_refused_by_name_before_any_turn() {
+fn a_bad_binding_is_refused_by_name_before_any_turn() {
     let good = "type = 'plain-stdout'\nbinary = 'cat'\n";
     for (table, problem) in [
         ("binary = 'cat'".to_owned(), "needs a `type`"),
@@ -167,7 +171,7 @@ fn rule_10_2_a_bad_binding_is_refused_by_name_before_any_turn() {
 }
 
 #[tokio::test]
-async fn rule_10_3_stderr_renews_the_lease_and_is_no_part_of_the_result() {
+async fn stderr_renews_the_lease_and_is_no_part_of_the_result() {
     let script = "[ -p /dev/stdout ] && [ -t 2 ] && for i in $(seq 25); do echo noise >&2; sleep 0.1; done; echo answer";
     let [plain, wrapper] = ["plain-stdout", "claude-wrapper"].map(|kind| Rig::script(kind, script, ""));
     let stall = |request: &mut TurnRequest| request.clocks.stall = std::time::Duration::from_secs(2);
@@ -176,7 +180,7 @@ async fn rule_10_3_stderr_renews_the_lease_and_is_no_part_of_the_result() {
 }
 
 #[tokio::test]
-async fn rule_10_4_every_provider_s_output_is_held_to_the_schema() {
+async fn every_providers_output_is_held_to_the_schema() {
     let with_schema = |request: &mut TurnRequest| request.schema = Some(SCHEMA.into());
     let chatty = Rig::script("plain-stdout", r#"echo 'Sure: {"ok":"}"} Bye.'"#, "");
     assert_eq!(chatty.run(with_schema).await.output(), r#"{"ok":"}"}"#);
@@ -185,7 +189,7 @@ async fn rule_10_4_every_provider_s_output_is_held_to_the_schema() {
 }
 
 #[tokio::test]
-async fn case_p8_an_opencode_that_loses_the_race_for_its_database_is_started_again() {
+async fn an_opencode_that_loses_the_race_for_its_database_is_started_again() {
     let finish = r#"{"type":"step_finish","part":{"reason":"stop"}}"#;
     let rig = Rig::script(
         "opencode",
@@ -196,7 +200,7 @@ async fn case_p8_an_opencode_that_loses_the_race_for_its_database_is_started_aga
 }
 
 #[tokio::test]
-async fn case_p8_doctor_names_each_problem_and_its_fix() {
+async fn doctor_names_each_problem_and_its_fix() {
     let rig = Rig::script("claude", r#"[ "$1" = --version ] && echo 1.0.0"#, "");
     let table = format!("claude.binary = {:?}", rig.path("program"));
     let providers = providers(&table, &[("PATH", "/no/such"), ("ANTHROPIC_API_KEY", "secret")]).unwrap();

@@ -26,7 +26,7 @@ fn xs(bytes: usize) -> String {
 }
 
 #[tokio::test]
-async fn rule_2_1_the_deadline_is_absolute_and_covers_retries() {
+async fn the_deadline_is_absolute_and_covers_retries() {
     let chatty = Rig::script("claude", "while :; do echo working; done", "max_output_bytes = 0");
     assert_eq!(chatty.run(|request| request.clocks.turn = BRIEF).await.failed(), (TurnDeadline, None));
     // No single run is as long as the deadline.
@@ -35,14 +35,14 @@ async fn rule_2_1_the_deadline_is_absolute_and_covers_retries() {
 }
 
 #[tokio::test]
-async fn rule_2_2_any_byte_renews_the_lease_even_of_a_discarded_line() {
+async fn any_byte_renews_the_lease_even_of_a_discarded_line() {
     let trickle = r#"for i in $(seq 30); do printf x; sleep 0.1; done; printf answer >"$1""#;
     let rig = Rig::script("last-message-file", trickle, "args = ['{output_file}']\nmax_line_bytes = 4");
     assert_eq!(rig.run(|request| request.clocks.stall = ROOMY).await.output(), "answer");
 }
 
 #[tokio::test]
-async fn rule_2_2_a_slow_agent_does_not_mistake_itself_for_a_stall() {
+async fn a_slow_agent_does_not_mistake_itself_for_a_stall() {
     let script = "echo >started; until [ -e go ]; do sleep 0.01; done; echo a; echo >said; sleep 3; echo b";
     let rig = Rig::script("plain-stdout", script, "");
     let block_the_agent = async {
@@ -55,7 +55,7 @@ async fn rule_2_2_a_slow_agent_does_not_mistake_itself_for_a_stall() {
 }
 
 #[tokio::test]
-async fn rule_2_3_clocks_out_of_range_are_refused() {
+async fn clocks_out_of_range_are_refused() {
     let rig = Rig::script("plain-stdout", "echo ran", "");
     let longest = Clocks { turn: MAX_TURN_TIMEOUT, stall: MAX_STALL_TIMEOUT, tool: MAX_TURN_TIMEOUT };
     assert_eq!(rig.run(|request| request.clocks = longest).await.output(), "ran\n");
@@ -70,7 +70,7 @@ async fn rule_2_3_clocks_out_of_range_are_refused() {
 }
 
 #[tokio::test]
-async fn rule_2_4_case_p4_a_silent_tool_is_on_the_tool_clock() {
+async fn a_silent_tool_is_on_the_tool_clock() {
     let rig = Rig::script(
         "claude",
         &format!("echo '{TOOL_USE}'; {OUTLAST}; echo '{TOOL_RESULT}'; echo '{DONE}'"),
@@ -85,7 +85,7 @@ async fn rule_2_4_case_p4_a_silent_tool_is_on_the_tool_clock() {
 }
 
 #[tokio::test]
-async fn case_p3_silence_after_a_tool_is_a_stall_and_is_tried_again() {
+async fn silence_after_a_tool_is_a_stall_and_is_tried_again() {
     let script = format!(
         "[ -e once ] && echo '{DONE}' && exit; : >once; echo '{TOOL_USE}'; echo '{TOOL_RESULT}'; sleep 999"
     );
@@ -100,7 +100,7 @@ async fn case_p3_silence_after_a_tool_is_a_stall_and_is_tried_again() {
 }
 
 #[tokio::test]
-async fn case_p1_a_success_frame_with_no_exit_is_a_stall_that_says_so() {
+async fn a_success_frame_with_no_exit_is_a_stall_that_says_so() {
     let rig = Rig::script("claude", &format!("echo '{DONE}'; sleep 999"), "");
     let report = rig.run(|request| request.clocks.stall = ROOMY).await;
     assert_eq!((report.failed(), report.finished_before_stall), ((StallTimeout, None), true));
@@ -108,7 +108,7 @@ async fn case_p1_a_success_frame_with_no_exit_is_a_stall_that_says_so() {
 }
 
 #[tokio::test]
-async fn rule_3_1_case_p7_the_prompt_goes_in_on_a_pipe_that_is_closed() {
+async fn the_prompt_goes_in_on_a_pipe_that_is_closed() {
     let prompt = "p".repeat(300_000);
     let checks =
         r#"[ -p /dev/stdin ] && [ -t 1 ] && [ -t 2 ] && : >/dev/tty && echo "$*" >args && wc -c >count"#;
@@ -123,7 +123,7 @@ async fn rule_3_1_case_p7_the_prompt_goes_in_on_a_pipe_that_is_closed() {
 }
 
 #[tokio::test]
-async fn rule_3_3_case_p6_a_line_may_be_exactly_the_limit() {
+async fn a_line_may_be_exactly_the_limit() {
     for (kind, more, limit) in [
         ("claude", "", 8 << 20),
         ("stream-json", "", 1 << 20),
@@ -140,7 +140,7 @@ async fn rule_3_3_case_p6_a_line_may_be_exactly_the_limit() {
 }
 
 #[tokio::test]
-async fn rule_3_4_exactly_the_ceiling_passes_and_discarded_bytes_count() {
+async fn exactly_the_ceiling_passes_and_discarded_bytes_count() {
     for (more, ceiling) in [("", 16 << 20), ("max_output_bytes = 1000", 1000)] {
         let printing =
             |bytes: usize| Rig::script("plain-stdout", &format!("echo hi; {} >&2", xs(bytes - 3)), more);
@@ -154,7 +154,7 @@ async fn rule_3_4_exactly_the_ceiling_passes_and_discarded_bytes_count() {
 }
 
 #[tokio::test]
-async fn rule_3_5_output_and_session_id_together_are_at_most_16_mib() {
+async fn output_and_session_id_together_are_at_most_16_mib() {
     let more = "max_output_bytes = 0\nsession_id_regex = 'id=(\\w+)'";
     let printing =
         |bytes| Rig::script("plain-stdout", &format!("echo id=abc >&2; yes | head -c {bytes}"), more);
@@ -165,7 +165,7 @@ async fn rule_3_5_output_and_session_id_together_are_at_most_16_mib() {
 }
 
 #[tokio::test]
-async fn rule_3_6_unfinished_and_discarded_lines_are_never_read() {
+async fn unfinished_and_discarded_lines_are_never_read() {
     for unfinished in ["Continue? (y/n)", r#"{"type":"result","is_error":true}"#] {
         let rig = Rig::script("claude", &format!("printf '{unfinished}'; sleep 999"), "");
         let control = Control::default();
@@ -200,7 +200,7 @@ async fn assert_memory_is_flat(rigs: &[Rig], expected: remuda_common::failure::C
 }
 
 #[tokio::test]
-async fn rule_3_2_case_p6_a_gigabyte_with_no_newline_is_stopped_in_flat_memory() {
+async fn a_gigabyte_with_no_newline_is_stopped_in_flat_memory() {
     if !is_alone() {
         return assert_passes(&mut alone());
     }
@@ -210,7 +210,7 @@ async fn rule_3_2_case_p6_a_gigabyte_with_no_newline_is_stopped_in_flat_memory()
 
 #[tokio::test]
 #[ignore = "reads a gigabyte through a terminal"]
-async fn rule_3_2_with_no_ceiling_a_gigabyte_is_drained_in_flat_memory() {
+async fn with_no_ceiling_a_gigabyte_is_drained_in_flat_memory() {
     if !is_alone() {
         return assert_passes(&mut alone());
     }
@@ -219,7 +219,7 @@ async fn rule_3_2_with_no_ceiling_a_gigabyte_is_drained_in_flat_memory() {
 }
 
 #[tokio::test]
-async fn rule_5_only_terminal_text_can_be_a_prompt() {
+async fn only_terminal_text_can_be_a_prompt() {
     let asks = Rig::script("claude", "echo 'Do you want to proceed? (y/n)'; read answer </dev/tty", "");
     assert_eq!(asks.run(|_| {}).await.failed(), (InteractivePrompt, None));
     for kind in ["plain-stdout", "claude-wrapper"] {

@@ -37,7 +37,7 @@ async fn check(rig: &Rig, binding: Option<&str>, line: &str) -> String {
 }
 
 #[tokio::test]
-async fn rule_1_8_case_m6_the_environment_is_an_allow_list_and_checks_get_no_keys() {
+async fn the_environment_is_an_allow_list_and_checks_get_no_keys() {
     let more = "pass_env = ['AWS_*', 'REMUDA_*', 'SSH_AUTH_SOCK']\nenv.FIXED = '1'";
     let rig = Rig::with("plain-stdout", LIST_VARIABLES, more, &NODE_VARIABLES, |_| {});
     let rest = "FIXED HOME LC_ALL PATH REMUDA_ATTEMPT REMUDA_RUN_ID REMUDA_STEP_ID https_proxy\n";
@@ -49,13 +49,13 @@ async fn rule_1_8_case_m6_the_environment_is_an_allow_list_and_checks_get_no_key
 }
 
 #[tokio::test]
-async fn rule_11_5_a_wrapper_also_gets_its_documented_variables() {
+async fn a_wrapper_also_gets_its_documented_variables() {
     let rig = Rig::with("claude-wrapper", "echo $PI_THINKING$ANTHROPIC_API_KEY", "", &NODE_VARIABLES, |_| {});
     assert_eq!(rig.run(|_| {}).await.output(), "high\n");
 }
 
 #[tokio::test]
-async fn rule_6_provider_text_reaches_no_report_and_no_file() {
+async fn provider_text_reaches_no_report_and_no_file() {
     let fields = r#""subtype":"M!","is_error":true,"result":"M!","errors":["M!"],"message":"M!","model":"M! ","session_id":"M! ",
         "error":{"name":"M!","message":"M!","data":{"message":"M!"}},"data":{"errorType":"M!","message":"M!"},
         "usage":{"input_tokens":1},"modelUsage":{"M! ":{"inputTokens":1}}"#
@@ -92,7 +92,7 @@ async fn confinement_that_is_not_available_fails_closed() {
 
 #[tokio::test]
 #[ignore = "needs Landlock"]
-async fn rule_1_8_a_confined_turn_or_check_writes_only_where_it_may_and_sees_no_token() {
+async fn a_confined_turn_or_check_writes_only_where_it_may_and_sees_no_token() {
     let attempts = r#"try() { (eval "$2") >/dev/null 2>&1 && printf '%s ' $1; }
         try workspace 'echo >file'; try temporary mktemp; try extra 'echo >../extra/file'; try reads 'cat ../program'
         try home 'echo >~/file'; try truncate ': >../program'; try token 'cat ../state/token'
@@ -112,7 +112,7 @@ async fn rule_1_8_a_confined_turn_or_check_writes_only_where_it_may_and_sees_no_
 
 #[tokio::test]
 #[ignore = "needs Landlock's signal scoping"]
-async fn case_p11_a_turn_can_signal_only_its_own_processes() {
+async fn a_turn_can_signal_only_its_own_processes() {
     let script = format!(
         "sleep 9 & for pid in $! $PPID {}; do kill -0 $pid 2>&- && echo yes || echo no; done",
         std::process::id()
@@ -121,7 +121,7 @@ async fn case_p11_a_turn_can_signal_only_its_own_processes() {
 }
 
 #[tokio::test]
-async fn case_p11_without_scoping_a_stray_kill_spares_the_shim_and_costs_no_attempt() {
+async fn without_scoping_a_stray_kill_spares_the_shim_and_costs_no_attempt() {
     let at_shim =
         Rig::script("plain-stdout", "kill -TERM $PPID; kill -HUP $PPID; echo alive", "confine = false");
     assert_eq!(at_shim.run(|_| {}).await.output(), "alive\n");
@@ -131,7 +131,7 @@ async fn case_p11_without_scoping_a_stray_kill_spares_the_shim_and_costs_no_atte
 }
 
 #[tokio::test]
-async fn case_p10_only_the_turn_that_passes_its_memory_limit_fails() {
+async fn only_the_turn_that_passes_its_memory_limit_fails() {
     // `tail` keeps a line with no end in memory; the bound is for the test's own sake.
     let script = r#"case $REMUDA_STEP_ID in
         hog) { head -c 300000000 /dev/zero; sleep 999; } | tail -n 1;;

@@ -30,7 +30,7 @@ fn causes(played: Replayed) -> Vec<Cause> {
 }
 
 #[test]
-fn rule_7_1_claude_succeeds_only_on_a_result_of_the_right_shape() {
+fn claude_succeeds_only_on_a_result_of_the_right_shape() {
     let claude = Replay::new("claude", "");
     assert_eq!(claude.lines(&[DONE], 0).result.unwrap(), "done");
     for (shape, cause) in [
@@ -46,7 +46,7 @@ fn rule_7_1_claude_succeeds_only_on_a_result_of_the_right_shape() {
 }
 
 #[test]
-fn rule_7_2_case_p2_success_is_provisional_and_the_last_result_counts() {
+fn success_is_provisional_and_the_last_result_counts() {
     let claude = Replay::new("claude", "");
     assert_eq!(claude.lines(&[DONE], 1).failed(), (ProviderRuntime, None));
     assert_eq!(claude.lines(&[DONE, &DONE.replace("done", "later")], 0).result.unwrap(), "later");
@@ -54,7 +54,7 @@ fn rule_7_2_case_p2_success_is_provisional_and_the_last_result_counts() {
 }
 
 #[test]
-fn case_p9_exit_0_with_no_terminal_frame_is_a_failure() {
+fn exit_0_with_no_terminal_frame_is_a_failure() {
     for kind in ["claude", "codex", "opencode", "gemini", "copilot", "pi", "stream-json"] {
         assert_eq!(
             Replay::new(kind, "").lines(&[r#"{"type":"hello"}"#], 0).failed(),
@@ -65,13 +65,13 @@ fn case_p9_exit_0_with_no_terminal_frame_is_a_failure() {
 }
 
 #[test]
-fn case_l2_an_answer_that_quotes_a_limit_is_a_success() {
+fn an_answer_that_quotes_a_limit_is_a_success() {
     let answer = "You've hit your weekly limit · resets 3pm. Continue? (y/n)";
     assert_eq!(Replay::new("claude", "").lines(&[&DONE.replace("done", answer)], 0).result.unwrap(), answer);
 }
 
 #[test]
-fn case_w8_claude_runs_with_background_tasks_off_and_its_tool_clock_matched() {
+fn claude_runs_with_background_tasks_off_and_its_tool_clock_matched() {
     let mut claude = Replay::new("claude", "");
     claude.request.clocks.tool = std::time::Duration::from_secs(7);
     let env = claude.launch().unwrap().env;
@@ -99,7 +99,7 @@ fn step_finish(reason: &str, input: &str) -> String {
 }
 
 #[test]
-fn rule_8_1_opencode_is_read_to_its_exit_and_summed() {
+fn opencode_is_read_to_its_exit_and_summed() {
     let text = r#"{"type":"text","part":{"text":"ab"}}"#;
     let played = Replay::new("opencode", "")
         .lines(&[text, &step_finish("tool-calls", "1"), text, &step_finish("stop", "2")], 0);
@@ -108,7 +108,7 @@ fn rule_8_1_opencode_is_read_to_its_exit_and_summed() {
 }
 
 #[test]
-fn rule_8_2_opencode_must_finish_well() {
+fn opencode_must_finish_well() {
     let opencode = Replay::new("opencode", "");
     assert!(opencode.lines(&[&step_finish("length", "1")], 0).result.is_ok());
     for (reason, input, code) in
@@ -136,7 +136,7 @@ fn opencode_s_inline_configuration_is_merged_in_order() {
 }
 
 #[tokio::test]
-async fn rule_9_1_codex_s_output_is_its_file_and_only_on_a_clean_exit() {
+async fn codexs_output_is_its_file_and_only_on_a_clean_exit() {
     let script = |ending| {
         let said = r#"{"type":"item.completed","item":{"type":"agent_message","text":"stream"}}"#;
         let find_file = r#"echo "$*" >args; until [ "$1" = --output-last-message ]; do shift; done"#;
@@ -152,7 +152,7 @@ async fn rule_9_1_codex_s_output_is_its_file_and_only_on_a_clean_exit() {
 }
 
 #[test]
-fn rule_9_3_case_l5_only_turn_failed_is_fatal() {
+fn only_turn_failed_is_fatal() {
     let reconnecting = codex_error("Reconnecting... waiting for network", 0);
     let mut lines = vec![reconnecting.as_str(); 100];
     assert_eq!(codex().lines(&[&lines[..], &[COMPLETED]].concat(), 0).result.unwrap(), "answer");
@@ -163,7 +163,7 @@ fn rule_9_3_case_l5_only_turn_failed_is_fatal() {
 }
 
 #[test]
-fn rule_9_4_causes_come_from_two_fields_and_the_failure_s_comes_first() {
+fn causes_come_from_two_fields_and_the_failures_comes_first() {
     let elsewhere = r#"{"type":"error","text":"not logged in","error":{"message":"not logged in"}}"#;
     let (limited, lost) = (codex_error("rate limit", 0), codex_error("timed out", 0));
     let played = codex().lines(&[&lost, &limited, &lost, elsewhere, FAILED], 1);
@@ -178,7 +178,7 @@ fn rule_9_4_causes_come_from_two_fields_and_the_failure_s_comes_first() {
 }
 
 #[test]
-fn rule_9_4_the_diagnostic_budget_holds_exactly() {
+fn the_diagnostic_budget_holds_exactly() {
     let after = |sizes: &[usize]| {
         let errors: Vec<_> = sizes.iter().map(|&bytes| codex_error("quota", bytes)).collect();
         causes(codex().lines(&errors.iter().map(String::as_str).chain([FAILED]).collect::<Vec<_>>(), 1))
@@ -191,7 +191,7 @@ fn rule_9_4_the_diagnostic_budget_holds_exactly() {
 }
 
 #[test]
-fn rule_9_4_inspection_stops_once_every_cause_is_seen() {
+fn inspection_stops_once_every_cause_is_seen() {
     let messages = [
         "login",
         "rate limit",
@@ -210,7 +210,7 @@ fn rule_9_4_inspection_stops_once_every_cause_is_seen() {
 }
 
 #[test]
-fn rule_9_5_only_a_single_top_level_type_counts() {
+fn only_a_single_top_level_type_counts() {
     let late = |bytes: usize| format!(r#"{{"pad":"{}","type":"turn.failed"}}"#, "x".repeat(bytes - 31));
     assert_eq!(late(4 << 20).len(), 4 << 20);
     assert_eq!(codex().lines(&[&late(4 << 20)], 0).failed().0, ProviderRejected);
@@ -230,7 +230,7 @@ fn rule_9_5_only_a_single_top_level_type_counts() {
 }
 
 #[test]
-fn rule_9_6_an_overlong_line_is_judged_by_its_first_4_kib() {
+fn an_overlong_line_is_judged_by_its_first_4_kib() {
     let long =
         |start: &str| codex().lines(&[&(start.to_owned() + &"x".repeat(4 << 20) + FAILED), COMPLETED], 0);
     assert_eq!(long(r#" { "type" : "turn.failed","#).failed(), (ProviderRejected, Some(Cause::Generic)));
@@ -242,7 +242,8 @@ fn rule_9_6_an_overlong_line_is_judged_by_its_first_4_kib() {
 #[tokio::test]
 async fn codex_gets_its_overrides_unless_it_is_too_old_to_honour_them() {
     let mut replay = codex();
-    (replay.request.subagents, replay.request.pass_claude_md) = (true, true);
+    replay.request.subagents = true;
+    replay.request.pass_claude_md = true;
     for wanted in ["agents.enabled=true", "agents.reviewer.description=", r#"filenames=["CLAUDE.md"]"#] {
         assert!(
             replay.command_line().contains(wanted) && !codex().command_line().contains(wanted),
@@ -267,7 +268,7 @@ fn delta(text: &str) -> Value {
 }
 
 #[test]
-fn rule_11_1_a_wrapper_is_called_as_ralphex_calls_it() {
+fn a_wrapper_is_called_as_ralphex_calls_it() {
     let line = |args: &str, model: Option<&str>| {
         let mut replay = Replay::new("claude-wrapper", args);
         replay.request.model = model.map(Into::into);
@@ -285,7 +286,7 @@ fn rule_11_1_a_wrapper_is_called_as_ralphex_calls_it() {
 }
 
 #[test]
-fn rule_11_2_a_wrapper_s_text_comes_from_each_kind_of_line() {
+fn a_wrappers_text_comes_from_each_kind_of_line() {
     let message =
         |kind, text| json!({ "type": kind, "message": { "content": [{ "type": "text", "text": text }] } });
     let result = |result| json!({ "type": "result", "result": result });
@@ -305,7 +306,7 @@ fn rule_11_2_a_wrapper_s_text_comes_from_each_kind_of_line() {
 }
 
 #[test]
-fn rule_11_3_a_signal_is_found_across_deltas_and_never_on_stderr() {
+fn a_signal_is_found_across_deltas_and_never_on_stderr() {
     let pieces = "<<<RALPHEX:ALL_TASKS_DONE>>> bye".chars().map(|piece| delta(&piece.to_string()));
     let stderr = format!("<<<RALPHEX:TASK_FAILED>>>\n{}\n", delta("<<<RALPHEX:TASK_FAILED>>>"));
     assert_eq!(wrapper(&pieces.collect::<Vec<_>>(), &stderr, 0).facts.signal, Some(Signal::AllTasksDone));
@@ -313,7 +314,7 @@ fn rule_11_3_a_signal_is_found_across_deltas_and_never_on_stderr() {
 }
 
 #[test]
-fn rule_11_4_a_wrapper_s_result_proves_nothing() {
+fn a_wrappers_result_proves_nothing() {
     let error = json!({ "type": "result", "is_error": true });
     assert_eq!(wrapper(&[delta("hi")], "Not logged in\n", 1).failed().1, Some(Cause::Authentication));
     assert_eq!(wrapper(&[delta("usage limit"), error], "", 0).failed().1, Some(Cause::Quota));

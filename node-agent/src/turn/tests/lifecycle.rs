@@ -38,7 +38,7 @@ fn capped() -> Control {
 }
 
 #[tokio::test]
-async fn rule_4_1_orphans_are_reaped_as_they_exit_and_the_status_is_the_leader_s() {
+async fn orphans_are_reaped_as_they_exit_and_the_status_is_the_leader_s() {
     let script = "(sh -c 'echo $$ >orphan; exit 9' &); until [ -s orphan ] && [ ! -e /proc/$(cat orphan) ]; do sleep 0.01; done";
     assert_eq!(
         Rig::script("plain-stdout", &format!("{script}; echo hi"), "").run(|_| {}).await.output(),
@@ -47,7 +47,7 @@ async fn rule_4_1_orphans_are_reaped_as_they_exit_and_the_status_is_the_leader_s
 }
 
 #[tokio::test]
-async fn rule_4_2_a_cancel_after_the_exit_leaves_the_natural_status() {
+async fn a_cancel_after_the_exit_leaves_the_natural_status() {
     let rig = Rig::script("plain-stdout", &format!("{WAIT_FOR_GO}; echo finished"), "");
     let control = Control::default();
     let mut turn = pin!(rig.steer(control.clone(), |_| {}));
@@ -60,7 +60,7 @@ async fn rule_4_2_a_cancel_after_the_exit_leaves_the_natural_status() {
 }
 
 #[tokio::test]
-async fn rule_4_3_a_closed_terminal_is_not_an_exit() {
+async fn a_closed_terminal_is_not_an_exit() {
     for (code, result) in [(0, Ok("done".to_owned())), (3, Err(ProviderRuntime.into()))] {
         let rig = Rig::script(
             "claude",
@@ -72,14 +72,14 @@ async fn rule_4_3_a_closed_terminal_is_not_an_exit() {
 }
 
 #[tokio::test]
-async fn rule_4_4_case_p5_output_is_drained_though_a_descendant_holds_the_terminal() {
+async fn output_is_drained_though_a_descendant_holds_the_terminal() {
     let rig = Rig::script("claude", &format!("{LEAVE_CHILD}; seq 2000; printf '{DONE}'"), "");
     assert_eq!(rig.run(|_| {}).await.output(), "done");
     assert_eq!(state_of(rig.read("child").trim()), None);
 }
 
 #[tokio::test]
-async fn rule_4_5_a_failure_ends_the_turn_at_once_and_yields_no_output() {
+async fn a_failure_ends_the_turn_at_once_and_yields_no_output() {
     let rig = Rig::script(
         "claude",
         &format!("{LEAVE_CHILD}; echo '{}'; sleep 999", DONE.replace("false", "true")),
@@ -124,7 +124,7 @@ async fn the_shim_freezes_and_then_kills_the_capped_turn_of_a_frozen_agent() {
 }
 
 #[tokio::test]
-async fn rule_4_7_a_shim_that_is_killed_leaves_cleanup_unproven() {
+async fn a_shim_that_is_killed_leaves_cleanup_unproven() {
     let rig = Rig::script("plain-stdout", "kill -KILL $PPID; exec sleep 9", "confine = false");
     assert_eq!(rig.run(|_| {}).await.failed(), (ProcessCleanup, None));
 }
@@ -167,7 +167,7 @@ async fn a_spawner_that_is_stopped_holds_up_neither_a_cancel_nor_a_deadline() {
 }
 
 #[tokio::test]
-async fn case_p11_killing_the_agent_by_name_would_spare_its_shims() {
+async fn killing_the_agent_by_name_would_spare_its_shims() {
     let rig = Rig::script("plain-stdout", "cat /proc/$PPID/comm /proc/$PPID/cmdline", "confine = false");
     assert_eq!(rig.run(|_| {}).await.output(), "turn-shim\nturn-shim\0");
 }
@@ -202,7 +202,7 @@ async fn a_command_gets_its_arguments_whole_and_no_descriptor_but_stdio() {
 }
 
 #[test]
-fn rule_4_7_a_cleanup_failure_is_reported_along_with_the_first() {
+fn a_cleanup_failure_is_reported_along_with_the_first() {
     let unclean = Outcome { reason: EndReason::Stopped, clean: false };
     assert_eq!(unclean.qualify(Ok(())), Err(ProcessCleanup.into()));
     let expected = Failure { cleanup_failed: true, ..StallTimeout.into() };
@@ -241,13 +241,13 @@ async fn commands_are_supervised_and_bounded_like_turns() {
 }
 
 #[tokio::test]
-async fn rule_4_6_two_hundred_turns_leave_nothing_behind() {
+async fn two_hundred_turns_leave_nothing_behind() {
     leave_nothing_behind(None).await;
 }
 
 #[tokio::test]
 #[ignore = "needs root"]
-async fn rule_4_6_two_hundred_turns_leave_nothing_behind_without_privileges() {
+async fn two_hundred_turns_leave_nothing_behind_without_privileges() {
     assert_eq!(is_root(), !is_alone());
     leave_nothing_behind(Some(NOBODY)).await;
 }
@@ -303,7 +303,8 @@ async fn leave_nothing_behind(user: Option<u32>) {
 fn start_turns(rig: &Arc<Rig>, route: &str, directory: &Path, control: &Control) -> JoinSet<Option<Failure>> {
     let turns = (0..TURNS_PER_ROUTE).map(|index| {
         let (rig, control, mut request) = (rig.clone(), control.clone(), rig.request());
-        (request.identity.step_id, request.directory) = (format!("{route}{index}"), directory.to_owned());
+        request.identity.step_id = format!("{route}{index}");
+        request.directory = directory.to_owned();
         request.clocks.tool = BRIEF;
         async move { rig.run_as("it", request, control).await.result.err() }
     });

@@ -128,7 +128,7 @@ fn skipping_previews_changes_nothing_that_is_learned_from_a_recording() {
 }
 
 #[test]
-fn case_m4_every_recording_that_shows_its_usage_is_counted_once() {
+fn every_recording_that_shows_its_usage_is_counted_once() {
     // Their usage is in state files that were not recorded, or nowhere.
     let unseen = [
         "codex/length.out",
@@ -163,7 +163,7 @@ fn case_m4_every_recording_that_shows_its_usage_is_counted_once() {
 }
 
 #[test]
-fn rule_7_3_denied_tool_calls_are_counted() {
+fn denied_tool_calls_are_counted() {
     for recording in RECORDINGS.iter().filter(|recording| recording["expected"]["outcome"] == "success") {
         let shows_denial =
             text(&recording["scenario"]).starts_with("permission-den") && recording["cli"] != "codex";
@@ -173,7 +173,7 @@ fn rule_7_3_denied_tool_calls_are_counted() {
 }
 
 #[test]
-fn rule_6_every_vendor_error_gives_its_cause_and_reset_time() {
+fn every_vendor_error_gives_its_cause_and_reset_time() {
     let cases = cases("vendor-errors.json");
     let mut wrong = Vec::new();
     for case in &cases {

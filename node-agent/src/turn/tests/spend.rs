@@ -48,7 +48,7 @@ async fn killed_after(script: &str) -> Usage {
 }
 
 #[tokio::test]
-async fn case_m2_a_killed_turn_is_charged_for_its_requests_and_for_one_in_flight() {
+async fn a_killed_turn_is_charged_for_its_requests_and_for_one_in_flight() {
     let five = "for n in 1 2 3 4; do tool $n; result $n; done; tool 5";
     let in_tool = killed_after(five).await;
     assert_eq!((in_tool.charge(), in_tool.models[0].requests), (REQUEST.times(5), 5));
@@ -57,7 +57,7 @@ async fn case_m2_a_killed_turn_is_charged_for_its_requests_and_for_one_in_flight
 }
 
 #[tokio::test]
-async fn case_m3_tokens_are_priced_from_the_table_and_an_unpriced_model_cannot_run_under_a_dollar_cap() {
+async fn tokens_are_priced_from_the_table_and_an_unpriced_model_cannot_run_under_a_dollar_cap() {
     let priced =
         claude(&format!("reply 1; echo '{DONE}'"), "").steer(allowed(dollars_for(9)).1, |_| {}).await;
     assert_eq!((priced.usage.charge(), priced.usage.models[0].basis), (REQUEST, CostBasis::ShippedPrice));
@@ -71,14 +71,14 @@ async fn case_m3_tokens_are_priced_from_the_table_and_an_unpriced_model_cannot_r
 }
 
 #[tokio::test]
-async fn case_m5_a_cli_that_hangs_at_its_own_budget_is_ended() {
+async fn a_cli_that_hangs_at_its_own_budget_is_ended() {
     let rig =
         claude(r#"echo '{"type":"result","subtype":"error_max_budget_usd","is_error":true}'; sleep 999"#, "");
     assert_eq!(rig.steer(allowed(dollars_for(9)).1, |_| {}).await.failed(), (SpendCap, None));
 }
 
 #[tokio::test]
-async fn case_m8_the_operator_s_price_beats_a_flat_charge_which_beats_the_cli_s_figure() {
+async fn the_operators_price_beats_a_flat_charge_which_beats_the_clis_figure() {
     let script = format!("reply 1; echo '{}'", DONE.replace('}', r#","total_cost_usd":0.008}"#));
     let price = Price { input: Usd::from_micros(1_000_000), ..Price::default() };
     for (more, priced_as, micros, basis) in [
@@ -88,8 +88,8 @@ async fn case_m8_the_operator_s_price_beats_a_flat_charge_which_beats_the_cli_s_
         ("", "sonnet", 1000, CostBasis::OperatorPrice),
     ] {
         let adjust = |request: &mut TurnRequest| {
-            (request.model, request.prices) =
-                (Some("sonnet".into()), Arc::new([(priced_as.into(), price)].into()));
+            request.model = Some("sonnet".into());
+            request.prices = Arc::new([(priced_as.into(), price)].into());
         };
         let usage = claude(&script, more).run(adjust).await.usage;
         assert_eq!((usage.charge().usd.micros(), usage.models[0].basis), (micros, basis));
@@ -97,7 +97,7 @@ async fn case_m8_the_operator_s_price_beats_a_flat_charge_which_beats_the_cli_s_
 }
 
 #[tokio::test]
-async fn case_m9_a_subscription_that_turns_out_to_use_a_key_is_charged() {
+async fn a_subscription_that_turns_out_to_use_a_key_is_charged() {
     for (source, more, usd) in [
         ("none", "", Usd::ZERO),
         ("apiKeyHelper", "", REQUEST.usd),
@@ -155,7 +155,7 @@ async fn a_lowered_allowance_is_applied_without_waiting_for_a_request() {
 }
 
 #[tokio::test]
-async fn case_m7_subagents_hold_back_their_own_requests_and_are_metered_from_their_files() {
+async fn subagents_hold_back_their_own_requests_and_are_metered_from_their_files() {
     let script = r#"echo '{"type":"system","subtype":"init","session_id":"s"}'; tool 1 Agent
         mkdir -p ~/.claude/projects/p/s/subagents; { reply 2; reply 2; } >~/.claude/projects/p/s/subagents/a.jsonl; sleep 999"#;
     // Enough for one stream after both requests, and for two streams after the first only.
@@ -166,7 +166,7 @@ async fn case_m7_subagents_hold_back_their_own_requests_and_are_metered_from_the
 }
 
 #[test]
-fn case_m7_subagents_that_were_not_asked_for_are_off_under_a_cap() {
+fn subagents_that_were_not_asked_for_are_off_under_a_cap() {
     for (kind, off) in
         [("claude", "Agent,Task"), ("codex", "agents.enabled=false"), ("copilot", "--excluded-tools task")]
     {
@@ -198,7 +198,7 @@ async fn every_run_of_a_retried_turn_is_charged() {
 }
 
 #[test]
-fn case_m4_a_declarative_binding_s_usage_is_counted_once() {
+fn a_declarative_bindings_usage_is_counted_once() {
     let lines = [
         r#"{"id":1,"u":{"in":10,"hit":4}}"#,
         r#"{"id":1,"u":{"in":10,"hit":4}}"#,
