@@ -13,8 +13,11 @@ use crate::args::{SyncArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::git::Repository;
 use crate::local::Hosting;
+use crate::output;
 use crate::session::Session;
 use crate::settings::Settings;
+
+const SYNC_STEP: &str = "sync";
 
 pub(super) async fn run(settings: &Settings, args: SyncArgs) -> Result<Exit> {
     let repository = current_repository()
@@ -38,6 +41,7 @@ async fn sync(
     if run.branch.is_empty() || run.head.is_empty() {
         return Err(Failure::usage(format!("run {} has no branch to sync", run.id)));
     }
+    warn_of_unfinished_work(session, &run).await;
     delivery::download_history(session, &repository, &run).await?;
     let tip = branch_tip(&repository, &run);
     let (name, onto) = commit_to_merge(&repository, &run, args.onto)?;
@@ -85,6 +89,31 @@ async fn run_to_sync(session: &mut Session, repository: &Repository, name: &str)
         }
     }
     session.named_run(name).await
+}
+
+/// A sync succeeds on its own one step, which must not pass for the success of the run before it.
+async fn warn_of_unfinished_work(session: &mut Session, run: &pb::Run) {
+    // The run behind a sync may be past its retention, which is no reason to stop.
+    let Ok(run) = run_behind_syncs(session, run.clone()).await else { return };
+    // The controller refuses to sync a run that is still going.
+    if !matches!(run.state(), pb::RunState::Succeeded | pb::RunState::Running) {
+        output::note(format_args!(
+            "warning: run {} has not succeeded ({} of {} steps finished), and a sync does not finish it; \
+             run it again for that",
+            run.id, run.finished_step_count, run.step_count
+        ));
+    }
+}
+
+/// The run whose work `run` syncs, or `run` itself if it is no sync.
+async fn run_behind_syncs(session: &mut Session, mut run: pb::Run) -> Result<pb::Run> {
+    while run.plan_sha256.is_empty()
+        && !run.previous_run_id.is_empty()
+        && session.steps(&run.id).await?.iter().any(|step| step.id == SYNC_STEP)
+    {
+        run = session.run(&run.previous_run_id).await?;
+    }
+    Ok(run)
 }
 
 /// The user may have built on the run's head, or had its commits signed.

@@ -76,6 +76,27 @@ fn the_last_run_is_the_last_one_here_that_had_steps() {
 }
 
 #[test]
+fn every_sync_of_a_failed_run_says_that_its_work_is_unfinished() {
+    let sandbox = sandbox();
+    commit(&sandbox, &[("plan.md", "# Plan\n1. one\n2. two `accept-file: two`\n")]);
+    let failed = run(&sandbox, &["--attempts", "1"]).exits(1).json();
+    let warning = format!("run {} has not succeeded (1 of 2 steps", failed["run_id"].as_str().unwrap());
+
+    for news in ["first", "second"] {
+        commit(&sandbox, &[(news, "")]);
+        sync(&sandbox, &[]).exits(0).says(&warning);
+    }
+
+    turn(&sandbox, "touch two");
+    sandbox.run(&RUN).exits(0);
+    for news in ["third", "fourth"] {
+        commit(&sandbox, &[(news, "")]);
+        let synced = sync(&sandbox, &[]).exits(0);
+        assert!(!synced.stderr.contains("has not succeeded"), "{synced:?}");
+    }
+}
+
+#[test]
 fn an_agent_resolves_a_conflict_with_the_base_branch() {
     for commits in ["", "git commit -qam Resolve"] {
         everywhere(|sandbox| {
