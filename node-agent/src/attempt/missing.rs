@@ -4,11 +4,12 @@
 use std::path::Path;
 
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::limits::MESSAGE_BYTES;
 use remuda_common::note::NoteKind;
 use remuda_common::{shell, variables};
 
 use super::Attempt;
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, files};
 
 /// Variables that a shell or a terminal sets for itself, and that no project depends on.
 const SESSION_VARIABLES: [&str; 16] = [
@@ -115,13 +116,34 @@ impl Attempt<'_> {
                 .iter()
                 .any(|word| word.contains(['/', '.']) && workspace.directory.join(word).starts_with(&place));
             let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
-            if !place.exists() && (is_argument || complaints.iter().any(|line| has_word(line, &name))) {
+            let is_named = is_argument || complaints.iter().any(|line| has_word(line, &name));
+            if !place.exists() && (is_named || is_entry_of_unresolved_package(&place, &output)) {
                 found.push((NoteKind::MissingFile, path, Lack::Likely));
             }
         }
         found.iter().for_each(|(kind, subject, _)| self.findings.notes.add(*kind, subject));
         found.into_iter().map(|(.., lack)| lack).max().unwrap_or(Lack::Nothing)
     }
+}
+
+/// Whether `place` holds the entry point of a Node package that `output` says could not be imported.
+/// Bundlers and compilers name only the package, and not the built file that it lacks.
+fn is_entry_of_unresolved_package(place: &Path, output: &str) -> bool {
+    let manifest =
+        files::read_small(&place.with_file_name("package.json"), MESSAGE_BYTES).unwrap_or_default();
+    let package: serde_json::Value = serde_json::from_slice(&manifest).unwrap_or_default();
+    let Some(name) = package["name"].as_str() else { return false };
+    let built = place.file_name().unwrap_or_default().to_string_lossy();
+    let leads_there = |key: &&str| {
+        let entries = package[key].to_string();
+        entries.split('"').any(|entry| entry.trim_start_matches("./").split('/').next() == Some(&built))
+    };
+    let is_complaint = |line: &str| {
+        let is_imported = |quoted: &str| Path::new(quoted).starts_with(name);
+        line.split(['"', '\'']).skip(1).any(is_imported)
+            && NOT_THERE.iter().chain(&["resolve"]).any(|words| line.to_lowercase().contains(words))
+    };
+    ["main", "module", "types", "exports"].iter().any(leads_there) && output.lines().any(is_complaint)
 }
 
 fn has_word(text: &str, word: &str) -> bool {

@@ -216,6 +216,32 @@ fn a_check_that_lacks_what_the_users_shell_has_stops_the_run_before_any_turn() {
 }
 
 #[test]
+fn a_package_that_is_built_only_in_the_checkout_stops_the_run_before_a_turn() {
+    everywhere(|sandbox| {
+        let package = r#"{"name": "@acme/core", "exports": {".": {"default": "./dist/index.mjs"}}}"#;
+        commit(sandbox, &[("packages/core/package.json", package), (".gitignore", "dist\ncoverage\n")]);
+        sandbox.write("repo/packages/core/dist/index.mjs", "");
+        sandbox.write("repo/packages/core/coverage/index.html", "");
+        let run_with_complaint = |complaint: &str| {
+            sandbox.write("complaint", complaint);
+            run(sandbox, &["--check", "cat $SANDBOX/complaint; test -e made"])
+        };
+
+        for complaint in [
+            r#"Error: Failed to resolve entry for package "@acme/core"."#,
+            "error TS2307: Cannot find module '@acme/core/colors' or its corresponding type declarations.",
+        ] {
+            let run = run_with_complaint(complaint).exits(1).says("`setup`").json();
+            assert_eq!(notes(&run["chores"][0]), ["missing_file packages/core/dist"], "{complaint}");
+            assert_eq!(turns(sandbox), 0);
+        }
+        for complaint in ["Cannot find module '@acme/core-next'", "FAIL '@acme/core' adds numbers"] {
+            run_with_complaint(complaint).exits(0).says("do not pass on the base");
+        }
+    });
+}
+
+#[test]
 fn a_check_that_merely_fails_on_the_base_only_warns() {
     everywhere(|sandbox| {
         turn(sandbox, r"printf '#!/bin/sh\n' > new.sh; chmod +x new.sh; echo made > made");
