@@ -8,11 +8,11 @@ use remuda_proto::v1 as pb;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
+use crate::clock::Clock;
 use crate::link::{self, Prices};
 use crate::metrics::Metrics;
-use crate::model::{Moment, NodeName, RunId};
+use crate::model::{NodeName, RunId};
 use crate::scheduler::{Batch, Effect, Scheduler};
 use crate::store::{Statement, StoreError, Writer, statements_for};
 
@@ -23,23 +23,6 @@ const PROOF_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// The loop looks at the clock at least this often, however far off the next timer is.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
-
-/// Wall time that never steps: read once, then carried by the monotonic clock.
-#[derive(Clone, Copy)]
-pub(crate) struct Clock {
-    wall: Moment,
-    began: Instant,
-}
-
-impl Clock {
-    pub(crate) fn start() -> Self {
-        Self { wall: jiff::Timestamp::now().into(), began: Instant::now() }
-    }
-
-    pub(crate) fn now(self) -> Moment {
-        self.wall + self.began.elapsed()
-    }
-}
 
 /// What a command may change.
 pub(crate) struct Term {
@@ -80,8 +63,13 @@ struct News {
     runs: Mutex<HashMap<RunId, watch::Sender<()>>>,
 }
 
-fn term_over() -> Status {
-    Status::unavailable("the controller is handing over; try again")
+/// Why the engine did not carry out a call, or cannot say that it did.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum EngineError {
+    #[error("the controller is handing over; try again")]
+    TermOver,
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 impl Handle {
@@ -89,14 +77,14 @@ impl Handle {
     pub(crate) async fn call<T: Send + 'static>(
         &self,
         command: impl FnOnce(&mut Term) -> T + Send + 'static,
-    ) -> Result<T, Status> {
+    ) -> Result<T, EngineError> {
         let (reply, replied) = oneshot::channel::<Result<T, StoreError>>();
         let call = move |term: Result<&mut Term, &StoreError>| -> Reply {
             let outcome = term.map(command).map_err(Clone::clone);
             Box::new(move |commit| _ = reply.send(commit.map_err(Clone::clone).and(outcome)))
         };
-        self.inbox.send(Input::Call(Box::new(call))).await.map_err(|_| term_over())?;
-        Ok(replied.await.map_err(|_| term_over())??)
+        self.inbox.send(Input::Call(Box::new(call))).await.map_err(|_| EngineError::TermOver)?;
+        Ok(replied.await.map_err(|_| EngineError::TermOver)??)
     }
 
     /// Passes on a node's message, or with none, the end of its stream.
@@ -105,11 +93,11 @@ impl Handle {
         node: NodeName,
         link: u64,
         message: Option<pb::link_request::Message>,
-    ) -> Result<(), Status> {
+    ) -> Result<(), EngineError> {
         self.inbox
             .send(Input::FromNode { node, link, message: message.map(Box::new) })
             .await
-            .map_err(|_| term_over())
+            .map_err(|_| EngineError::TermOver)
     }
 
     pub(crate) fn watch_log(&self) -> watch::Receiver<()> {

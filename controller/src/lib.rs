@@ -5,8 +5,11 @@
 
 #![forbid(unsafe_code)]
 
+mod accept;
 mod access;
 mod api;
+mod bad_request;
+mod clock;
 mod engine;
 mod http;
 mod link;
@@ -14,14 +17,17 @@ mod metrics;
 mod model;
 mod plan;
 mod prompt;
+mod role;
 mod scheduler;
 mod server;
 #[doc(hidden)]
 pub mod simulation;
 mod store;
+mod templates;
+mod view;
 mod webhooks;
 
 pub use self::access::TlsOptions;
-pub use self::prompt::check_override;
 pub use self::server::{Controller, Credentials, Error, Listen, Options};
 pub use self::store::{Database, StoreError};
+pub use self::templates::check_override;

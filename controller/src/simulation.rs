@@ -8,14 +8,13 @@ use remuda_common::usage::{Amount, Cap};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::link_request::Message;
 
-use crate::api::view;
 use crate::link;
 use crate::model::{
-    AttemptId, GitSpec, LedgerEntry, Member, Moment, Options, Origin, Place, RunId, RunSpec, RunState, Scope,
-    StepSpec, StepState,
+    AttemptId, Check, GitSpec, LedgerEntry, Member, Moment, Options, Origin, Place, RunId, RunSpec, RunState,
+    Scope, StepSpec, StepState,
 };
-use crate::plan::Check;
 use crate::scheduler::{Batch, Effect, Policy, Records, Run, RunImage, RunRows, Scheduler};
+use crate::view;
 
 /// What has been committed. A test in `store` holds it to what the databases do with the same batches.
 #[derive(Default)]

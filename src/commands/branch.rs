@@ -14,7 +14,7 @@ use remuda_proto::v1::submit_run_request::Source;
 
 use super::place::Place;
 use super::pull_request;
-use super::request::Work;
+use super::unsubmitted::Work;
 use crate::exit::{Exit, Failure, Result};
 use crate::git::{self, Repository};
 use crate::session::Session;

@@ -10,8 +10,8 @@ use remuda_proto::v1 as pb;
 use serde_json::json;
 
 use super::options::Layers;
-use super::place::current_root;
 use crate::exit::{Exit, Failure, Result};
+use crate::git::current_root;
 use crate::local::Hosting;
 use crate::session::Session;
 use crate::settings::Settings;

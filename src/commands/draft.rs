@@ -10,13 +10,14 @@ use remuda_proto::v1::draft_exchange::Prompt;
 use remuda_proto::v1::get_draft_response::Reply;
 
 use super::options::Layers;
-use super::place::{Place, current_repository, current_root};
-use super::request::Work;
+use super::place::Place;
+use super::unsubmitted::Work;
 use super::watch::{self, Patience};
 use super::{hosting, work};
 use crate::args::{OnBudget, PlanNew, RunArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
+use crate::git::{current_repository, current_root};
 use crate::local::Hosting;
 use crate::output::{self, harmless};
 use crate::session::Session;

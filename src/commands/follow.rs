@@ -5,13 +5,12 @@ use std::time::Duration;
 use remuda_proto::v1 as pb;
 
 use super::inspect::{self, Printed};
-use super::place::current_repository;
 use super::stop::Stop;
 use super::watch::{self, Patience};
 use super::{delivery, hosting};
 use crate::args::DeliveryArgs;
 use crate::exit::{Exit, Failure, Result};
-use crate::git::Repository;
+use crate::git::{Repository, current_repository};
 use crate::local::Hosting;
 use crate::output;
 use crate::session::Session;

@@ -7,9 +7,8 @@ use std::collections::BTreeSet;
 
 use remuda_proto::v1 as pb;
 
-use super::place::current_dir;
 use crate::exit::Result;
-use crate::git::{Repository, Uncommitted};
+use crate::git::{Repository, Uncommitted, current_dir};
 use crate::output;
 
 /// With more files than this to stash, whole folders are named where that comes to the same.

@@ -13,6 +13,7 @@ mod doctor;
 mod draft;
 mod first_contact;
 mod follow;
+mod history;
 mod hosting;
 mod import;
 mod init;
@@ -31,6 +32,7 @@ mod steer;
 mod stop;
 mod surroundings;
 mod sync;
+mod unsubmitted;
 mod watch;
 mod work;
 

@@ -1,6 +1,5 @@
 //! Where a run works, as `--repo`, `--base` and `--include` say, and as the API is told it.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use remuda_common::git::check_url;
@@ -11,7 +10,7 @@ use super::start::{Base, Start};
 use super::surroundings;
 use crate::args::{DeliveryArgs, WorkArgs};
 use crate::exit::{Failure, Result};
-use crate::git::{self, Repository};
+use crate::git::{self, Repository, current_dir, current_root};
 use crate::session::Session;
 
 pub(super) enum Place {
@@ -20,20 +19,6 @@ pub(super) enum Place {
     Url(String),
     /// With the commit that `--base` names.
     Git(Repository, String),
-}
-
-pub(super) fn current_dir() -> Result<PathBuf> {
-    env::current_dir().map_err(|cause| Failure::usage(format!("cannot use the current directory: {cause}")))
-}
-
-/// The repository of the current directory, if there is one, and git to read it with.
-pub(super) fn current_repository() -> Option<Repository> {
-    Repository::around(&current_dir().ok()?).ok().flatten()
-}
-
-/// The folder whose `.remuda.toml` applies when no repository is named.
-pub(super) fn current_root() -> Option<PathBuf> {
-    current_repository().map(|repository| repository.root).or_else(|| current_dir().ok())
 }
 
 /// `scheme://…`, or git's `host:path` unless a folder has that name.

@@ -7,10 +7,10 @@ use remuda_proto::v1 as pb;
 use serde_json::{Value, json};
 
 use super::options::Layers;
-use super::place::current_root;
 use crate::args::{PlanCheck, ReadingArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
+use crate::git::current_root;
 use crate::local::Hosting;
 use crate::output::{self, harmless, json};
 use crate::session::Session;

@@ -7,7 +7,7 @@ use remuda_node_agent::provider::Providers;
 use remuda_proto::v1 as pb;
 
 use super::options::Layers;
-use super::request::Work;
+use super::unsubmitted::Work;
 use crate::args::{RalphexArgs, ReviewArgs, ReviewTool};
 use crate::exit::{Failure, Result};
 use crate::keys;

@@ -6,19 +6,12 @@ use remuda_proto::v1::submit_run_request::Source;
 
 use super::options::Layers;
 use super::place::Place;
+use super::unsubmitted::Work;
 use super::{branch, first_contact, plan, ralphex, surroundings};
-use crate::args::{ReviewArgs, WorkArgs};
+use crate::args::ReviewArgs;
 use crate::exit::{Failure, Result};
 use crate::session::Session;
 use crate::settings::Settings;
-
-/// Something to submit, before a controller has been found.
-pub(super) struct Work {
-    pub source: Source,
-    pub place: Place,
-    pub args: WorkArgs,
-    pub review: Option<ReviewArgs>,
-}
 
 /// What a review compares with. An empty field is left to the controller.
 #[derive(Default)]
@@ -28,13 +21,6 @@ struct Against {
 }
 
 impl Work {
-    pub(super) fn plan(&self) -> Option<&pb::PlanSource> {
-        match &self.source {
-            Source::Plan(plan) => Some(plan),
-            _ => None,
-        }
-    }
-
     /// Builds the base commit too, and uploads it to a fleet.
     pub(super) async fn request(
         &self,

@@ -6,7 +6,7 @@ use remuda_common::content::sha256;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
 
-use super::delivery;
+use super::history::download_history;
 use crate::args::WorkArgs;
 use crate::exit::{Failure, Result};
 use crate::git::{Overlay, Repository};
@@ -57,7 +57,7 @@ impl Start<'_> {
         let Some((earlier, plan)) = earlier.zip(plan) else {
             return Ok(Base { commit: repository.with_overlay(source, &overlay)?, continues: None });
         };
-        delivery::download_history(session, repository, &earlier).await?;
+        download_history(session, repository, &earlier).await?;
         let head = repository.with_own_commits(&earlier.head, &earlier.branch);
         let start = repository.combine(&head, source, overlay.plan.as_deref())?.unwrap_or_else(|| {
             let why = format!("your new commits conflict with run {}'s work", earlier.id);

@@ -4,14 +4,15 @@ use remuda_common::git::is_branch_name;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
 
+use super::history;
 use super::inspect::{self, Printed};
-use super::place::{Place, current_repository};
-use super::request::Work;
+use super::place::Place;
 use super::stop::Stop;
+use super::unsubmitted::Work;
 use super::{delivery, hosting, work};
 use crate::args::{SyncArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
-use crate::git::Repository;
+use crate::git::{Repository, current_repository};
 use crate::local::Hosting;
 use crate::output;
 use crate::session::Session;
@@ -42,7 +43,7 @@ async fn sync(
         return Err(Failure::usage(format!("run {} has no branch to sync", run.id)));
     }
     warn_of_unfinished_work(session, &run).await;
-    delivery::download_history(session, &repository, &run).await?;
+    history::download_history(session, &repository, &run).await?;
     let tip = branch_tip(&repository, &run);
     let (name, onto) = commit_to_merge(&repository, &run, args.onto)?;
     if repository.is_ancestor(&onto, &tip) {

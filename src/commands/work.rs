@@ -5,14 +5,15 @@ use remuda_proto::v1::submit_run_request::Source;
 
 use super::follow::Following;
 use super::inspect::Printed;
-use super::place::{Place, current_dir};
-use super::request::Work;
+use super::place::Place;
 use super::stop::Stop;
+use super::unsubmitted::Work;
 use super::watch::Patience;
 use super::{branch, delivery, detach, hosting, inspect, plan, ralphex};
 use crate::args::{ReviewCommand, RunArgs, StepArgs};
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
+use crate::git::current_dir;
 use crate::keys;
 use crate::local::{DEFAULT_SLOTS, Hosting};
 use crate::output;

@@ -4,6 +4,7 @@
 mod base;
 mod bundle;
 mod checkout;
+mod current;
 mod deliver;
 mod describe;
 mod owner;
@@ -22,6 +23,7 @@ use remuda_proto::v1 as pb;
 
 pub(crate) use self::base::Overlay;
 pub(crate) use self::checkout::Uncommitted;
+pub(crate) use self::current::{current_dir, current_repository, current_root};
 pub(crate) use self::project::{Hook, Tree};
 pub(crate) use self::remote::remote_tips;
 use crate::exit::{Failure, Result};

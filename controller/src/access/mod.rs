@@ -14,7 +14,7 @@ pub(crate) use self::guard::{Guard, GuardLayer};
 pub use self::tls::TlsOptions;
 pub(crate) use self::tls::{Authority, Certificates};
 pub(crate) use self::tokens::{Caller, TokenRecord, Tokens, new_secret};
-use crate::api::invalid;
+use crate::bad_request::invalid;
 
 pub(crate) const DEFAULT_PROJECT: &str = "default";
 

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::Role;
-use crate::engine::Clock;
+use crate::clock::Clock;
 use crate::model::Moment;
 
 const SECRET_BYTES: usize = 24;

@@ -19,7 +19,7 @@ impl Api {
     ) -> Reply<Stream<T>> {
         let api = self.clone();
         stream(|sink| async move {
-            let mut download = api.store().download(&project, &sha256).await?.ok_or_else(no_such_blob)?;
+            let mut download = api.store.download(&project, &sha256).await?.ok_or_else(no_such_blob)?;
             while let Some(chunk) = download.next().await? {
                 sink.send(wrap(chunk)).await?;
             }
@@ -34,7 +34,7 @@ impl Api {
         mut rest: Streaming<T>,
         data: fn(T) -> Bytes,
     ) -> Result<Blob, Status> {
-        let mut upload = self.store().upload(project, self.clock.now()).await?;
+        let mut upload = self.store.upload(project, self.clock.now()).await?;
         let mut next = Some(first);
         while let Some(chunk) = next {
             if upload.size() + chunk.len() as u64 > BLOB_BYTES {
@@ -57,7 +57,7 @@ impl Api {
         let api = self.clone();
         stream(|sink| async move {
             for from in (first..).step_by(LANDINGS_AT_ONCE) {
-                let landings = api.store().history(&run, from, LANDINGS_AT_ONCE).await?;
+                let landings = api.store.history(&run, from, LANDINGS_AT_ONCE).await?;
                 let last_page = landings.len() < LANDINGS_AT_ONCE;
                 for landing in landings {
                     sink.send(wrap(landing)).await?;

@@ -11,12 +11,14 @@ use tracing::Instrument;
 
 use super::paging::{PAGE_BYTES, PageBytes, PageSize, page, page_number};
 use super::submit::Amendment;
-use super::{Api, Reply, Stream, malformed, report, stream, to_the_end, view};
+use super::{Api, Reply, Stream, report, stream, to_the_end};
 use crate::access::Caller;
+use crate::bad_request::malformed;
 use crate::model::{Pause, Purpose, RunStatus};
 use crate::prompt;
 use crate::scheduler::{BudgetTarget, Refusal, Run, Scheduler};
 use crate::store::RunFilter;
+use crate::view;
 
 impl Api {
     /// The run as it now stands, for a reply's `run` field.
@@ -32,7 +34,7 @@ impl Api {
         command: impl FnOnce(&mut Scheduler, &str, &str) -> Result<(), Refusal> + Send + 'static,
     ) -> Result<Result<(), Refusal>, Status> {
         let (id, actor) = (self.visible_run(caller, id).await?.spec.id, caller.name().to_owned());
-        self.engine.call(move |term| command(&mut term.scheduler, &id, &actor)).await
+        Ok(self.engine.call(move |term| command(&mut term.scheduler, &id, &actor)).await?)
     }
 
     /// Retries or skips a step: in its run while that is going, and afterwards in a linked one.
@@ -112,7 +114,7 @@ impl ClientService for Api {
         let project = caller.project_filter(&request.project)?;
         let before = page_number(&request.page_token, u64::MAX)?;
         let size = PageSize::RUNS.given(request.page_size);
-        let found = self.store().runs(&filter, &project, before, size + 1).await?;
+        let found = self.store.runs(&filter, &project, before, size + 1).await?;
         let views: Vec<_> = found.iter().map(|run| (run, view::run(&run.spec, &run.state))).collect();
         let mut bytes = PageBytes::default();
         let size = views.iter().take(size).take_while(|(_, view)| bytes.admit(view)).count();
@@ -243,7 +245,7 @@ impl ClientService for Api {
             output.filter(|output| run.spec.purpose == Purpose::Draft && output.size() <= PAGE_BYTES as u64);
         let output =
             output.ok_or_else(|| Status::failed_precondition("the run has no draft of up to 1 MiB"))?;
-        let output = self.store().read(&run.spec.project, &output).await?;
+        let output = self.store.read(&run.spec.project, &output).await?;
         let reply = view::draft_reply(prompt::read_draft_reply(&String::from_utf8_lossy(&output)));
         Ok(Response::new(pb::GetDraftResponse { reply: Some(reply) }))
     }
@@ -254,7 +256,7 @@ impl ClientService for Api {
         let run = self.visible_run(&*Caller::of(&request)?, &request.get_ref().run_id).await?;
         self.send_history(run.spec.id, 0, |landing| pb::ListHistoryResponse {
             commits: Some(landing.commits.into()),
-            time: Some(view::time(landing.at)),
+            time: Some(landing.at.into()),
         })
     }
 

@@ -11,12 +11,13 @@ mod report;
 mod status;
 mod submit;
 mod transcripts;
-pub(crate) mod view;
 mod watch;
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
+use remuda_common::config::Config;
 use remuda_common::limits::{MESSAGE_BYTES, REQUEST_BYTES};
 use remuda_common::text::excerpt;
 use remuda_proto::v1::admin_service_server::AdminServiceServer;
@@ -28,13 +29,11 @@ use tower::Layer;
 
 use self::key_locks::KeyLocks;
 use self::replies::{Reply, Sink, Stream, stream, to_the_end};
-pub(crate) use self::status::invalid;
-use self::status::{malformed, violation};
 use self::transcripts::Transcripts;
 use crate::access::{Caller, Guard, GuardLayer, Tokens};
-use crate::engine::{Clock, Handle};
-use crate::scheduler::{Run, Scheduler};
-use crate::server::Shared;
+use crate::clock::Clock;
+use crate::engine::Handle;
+use crate::scheduler::{Policy, Run, Scheduler};
 use crate::store::{RunSummary, Store};
 
 pub(crate) type Service = Guard<Routes>;
@@ -44,7 +43,11 @@ pub(crate) type Service = Guard<Routes>;
 pub(crate) struct Api(Arc<Inner>);
 
 pub(crate) struct Inner {
-    shared: Arc<Shared>,
+    store: Arc<Store>,
+    config: Arc<Config>,
+    is_local: bool,
+    /// A node's stream is closed after a silence as long as this.
+    lease: Duration,
     engine: Handle,
     tokens: Arc<Tokens>,
     clock: Clock,
@@ -68,14 +71,19 @@ impl Deref for Api {
 
 impl Api {
     pub(crate) fn new(
-        shared: Arc<Shared>,
+        store: Arc<Store>,
+        config: Arc<Config>,
+        policy: &Policy,
         engine: Handle,
         tokens: Arc<Tokens>,
         clock: Clock,
         pin: Option<String>,
     ) -> Self {
         Self(Arc::new(Inner {
-            shared,
+            store,
+            config,
+            is_local: policy.local,
+            lease: policy.lease,
             engine,
             tokens,
             clock,
@@ -107,13 +115,9 @@ impl Api {
         GuardLayer(self.tokens.clone()).layer(routes.prepare())
     }
 
-    fn store(&self) -> &Store {
-        &self.shared.store
-    }
-
     /// Another project's run looks the same as one that does not exist.
     async fn visible_run(&self, caller: &Caller, id: &str) -> Result<RunSummary, Status> {
-        let found = self.store().run(id).await?.filter(|run| caller.sees(&run.spec.project));
+        let found = self.store.run(id).await?.filter(|run| caller.sees(&run.spec.project));
         let shown = excerpt(id);
         found.ok_or_else(|| {
             Status::not_found(format!("there is no run {shown:?}; `remuda status` lists them"))
@@ -136,9 +140,9 @@ impl Api {
             Ok(seen) => Ok(seen),
             Err(look) => {
                 // Read again, since it may have ended after `run` was read.
-                let ended = self.store().run(&run.spec.id).await?;
+                let ended = self.store.run(&run.spec.id).await?;
                 let ended = ended.ok_or_else(|| Status::not_found("the run has expired"))?;
-                Ok(look(&Run::stored(self.store().image(ended).await?), None))
+                Ok(look(&Run::stored(self.store.image(ended).await?), None))
             }
         }
     }

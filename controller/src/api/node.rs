@@ -16,6 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::blobs::no_such_blob;
 use super::{Api, Reply, Stream, to_the_end};
 use crate::access::Caller;
+use crate::bad_request::invalid;
 use crate::engine::Link;
 use crate::link;
 use crate::model::{Attempt, NodeName};
@@ -35,7 +36,7 @@ impl Api {
         mut inbound: Streaming<pb::LinkRequest>,
         mut closed: oneshot::Receiver<()>,
     ) {
-        let lease = self.shared.options.lease;
+        let lease = self.lease;
         loop {
             let message = tokio::select! {
                 _ = &mut closed => break,
@@ -50,14 +51,18 @@ impl Api {
                     Ok(())
                 }
                 Some(Message::Report(report)) => match self.with_stored_blobs(&name, report).await {
-                    Ok(report) => {
-                        self.engine.forward(name.clone(), link, Some(Message::Report(report))).await
-                    }
+                    Ok(report) => self
+                        .engine
+                        .forward(name.clone(), link, Some(Message::Report(report)))
+                        .await
+                        .map_err(Status::from),
                     // The report stays in the node's spool, and ending the stream would end its lease.
                     Err(status) if status.code() == tonic::Code::ResourceExhausted => Ok(()),
                     Err(status) => Err(status),
                 },
-                Some(message) => self.engine.forward(name.clone(), link, Some(message)).await,
+                Some(message) => {
+                    self.engine.forward(name.clone(), link, Some(message)).await.map_err(Status::from)
+                }
                 // From a newer node.
                 None => Ok(()),
             };
@@ -86,7 +91,7 @@ impl Api {
             .call(move |term| Some(term.scheduler.attempt_on(&node, &id)?.0.spec.project.clone()))
             .await?;
         for blob in &blobs {
-            if !self.store().has_blob(project.as_deref().unwrap_or_default(), blob).await? {
+            if !self.store.has_blob(project.as_deref().unwrap_or_default(), blob).await? {
                 report.succeeded = false;
                 report.output = None;
                 report.commits = None;
@@ -126,7 +131,7 @@ impl NodeService for Api {
             .await
             .map_err(|_| Status::deadline_exceeded("no hello came"))??;
         let Some(pb::LinkRequest { message: Some(Message::Hello(hello)) }) = first else {
-            return Err(super::invalid("hello", "must be the first message"));
+            return Err(invalid("hello", "must be the first message"));
         };
         let hello = link::read_hello(hello, &caller.record.projects)?;
         let (outbox, outbound) = mpsc::channel(
@@ -198,7 +203,7 @@ impl NodeService for Api {
         let report = pb::Report { attempt_id: id.to_string(), ..request.report.unwrap_or_default() };
         let report = link::read_report(self.with_stored_blobs(&node, report).await?);
         if !report.succeeded {
-            return Err(super::invalid("report", "must be of a finished turn, with its blobs stored"));
+            return Err(invalid("report", "must be of a finished turn, with its blobs stored"));
         }
         self.engine.call(move |term| term.scheduler.handle_checkpoint(&node, &id, report.into())).await?;
         Ok(Response::new(pb::SaveCheckpointResponse {}))

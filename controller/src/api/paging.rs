@@ -2,11 +2,10 @@
 
 use std::str::FromStr;
 
+use crate::bad_request::invalid;
 use prost::Message;
 use remuda_common::limits::MESSAGE_BYTES;
 use tonic::Status;
-
-use super::invalid;
 
 /// A page stops growing here, which leaves room for one more of the largest item.
 pub(super) const PAGE_BYTES: usize = MESSAGE_BYTES / 4;

@@ -1,29 +1,10 @@
-//! Errors as gRPC statuses.
+//! Gives each error of the layers below the API its gRPC status.
 
-use remuda_common::wire::Malformed;
 use tonic::{Code, Status};
-use tonic_types::{ErrorDetails, StatusExt};
 
+use crate::engine::EngineError;
 use crate::scheduler::Refusal;
 use crate::store::StoreError;
-
-/// `problem` reads on from the field's name, as in "`name` is empty".
-pub(crate) fn invalid(field: &str, problem: impl Into<String>) -> Status {
-    malformed(Malformed::new(field, problem))
-}
-
-pub(super) fn malformed(error: Malformed) -> Status {
-    violation(&error.field, error.to_string())
-}
-
-/// For a message that names its place in the user's terms rather than by its field.
-pub(super) fn violation(field: &str, message: String) -> Status {
-    Status::with_error_details(
-        Code::InvalidArgument,
-        &message,
-        ErrorDetails::with_bad_request_violation(field, &message),
-    )
-}
 
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
@@ -45,5 +26,14 @@ impl From<StoreError> for Status {
             StoreError::Newer { .. } | StoreError::InUse(_) | StoreError::Unusable(_) => Code::Internal,
         };
         Self::new(code, error.to_string())
+    }
+}
+
+impl From<EngineError> for Status {
+    fn from(error: EngineError) -> Self {
+        match error {
+            EngineError::TermOver => Self::unavailable(error.to_string()),
+            EngineError::Store(error) => error.into(),
+        }
     }
 }

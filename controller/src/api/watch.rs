@@ -8,9 +8,10 @@ use remuda_proto::v1::watch_run_response::Update;
 use tokio::time::{Instant, MissedTickBehavior};
 use tonic::Status;
 
-use super::{Api, Sink, view};
+use super::{Api, Sink};
 use crate::access::{Caller, Role};
 use crate::model::RunId;
+use crate::view;
 
 const EVENTS_AT_ONCE: usize = 256;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,7 +43,7 @@ impl Api {
         let mut stale = run.state.status.has_ended() || after >= run.state.last_event;
         let mut shown = (run.state.status, run.state.reason.clone());
         loop {
-            let events = self.store().events(Some(&id), after, EVENTS_AT_ONCE).await?;
+            let events = self.store.events(Some(&id), after, EVENTS_AT_ONCE).await?;
             let caught_up = events.len() < EVENTS_AT_ONCE;
             for event in events {
                 after = event.sequence;
@@ -56,7 +57,7 @@ impl Api {
                 run = self.visible_run(caller, &id).await?;
                 stale = after < run.state.last_event;
                 // It may have moved on since the events were read; they come first.
-                if stale && !self.store().events(Some(&id), after, 1).await?.is_empty() {
+                if stale && !self.store.events(Some(&id), after, 1).await?.is_empty() {
                     continue;
                 }
                 let ended = run.state.status.has_ended();
@@ -128,7 +129,7 @@ impl Api {
         let mut news = self.engine.watch_log();
         let mut after = request.after_sequence;
         loop {
-            let events = self.store().events(None, after, EVENTS_AT_ONCE).await?;
+            let events = self.store.events(None, after, EVENTS_AT_ONCE).await?;
             let caught_up = events.len() < EVENTS_AT_ONCE;
             after = events.last().map_or(after, |event| event.sequence);
             for event in events.into_iter().filter(visible) {

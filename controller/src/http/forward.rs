@@ -11,10 +11,10 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tonic::Status;
 
-use crate::server::Part;
+use crate::role::ControllerRole;
 
 /// Until the head of the leader's answer; a stream may then take as long as it likes.
-const PATIENCE: Duration = Duration::from_secs(15);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 /// During an election, two standbys may each take the other for the leader.
 const FORWARDED: &str = "remuda-forwarded";
 
@@ -22,14 +22,15 @@ const FORWARDED: &str = "remuda-forwarded";
 pub(super) async fn to_leader(
     address: &str,
     mut request: Request,
-    mut parts: watch::Receiver<Part>,
+    mut roles: watch::Receiver<ControllerRole>,
 ) -> Result<Response, Status> {
     if address.is_empty() {
         return Err(Status::unavailable("the leading controller has no --http port"));
     }
-    if request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1")).is_some() {
+    if request.headers().contains_key(FORWARDED) {
         return Err(Status::unavailable("the lead is moving; try again"));
     }
+    request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
     let exchange = async {
         let stream = TcpStream::connect(address).await.ok()?;
         let (mut sender, connection) =
@@ -37,11 +38,11 @@ pub(super) async fn to_leader(
         tokio::spawn(async move {
             tokio::select! {
                 _ = connection => {}
-                _ = parts.changed() => {}
+                _ = roles.changed() => {}
             }
         });
         sender.send_request(request).await.ok()
     };
-    let response = tokio::time::timeout(PATIENCE, exchange).await.ok().flatten();
+    let response = tokio::time::timeout(ANSWER_TIMEOUT, exchange).await.ok().flatten();
     Ok(response.ok_or_else(|| Status::unavailable("the leading controller does not answer"))?.map(Body::new))
 }

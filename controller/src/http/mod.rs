@@ -2,7 +2,7 @@
 
 mod assets;
 mod forward;
-mod gateway;
+mod json_api;
 mod screen;
 
 use std::net::SocketAddr;
@@ -17,11 +17,15 @@ use axum::{Router, middleware};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tower::ServiceExt;
 
-use crate::metrics;
-use crate::server::{Part, Shared, accept_each};
+pub(crate) use self::screen::Screen;
+use crate::accept::accept_each;
+use crate::metrics::{self, Metrics};
+use crate::role::ControllerRole;
 
 const MAX_CONNECTIONS: usize = 4096;
 /// For a request's head, for its body, and for the next request on an idle connection.
@@ -31,13 +35,20 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy)]
 struct Peer(SocketAddr);
 
-pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let routes = routes(shared.clone());
-    let attend = |(stream, peer)| attend(stream, Peer(peer), routes.clone());
-    accept_each(&shared.stop, MAX_CONNECTIONS, || listener.accept(), attend).await;
+/// What the port's handlers work with.
+pub(crate) struct Port {
+    pub role: watch::Receiver<ControllerRole>,
+    pub metrics: Arc<Metrics>,
+    pub screen: Screen,
 }
 
-fn routes(shared: Arc<Shared>) -> Router {
+pub(crate) async fn serve(listener: TcpListener, port: Port, stop: CancellationToken) {
+    let routes = routes(Arc::new(port));
+    let attend = |(stream, peer)| attend(stream, Peer(peer), routes.clone());
+    accept_each(&stop, MAX_CONNECTIONS, || listener.accept(), attend).await;
+}
+
+fn routes(port: Arc<Port>) -> Router {
     Router::new()
         // Liveness must not depend on the database, or an outage would restart every controller.
         .route("/healthz", get(|| async { "ok\n" }))
@@ -45,8 +56,8 @@ fn routes(shared: Arc<Shared>) -> Router {
         .route("/metrics", get(exposition))
         .route("/api/{method}", post(call))
         .fallback(get(assets::serve))
-        .layer(middleware::from_fn_with_state(shared.clone(), screen::every_request))
-        .with_state(shared)
+        .layer(middleware::from_fn_with_state(port.clone(), screen::every_request))
+        .with_state(port)
 }
 
 async fn attend(stream: TcpStream, peer: Peer, routes: Router) {
@@ -62,33 +73,35 @@ async fn attend(stream: TcpStream, peer: Peer, routes: Router) {
 }
 
 /// A standby is ready, since it forwards; an unready one would stall rolling updates.
-async fn readiness(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    match *shared.part.borrow() {
-        Part::Leader(_) => (StatusCode::OK, "leader\n"),
-        Part::Standby(_) => (StatusCode::OK, "standby\n"),
-        Part::Undecided => (StatusCode::SERVICE_UNAVAILABLE, "no leader\n"),
+async fn readiness(State(port): State<Arc<Port>>) -> impl IntoResponse {
+    match *port.role.borrow() {
+        ControllerRole::Leader(_) => (StatusCode::OK, "leader\n"),
+        ControllerRole::Standby(_) => (StatusCode::OK, "standby\n"),
+        ControllerRole::Undecided => (StatusCode::SERVICE_UNAVAILABLE, "no leader\n"),
     }
 }
 
-async fn exposition(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let part = shared.part.borrow().clone();
-    let gauges = match part {
-        Part::Leader(leader) => leader.engine.call(|term| metrics::gauges(&term.scheduler)).await.ok(),
-        Part::Standby(_) | Part::Undecided => None,
+async fn exposition(State(port): State<Arc<Port>>) -> impl IntoResponse {
+    let role = port.role.borrow().clone();
+    let gauges = match role {
+        ControllerRole::Leader(leader) => {
+            leader.engine.call(|term| metrics::gauges(&term.scheduler)).await.ok()
+        }
+        ControllerRole::Standby(_) | ControllerRole::Undecided => None,
     };
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], shared.metrics.render(gauges))
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], port.metrics.render(gauges))
 }
 
-async fn call(State(shared): State<Arc<Shared>>, request: Request) -> Response {
+async fn call(State(port): State<Arc<Port>>, request: Request) -> Response {
     let answer = async {
-        screen::call(&shared, &request)?;
-        let mut parts = shared.part.subscribe();
-        let part = parts.borrow_and_update().clone();
-        match part {
-            Part::Leader(leader) => gateway::call(leader.service.clone(), request).await,
-            Part::Standby(leader) => forward::to_leader(&leader.http, request, parts).await,
-            Part::Undecided => Err(Status::unavailable("no controller leads yet")),
+        port.screen.check_call(&request)?;
+        let mut roles = port.role.clone();
+        let role = roles.borrow_and_update().clone();
+        match role {
+            ControllerRole::Leader(leader) => json_api::call(leader.service.clone(), request).await,
+            ControllerRole::Standby(leader) => forward::to_leader(&leader.http, request, roles).await,
+            ControllerRole::Undecided => Err(Status::unavailable("no controller leads yet")),
         }
     };
-    answer.await.unwrap_or_else(|status| gateway::refusal(&status))
+    answer.await.unwrap_or_else(|status| json_api::refusal(&status))
 }

@@ -12,8 +12,7 @@ use remuda_common::content::sha256;
 use remuda_common::transport::is_loopback;
 use tonic::Status;
 
-use super::{Peer, gateway};
-use crate::server::{Listen, Shared};
+use super::{Peer, Port, json_api};
 
 const RESPONSE_HEADERS: [(&str, &str); 5] = [
     (
@@ -27,17 +26,21 @@ const RESPONSE_HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-pub(super) async fn every_request(
-    State(shared): State<Arc<Shared>>,
-    request: Request,
-    next: Next,
-) -> Response {
+/// How the controller is secured, which decides who may use this port.
+pub(crate) struct Screen {
+    pub has_tokens: bool,
+    /// A local controller's socket is private but its HTTP port is not, so that port asks for this key.
+    pub dashboard_key: Option<String>,
+    /// The gRPC port asks for a client certificate, which this port cannot do.
+    pub needs_certificate: bool,
+}
+
+pub(super) async fn every_request(State(port): State<Arc<Port>>, request: Request, next: Next) -> Response {
     // A site can point its own name at loopback, and is then same-origin. Only tokens or this stop it.
-    let has_tokens = matches!(shared.options.listen, Listen::Secure { .. });
-    let mut response = if has_tokens || names_loopback(text(request.headers(), "host")) {
+    let mut response = if port.screen.has_tokens || names_loopback(text(request.headers(), "host")) {
         next.run(request).await
     } else {
-        gateway::refusal(&Status::permission_denied("use localhost or a loopback address as the host"))
+        json_api::refusal(&Status::permission_denied("use localhost or a loopback address as the host"))
     };
     for (name, value) in RESPONSE_HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -45,30 +48,31 @@ pub(super) async fn every_request(
     response
 }
 
-pub(super) fn call(shared: &Shared, request: &Request) -> Result<(), Status> {
-    let headers = request.headers();
-    if is_cross_site(headers) {
-        return Err(Status::permission_denied("a request from another site is refused"));
-    }
-    // No form can send this type, and a script needs a preflight, which is never granted.
-    if text(headers, "content-type").split(';').next() != Some("application/json") {
-        return Err(Status::invalid_argument("send the request as application/json"));
-    }
-    // Digests are compared, so that the time taken says nothing about the key.
-    let given = sha256(text(headers, "authorization").as_bytes());
-    if shared.dashboard_key.as_ref().is_some_and(|key| sha256(format!("Bearer {key}").as_bytes()) != given) {
-        return Err(Status::unauthenticated("open the link that `remuda` printed; it holds the key"));
-    }
-    let needs_certificate =
-        matches!(&shared.options.listen, Listen::Secure { tls, .. } if tls.client_ca.is_some());
-    let peer = request.extensions().get::<Peer>();
-    if needs_certificate && !peer.is_some_and(|peer| peer.0.ip().to_canonical().is_loopback()) {
-        return Err(Status::permission_denied(
-            "this port cannot check client certificates, \
+impl Screen {
+    pub(super) fn check_call(&self, request: &Request) -> Result<(), Status> {
+        let headers = request.headers();
+        if is_cross_site(headers) {
+            return Err(Status::permission_denied("a request from another site is refused"));
+        }
+        // No form can send this type, and a script needs a preflight, which is never granted.
+        if text(headers, "content-type").split(';').next() != Some("application/json") {
+            return Err(Status::invalid_argument("send the request as application/json"));
+        }
+        // Digests are compared, so that the time taken says nothing about the key.
+        let given = sha256(text(headers, "authorization").as_bytes());
+        if self.dashboard_key.as_ref().is_some_and(|key| sha256(format!("Bearer {key}").as_bytes()) != given)
+        {
+            return Err(Status::unauthenticated("open the link that `remuda` printed; it holds the key"));
+        }
+        let peer = request.extensions().get::<Peer>();
+        if self.needs_certificate && !peer.is_some_and(|peer| peer.0.ip().to_canonical().is_loopback()) {
+            return Err(Status::permission_denied(
+                "this port cannot check client certificates, \
              so the dashboard answers only on the leader's own host",
-        ));
+            ));
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {

@@ -8,8 +8,7 @@ use remuda_common::wire::{self, LOCAL_PATHS, PLAN_MARKS, REMOTE_REPOSITORY, WORK
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work as Assigned;
 
-use crate::model::{Attempt, Origin, Place, Purpose, Task, Turn, Work};
-use crate::plan::Check;
+use crate::model::{Attempt, Check, Origin, Place, Purpose, Task, Turn, Work};
 use crate::prompt;
 use crate::scheduler::Run;
 

@@ -14,9 +14,9 @@ use remuda_proto::v1::link_request::Message;
 use tonic::Status;
 
 use crate::model::{
-    ChangeKind, Changes, FailedCheck, FileChange, NodeName, NodeProfile, NodeStatus, Report, TurnResult,
+    ChangeKind, Changes, Check, FailedCheck, FileChange, NodeName, NodeProfile, NodeStatus, Report,
+    TurnResult,
 };
-use crate::plan::Check;
 use crate::scheduler::{Hello, Progress, Scheduler};
 
 const MAX_PROFILE_BYTES: usize = 64 * 1024;

@@ -12,7 +12,7 @@ use remuda_proto::v1::link_response::Message;
 
 pub(crate) use self::assignment::{assignment, blobs_of};
 pub(crate) use self::inbound::{apply, read_hello, read_report};
-use crate::plan::Check;
+use crate::model::Check;
 use crate::scheduler::{Effect, Scheduler};
 
 /// The operator's, by model.

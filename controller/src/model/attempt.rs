@@ -12,8 +12,7 @@ use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Cap, Usage};
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, Changes, Day, Moment, NodeName, is_default};
-use crate::plan::Check;
+use super::{AttemptId, Changes, Check, Day, Moment, NodeName, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Attempt {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use remuda_common::failure::Failure;
 use remuda_common::usage::Amount;
+use remuda_common::wire;
+use remuda_proto::v1 as pb;
 
 use super::{AttemptId, Moment, NodeName, RunId};
 
@@ -30,6 +32,33 @@ pub(crate) struct Event {
     pub until: Option<Moment>,
     pub metadata: BTreeMap<String, String>,
     pub commit: String,
+}
+
+/// The log stores an event in the form that the API gives it out in.
+impl From<&Event> for pb::Event {
+    fn from(event: &Event) -> Self {
+        Self {
+            sequence: event.sequence,
+            time: Some(event.at.into()),
+            r#type: event.kind.name().to_owned(),
+            project: event.project.clone(),
+            run_id: event.run.as_deref().unwrap_or_default().to_owned(),
+            step_id: event.step.clone(),
+            attempt_id: event.attempt.as_deref().unwrap_or_default().to_owned(),
+            node: event.node.as_deref().unwrap_or_default().to_owned(),
+            provider: event.provider.clone(),
+            subject: event.subject.clone(),
+            actor: event.actor.clone(),
+            failure: event.failure.map(Into::into),
+            agent_id: event.agent_id.clone(),
+            outcome: event.outcome.to_owned(),
+            duration: event.duration.map(wire::duration),
+            spent: event.spent.map(Into::into),
+            until_time: event.until.map(Into::into),
+            metadata: event.metadata.clone(),
+            commit: event.commit.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,5 +144,9 @@ impl EventKind {
 
     pub(crate) fn event(self) -> Event {
         Event { kind: self, ..Event::default() }
+    }
+
+    pub(crate) fn about(self, node: &NodeName) -> Event {
+        Event { node: Some(node.clone()), ..self.event() }
     }
 }

@@ -6,6 +6,7 @@ mod budget;
 mod change;
 mod event;
 mod node;
+mod plan;
 mod relayed;
 mod run;
 mod step;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use remuda_common::wire;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::attempt::{Attempt, Checkpoint, FailedCheck, Report, Standing, Turn, TurnResult, Work};
@@ -24,6 +26,7 @@ pub(crate) use self::budget::{Alert, BudgetRecord, Day, LedgerEntry, Scope, Spen
 pub(crate) use self::change::{ChangeKind, Changes, FileChange};
 pub(crate) use self::event::{Event, EventKind};
 pub(crate) use self::node::{NodeProfile, NodeRecord, NodeStatus, Parking, Sidelining};
+pub(crate) use self::plan::{Check, Input, Tick, Warning};
 pub(crate) use self::relayed::Relayed;
 pub(crate) use self::run::{
     Ending, GitSpec, Group, Landing, Member, Options, Origin, Pause, Place, PlanOrigin, Purpose,
@@ -126,6 +129,12 @@ fn millis(duration: Duration) -> u64 {
 impl From<Timestamp> for Moment {
     fn from(time: Timestamp) -> Self {
         Self(u64::try_from(time.as_millisecond()).unwrap_or_default())
+    }
+}
+
+impl From<Moment> for prost_types::Timestamp {
+    fn from(moment: Moment) -> Self {
+        wire::timestamp(moment.timestamp())
     }
 }
 

@@ -11,8 +11,7 @@ use remuda_common::usage::{Amount, Cap};
 use remuda_proto::v1 as pb;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Moment, Relayed, RunId, is_default};
-use crate::plan::{Check, Warning};
+use super::{Alert, Check, Moment, Relayed, RunId, Warning, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -8,8 +8,7 @@ use remuda_common::signal::Signal;
 use remuda_common::usage::Cap;
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Moment, NodeName, is_default};
-use crate::plan::{Check, Input, Tick};
+use super::{Changes, Check, Input, Moment, NodeName, Tick, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

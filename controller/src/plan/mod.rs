@@ -22,14 +22,13 @@ mod warnings;
 use std::collections::BTreeMap;
 
 use regex::Regex;
-use remuda_common::marks::Mark;
 use remuda_common::money::Usd;
 use remuda_common::{limits, text};
-use serde::{Deserialize, Serialize};
 
 use self::lines::Source;
 pub(crate) use self::reading::{Choices, Reading};
 use self::warnings::Warnings;
+use crate::model::{Check, Input, Tick, Warning};
 
 /// What a step's `requires` may ask of a binding.
 pub(crate) const REQUIREMENTS: [&str; 3] = ["native_fanout", "resume", "append_system_prompt"];
@@ -137,47 +136,6 @@ pub(crate) struct PlanStep {
     pub(crate) tick: Option<Tick>,
     /// A hash of what the step asks, unique in its plan, which survives edits elsewhere.
     pub(crate) fingerprint: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Check {
-    Command(String),
-    File(String),
-}
-
-impl Check {
-    pub(crate) fn text(&self) -> &str {
-        match self {
-            Self::Command(text) | Self::File(text) => text,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Input {
-    pub(crate) path: String,
-    pub(crate) sha256: Option<String>,
-}
-
-/// The boxes to tick when a task is done, found by text since agents edit the plan too.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Tick {
-    /// The task's header line, trimmed.
-    pub(crate) anchor: String,
-    /// Counted from 0, among the lines with that trimmed text.
-    pub(crate) occurrence: u32,
-    /// Its unticked checkbox lines, trimmed, in order.
-    pub(crate) lines: Vec<String>,
-    /// What else records it as finished. These need no anchor.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) marks: Vec<Mark>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Warning {
-    pub(crate) line: u32,
-    pub(crate) message: String,
 }
 
 pub(crate) fn parse(source: &[u8], options: &Options) -> Result<Plan, PlanError> {

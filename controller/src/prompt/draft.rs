@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::template::{self, Piece};
 use crate::plan;
+use crate::templates::{self, Piece};
 
 const END: &str = "<<<RALPHEX:END>>>";
 
@@ -38,7 +38,7 @@ pub(crate) fn draft_prompt(
     exchanges: &[Exchange],
 ) -> String {
     let mut prompt = String::new();
-    for piece in template::pieces(template::prompt(overrides, "make_plan")) {
+    for piece in templates::pieces(templates::prompt(overrides, "make_plan")) {
         prompt += match piece {
             Piece::Variable("PLAN_DESCRIPTION" | "GOAL", _) => goal,
             Piece::Variable("PROGRESS_FILE", _) => "the end of this prompt",

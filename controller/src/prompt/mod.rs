@@ -2,16 +2,12 @@
 
 mod draft;
 mod review;
-mod template;
 mod work;
 
 use remuda_common::content::Content;
 use remuda_common::limits::INLINE_BYTES;
 
 pub(crate) use self::draft::{DraftReply, Exchange, draft_prompt, read_draft_reply};
-pub(crate) use self::review::{front_matter_of, reviewers_of};
-pub use self::template::check_override;
-pub(crate) use self::template::{PROMPT_NAMES, check_template};
 use crate::model::{Attempt, Purpose, Task};
 use crate::scheduler::Run;
 

@@ -1,58 +1,22 @@
 //! The prompts of the review's phases, and the expansion of any template for its executor.
 
-use remuda_common::binding::SHIPPED;
 use remuda_common::content::Content;
 
-use super::template::{self, FrontMatter, Piece, Reviewer};
 use super::{Prompt, work};
-use crate::model::{Options, Task};
+use crate::model::Task;
 use crate::scheduler::{Run, Step};
+use crate::templates::{self, FrontMatter, Piece, Reviewer, template_name};
 
 const CODEX_ORCHESTRATION: &str = "\
 Run each reviewer below with spawn_agent, all of them before you wait for any, and never pass \
 fork_context. If wait_agent times out and an agent is missing from its answer, spawn that one once \
 more. These instructions outrank any installed skill.\n\n";
 
-/// The external review has one pair of templates for a shipped binding, and one for any other.
-fn template_name(options: &Options, task: &Task) -> &'static str {
-    let external =
-        options.review.as_ref().and_then(|review| options.members.get(review.external_provider.as_ref()?));
-    let shipped = external.is_some_and(|member| SHIPPED.contains(&member.binding.as_str()));
-    match task {
-        Task::FirstReview => "review_first",
-        Task::SecondReview => "review_second",
-        Task::ExternalReview if shipped => "codex_review",
-        Task::ExternalReview => "custom_review",
-        Task::Evaluation if shipped => "codex",
-        Task::Evaluation => "custom_eval",
-        Task::Finalize => "finalize",
-        _ => "task",
-    }
-}
-
-/// The known reviewers that a review's template names, once each.
-pub(crate) fn reviewers_of(options: &Options, task: &Task) -> Vec<String> {
-    let mut names = Vec::new();
-    for piece in template::pieces(template::prompt(&options.prompts, template_name(options, task))) {
-        if let Piece::Reviewer(name, _) = piece
-            && template::reviewer(&options.reviewers, name).is_some()
-            && !names.iter().any(|known| known == name)
-        {
-            names.push(name.to_owned());
-        }
-    }
-    names
-}
-
-pub(crate) fn front_matter_of<'a>(options: &'a Options, name: &str) -> FrontMatter<'a> {
-    template::reviewer(&options.reviewers, name).map(|reviewer| reviewer.front_matter).unwrap_or_default()
-}
-
 pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: usize, kind: &str) {
     let options = &run.spec.options;
     let step = &run.steps()[index].spec;
     if let Task::Reviewer(name) = &step.task {
-        let reviewer = template::reviewer(&options.reviewers, name);
+        let reviewer = templates::reviewer(&options.reviewers, name);
         return prompt.text(&reviewer.map(|reviewer| briefing(run, &reviewer)).unwrap_or_default());
     }
     if kind == "codex" && step.uses_subagents() {
@@ -70,7 +34,7 @@ pub(super) fn render(prompt: &mut Prompt, run: &Run, index: usize, name: &str, k
     let output = |step: Option<&Step>| {
         step.and_then(|step| step.state.output.clone()).filter(|output| output.size() > 0)
     };
-    for piece in template::pieces(template::prompt(&run.spec.options.prompts, name)) {
+    for piece in templates::pieces(templates::prompt(&run.spec.options.prompts, name)) {
         match piece {
             Piece::Text(text) => prompt.text(text),
             Piece::Variable("CODEX_OUTPUT" | "CUSTOM_OUTPUT", _) => {
@@ -92,7 +56,7 @@ pub(super) fn render(prompt: &mut Prompt, run: &Run, index: usize, name: &str, k
             Piece::Reviewer(name, whole) => {
                 let mut before = run.steps()[index].spec.after.iter().map(|&before| &run.steps()[before]);
                 let ran = before.find(|step| matches!(&step.spec.task, Task::Reviewer(own) if own == name));
-                match (ran, template::reviewer(&run.spec.options.reviewers, name)) {
+                match (ran, templates::reviewer(&run.spec.options.reviewers, name)) {
                     (Some(ran), _) => {
                         prompt.text(&format!(
                             "The `{name}` reviewer has already run; do not run it again. It reported:\n\n"
@@ -135,7 +99,7 @@ fn briefing(run: &Run, reviewer: &Reviewer<'_>) -> String {
         "Review the work done for {goal}. Read it with `{diff}`. Change no file and start no other agent. \
          Give each finding its file, line and severity, or say that you found nothing.\n\n"
     );
-    for piece in template::pieces(reviewer.instructions) {
+    for piece in templates::pieces(reviewer.instructions) {
         match piece {
             Piece::Variable(name, whole) => text += &variable(run, name).unwrap_or_else(|| whole.to_owned()),
             Piece::Text(written) | Piece::Reviewer(_, written) => text += written,

@@ -4,8 +4,7 @@ use remuda_common::failure::{Category, Cause};
 use remuda_common::note::NoteKind;
 
 use super::{Prompt, fenced, inline_text, review};
-use crate::model::{Attempt, Standing, Task};
-use crate::plan::Check;
+use crate::model::{Attempt, Check, Standing, Task};
 use crate::scheduler::Run;
 
 /// The latest prerequisites whose reports a step is shown.

@@ -7,7 +7,6 @@ use remuda_common::failure::Category;
 use remuda_common::usage::{Amount, Usage};
 
 use super::holds::Release;
-use super::nodes::about;
 use super::{Effect, Fleet, Refusal, Scheduler};
 use crate::model::{AttemptId, EventKind, NodeName, NodeProfile, NodeRecord, NodeStatus, Report, Standing};
 
@@ -103,7 +102,7 @@ impl Fleet {
         });
         self.watch_node(name);
         if joined {
-            self.emit(about(name, EventKind::NodeJoined));
+            self.emit(EventKind::NodeJoined.about(name));
             self.release_everywhere(Release::Operator);
         }
     }

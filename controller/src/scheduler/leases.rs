@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::nodes::about;
 use super::{Effect, Fleet, Node, Scheduler, Timer};
 use crate::model::{EventKind, Moment, NodeName, NodeRecord};
 
@@ -68,7 +67,7 @@ impl Scheduler {
         self.fleet.replace_record(name, record);
         self.handle_disconnect(name);
         self.fleet.save_node(name);
-        self.fleet.emit(about(name, EventKind::NodeLost));
+        self.fleet.emit(EventKind::NodeLost.about(name));
         self.fleet.out.effects.push((name.clone(), Effect::Disconnect));
         self.lose_attempts(name);
         self.fleet.stirred.extend(self.fleet.lanes.runs_tied_to(name).cloned());

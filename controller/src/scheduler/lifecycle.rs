@@ -4,9 +4,8 @@ use remuda_common::failure::Category;
 
 use super::{Fleet, Refusal, Run, RunImage, Scheduler, Timer};
 use crate::model::{
-    Ending, Event, EventKind, Hold, Moment, Pause, RunStatus, Stage, StepSpec, StepStatus, Task,
+    Check, Ending, Event, EventKind, Hold, Moment, Pause, RunStatus, Stage, StepSpec, StepStatus, Task,
 };
-use crate::plan::Check;
 
 impl Scheduler {
     pub(crate) fn submit(&mut self, image: RunImage) -> Result<(), Refusal> {

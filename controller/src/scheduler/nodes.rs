@@ -65,7 +65,7 @@ impl Scheduler {
         if status.unavailable.is_some()
             && before.is_some_and(|before| before.unavailable != status.unavailable)
         {
-            self.fleet.emit(Event { failure: status.unavailable, ..about(name, EventKind::NodeUnavailable) });
+            self.fleet.emit(Event { failure: status.unavailable, ..EventKind::NodeUnavailable.about(name) });
         }
     }
 
@@ -83,7 +83,7 @@ impl Scheduler {
         }
         self.fleet.save_node(name);
         let kind = if drained { EventKind::NodeDrained } else { EventKind::NodeResumed };
-        self.fleet.emit(Event { actor: actor.to_owned(), ..about(name, kind) });
+        self.fleet.emit(Event { actor: actor.to_owned(), ..kind.about(name) });
         self.fleet.nodes.get(name).ok_or_else(unknown)
     }
 
@@ -108,10 +108,6 @@ impl Scheduler {
             node.record.profile.offer(binding)
         })
     }
-}
-
-pub(super) fn about(name: &NodeName, kind: EventKind) -> Event {
-    Event { node: Some(name.clone()), ..kind.event() }
 }
 
 impl Fleet {

@@ -7,7 +7,7 @@ use remuda_common::limits::{
 
 use super::Run;
 use crate::model::{NodeName, Task, Turn};
-use crate::prompt;
+use crate::templates;
 
 const FALLBACK_TIER: &str = "sonnet";
 
@@ -42,7 +42,7 @@ pub(super) fn settings_for(run: &Run, index: usize, provider: &str, offer: &Offe
         Task::ExternalReview => Some(review.external_model.clone()),
         Task::Finalize => Some(review.finalize_model.clone().or(&review.model)),
         Task::Reviewer(name) if kind_of(offer) == "claude" => {
-            let tier = prompt::front_matter_of(options, name).model.filter(|model| is_identifier(model));
+            let tier = templates::front_matter_of(options, name).model.filter(|model| is_identifier(model));
             Some(BindingSettings { model: tier.map(str::to_owned), ..Default::default() }.or(&review.model))
         }
         task => task.is_review().then(|| review.model.clone()),

@@ -6,7 +6,7 @@ use remuda_common::signal::Signal;
 use super::lanes::Need;
 use super::{Fleet, Run, Step};
 use crate::model::{ReviewOptions, ReviewPhase, StepSpec, StepStatus, Task};
-use crate::prompt;
+use crate::templates;
 
 impl Fleet {
     /// The steps of the review's next round, or `None` when there is no more.
@@ -71,7 +71,8 @@ impl Fleet {
             task: Task::Reviewer(name),
             ..StepSpec::default()
         };
-        let mut steps: Vec<_> = prompt::reviewers_of(options, &lead.task).into_iter().map(reviewer).collect();
+        let mut steps: Vec<_> =
+            templates::reviewers_of(options, &lead.task).into_iter().map(reviewer).collect();
         lead.after = (run.steps().len()..).take(steps.len()).collect();
         steps.push(lead);
         steps

@@ -12,10 +12,9 @@ use remuda_common::usage::Amount;
 use super::lanes::Need;
 use super::{LocalCaller, Refusal, RunRows};
 use crate::model::{
-    Attempt, Landing, LedgerEntry, Moment, NodeName, RunSpec, RunState, Standing, StepSpec, StepState,
+    Attempt, Check, Landing, LedgerEntry, Moment, NodeName, RunSpec, RunState, Standing, StepSpec, StepState,
     StepStatus, Task, Work,
 };
-use crate::plan::Check;
 
 /// A run as the store holds it.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,7 +8,6 @@ use remuda_common::failure::{Category, Cause};
 
 use super::holds::Release;
 use super::lanes::Need;
-use super::nodes::about;
 use super::retry::Blame;
 use super::{Fleet, Run};
 use crate::model::{Event, EventKind, Moment, NodeName, Report, RunId, Sidelining};
@@ -62,10 +61,10 @@ impl Fleet {
             && turn.kind != SHELL
             && report.usage.models.is_empty()
             && report.turn_duration.is_some_and(|duration| duration < INSTANT);
-        let event = |kind| Event {
+        let event = |kind: EventKind| Event {
             provider: turn.binding.clone(),
             failure: Some(failure),
-            ..about(&attempt.node, kind)
+            ..kind.about(&attempt.node)
         };
         let broken = match failure.cause() {
             Some(Cause::NotRunnable | Cause::RunningAsRoot | Cause::Confinement | Cause::RejectedFlag) => {

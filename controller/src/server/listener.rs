@@ -2,7 +2,6 @@
 //! so that client certificates arrive intact and plain gRPC clients need no redirect.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -10,11 +9,15 @@ use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use remuda_common::transport::{PING_INTERVAL, PING_TIMEOUT, Socket};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::{Error, Leader, Listen, Part, Shared, accept_each};
+use super::{Error, Listen};
+use crate::accept::accept_each;
+use crate::role::{ControllerRole, Leader};
 
 /// Each node has two.
 const MAX_CONNECTIONS: usize = 32_768;
@@ -22,7 +25,7 @@ const MAX_CONNECTIONS: usize = 32_768;
 const BACKLOG: u32 = 4096;
 const STREAMS_PER_CONNECTION: u32 = 2048;
 /// For a handshake, and for an election that a new connection finds under way.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) enum Listener {
     Tcp(TcpListener),
@@ -71,46 +74,46 @@ impl Listener {
         }
     }
 
-    pub(super) async fn serve(self, shared: Arc<Shared>) {
+    pub(super) async fn serve(self, roles: watch::Receiver<ControllerRole>, stop: CancellationToken) {
         let attend = |socket| {
-            let shared = shared.clone();
+            let roles = roles.clone();
             async move {
-                if let Err(error) = attend(&shared, socket).await {
+                if let Err(error) = attend(roles, socket).await {
                     tracing::debug!("a connection ended: {error}");
                 }
             }
         };
-        accept_each(&shared.stop, MAX_CONNECTIONS, || self.accept(), attend).await;
+        accept_each(&stop, MAX_CONNECTIONS, || self.accept(), attend).await;
     }
 }
 
-async fn attend(shared: &Shared, mut socket: Box<dyn Socket>) -> io::Result<()> {
-    let mut parts = shared.part.subscribe();
-    let decided = timeout(PATIENCE, parts.wait_for(|part| !matches!(part, Part::Undecided)));
-    let part = decided.await?.map_err(io::Error::other)?.clone();
-    match part {
-        Part::Leader(leader) => {
+async fn attend(mut roles: watch::Receiver<ControllerRole>, mut socket: Box<dyn Socket>) -> io::Result<()> {
+    let decided = timeout(CONNECT_TIMEOUT, roles.wait_for(|role| !matches!(role, ControllerRole::Undecided)));
+    let role = decided.await?.map_err(io::Error::other)?.clone();
+    match role {
+        ControllerRole::Leader(leader) => {
             leader.over.run_until_cancelled(serve(&leader, socket)).await.unwrap_or(Ok(()))
         }
-        Part::Standby(leader) => {
+        ControllerRole::Standby(leader) => {
             let splice = async {
-                let mut onward = timeout(PATIENCE, TcpStream::connect(&leader.grpc)).await??;
+                let mut onward = timeout(CONNECT_TIMEOUT, TcpStream::connect(&leader.grpc)).await??;
                 onward.set_nodelay(true)?;
                 tokio::io::copy_bidirectional(&mut socket, &mut onward).await.map(drop)
             };
             tokio::select! {
                 ended = splice => ended,
-                _ = parts.changed() => Ok(()),
+                _ = roles.changed() => Ok(()),
             }
         }
-        Part::Undecided => Ok(()),
+        ControllerRole::Undecided => Ok(()),
     }
 }
 
 async fn serve(leader: &Leader, mut socket: Box<dyn Socket>) -> io::Result<()> {
     if let Some(certificates) = &leader.certificates {
-        socket =
-            Box::new(timeout(PATIENCE, TlsAcceptor::from(certificates.current()).accept(socket)).await??);
+        socket = Box::new(
+            timeout(CONNECT_TIMEOUT, TlsAcceptor::from(certificates.current()).accept(socket)).await??,
+        );
     }
     let service = leader.service.clone();
     http2::Builder::new(TokioExecutor::new())

@@ -1,6 +1,5 @@
-//! The running controller: its listeners, and its part as leader or standby.
+//! Starts and stops a controller: checks its options, binds its ports, and puts the other modules together.
 
-mod accept;
 mod leadership;
 mod listener;
 mod retention;
@@ -17,13 +16,14 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub(crate) use self::accept::accept_each;
-pub(crate) use self::leadership::{Leader, Part};
+use self::leadership::Candidate;
 use self::listener::Listener;
 use crate::access::{Certificates, TlsOptions, new_secret};
+use crate::http::{Port, Screen};
 use crate::metrics::Metrics;
+use crate::role::ControllerRole;
 use crate::store::{Addresses, Database, Store, StoreError};
-use crate::webhooks;
+use crate::webhooks::Webhooks;
 
 const MIN_LEASE: Duration = Duration::from_secs(1);
 /// Below this, a token could be guessed.
@@ -75,34 +75,23 @@ pub struct Credentials {
     pub first_tokens: Option<(String, String)>,
 }
 
-/// All that outlives a term.
-pub(crate) struct Shared {
-    pub options: Options,
-    pub store: Store,
-    pub metrics: Arc<Metrics>,
-    pub part: watch::Sender<Part>,
-    pub stop: CancellationToken,
-    /// A local controller's socket is private but its HTTP port is not, so that one asks for this.
-    pub dashboard_key: Option<String>,
-    pub failing_webhooks: webhooks::Failing,
-    addresses: Addresses,
-    credentials: watch::Sender<Option<Credentials>>,
-}
-
 /// Stops when dropped.
 pub struct Controller {
-    shared: Arc<Shared>,
+    webhooks: Arc<Webhooks>,
+    credentials: watch::Sender<Option<Credentials>>,
+    dashboard_key: Option<String>,
     address: Option<SocketAddr>,
     http_address: Option<SocketAddr>,
     task: JoinHandle<Result<(), Error>>,
-    _stop: DropGuard,
+    stop: CancellationToken,
+    _stop_on_drop: DropGuard,
 }
 
 impl Controller {
     /// Returns once it listens and, with SQLite, leads. With PostgreSQL it goes on trying to.
     pub async fn start(options: Options) -> Result<Self, Error> {
         check(&options)?;
-        let store = Store::new(options.database.clone());
+        let store = Arc::new(Store::new(options.database.clone()));
         // The lock comes before the socket, so that a second controller cannot replace the first's.
         let writer =
             if store.is_shared() { None } else { store.elect(&Addresses::default()).await?.writer() };
@@ -114,33 +103,51 @@ impl Controller {
             (Some(address), Some(host)) => remuda_common::transport::authority(host, address.port()),
             (address, _) => address.map(|address| address.to_string()).unwrap_or_default(),
         };
-        let shared = Arc::new(Shared {
-            addresses: Addresses { grpc: reachable(address), http: reachable(http_address) },
-            dashboard_key: matches!(options.listen, Listen::Local(_)).then(|| new_secret(None)),
-            options,
-            store,
-            metrics: Arc::default(),
-            failing_webhooks: webhooks::Failing::default(),
-            part: watch::Sender::new(Part::Undecided),
-            stop: CancellationToken::new(),
-            credentials: watch::Sender::new(None),
-        });
-        tokio::spawn(listener.serve(shared.clone()));
+        let addresses = Addresses { grpc: reachable(address), http: reachable(http_address) };
+        let Options { listen, lease, config, .. } = options;
+        let dashboard_key = matches!(listen, Listen::Local(_)).then(|| new_secret(None));
+        let role = watch::Sender::new(ControllerRole::Undecided);
+        let credentials = watch::Sender::new(None);
+        let stop = CancellationToken::new();
+        let metrics = Arc::<Metrics>::default();
+        let webhooks = Arc::new(Webhooks::new(config.webhooks.clone(), store.clone()));
+
+        tokio::spawn(listener.serve(role.subscribe(), stop.clone()));
         if let Some(http) = http {
-            tokio::spawn(crate::http::serve(http, shared.clone()));
+            let screen = Screen {
+                has_tokens: matches!(listen, Listen::Secure { .. }),
+                dashboard_key: dashboard_key.clone(),
+                needs_certificate: matches!(&listen, Listen::Secure { tls, .. } if tls.client_ca.is_some()),
+            };
+            let port = Port { role: role.subscribe(), metrics: metrics.clone(), screen };
+            tokio::spawn(crate::http::serve(http, port, stop.clone()));
         }
-        let task = tokio::spawn(leadership::campaign(shared.clone(), writer));
+        let candidate = Candidate {
+            listen,
+            lease,
+            config: Arc::new(config),
+            store: store.clone(),
+            metrics,
+            webhooks: webhooks.clone(),
+            addresses,
+            role: role.clone(),
+            credentials: credentials.clone(),
+            stop: stop.clone(),
+        };
         let mut controller = Self {
-            _stop: shared.stop.clone().drop_guard(),
-            shared: shared.clone(),
+            webhooks,
+            credentials,
+            dashboard_key,
             address,
             http_address,
-            task,
+            task: tokio::spawn(candidate.campaign(writer)),
+            _stop_on_drop: stop.clone().drop_guard(),
+            stop,
         };
-        if !shared.store.is_shared() {
-            let mut part = shared.part.subscribe();
+        if !store.is_shared() {
+            let mut roles = role.subscribe();
             tokio::select! {
-                _ = part.wait_for(|part| matches!(part, Part::Leader(_))) => {}
+                _ = roles.wait_for(|role| matches!(role, ControllerRole::Leader(_))) => {}
                 stopped = controller.stopped() => stopped?,
             }
         }
@@ -157,13 +164,13 @@ impl Controller {
 
     /// The link to show the user. A local controller's holds the key to its dashboard.
     pub fn dashboard_url(&self) -> Option<String> {
-        let key = self.shared.dashboard_key.as_ref().map(|key| format!("#key={key}")).unwrap_or_default();
+        let key = self.dashboard_key.as_ref().map(|key| format!("#key={key}")).unwrap_or_default();
         self.http_address.map(|address| format!("http://{address}/{key}"))
     }
 
     /// Completes when this controller first leads.
     pub fn credentials(&self) -> impl Future<Output = Credentials> + use<> {
-        let mut credentials = self.shared.credentials.subscribe();
+        let mut credentials = self.credentials.subscribe();
         async move {
             let found = credentials.wait_for(Option::is_some).await;
             found.ok().and_then(|found| found.clone()).unwrap_or_default()
@@ -172,12 +179,12 @@ impl Controller {
 
     /// Gives webhooks a moment to take the last events. For a controller that has no successor.
     pub async fn flush_webhooks(&self) {
-        webhooks::flush(&self.shared).await;
+        self.webhooks.flush().await;
     }
 
     /// Hands over: ends every stream and gives up the lead, and touches no turn.
     pub fn stop(&self) {
-        self.shared.stop.cancel();
+        self.stop.cancel();
     }
 
     /// Completes once, after [`Self::stop`] or on an error that trying again cannot mend.

@@ -1,5 +1,6 @@
 //! The store: SQLite or PostgreSQL, behind the same statements.
 
+mod backup;
 mod blobs;
 mod expiry;
 mod postgres;
@@ -46,7 +47,7 @@ impl Database {
     /// can serve as a state directory.
     pub fn back_up(&self, folder: &Path) -> Result<(), StoreError> {
         match &self.0 {
-            Location::Sqlite(path) => sqlite::back_up(path, folder),
+            Location::Sqlite(path) => backup::back_up(path, folder),
             Location::Postgres(_) => {
                 Err(StoreError::Unusable("back up PostgreSQL with pg_dump; it holds the blobs too".into()))
             }

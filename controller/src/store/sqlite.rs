@@ -9,9 +9,8 @@ use std::time::Duration;
 use rusqlite::types::ValueRef;
 use rusqlite::{ErrorCode, OpenFlags};
 
-use super::blobs::folder_beside;
 use super::sql::{Row, Statement, Value};
-use super::{Database, StoreError, pending_migrations};
+use super::{StoreError, pending_migrations};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const CACHED_STATEMENTS: usize = 32;
@@ -44,7 +43,7 @@ pub(super) async fn blocking<T: Send + 'static>(
         .unwrap_or_else(|_| Err(StoreError::Unavailable("it is shutting down".into())))
 }
 
-fn open(path: &Path) -> Result<rusqlite::Connection, StoreError> {
+pub(super) fn open(path: &Path) -> Result<rusqlite::Connection, StoreError> {
     let connection = rusqlite::Connection::open_with_flags(
         path,
         OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
@@ -54,12 +53,12 @@ fn open(path: &Path) -> Result<rusqlite::Connection, StoreError> {
     Ok(connection)
 }
 
-fn version(connection: &rusqlite::Connection) -> Result<usize, StoreError> {
+pub(super) fn version(connection: &rusqlite::Connection) -> Result<usize, StoreError> {
     Ok(connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize)
 }
 
 /// Opens or creates a file that only its owner can read: it holds prompts, and the CA's key.
-fn private_file(path: &Path) -> Result<File, StoreError> {
+pub(super) fn private_file(path: &Path) -> Result<File, StoreError> {
     let unusable = |error| StoreError::Unusable(format!("cannot open {}: {error}", path.display()));
     if let Some(folder) = path.parent() {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
@@ -168,47 +167,4 @@ fn prepare<'c>(
         }?;
     }
     Ok(prepared)
-}
-
-pub(super) fn back_up(path: &Path, folder: &Path) -> Result<(), StoreError> {
-    if !path.is_file() {
-        return Err(StoreError::Unusable(format!(
-            "there is no database at {}; name it with --state-dir or --database",
-            path.display()
-        )));
-    }
-    let source = open(path)?;
-    drop(pending_migrations(version(&source)?)?);
-    let copy = folder.join(Database::FILE_NAME);
-    if copy.exists() {
-        return Err(StoreError::Unusable(format!("{} exists; name a new folder", copy.display())));
-    }
-    // Blobs go before and after the snapshot: one is stored before any row names it, and removed only
-    // after the last such row, so between them the two passes catch every blob that the snapshot names.
-    let partial = copy.with_added_extension("partial");
-    private_file(&partial)?.set_len(0)?;
-    copy_blobs(&folder_beside(path), &folder_beside(&copy))?;
-    source.execute("VACUUM INTO $1", [partial.to_string_lossy()])?;
-    copy_blobs(&folder_beside(path), &folder_beside(&copy))?;
-    File::open(&partial)?.sync_all()?;
-    fs::rename(&partial, &copy)?;
-    Ok(File::open(folder)?.sync_all()?)
-}
-
-fn copy_blobs(from: &Path, to: &Path) -> Result<(), StoreError> {
-    for (project, sha256, path) in super::blobs::files_in(from)? {
-        let copy = to.join(project).join(sha256);
-        if copy.exists() {
-            continue;
-        }
-        // Retention may take a blob meanwhile, which only means that no run names it.
-        let Ok(mut blob) = File::open(path) else { continue };
-        let partial = copy.with_added_extension("partial");
-        let mut file = private_file(&partial)?;
-        file.set_len(0)?;
-        std::io::copy(&mut blob, &mut file)?;
-        file.sync_all()?;
-        fs::rename(partial, copy)?;
-    }
-    Ok(())
 }

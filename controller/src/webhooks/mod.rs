@@ -17,11 +17,9 @@ use remuda_common::content::sha256;
 use remuda_common::stored_key;
 use remuda_common::transport::tls;
 use remuda_proto::v1 as pb;
-use tonic::Status;
 
-use crate::engine::Handle;
-use crate::server::Shared;
-use crate::store::{Kind, Statement, StoreError, put_record};
+use crate::engine::{EngineError, Handle};
+use crate::store::{Kind, Statement, Store, StoreError, put_record};
 
 /// What a webhook with no `events` gets: the lifecycle, and whatever needs a person.
 const DEFAULT_EVENTS: [&str; 5] =
@@ -42,14 +40,12 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 
 type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
-/// The cursor keys of the webhooks whose last try failed.
-#[derive(Default)]
-pub(crate) struct Failing(Mutex<BTreeSet<String>>);
-
-impl Failing {
-    fn keys(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// The configured webhooks. Each has a cursor in the store: the last event that it is done with.
+pub(crate) struct Webhooks {
+    configured: Vec<WebhookConfig>,
+    store: Arc<Store>,
+    /// The cursor keys of the webhooks whose last try failed.
+    failing: Mutex<BTreeSet<String>>,
 }
 
 /// A digest, since a URL is often a secret. It is stored: a new key would send every event again.
@@ -62,91 +58,6 @@ fn cursor_key(webhook: &WebhookConfig) -> String {
     sha256(format!("{} {format} {events}", webhook.url).as_bytes())
 }
 
-/// The last event that every webhook is done with.
-pub(crate) async fn delivered_through(shared: &Shared) -> Result<u64, StoreError> {
-    let cursors: BTreeMap<String, u64> = shared.store.records(Kind::WebhookCursor).await?;
-    let cursor_of = |webhook| cursors.get(&cursor_key(webhook)).copied().unwrap_or(0);
-    Ok(shared.options.config.webhooks.iter().map(cursor_of).min().unwrap_or(u64::MAX))
-}
-
-/// Waits briefly until each webhook has had the whole log, or is failing.
-pub(crate) async fn flush(shared: &Shared) {
-    let flush_one = async |key: String| {
-        while !shared.failing_webhooks.keys().contains(&key) {
-            if shared.store.events(None, cursor(shared, &key).await?, 1).await?.is_empty() {
-                break;
-            }
-            tokio::time::sleep(FLUSH_INTERVAL).await;
-        }
-        Ok::<_, StoreError>(())
-    };
-    let flushes = shared.options.config.webhooks.iter().map(cursor_key).map(flush_one);
-    // Whatever is left stays in the log, for the next start.
-    let _ = tokio::time::timeout(FLUSH_TIMEOUT, futures_util::future::join_all(flushes)).await;
-}
-
-async fn cursor(shared: &Shared, key: &str) -> Result<u64, StoreError> {
-    Ok(shared.store.records::<String, u64>(Kind::WebhookCursor).await?.remove(key).unwrap_or(0))
-}
-
-/// Starts each new webhook at the end of the log, before the term adds anything to it.
-pub(crate) async fn new_cursors(shared: &Shared, last_event: u64) -> Result<Vec<Statement>, StoreError> {
-    let cursors: BTreeMap<String, u64> = shared.store.records(Kind::WebhookCursor).await?;
-    let new = shared.options.config.webhooks.iter().map(cursor_key).filter(|key| !cursors.contains_key(key));
-    Ok(new.map(|key| put_record(Kind::WebhookCursor, &key, Some(&last_event))).collect())
-}
-
-pub(crate) async fn deliver(shared: Arc<Shared>, engine: Handle) {
-    let webhooks = &shared.options.config.webhooks;
-    if webhooks.is_empty() {
-        return;
-    }
-    let roots = tls::roots(None).unwrap_or_else(|_| rustls::RootCertStore::empty());
-    let config = tls::client_builder().with_root_certificates(roots).with_no_client_auth();
-    let connector =
-        HttpsConnectorBuilder::new().with_tls_config(config).https_or_http().enable_http1().build();
-    let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
-    let keep_following = async |webhook| {
-        while let Err(error) = follow(&shared, &engine, &client, webhook).await {
-            tracing::warn!("a webhook cannot follow the log: {}", error.message());
-            tokio::time::sleep(STORE_WAIT).await;
-        }
-    };
-    futures_util::future::join_all(webhooks.iter().map(keep_following)).await;
-}
-
-async fn follow(
-    shared: &Shared,
-    engine: &Handle,
-    client: &Client,
-    webhook: &WebhookConfig,
-) -> Result<(), Status> {
-    let key = cursor_key(webhook);
-    let mut cursor = cursor(shared, &key).await?;
-    let save = |cursor: u64| {
-        let row = put_record(Kind::WebhookCursor, &key, Some(&cursor));
-        engine.call(|term| term.writes.push(row))
-    };
-    let mut news = engine.watch_log();
-    loop {
-        let events = shared.store.events(None, cursor, EVENTS_AT_ONCE).await?;
-        for event in &events {
-            cursor = event.sequence;
-            if wants(webhook, &event.r#type) {
-                send_until_taken(client, webhook, event, &shared.failing_webhooks).await;
-                shared.failing_webhooks.keys().remove(&key);
-                save(cursor).await?;
-            }
-        }
-        match events.last() {
-            Some(last) if !wants(webhook, &last.r#type) => save(cursor).await?,
-            Some(_) => {}
-            None if news.changed().await.is_err() => return Ok(()),
-            None => {}
-        }
-    }
-}
-
 fn wants(webhook: &WebhookConfig, kind: &str) -> bool {
     match &webhook.events {
         Some(patterns) => patterns.iter().any(|pattern| matches_pattern(pattern, kind)),
@@ -154,28 +65,123 @@ fn wants(webhook: &WebhookConfig, kind: &str) -> bool {
     }
 }
 
-async fn send_until_taken(client: &Client, webhook: &WebhookConfig, event: &pb::Event, failing: &Failing) {
-    // Only the host is logged, since the rest of a URL is often a secret.
-    let url = webhook.url.parse::<http::Uri>().unwrap_or_default();
-    let host = url.host().unwrap_or_default();
-    let mut wait = FIRST_WAIT;
-    for _ in 0..MAX_TRIES {
-        let Ok(request) = message::request_for(webhook, event) else { break };
-        let problem = match tokio::time::timeout(REQUEST_TIMEOUT, client.request(request)).await {
-            Ok(Ok(response)) if response.status().is_success() => return,
-            Ok(Ok(response)) => format!("it answered {}", response.status()),
-            Ok(Err(error)) => {
-                let causes = std::iter::successors(error.source(), |&cause| cause.source());
-                causes.last().map_or_else(|| error.to_string(), ToString::to_string)
-            }
-            Err(_) => "it did not answer".to_owned(),
-        };
-        tracing::warn!(host, event = event.sequence, "a webhook did not take an event: {problem}");
-        failing.keys().insert(cursor_key(webhook));
-        tokio::time::sleep(wait).await;
-        wait = (wait * 2).min(LONGEST_WAIT);
+impl Webhooks {
+    pub(crate) fn new(configured: Vec<WebhookConfig>, store: Arc<Store>) -> Self {
+        Self { configured, store, failing: Mutex::default() }
     }
-    tracing::error!(host, event = event.sequence, "gave up an event; `remuda events` still has it");
+
+    fn failing(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.failing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The last event that every webhook is done with.
+    pub(crate) async fn delivered_through(&self) -> Result<u64, StoreError> {
+        let cursors: BTreeMap<String, u64> = self.store.records(Kind::WebhookCursor).await?;
+        let cursor_of = |webhook| cursors.get(&cursor_key(webhook)).copied().unwrap_or(0);
+        Ok(self.configured.iter().map(cursor_of).min().unwrap_or(u64::MAX))
+    }
+
+    /// Waits briefly until each webhook has had the whole log, or is failing.
+    pub(crate) async fn flush(&self) {
+        let flush_one = async |key: String| {
+            while !self.failing().contains(&key) {
+                if self.store.events(None, self.cursor(&key).await?, 1).await?.is_empty() {
+                    break;
+                }
+                tokio::time::sleep(FLUSH_INTERVAL).await;
+            }
+            Ok::<_, StoreError>(())
+        };
+        let flushes = self.configured.iter().map(cursor_key).map(flush_one);
+        // Whatever is left stays in the log, for the next start.
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, futures_util::future::join_all(flushes)).await;
+    }
+
+    async fn cursor(&self, key: &str) -> Result<u64, StoreError> {
+        Ok(self.store.records::<String, u64>(Kind::WebhookCursor).await?.remove(key).unwrap_or(0))
+    }
+
+    /// Starts each new webhook at the end of the log, before the term adds anything to it.
+    pub(crate) async fn new_cursors(&self, last_event: u64) -> Result<Vec<Statement>, StoreError> {
+        let cursors: BTreeMap<String, u64> = self.store.records(Kind::WebhookCursor).await?;
+        let new = self.configured.iter().map(cursor_key).filter(|key| !cursors.contains_key(key));
+        Ok(new.map(|key| put_record(Kind::WebhookCursor, &key, Some(&last_event))).collect())
+    }
+
+    pub(crate) async fn deliver(self: Arc<Self>, engine: Handle) {
+        let webhooks = &self.configured;
+        if webhooks.is_empty() {
+            return;
+        }
+        let roots = tls::roots(None).unwrap_or_else(|_| rustls::RootCertStore::empty());
+        let config = tls::client_builder().with_root_certificates(roots).with_no_client_auth();
+        let connector =
+            HttpsConnectorBuilder::new().with_tls_config(config).https_or_http().enable_http1().build();
+        let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
+        let keep_following = async |webhook| {
+            while let Err(error) = self.follow(&engine, &client, webhook).await {
+                tracing::warn!("a webhook cannot follow the log: {error}");
+                tokio::time::sleep(STORE_WAIT).await;
+            }
+        };
+        futures_util::future::join_all(webhooks.iter().map(keep_following)).await;
+    }
+
+    async fn follow(
+        &self,
+        engine: &Handle,
+        client: &Client,
+        webhook: &WebhookConfig,
+    ) -> Result<(), EngineError> {
+        let key = cursor_key(webhook);
+        let mut cursor = self.cursor(&key).await?;
+        let save = |cursor: u64| {
+            let row = put_record(Kind::WebhookCursor, &key, Some(&cursor));
+            engine.call(|term| term.writes.push(row))
+        };
+        let mut news = engine.watch_log();
+        loop {
+            let events = self.store.events(None, cursor, EVENTS_AT_ONCE).await?;
+            for event in &events {
+                cursor = event.sequence;
+                if wants(webhook, &event.r#type) {
+                    self.send_until_taken(client, webhook, event).await;
+                    self.failing().remove(&key);
+                    save(cursor).await?;
+                }
+            }
+            match events.last() {
+                Some(last) if !wants(webhook, &last.r#type) => save(cursor).await?,
+                Some(_) => {}
+                None if news.changed().await.is_err() => return Ok(()),
+                None => {}
+            }
+        }
+    }
+
+    async fn send_until_taken(&self, client: &Client, webhook: &WebhookConfig, event: &pb::Event) {
+        // Only the host is logged, since the rest of a URL is often a secret.
+        let url = webhook.url.parse::<http::Uri>().unwrap_or_default();
+        let host = url.host().unwrap_or_default();
+        let mut wait = FIRST_WAIT;
+        for _ in 0..MAX_TRIES {
+            let Ok(request) = message::request_for(webhook, event) else { break };
+            let problem = match tokio::time::timeout(REQUEST_TIMEOUT, client.request(request)).await {
+                Ok(Ok(response)) if response.status().is_success() => return,
+                Ok(Ok(response)) => format!("it answered {}", response.status()),
+                Ok(Err(error)) => {
+                    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+                    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+                }
+                Err(_) => "it did not answer".to_owned(),
+            };
+            tracing::warn!(host, event = event.sequence, "a webhook did not take an event: {problem}");
+            self.failing().insert(cursor_key(webhook));
+            tokio::time::sleep(wait).await;
+            wait = (wait * 2).min(LONGEST_WAIT);
+        }
+        tracing::error!(host, event = event.sequence, "gave up an event; `remuda events` still has it");
+    }
 }
 
 #[cfg(test)]

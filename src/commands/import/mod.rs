@@ -11,9 +11,9 @@ use remuda_common::config::Trust;
 use serde::Serialize;
 
 use self::document::{Document, Setting};
-use super::place::{current_dir, current_repository};
 use crate::args::{Global, ImportArgs};
 use crate::exit::{Exit, Failure, Result};
+use crate::git::{current_dir, current_repository};
 use crate::output::{self, harmless};
 use crate::settings::{REPOSITORY_FILE, REPOSITORY_FOLDER};
 

@@ -9,9 +9,11 @@ use remuda_proto::v1::admin_service_server::AdminService;
 use tonic::{Request, Response, Status};
 
 use super::paging::{PageBytes, PageSize, page, page_from, page_number};
-use super::{Api, Reply, malformed, to_the_end, view};
+use super::{Api, Reply, to_the_end};
 use crate::access::Caller;
+use crate::bad_request::malformed;
 use crate::scheduler::{BudgetView, Node};
+use crate::view;
 
 impl Api {
     async fn set_drained(&self, caller: &Caller, name: String, drained: bool) -> Result<pb::Node, Status> {

@@ -10,10 +10,12 @@ use remuda_proto::v1 as pb;
 use tonic::Status;
 
 use crate::access::{Caller, Role};
+use crate::api::Api;
 use crate::api::paging::{PageSize, page, page_from, page_number};
-use crate::api::{Api, invalid, malformed, view};
+use crate::bad_request::{invalid, malformed};
 use crate::model::{Day, Moment, Scope, SpendKey};
 use crate::scheduler::BudgetTarget;
+use crate::view;
 
 const DEFAULT_SPEND_WINDOW: Duration = Duration::from_hours(31 * 24);
 
@@ -73,7 +75,7 @@ impl Api {
         let mut entries = Vec::new();
         let mut after = request.page_token;
         while entries.len() <= size {
-            let found = self.store().ledger(&request.run_id, since, &after, size + 1).await?;
+            let found = self.store.ledger(&request.run_id, since, &after, size + 1).await?;
             let next = found.get(size).map(|(key, _)| key.clone());
             entries.extend(found.into_iter().filter(|(_, entry)| is_wanted(&entry.project)));
             let Some(next) = next else { break };

@@ -6,10 +6,12 @@ use remuda_proto::v1 as pb;
 use tonic::Status;
 
 use crate::access::{Caller, Role, TokenRecord, new_secret};
+use crate::api::Api;
 use crate::api::paging::{PageSize, page};
-use crate::api::{Api, invalid, malformed, view};
+use crate::bad_request::{invalid, malformed};
 use crate::model::{Event, EventKind};
 use crate::store::{Kind, put_record};
+use crate::view;
 
 const MAX_TOKENS: usize = 10_000;
 const MAX_TOKEN_PROJECTS: usize = 64;

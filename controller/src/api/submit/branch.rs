@@ -66,7 +66,7 @@ impl Api {
     /// The default branch that the plan had last time, unless another plan has had it since.
     async fn earlier_branch(&self, spec: &RunSpec, plan: &PlanOrigin) -> Result<Option<String>, Status> {
         let Some(key) = &plan.key else { return Ok(None) };
-        let Some(earlier) = self.store().latest_run_of_plan(&spec.project, key).await? else {
+        let Some(earlier) = self.store.latest_run_of_plan(&spec.project, key).await? else {
             return Ok(None);
         };
         let (Some(theirs), Some(git)) = (earlier.spec.plan(), earlier.spec.git()) else { return Ok(None) };
@@ -95,7 +95,7 @@ impl Api {
     /// The latest run of any plan on that branch of `spec`'s repository.
     async fn holder(&self, spec: &RunSpec, branch: &str) -> Result<Option<RunSummary>, Status> {
         let Some(git) = spec.git() else { return Ok(None) };
-        let runs = self.store().runs_on_branch(&spec.project, &git.key, branch).await?;
+        let runs = self.store.runs_on_branch(&spec.project, &git.key, branch).await?;
         Ok(runs.into_iter().find(|run| run.spec.plan().is_some()))
     }
 }

@@ -10,7 +10,8 @@ use remuda_common::wire::Malformed;
 use remuda_proto::v1 as pb;
 use tonic::Status;
 
-use crate::api::{Api, invalid, malformed};
+use crate::api::Api;
+use crate::bad_request::{invalid, malformed};
 use crate::scheduler::{LocalCaller, Offers};
 
 /// It travels in every assignment of the run.
@@ -28,7 +29,7 @@ impl Api {
         caller: Option<pb::LocalCaller>,
     ) -> Result<Option<Guest>, Status> {
         let Some(mut message) = caller else { return Ok(None) };
-        if !self.is_local() {
+        if !self.is_local {
             return Err(invalid(
                 "caller",
                 "is for local runs only; a fleet's nodes have their own environment",
@@ -46,8 +47,7 @@ impl Api {
         let all = offers.into_iter().map(TryInto::try_into).collect::<Result<_, Malformed>>();
         let offers = Offers { digest, all: all.map_err(|error| malformed(error.within("caller.offers")))? };
         // Prices and budgets belong to the store, which the host has open.
-        let config =
-            Config { bindings, prices: self.shared.options.config.prices.clone(), ..Config::default() };
+        let config = Config { bindings, prices: self.config.prices.clone(), ..Config::default() };
         Ok(Some(Guest { caller: LocalCaller { offers, message: Arc::new(message) }, config }))
     }
 }

@@ -6,10 +6,11 @@ use remuda_proto::v1 as pb;
 use tonic::Status;
 
 use crate::access::Caller;
-use crate::api::{Api, view};
+use crate::api::Api;
 use crate::model::{Origin, Place, RunSpec, RunState, RunStatus, StepSpec, StepState, StepStatus, Task};
 use crate::scheduler::{BudgetTarget, LocalCaller, Refusal, Run, RunImage};
 use crate::store::RunSummary;
+use crate::view;
 
 /// What a person asks for a step that did not finish.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,7 +76,7 @@ impl Api {
     ) -> Result<Option<pb::Run>, Status> {
         let Some(plan) = image.spec.plan() else { return Ok(None) };
         let Some(key) = &plan.key else { return Ok(None) };
-        let Some(earlier) = self.store().latest_run_of_plan(&image.spec.project, key).await? else {
+        let Some(earlier) = self.store.latest_run_of_plan(&image.spec.project, key).await? else {
             return Ok(None);
         };
         // Another plan under the same key may well share a step's words, and means other work by them.
@@ -123,7 +124,7 @@ impl Api {
 
     /// Its steps no longer change, though a lost attempt's charge still may.
     async fn ended_image(&self, run: RunSummary) -> Result<RunImage, Status> {
-        let mut image = self.store().image(run).await?;
+        let mut image = self.store.image(run).await?;
         // Work that clashed with the head is no place to start from.
         let stored = Run::stored(RunImage { history: Vec::new(), ..image.clone() });
         for (index, (_, state)) in image.steps.iter_mut().enumerate() {
@@ -148,8 +149,8 @@ impl Api {
         let _request = self.idempotency_keys.lock(&project, Some(&key)).await;
         let request_digest = amendment.request_digest(step);
         let later = match &plan_key {
-            Some(plan_key) => self.store().latest_run_of_plan(&project, plan_key).await?,
-            None => self.store().run_with_key(&project, &key).await?,
+            Some(plan_key) => self.store.latest_run_of_plan(&project, plan_key).await?,
+            None => self.store.run_with_key(&project, &key).await?,
         };
         match later.filter(|later| later.spec.id != ended.spec.id) {
             Some(later) if later.spec.request_digest == request_digest => {

@@ -26,12 +26,12 @@ use self::branch::BranchRequest;
 use self::guest::Guest;
 pub(super) use self::linked::Amendment;
 use self::providers::Catalogue;
-use super::{Api, invalid, malformed, view};
+use super::Api;
 use crate::access::Caller;
-use crate::model::{Moment, Purpose, RunId, RunSpec, RunState, StepSpec, StepState, Task};
-use crate::plan::{Check, Warning};
+use crate::bad_request::{invalid, malformed};
+use crate::model::{Check, Moment, Purpose, RunId, RunSpec, RunState, StepSpec, StepState, Task, Warning};
 use crate::scheduler::{LocalCaller, Refusal, RunImage};
-use crate::server::Listen;
+use crate::view;
 
 const MAX_KEY_BYTES: usize = 256;
 const MAX_METADATA_ENTRIES: usize = 32;
@@ -58,7 +58,7 @@ impl Submission<'_> {
         if self.mode == Mode::Preview {
             return Ok(Content::default());
         }
-        Ok(self.api.store().keep(&self.image.spec.project, text, self.image.spec.created).await?)
+        Ok(self.api.store.keep(&self.image.spec.project, text, self.image.spec.created).await?)
     }
 
     async fn keep_if_given(&self, text: String) -> Result<Option<Content>, Status> {
@@ -119,10 +119,6 @@ fn check_pairs(field: &str, pairs: &BTreeMap<String, String>) -> Result<(), Stat
 }
 
 impl Api {
-    fn is_local(&self) -> bool {
-        matches!(self.shared.options.listen, Listen::Local(_))
-    }
-
     fn new_run_id(&self) -> (RunId, Moment) {
         let now = self.clock.now();
         (RunId::new(now, fastrand::u32(..)), now)
@@ -170,7 +166,7 @@ impl Api {
         let request_digest =
             idempotency_key.as_ref().map(|_| identity::request_digest(&request)).unwrap_or_default();
         if let Some(key) = &idempotency_key
-            && let Some(first) = self.store().run_with_key(&project, key).await?
+            && let Some(first) = self.store.run_with_key(&project, key).await?
         {
             if first.spec.request_digest != request_digest {
                 let message =
@@ -192,7 +188,7 @@ impl Api {
             created,
             idempotency_key,
             request_digest,
-            agent_id: self.shared.options.config.controller.agent_id.replace("{project}", &project),
+            agent_id: self.config.controller.agent_id.replace("{project}", &project),
             project,
             metadata: request.metadata,
             actor: caller.name().to_owned(),

@@ -16,9 +16,9 @@ use tonic::Status;
 use super::providers::Duty;
 use super::repository::check_branch;
 use super::{Submission, check_pairs};
-use crate::api::{invalid, malformed, violation};
+use crate::bad_request::{invalid, malformed, violation};
 use crate::model::{Options, ReviewOptions};
-use crate::prompt::{PROMPT_NAMES, check_template};
+use crate::templates::{PROMPT_NAMES, check_template};
 
 const DEFAULT_ATTEMPTS: u32 = 4;
 const MAX_ATTEMPTS: u32 = 100;
@@ -78,7 +78,7 @@ impl Submission<'_> {
         let passes_variables = !asked.pass_env.is_empty();
         let mut workspace = asked.or(&config.workspace);
         workspace.dir.take_if(|dir| Path::new(dir).components().all(|part| part == Component::CurDir));
-        if !self.api.is_local() {
+        if !self.api.is_local {
             // A node passes only those of its variables that its own operator names.
             workspace.pass_env.clear();
             if passes_variables {

@@ -10,9 +10,9 @@ use super::options::check_path;
 use super::providers::Duty;
 use super::sources::title_of;
 use super::{Mode, Submission, check_key};
-use crate::api::violation;
-use crate::model::{Group, PlanOrigin, Purpose, StepSpec, StepState, StepStatus, Task};
-use crate::plan::{self, Check, Format, PlanStep, REQUIREMENTS, Reading};
+use crate::bad_request::violation;
+use crate::model::{Check, Group, PlanOrigin, Purpose, StepSpec, StepState, StepStatus, Task};
+use crate::plan::{self, Format, PlanStep, REQUIREMENTS, Reading};
 
 /// Eight steps' checks and paths must fit one assignment, twice: the prompt lists the checks too.
 pub(super) const STEP_WEIGHT: usize = MESSAGE_BYTES / 32;

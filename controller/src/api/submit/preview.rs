@@ -7,9 +7,10 @@ use tonic::Status;
 
 use super::Mode;
 use super::plan::Read;
-use crate::api::{Api, view};
+use crate::api::Api;
 use crate::model::{RunSpec, RunState, StepSpec, StepState};
 use crate::scheduler::{RunImage, may_share_turn};
+use crate::view;
 
 impl Api {
     pub(in crate::api) async fn preview(

@@ -17,10 +17,11 @@ use tonic::Status;
 use super::Submission;
 use super::guest::Guest;
 use crate::access::DEFAULT_PROJECT;
-use crate::api::{Api, invalid, malformed, violation};
+use crate::api::Api;
+use crate::bad_request::{invalid, malformed, violation};
 use crate::model::Member;
-use crate::prompt;
 use crate::scheduler::{BudgetTarget, BudgetView, model_of};
+use crate::templates;
 
 const FIELD: &str = "options.providers";
 const MAX_BINDINGS: usize = 64;
@@ -90,7 +91,7 @@ impl<'a> Catalogue<'a> {
             request: BindingSettings { kind: None, ..read("options.settings", request.settings.as_ref())? },
             bindings: bindings.collect::<Result<_, Status>>()?,
             defaults: BindingSettings { kind: None, ..read("options.defaults", request.defaults.as_ref())? },
-            config: guest.map_or(&api.shared.options.config, |guest| &guest.config),
+            config: guest.map_or(&*api.config, |guest| &guest.config),
             offers,
             has_nodes,
             has_older_nodes,
@@ -214,7 +215,7 @@ impl Submission<'_> {
             match self.catalogue.offers.get(&member.binding) {
                 None if may_need_no_agent => {}
                 Some(offer) => self.check_offer(&name, &member, offer)?,
-                None if self.api.is_local() => {
+                None if self.api.is_local => {
                     let message = format!(
                         "provider `{name}` is not installed; put `{}` on PATH, or pick another with --provider",
                         member.binding
@@ -257,7 +258,7 @@ impl Submission<'_> {
         }
         let codex_reviews = options.review.as_ref().is_some_and(|review| !review.external_only)
             && options.pool.iter().any(is_codex);
-        let has_front_matter = |name: &&String| !prompt::front_matter_of(options, name).is_empty();
+        let has_front_matter = |name: &&String| !templates::front_matter_of(options, name).is_empty();
         let dropped: Vec<_> =
             options.reviewers.keys().filter(|_| codex_reviews).filter(has_front_matter).cloned().collect();
         for name in dropped {
@@ -293,9 +294,7 @@ impl Submission<'_> {
                 refuse("it has a flat charge and counts no tokens; set the budget in dollars".into())
             }
             // On a fleet a node may have prices of its own, so there the node decides.
-            (Metering::Tokens, Some(model))
-                if cap.usd.is_some() && self.api.is_local() && !priced(&model) =>
-            {
+            (Metering::Tokens, Some(model)) if cap.usd.is_some() && self.api.is_local && !priced(&model) => {
                 refuse(format!(
                     "model `{model}`: {}; {}",
                     Cause::UnpricedModel.summary(),

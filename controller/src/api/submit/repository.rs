@@ -10,7 +10,7 @@ use remuda_proto::v1::repository::Source;
 use tonic::Status;
 
 use super::{Submission, identity};
-use crate::api::{invalid, malformed};
+use crate::bad_request::{invalid, malformed};
 use crate::model::{GitSpec, Landing, Origin, Place, Purpose};
 
 const MAX_TEXT_BYTES: usize = 2048;
@@ -76,14 +76,14 @@ impl Submission<'_> {
 
     pub(super) async fn stored_blob(&self, field: &str, blob: pb::Blob) -> Result<Content, Status> {
         let blob = Blob::try_from(blob).map_err(|error| malformed(error.within(field)))?;
-        if !self.api.store().has_blob(&self.image.spec.project, &blob).await? {
+        if !self.api.store.has_blob(&self.image.spec.project, &blob).await? {
             return Err(invalid(field, "is not a blob of this project; store it with WriteBlob first"));
         }
         Ok(Content::Blob(blob))
     }
 
     pub(super) fn local_path(&self, field: &str, path: String) -> Result<String, Status> {
-        if !self.api.is_local() {
+        if !self.api.is_local {
             return Err(invalid(field, "is for local runs only; send a bundle or a URL"));
         }
         if !Path::new(&path).is_absolute() || path.contains('\0') {

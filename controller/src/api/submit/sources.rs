@@ -7,7 +7,7 @@ use remuda_proto::v1 as pb;
 use tonic::Status;
 
 use super::Submission;
-use crate::api::invalid;
+use crate::bad_request::invalid;
 use crate::model::{Purpose, Session, StepSpec, StepState, Task};
 use crate::prompt::{self, Exchange};
 
@@ -96,9 +96,9 @@ impl Submission<'_> {
         if !is_identifier(id) {
             return Err(invalid("step.session_id", "is not a session's id"));
         }
-        match self.api.store().session(&self.image.spec.project, id).await? {
+        match self.api.store.session(&self.image.spec.project, id).await? {
             Some(known) => Ok(Some(Session { required: true, ..known })),
-            None if self.api.is_local() => {
+            None if self.api.is_local => {
                 Ok(Some(Session { id: id.to_owned(), node: None, binding: None, required: true }))
             }
             None => Err(invalid(

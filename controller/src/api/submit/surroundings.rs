@@ -13,9 +13,8 @@ use tonic::Status;
 
 use super::Submission;
 use super::options::check_path;
-use crate::api::invalid;
-use crate::model::{Place, StepSpec, StepState};
-use crate::plan::Check;
+use crate::bad_request::invalid;
+use crate::model::{Check, Place, StepSpec, StepState};
 
 const FIELD: &str = "repository.description";
 

@@ -9,9 +9,9 @@ use tonic::Status;
 use super::Submission;
 use super::plan::STEP_WEIGHT;
 use crate::access::Caller;
-use crate::api::{Api, invalid, malformed};
-use crate::model::{Options, Purpose, RunStatus, StepSpec, StepState, StepStatus, SyncOrigin, Task};
-use crate::plan::Check;
+use crate::api::Api;
+use crate::bad_request::{invalid, malformed};
+use crate::model::{Check, Options, Purpose, RunStatus, StepSpec, StepState, StepStatus, SyncOrigin, Task};
 use crate::scheduler::RunImage;
 
 impl Api {
@@ -70,7 +70,7 @@ impl Submission<'_> {
 
     /// The named run's latest sync, or else the run itself. So all of them share one budget.
     async fn run_to_sync(&self, caller: &Caller, id: &str, key: &str) -> Result<RunImage, Status> {
-        let (store, project) = (self.api.store(), &self.image.spec.project);
+        let (store, project) = (&self.api.store, &self.image.spec.project);
         let named = self.api.visible_run(caller, id).await?;
         if named.spec.project != *project || named.spec.git().is_none() {
             return Err(invalid(

@@ -4,8 +4,7 @@ use remuda_common::binding::BindingSettings;
 use remuda_common::money::Usd;
 
 use super::*;
-use crate::model::{FailedCheck, Group, Session, Work};
-use crate::plan::Check;
+use crate::model::{Check, FailedCheck, Group, Session, Work};
 
 fn fanning_out(name: &str) -> Offer {
     Offer { fans_out: true, ..offer(name) }

@@ -1,6 +1,10 @@
-//! Templates: the built-in ones, overrides, and their `{{VARIABLES}}`.
+//! The templates of prompts and reviewers: the built-in ones, a run's overrides, and their `{{VARIABLES}}`.
 
 use std::collections::BTreeMap;
+
+use remuda_common::binding::SHIPPED;
+
+use crate::model::{Options, Task};
 
 /// With these bounds, the largest expansion still fits one assignment.
 const MAX_TEMPLATE_BYTES: usize = 32 * 1024;
@@ -21,12 +25,12 @@ pub(crate) const PROMPT_NAMES: [&str; 9] = [
 
 fn built_in_prompt(name: &str) -> &'static str {
     match name {
-        "review_first" => include_str!("templates/review_first.txt"),
-        "review_second" => include_str!("templates/review_second.txt"),
-        "codex_review" | "custom_review" => include_str!("templates/external_review.txt"),
-        "codex" | "custom_eval" => include_str!("templates/evaluation.txt"),
-        "finalize" => include_str!("templates/finalize.txt"),
-        "make_plan" => include_str!("templates/make_plan.txt"),
+        "review_first" => include_str!("prompts/review_first.txt"),
+        "review_second" => include_str!("prompts/review_second.txt"),
+        "codex_review" | "custom_review" => include_str!("prompts/external_review.txt"),
+        "codex" | "custom_eval" => include_str!("prompts/evaluation.txt"),
+        "finalize" => include_str!("prompts/finalize.txt"),
+        "make_plan" => include_str!("prompts/make_plan.txt"),
         _ => "",
     }
 }
@@ -43,13 +47,13 @@ fn built_in_reviewer(name: &str) -> Option<&'static str> {
 }
 
 /// A leading block of two or more `#` lines is a comment; one alone is a heading.
-pub(super) fn prompt<'a>(overrides: &'a BTreeMap<String, String>, name: &str) -> &'a str {
+pub(crate) fn prompt<'a>(overrides: &'a BTreeMap<String, String>, name: &str) -> &'a str {
     let text = overrides.get(name).map_or(built_in_prompt(name), String::as_str);
     let comment: Vec<_> = text.split_inclusive('\n').take_while(|line| line.starts_with('#')).collect();
     if comment.len() < 2 { text } else { text[comment.iter().map(|line| line.len()).sum()..].trim_start() }
 }
 
-pub(super) struct Reviewer<'a> {
+pub(crate) struct Reviewer<'a> {
     pub instructions: &'a str,
     pub front_matter: FrontMatter<'a>,
 }
@@ -68,7 +72,7 @@ impl FrontMatter<'_> {
     }
 }
 
-pub(super) fn reviewer<'a>(overrides: &'a BTreeMap<String, String>, name: &str) -> Option<Reviewer<'a>> {
+pub(crate) fn reviewer<'a>(overrides: &'a BTreeMap<String, String>, name: &str) -> Option<Reviewer<'a>> {
     let text = overrides.get(name).map(String::as_str).or(built_in_reviewer(name))?;
     let (front_matter, instructions) =
         text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---")).unwrap_or(("", text));
@@ -80,7 +84,7 @@ pub(super) fn reviewer<'a>(overrides: &'a BTreeMap<String, String>, name: &str) 
     Some(Reviewer { instructions: instructions.trim(), front_matter })
 }
 
-pub(super) enum Piece<'a> {
+pub(crate) enum Piece<'a> {
     Text(&'a str),
     /// The name between the braces, and the whole as written.
     Variable(&'a str, &'a str),
@@ -88,7 +92,7 @@ pub(super) enum Piece<'a> {
 }
 
 /// Splits a template once. Whatever is then put in a placeholder's place is never looked at again.
-pub(super) fn pieces(template: &str) -> Vec<Piece<'_>> {
+pub(crate) fn pieces(template: &str) -> Vec<Piece<'_>> {
     let is_name =
         |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let mut pieces = Vec::new();
@@ -110,6 +114,41 @@ pub(super) fn pieces(template: &str) -> Vec<Piece<'_>> {
     }
     pieces.push(Piece::Text(rest));
     pieces
+}
+
+/// The external review has one pair of templates for a shipped binding, and one for any other.
+pub(crate) fn template_name(options: &Options, task: &Task) -> &'static str {
+    let external =
+        options.review.as_ref().and_then(|review| options.members.get(review.external_provider.as_ref()?));
+    let shipped = external.is_some_and(|member| SHIPPED.contains(&member.binding.as_str()));
+    match task {
+        Task::FirstReview => "review_first",
+        Task::SecondReview => "review_second",
+        Task::ExternalReview if shipped => "codex_review",
+        Task::ExternalReview => "custom_review",
+        Task::Evaluation if shipped => "codex",
+        Task::Evaluation => "custom_eval",
+        Task::Finalize => "finalize",
+        _ => "task",
+    }
+}
+
+/// The known reviewers that a review's template names, once each.
+pub(crate) fn reviewers_of(options: &Options, task: &Task) -> Vec<String> {
+    let mut names = Vec::new();
+    for piece in pieces(prompt(&options.prompts, template_name(options, task))) {
+        if let Piece::Reviewer(name, _) = piece
+            && reviewer(&options.reviewers, name).is_some()
+            && !names.iter().any(|known| known == name)
+        {
+            names.push(name.to_owned());
+        }
+    }
+    names
+}
+
+pub(crate) fn front_matter_of<'a>(options: &'a Options, name: &str) -> FrontMatter<'a> {
+    reviewer(&options.reviewers, name).map(|reviewer| reviewer.front_matter).unwrap_or_default()
 }
 
 /// Says what would keep a run from taking `text` as the prompt or the reviewer of that name.

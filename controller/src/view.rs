@@ -1,16 +1,16 @@
-//! The model as the API shows it.
+//! Converts runs, steps, nodes and budgets into the messages that the API shows them as.
 
 use remuda_common::config::Period;
 use remuda_common::content::Content;
+use remuda_common::git;
 use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
-use remuda_common::{git, wire};
 use remuda_proto::v1 as pb;
 
 use crate::access::{Role, TokenRecord};
 use crate::model::{
-    Attempt, ChangeKind, Event, FileChange, LedgerEntry, Moment, ReviewPhase, RunSpec, RunState, RunStatus,
-    SpendKey, StepSpec, StepStatus,
+    Attempt, ChangeKind, FileChange, LedgerEntry, ReviewPhase, RunSpec, RunState, RunStatus, SpendKey,
+    StepSpec, StepStatus,
 };
 use crate::prompt::{DraftReply, Exchange};
 use crate::scheduler::{
@@ -20,10 +20,6 @@ use crate::scheduler::{
 /// A step that was tried more often shows its latest attempts, so that it fits one message.
 const ATTEMPTS_SHOWN: usize = 100;
 const CHECK_OUTPUTS_SHOWN: usize = 8;
-
-pub(super) fn time(moment: Moment) -> prost_types::Timestamp {
-    wire::timestamp(moment.timestamp())
-}
 
 pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
     let at_lines = spec.warnings.iter().map(|warning| (warning.line, &warning.message));
@@ -48,8 +44,8 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
         estimated: Some(state.estimated.into()),
         cost_incomplete: state.cost_incomplete,
         budget: state.budget.is_set().then(|| state.budget.into()),
-        create_time: Some(time(spec.created)),
-        end_time: state.ended.map(time),
+        create_time: Some(spec.created.into()),
+        end_time: state.ended.map(Into::into),
         previous_run_id: spec.previous.as_deref().unwrap_or_default().to_owned(),
         metadata: spec.metadata.clone(),
         step_count: state.step_count,
@@ -72,7 +68,7 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
 }
 
 /// What a step asks, with nothing of how it went. `spec_at` gives the other steps of its run.
-pub(super) fn planned_step<'a>(
+pub(crate) fn planned_step<'a>(
     spec: &StepSpec,
     status: StepStatus,
     spec_at: impl Fn(usize) -> &'a StepSpec,
@@ -156,7 +152,7 @@ fn wait(wait: Wait) -> pb::Wait {
         WaitReason::Merge => pb::WaitReason::Merge,
         WaitReason::Pause => pb::WaitReason::Pause,
     };
-    pb::Wait { reason: reason.into(), detail: wait.detail, end_time: wait.until.map(time) }
+    pb::Wait { reason: reason.into(), detail: wait.detail, end_time: wait.until.map(Into::into) }
 }
 
 fn attempt(run: &Run, position: usize, content: bool) -> pb::Attempt {
@@ -168,10 +164,10 @@ fn attempt(run: &Run, position: usize, content: bool) -> pb::Attempt {
         provider: turn.map(|turn| turn.provider.clone()).unwrap_or_default(),
         account: turn.map(|turn| turn.account.clone()).unwrap_or_default(),
         model: turn.and_then(|turn| turn.model.clone()).unwrap_or_default(),
-        start_time: Some(time(attempt.started)),
-        end_time: attempt.ended.map(time),
+        start_time: Some(attempt.started.into()),
+        end_time: attempt.ended.map(Into::into),
         failure: attempt.failure.map(Into::into),
-        retry_time: attempt.retry_at.map(time),
+        retry_time: attempt.retry_at.map(Into::into),
         usage: Some((&attempt.usage).into()),
         cost_usd_micros: attempt.cost().map(Usd::to_wire),
         step_ids: run.step_ids(attempt),
@@ -187,7 +183,7 @@ fn attempt(run: &Run, position: usize, content: bool) -> pb::Attempt {
     }
 }
 
-pub(super) fn progress(run: &Run, position: usize, attempt: &Attempt) -> Option<pb::Progress> {
+pub(crate) fn progress(run: &Run, position: usize, attempt: &Attempt) -> Option<pb::Progress> {
     run.running.get(&position).map(|latest| pb::Progress {
         attempt_id: attempt.id.to_string(),
         phase: latest.phase,
@@ -196,33 +192,7 @@ pub(super) fn progress(run: &Run, position: usize, attempt: &Attempt) -> Option<
     })
 }
 
-impl From<&Event> for pb::Event {
-    fn from(event: &Event) -> Self {
-        Self {
-            sequence: event.sequence,
-            time: Some(time(event.at)),
-            r#type: event.kind.name().to_owned(),
-            project: event.project.clone(),
-            run_id: event.run.as_deref().unwrap_or_default().to_owned(),
-            step_id: event.step.clone(),
-            attempt_id: event.attempt.as_deref().unwrap_or_default().to_owned(),
-            node: event.node.as_deref().unwrap_or_default().to_owned(),
-            provider: event.provider.clone(),
-            subject: event.subject.clone(),
-            actor: event.actor.clone(),
-            failure: event.failure.map(Into::into),
-            agent_id: event.agent_id.clone(),
-            outcome: event.outcome.to_owned(),
-            duration: event.duration.map(wire::duration),
-            spent: event.spent.map(Into::into),
-            until_time: event.until.map(time),
-            metadata: event.metadata.clone(),
-            commit: event.commit.clone(),
-        }
-    }
-}
-
-pub(super) fn node(node: &Node) -> pb::Node {
+pub(crate) fn node(node: &Node) -> pb::Node {
     let profile = &node.record.profile;
     let state = match node.presence() {
         Presence::Ready => pb::NodeState::Ready,
@@ -248,30 +218,30 @@ pub(super) fn node(node: &Node) -> pb::Node {
         unavailable: node.status.unavailable.map(Into::into),
         containment: profile.containment.clone(),
         version: profile.version.clone(),
-        last_seen_time: Some(time(node.last_heard)),
+        last_seen_time: Some(node.last_heard.into()),
     }
 }
 
-pub(super) fn account(name: &str, account: &Account) -> pb::Account {
+pub(crate) fn account(name: &str, account: &Account) -> pb::Account {
     pb::Account {
         name: name.to_owned(),
         running_attempts: account.running,
         max_concurrent: account.limit(),
-        parked_until_time: account.parking.map(|parking| time(parking.until)),
+        parked_until_time: account.parking.map(|parking| parking.until.into()),
         parked_for: account.parking.map(|parking| parking.failure.into()),
     }
 }
 
-pub(super) fn daily_spend(key: &SpendKey, spent: Amount) -> pb::DailySpend {
+pub(crate) fn daily_spend(key: &SpendKey, spent: Amount) -> pb::DailySpend {
     pb::DailySpend {
-        day_time: Some(time(key.day.start())),
+        day_time: Some(key.day.start().into()),
         project: key.project.clone(),
         provider: key.provider.clone(),
         spent: Some(spent.into()),
     }
 }
 
-pub(super) fn draft_reply(reply: DraftReply) -> pb::get_draft_response::Reply {
+pub(crate) fn draft_reply(reply: DraftReply) -> pb::get_draft_response::Reply {
     use pb::draft_exchange::Prompt;
     use pb::get_draft_response::Reply;
     let correction = |prompt, reply| Reply::Correction(pb::DraftExchange { prompt: Some(prompt), reply });
@@ -291,7 +261,7 @@ pub(super) fn draft_reply(reply: DraftReply) -> pb::get_draft_response::Reply {
     }
 }
 
-pub(super) fn budget(budget: BudgetView) -> pb::Budget {
+pub(crate) fn budget(budget: BudgetView) -> pb::Budget {
     let scope = match budget.target {
         BudgetTarget::Run(run) => pb::BudgetScope { run_id: run.to_string(), ..Default::default() },
         BudgetTarget::Step(run, step_id) => {
@@ -315,14 +285,14 @@ pub(super) fn budget(budget: BudgetView) -> pb::Budget {
         limit: Some(budget.cap.into()),
         spent: Some(budget.spent.into()),
         reserved: Some(budget.reserved.into()),
-        reset_time: budget.resets.map(time),
+        reset_time: budget.resets.map(Into::into),
     }
 }
 
-pub(super) fn ledger_entry(entry: LedgerEntry) -> pb::LedgerEntry {
+pub(crate) fn ledger_entry(entry: LedgerEntry) -> pb::LedgerEntry {
     pb::LedgerEntry {
         attempt_id: entry.attempt.to_string(),
-        start_time: Some(time(entry.started)),
+        start_time: Some(entry.started.into()),
         project: entry.project,
         run_id: entry.run.to_string(),
         step_ids: entry.steps,
@@ -333,7 +303,7 @@ pub(super) fn ledger_entry(entry: LedgerEntry) -> pb::LedgerEntry {
     }
 }
 
-pub(super) fn token(record: &TokenRecord) -> pb::Token {
+pub(crate) fn token(record: &TokenRecord) -> pb::Token {
     let role = match record.role {
         Role::Viewer => pb::Role::Viewer,
         Role::Submitter => pb::Role::Submitter,
@@ -344,8 +314,8 @@ pub(super) fn token(record: &TokenRecord) -> pb::Token {
         name: record.name.clone(),
         role: role.into(),
         projects: record.projects.clone(),
-        create_time: Some(time(record.created)),
-        expire_time: record.expires.map(time),
+        create_time: Some(record.created.into()),
+        expire_time: record.expires.map(Into::into),
         revoked: record.revoked,
     }
 }
