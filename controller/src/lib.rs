@@ -23,6 +23,8 @@ mod server;
 #[doc(hidden)]
 pub mod simulation;
 mod store;
+mod submission;
+mod succession;
 mod templates;
 mod view;
 mod webhooks;

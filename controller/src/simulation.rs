@@ -10,10 +10,10 @@ use remuda_proto::v1::link_request::Message;
 
 use crate::link;
 use crate::model::{
-    AttemptId, Check, GitSpec, LedgerEntry, Member, Moment, Options, Origin, Place, RunId, RunSpec, RunState,
-    Scope, StepSpec, StepState,
+    AttemptId, Check, GitSpec, LedgerEntry, Member, Moment, Options, Origin, Place, RunId, RunImage, RunSpec,
+    RunState, Scope, StepSpec, StepState,
 };
-use crate::scheduler::{Batch, Effect, Policy, Records, Run, RunImage, RunRows, Scheduler};
+use crate::scheduler::{Batch, Effect, Policy, Records, Run, RunRows, Scheduler};
 use crate::view;
 
 /// What has been committed. A test in `store` holds it to what the databases do with the same batches.

@@ -115,7 +115,7 @@ impl Place {
         &self,
         session: &mut Session,
         args: &WorkArgs,
-        title: &str,
+        parsed: &pb::ParsePlanResponse,
         request: &mut pb::SubmitRunRequest,
     ) -> Result<()> {
         let branch = args.branch.clone().unwrap_or_default();
@@ -135,7 +135,7 @@ impl Place {
                 })
             }
             Self::Git(repository, source) => {
-                let start = Start { repository, source, args, title };
+                let start = Start { repository, source, args, parsed };
                 let Base { commit, continues } = start.base(session, request).await?;
                 let description = surroundings::clone(session, repository, &commit, args, request).await?;
                 let (origin, key) = if session.is_local() {

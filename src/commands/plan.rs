@@ -41,6 +41,8 @@ pub(super) async fn parse(
         plan: Some(plan.clone()),
         options: Some(options.clone()),
         caller: session.caller()?,
+        // Only a plan with a key can have an earlier run to look for.
+        project: if plan.key.is_empty() { String::new() } else { session.project.clone() },
     };
     let parsed = session.call(async |c| {
         let mut parts = c.client.parse_plan(request.clone()).await?.into_inner();

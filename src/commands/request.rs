@@ -30,17 +30,16 @@ impl Work {
         let layers = Layers::load(settings, self.place.settings_root())?;
         let mut options = self.options(&layers)?;
         let mut providers = options.providers.clone();
-        let mut title = String::new();
+        let mut parsed = pb::ParsePlanResponse::default();
         let mut step_checks = Vec::new();
         let mut source = self.source.clone();
         if let Source::Plan(plan) = &mut source {
             // `SubmitRun` parses the plan again. Asking first refuses a bad plan before anything is
-            // built or uploaded, and gives the title that decides which earlier run to build on.
-            let parsed = plan::parse(session, plan, &options).await?;
+            // built or uploaded, and names the earlier run to build on.
+            parsed = plan::parse(session, plan, &options).await?;
             plan::confirm(plan, &parsed, &options)?;
-            providers.extend(parsed.providers);
-            title = parsed.title;
-            step_checks.extend(parsed.steps.into_iter().flat_map(|step| step.checks));
+            providers.append(&mut parsed.providers);
+            step_checks.extend(parsed.steps.drain(..).flat_map(|step| step.checks));
         }
         if let Some(args) = &self.review {
             let review = layers.review(session, args, &options.providers).await?;
@@ -69,7 +68,7 @@ impl Work {
             options: Some(options),
             metadata: self.args.meta.iter().cloned().collect(),
         };
-        self.place.describe(session, &self.args, &title, &mut request).await?;
+        self.place.describe(session, &self.args, &parsed, &mut request).await?;
         if let Some(repository) = self.place.repository() {
             first_contact::explain(repository, &request, session.is_local())?;
         }

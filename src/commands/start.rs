@@ -20,8 +20,8 @@ pub(super) struct Start<'a> {
     /// The user's own commit.
     pub source: &'a str,
     pub args: &'a WorkArgs,
-    /// The plan's.
-    pub title: &'a str,
+    /// What the controller said of the plan. Empty for work that is not a plan.
+    pub parsed: &'a pb::ParsePlanResponse,
 }
 
 pub(super) struct Base {
@@ -51,7 +51,7 @@ impl Start<'_> {
         warn_of_dirt(&repository.left_behind(&overlay)?, can_include);
 
         let earlier = match &mut plan {
-            Some(plan) if !plan.fresh => self.earlier_run(session, plan).await?,
+            Some(plan) if !plan.fresh => self.run_to_build_on(session, plan).await?,
             _ => None,
         };
         let Some((earlier, plan)) = earlier.zip(plan) else {
@@ -88,25 +88,52 @@ impl Start<'_> {
         Ok(Overlay { plan: None, includes, never })
     }
 
-    /// The run to build on. Where the last one was about other work, the plan is marked as fresh.
-    async fn earlier_run(&self, session: &mut Session, plan: &mut pb::PlanSource) -> Result<Option<pb::Run>> {
+    /// The earlier run whose commits belong in the base. When the plan must start over instead, it is
+    /// marked as fresh.
+    async fn run_to_build_on(
+        &self,
+        session: &mut Session,
+        plan: &mut pb::PlanSource,
+    ) -> Result<Option<pb::Run>> {
+        let (earlier, starts_over) = match self.parsed.succession() {
+            pb::Succession::Unspecified => self.ask_older_controller(session, plan).await?,
+            decision => (self.parsed.earlier_run.clone(), decision == pb::Succession::Fresh),
+        };
+        let Some(run) = earlier else { return Ok(None) };
+        plan.fresh = starts_over || self.has_left_behind(&run, plan);
+        // One that is running may move its head at any moment, so the controller goes on from it instead.
+        let can_be_built_on = run.state() != pb::RunState::Running && !run.head.is_empty();
+        Ok((can_be_built_on && !plan.fresh).then_some(run))
+    }
+
+    /// Whether the user asks for more than a succeeded run did, from a commit that does not descend from
+    /// the one that the run began at. Only the clone can tell, so the controller cannot decide this.
+    fn has_left_behind(&self, run: &pb::Run, plan: &pb::PlanSource) -> bool {
+        // An unchanged plan is simply done, wherever its commits have been squashed or rebased to since.
+        let asks_for_more = sha256(&plan.markdown) != run.plan_sha256
+            || self.args.branch.as_ref().is_some_and(|branch| *branch != run.branch);
+        run.state() == pb::RunState::Succeeded
+            && asks_for_more
+            && !self.repository.is_ancestor(&run.source_commit, self.source)
+    }
+
+    /// The plan's latest run, and whether the plan starts over, on a controller whose `ParsePlan` says
+    /// neither. Such a controller starts over when that run has ended under another title.
+    async fn ask_older_controller(
+        &self,
+        session: &mut Session,
+        plan: &pb::PlanSource,
+    ) -> Result<(Option<pb::Run>, bool)> {
         let mut project = session.project.clone();
         if project.is_empty() {
             project = session.call(async |c| c.clone().server_info().await).await?.default_project;
         }
         let latest =
             pb::ListRunsRequest { project, plan_key: plan.key.clone(), page_size: 1, ..Default::default() };
-        let Some(run) = session.runs(latest).await?.pop() else { return Ok(None) };
-        let has_ended = run.end_time.is_some();
-        // Unchanged, it is simply done, wherever its commits have been squashed or rebased to since.
-        let asks_for_more = sha256(&plan.markdown) != run.plan_sha256
-            || self.args.branch.as_ref().is_some_and(|branch| *branch != run.branch);
-        let elsewhere = asks_for_more && !self.repository.is_ancestor(&run.source_commit, self.source);
-        plan.fresh =
-            (has_ended && run.title != self.title) || (run.state() == pb::RunState::Succeeded && elsewhere);
-        // One that is running may move its head at any moment, so the controller goes on from it instead.
-        let can_be_built_on = run.state() != pb::RunState::Running && !run.head.is_empty();
-        Ok((can_be_built_on && !plan.fresh).then_some(run))
+        let run = session.runs(latest).await?.pop();
+        let starts_over =
+            run.as_ref().is_some_and(|run| run.end_time.is_some() && run.title != self.parsed.title);
+        Ok((run, starts_over))
     }
 }
 

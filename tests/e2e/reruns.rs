@@ -80,6 +80,24 @@ fn a_fix_committed_during_a_pause_is_built_on_and_an_older_run_does_not_rewind_t
 }
 
 #[test]
+fn an_edited_plan_that_is_refused_leaves_the_paused_run_to_be_finished() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("[controller]\nmax_queued_steps = 2");
+    let steps = [("one", "touch one"), ("two [approval]", "touch two"), ("three", "touch three")];
+    sandbox.write("repo/plan.md", &plan(&[("1.", &steps[..2])]));
+    let paused = sandbox.run(&RUN).exits(3).json();
+    let id = paused["run_id"].as_str().unwrap();
+
+    sandbox.write("repo/plan.md", &plan(&[("1.", &steps)]));
+    let refused = sandbox.run(&RUN).says("max_queued_steps");
+
+    assert_ne!(refused.code, Some(0));
+    assert_eq!(sandbox.json(&["status", id])["state"], "paused");
+    sandbox.json(&["approve", id, "0.0.1"]);
+    assert_eq!(of_steps(&sandbox.json(&["watch", id]), "state"), ["done"; 2]);
+}
+
+#[test]
 fn two_followers_that_move_the_branch_at_once_both_succeed() {
     let sandbox = Sandbox::new();
     sandbox.write("repo/plan.md", &plan(&[("-", &[("one", "touch one")])]));

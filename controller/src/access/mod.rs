@@ -1,6 +1,7 @@
 //! Who may call what: tokens, roles, projects, and the guard in front of every RPC.
 
 mod guard;
+mod runs;
 mod tls;
 mod tokens;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tonic::{Request, Status};
 
 pub(crate) use self::guard::{Guard, GuardLayer};
+pub(crate) use self::runs::LookupError;
 pub use self::tls::TlsOptions;
 pub(crate) use self::tls::{Authority, Certificates};
 pub(crate) use self::tokens::{Caller, TokenRecord, Tokens, new_secret};

@@ -10,7 +10,6 @@ use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
 use super::paging::{PAGE_BYTES, PageBytes, PageSize, page, page_number};
-use super::submit::Amendment;
 use super::{Api, Reply, Stream, report, stream, to_the_end};
 use crate::access::Caller;
 use crate::bad_request::malformed;
@@ -18,6 +17,7 @@ use crate::model::{Pause, Purpose, RunStatus};
 use crate::prompt;
 use crate::scheduler::{BudgetTarget, Refusal, Run, Scheduler};
 use crate::store::RunFilter;
+use crate::succession::Amendment;
 use crate::view;
 
 impl Api {
@@ -46,7 +46,7 @@ impl Api {
         amendment: Amendment,
         guest: Option<pb::LocalCaller>,
     ) -> Result<Option<pb::Run>, Status> {
-        let guest = self.read_guest(guest)?.map(|guest| guest.caller);
+        let guest = self.submissions.read_guest(guest)?.map(|guest| guest.caller);
         let named = step.clone();
         let in_place = self.steer(&caller, &id, move |scheduler, id, actor| match amendment {
             Amendment::Retry => scheduler.retry(id, &named, actor),
@@ -55,9 +55,9 @@ impl Api {
         match in_place.await? {
             Err(Refusal::Ended) => {
                 let api = self.clone();
-                to_the_end(
-                    async move { api.go_on_from(&caller, &id, &step, amendment, guest).await.map(Some) },
-                )
+                to_the_end(async move {
+                    Ok(Some(api.submissions.amend(&caller, &id, &step, amendment, guest).await?))
+                })
                 .await
             }
             Err(refusal) => Err(refusal.into()),
@@ -75,14 +75,22 @@ impl ClientService for Api {
         let span =
             tracing::info_span!("submit run", otel.kind = "server", remuda.run.id = tracing::field::Empty);
         telemetry::set_parent(&span, parent);
-        let submit = async move { api.submit(&caller, request.into_inner()).await };
+        let project = caller.project(&request.get_ref().project)?;
+        let submit = async move { Ok(api.submissions.submit(&caller, project, request.into_inner()).await?) };
         to_the_end(submit.instrument(span)).await.map(Response::new)
     }
 
     type ParsePlanStream = Stream<pb::ParsePlanResponse>;
 
     async fn parse_plan(&self, request: Request<pb::ParsePlanRequest>) -> Reply<Self::ParsePlanStream> {
-        let mut plan = self.preview(request.into_inner()).await?;
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let project = match caller.project(&request.project) {
+            Ok(project) => Some(project),
+            // Reading a plan needs no project, so a token that has no default one need not name any.
+            Err(_) if request.project.is_empty() => None,
+            Err(status) => return Err(status),
+        };
+        let mut plan = self.submissions.preview(project, request).await?;
         let mut steps = std::mem::take(&mut plan.steps).into_iter().peekable();
         stream(|sink| async move {
             let mut next = Some(plan);
@@ -172,7 +180,7 @@ impl ClientService for Api {
     async fn resume_run(&self, request: Request<pb::ResumeRunRequest>) -> Reply<pb::ResumeRunResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let budget = Cap::checked("budget", request.budget).map_err(malformed)?;
-        let guest = self.read_guest(request.caller)?.map(|guest| guest.caller);
+        let guest = self.submissions.read_guest(request.caller)?.map(|guest| guest.caller);
         let resume = move |scheduler: &mut Scheduler, id: &str, actor: &str| {
             // Someone who only watches a run must not change its environment.
             let takes_over = |run: &Run| match request.only_if_interrupted {

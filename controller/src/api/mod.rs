@@ -1,15 +1,14 @@
-//! The gRPC services. They validate, convert and ask the engine or the store; they decide nothing.
+//! The three gRPC services. A handler checks what the caller may do, converts the request, asks `submission`,
+//! the engine or the store, and converts the answer.
 
 mod admin;
 mod blobs;
 mod client;
-mod key_locks;
 mod node;
 mod paging;
 mod replies;
 mod report;
 mod status;
-mod submit;
 mod transcripts;
 mod watch;
 
@@ -19,15 +18,14 @@ use std::time::Duration;
 
 use remuda_common::config::Config;
 use remuda_common::limits::{MESSAGE_BYTES, REQUEST_BYTES};
-use remuda_common::text::excerpt;
 use remuda_proto::v1::admin_service_server::AdminServiceServer;
 use remuda_proto::v1::client_service_server::ClientServiceServer;
 use remuda_proto::v1::node_service_server::NodeServiceServer;
+use tokio::sync::Mutex;
 use tonic::Status;
 use tonic::service::Routes;
 use tower::Layer;
 
-use self::key_locks::KeyLocks;
 use self::replies::{Reply, Sink, Stream, stream, to_the_end};
 use self::transcripts::Transcripts;
 use crate::access::{Caller, Guard, GuardLayer, Tokens};
@@ -35,6 +33,7 @@ use crate::clock::Clock;
 use crate::engine::Handle;
 use crate::scheduler::{Policy, Run, Scheduler};
 use crate::store::{RunSummary, Store};
+use crate::submission::Submissions;
 
 pub(crate) type Service = Guard<Routes>;
 
@@ -44,8 +43,7 @@ pub(crate) struct Api(Arc<Inner>);
 
 pub(crate) struct Inner {
     store: Arc<Store>,
-    config: Arc<Config>,
-    is_local: bool,
+    submissions: Submissions,
     /// A node's stream is closed after a silence as long as this.
     lease: Duration,
     engine: Handle,
@@ -54,11 +52,8 @@ pub(crate) struct Inner {
     /// The fingerprint that new tokens carry.
     pin: Option<String>,
     transcripts: Transcripts,
-    /// For plans and tokens. A submission takes one of these before one of `idempotency_keys`.
-    names: KeyLocks,
-    idempotency_keys: KeyLocks,
-    /// For choosing a branch. A submission takes one of these last.
-    repositories: KeyLocks,
+    /// Held from looking a token up until its change has taken effect.
+    token_changes: Mutex<()>,
 }
 
 impl Deref for Api {
@@ -80,18 +75,15 @@ impl Api {
         pin: Option<String>,
     ) -> Self {
         Self(Arc::new(Inner {
+            submissions: Submissions::new(store.clone(), config, policy.local, engine.clone(), clock),
             store,
-            config,
-            is_local: policy.local,
             lease: policy.lease,
             engine,
             tokens,
             clock,
             pin,
             transcripts: Transcripts::default(),
-            names: KeyLocks::new(),
-            idempotency_keys: KeyLocks::new(),
-            repositories: KeyLocks::new(),
+            token_changes: Mutex::default(),
         }))
     }
 
@@ -115,13 +107,8 @@ impl Api {
         GuardLayer(self.tokens.clone()).layer(routes.prepare())
     }
 
-    /// Another project's run looks the same as one that does not exist.
     async fn visible_run(&self, caller: &Caller, id: &str) -> Result<RunSummary, Status> {
-        let found = self.store.run(id).await?.filter(|run| caller.sees(&run.spec.project));
-        let shown = excerpt(id);
-        found.ok_or_else(|| {
-            Status::not_found(format!("there is no run {shown:?}; `remuda status` lists them"))
-        })
+        Ok(caller.visible_run(&self.store, id).await?)
     }
 
     /// Looks at a run's steps: in memory while it is there, with the scheduler, and else in the store.

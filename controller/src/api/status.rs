@@ -2,9 +2,12 @@
 
 use tonic::{Code, Status};
 
+use crate::access::LookupError;
+use crate::bad_request::violation;
 use crate::engine::EngineError;
 use crate::scheduler::Refusal;
 use crate::store::StoreError;
+use crate::submission::SubmitError;
 
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
@@ -34,6 +37,32 @@ impl From<EngineError> for Status {
         match error {
             EngineError::TermOver => Self::unavailable(error.to_string()),
             EngineError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<LookupError> for Status {
+    fn from(error: LookupError) -> Self {
+        match error {
+            LookupError::NoSuchRun(_) => Self::not_found(error.to_string()),
+            LookupError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<SubmitError> for Status {
+    fn from(error: SubmitError) -> Self {
+        match error {
+            SubmitError::Invalid { field, message } => violation(&field, message),
+            SubmitError::NotFound(message) => Self::not_found(message),
+            SubmitError::KeyReused(message) => Self::already_exists(message),
+            SubmitError::WrongState(message) => Self::failed_precondition(message),
+            SubmitError::Contended => Self::unavailable(error.to_string()),
+            SubmitError::Internal(message) => Self::internal(message),
+            SubmitError::Refused(refusal) => refusal.into(),
+            SubmitError::Lookup(error) => error.into(),
+            SubmitError::Engine(error) => error.into(),
+            SubmitError::Store(error) => error.into(),
         }
     }
 }

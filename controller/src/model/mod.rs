@@ -5,6 +5,7 @@ mod attempt;
 mod budget;
 mod change;
 mod event;
+mod image;
 mod node;
 mod plan;
 mod relayed;
@@ -25,6 +26,7 @@ pub(crate) use self::attempt::{Attempt, Checkpoint, FailedCheck, Report, Standin
 pub(crate) use self::budget::{Alert, BudgetRecord, Day, LedgerEntry, Scope, SpendKey};
 pub(crate) use self::change::{ChangeKind, Changes, FileChange};
 pub(crate) use self::event::{Event, EventKind};
+pub(crate) use self::image::{RunImage, work_to_resume};
 pub(crate) use self::node::{NodeProfile, NodeRecord, NodeStatus, Parking, Sidelining};
 pub(crate) use self::plan::{Check, Input, Tick, Warning};
 pub(crate) use self::relayed::Relayed;

@@ -2,31 +2,12 @@
 
 use remuda_common::failure::Category;
 
-use super::{Fleet, Refusal, Run, RunImage, Scheduler, Timer};
+use super::{Fleet, Run, Scheduler, Timer};
 use crate::model::{
     Check, Ending, Event, EventKind, Hold, Moment, Pause, RunStatus, Stage, StepSpec, StepStatus, Task,
 };
 
 impl Scheduler {
-    pub(crate) fn submit(&mut self, image: RunImage) -> Result<(), Refusal> {
-        let (id, project) = (&image.spec.id, &image.spec.project);
-        let limit = self.fleet.policy.max_queued_steps;
-        if self.fleet.queued_steps.get(project).copied().unwrap_or(0) + image.steps.len() > limit {
-            let fix = "wait, or raise `max_queued_steps`";
-            return Err(Refusal::Full(format!(
-                "project `{project}` may have {limit} steps in unfinished runs; {fix}"
-            )));
-        }
-        if self.runs.contains_key(id) {
-            return Err(Refusal::Taken(format!("run {id} exists; submit again")));
-        }
-        let mut run = Run::submitted(image);
-        let event = Event { actor: run.spec.actor.clone(), ..lifecycle_event(&run, EventKind::AgentInvoked) };
-        self.fleet.emit_for(&mut run, event);
-        self.adopt(run);
-        Ok(())
-    }
-
     /// Takes in a run that was submitted or loaded.
     pub(super) fn adopt(&mut self, mut run: Run) {
         let id = run.spec.id.clone();
@@ -40,7 +21,7 @@ impl Scheduler {
     }
 }
 
-fn lifecycle_event(run: &Run, kind: EventKind) -> Event {
+pub(super) fn lifecycle_event(run: &Run, kind: EventKind) -> Event {
     Event { agent_id: run.spec.agent_id.clone(), metadata: run.spec.metadata.clone(), ..kind.event() }
 }
 

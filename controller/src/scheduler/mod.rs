@@ -32,6 +32,7 @@ mod shared_budgets;
 mod sidelining;
 mod steering;
 mod steps;
+mod submitting;
 #[cfg(test)]
 mod tests;
 mod waits;
@@ -53,8 +54,9 @@ pub(crate) use self::joining::Hello;
 use self::lanes::Lanes;
 pub(crate) use self::nodes::{Node, Presence};
 pub(crate) use self::resolve::model_of;
-pub(crate) use self::run::{Progress, Run, RunImage, Step};
+pub(crate) use self::run::{Progress, Run, Step};
 use self::shared_budgets::SharedBudgets;
+pub(crate) use self::submitting::{Resubmission, Resubmitted};
 pub(crate) use self::waits::{Wait, WaitReason};
 use crate::model::{AttemptId, Event, Moment, NodeName, RunId, Scope};
 

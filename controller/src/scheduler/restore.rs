@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Fleet, Policy, Records, Run, RunImage, Scheduler};
-use crate::model::{Moment, Pause, Standing};
+use super::{Fleet, Policy, Records, Run, Scheduler};
+use crate::model::{Moment, Pause, RunImage, Standing};
 
 impl Scheduler {
     pub(crate) fn restore(

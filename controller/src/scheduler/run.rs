@@ -6,25 +6,14 @@ use std::sync::Arc;
 
 use remuda_common::binding::SHELL;
 use remuda_common::content::Commits;
-use remuda_common::failure::Category;
 use remuda_common::usage::Amount;
 
 use super::lanes::Need;
 use super::{LocalCaller, Refusal, RunRows};
 use crate::model::{
-    Attempt, Check, Landing, LedgerEntry, Moment, NodeName, RunSpec, RunState, Standing, StepSpec, StepState,
-    StepStatus, Task, Work,
+    Attempt, Check, Landing, LedgerEntry, Moment, NodeName, RunImage, RunSpec, RunState, Standing, StepSpec,
+    StepState, StepStatus, Work, work_to_resume,
 };
-
-/// A run as the store holds it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct RunImage {
-    pub spec: RunSpec,
-    pub state: RunState,
-    pub steps: Vec<(StepSpec, StepState)>,
-    pub attempts: Vec<Attempt>,
-    pub history: Vec<Landing>,
-}
 
 pub(crate) struct Step {
     pub spec: StepSpec,
@@ -191,6 +180,11 @@ impl Run {
         &self.attempts
     }
 
+    /// Some attempt of it is on a node.
+    pub(crate) fn is_working(&self) -> bool {
+        !self.running.is_empty()
+    }
+
     /// A copy, so that the attempts can be changed one by one.
     pub(super) fn running_positions(&self) -> Vec<usize> {
         self.running.keys().copied().collect()
@@ -225,22 +219,10 @@ impl Run {
         self.steps[index].spec.checks.iter().filter(|check| !self.state.lapsed_checks.contains(check))
     }
 
-    /// Saved work that the step's next turn starts from. Otherwise it is only kept, and the step is redone.
+    /// The saved commits that the step's next turn starts from, if any.
     pub(crate) fn work_to_resume(&self, index: usize) -> Option<&Commits> {
-        let last = self.attempts_of(index).rfind(|attempt| attempt.standing == Standing::Settled);
-        let is_redone = |last: &Attempt| {
-            if last.was_sent_back() {
-                // A script cannot resolve a conflict, and a shared turn's work is not this step's alone.
-                let is_script = last.turn().is_some_and(|turn| turn.kind == SHELL);
-                is_script || last.steps.len() > 1 || self.steps[index].spec.task == Task::Finalize
-            } else {
-                // The agent was given the conflict, and left it unresolved.
-                last.failure.is_some_and(|failure| failure.category == Category::MergeConflict)
-            }
-        };
-        // A sync's saved work holds the commits that it is to merge.
-        let resumes = self.spec.sync().is_some() || !last.is_some_and(is_redone);
-        self.steps[index].state.saved.as_ref().filter(|_| resumes)
+        let Step { spec, state, .. } = &self.steps[index];
+        work_to_resume(&self.spec, spec, state, &self.attempts)
     }
 
     pub(super) fn spent_on(&self, index: usize) -> Amount {

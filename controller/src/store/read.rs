@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use super::sql::{Row, Statement, damaged, sql};
 use super::write::{ATTEMPT, Kind, LANDING, STEP, STEP_SPEC, ledger_key};
 use super::{Store, StoreError};
-use crate::model::{Landing, LedgerEntry, Moment, RunSpec, RunState, Session};
-use crate::scheduler::{Records, RunImage};
+use crate::model::{Landing, LedgerEntry, Moment, RunImage, RunSpec, RunState, Session};
+use crate::scheduler::Records;
 
 /// Enough to reach past the lone steps that have added to a plan's branch.
 const RUNS_ON_BRANCH: usize = 50;
@@ -115,7 +115,7 @@ impl Store {
         .await
     }
 
-    /// The whole of a run. Call it only for one that is not changing, since it takes two reads.
+    /// The whole of a run. If the run is still changing, its steps may be newer than `summary`.
     pub(crate) async fn image(&self, summary: RunSummary) -> Result<RunImage, StoreError> {
         let select = "SELECT kind, body FROM run_parts WHERE run = $1 ORDER BY kind, position";
         let mut image = RunImage { spec: summary.spec, state: summary.state, ..RunImage::default() };

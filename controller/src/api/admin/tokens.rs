@@ -60,7 +60,7 @@ impl Api {
             // A node names accounts and nodes, which all projects share.
             caller.require_all_projects()?;
         }
-        let _guard = self.names.lock("", Some(&record.name)).await;
+        let _guard = self.token_changes.lock().await;
         let known = self.tokens.records();
         let namesake = known.iter().find(|token| token.name == record.name);
         if namesake.is_some_and(|token| token.is_valid(now) || !governs(caller, token)) {
@@ -92,7 +92,7 @@ impl Api {
     }
 
     pub(super) async fn revoke(&self, caller: &Caller, name: &str) -> Result<pb::Token, Status> {
-        let _guard = self.names.lock("", Some(name)).await;
+        let _guard = self.token_changes.lock().await;
         match self.tokens.records().into_iter().find(|token| token.name == name && governs(caller, token)) {
             None => Err(Status::not_found("there is no such token; `remuda token list` shows them")),
             Some(record) if record.revoked => Ok(view::token(&record)),

@@ -4,6 +4,7 @@ mod calendar;
 mod leftovers;
 mod marks;
 mod placement;
+mod resubmission;
 mod retries;
 
 use std::collections::BTreeSet;
@@ -14,9 +15,9 @@ use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Cap;
 
-use super::{Effect, Hello, Policy, RunImage, Scheduler};
+use super::{Effect, Hello, Policy, Scheduler};
 use crate::model::{
-    Attempt, AttemptId, Moment, NodeName, NodeProfile, Report, RunStatus, StepStatus, TurnResult,
+    Attempt, AttemptId, Moment, NodeName, NodeProfile, Report, RunImage, RunStatus, StepStatus, TurnResult,
 };
 use crate::simulation::{Disk, graph};
 

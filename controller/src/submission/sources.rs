@@ -4,10 +4,9 @@ use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 use remuda_common::config::WorkspaceConfig;
 use remuda_common::limits::is_identifier;
 use remuda_proto::v1 as pb;
-use tonic::Status;
 
-use super::Submission;
-use crate::bad_request::invalid;
+use super::error::invalid;
+use super::{Submission, SubmitError};
 use crate::model::{Purpose, Session, StepSpec, StepState, Task};
 use crate::prompt::{self, Exchange};
 
@@ -46,7 +45,7 @@ impl Submission<'_> {
         &mut self,
         step: pb::StepSource,
         options: &pb::RunOptions,
-    ) -> Result<(), Status> {
+    ) -> Result<(), SubmitError> {
         if step.prompt.trim().is_empty() {
             return Err(invalid("step.prompt", "is empty; say what the agent should do"));
         }
@@ -89,16 +88,16 @@ impl Submission<'_> {
     }
 
     /// On a fleet a session must be one of the project's. A local user may also resume their own.
-    async fn session(&self, id: &str) -> Result<Option<Session>, Status> {
+    async fn session(&self, id: &str) -> Result<Option<Session>, SubmitError> {
         if id.is_empty() {
             return Ok(None);
         }
         if !is_identifier(id) {
             return Err(invalid("step.session_id", "is not a session's id"));
         }
-        match self.api.store.session(&self.image.spec.project, id).await? {
+        match self.service.store.session(&self.image.spec.project, id).await? {
             Some(known) => Ok(Some(Session { required: true, ..known })),
-            None if self.api.is_local => {
+            None if self.service.is_local => {
                 Ok(Some(Session { id: id.to_owned(), node: None, binding: None, required: true }))
             }
             None => Err(invalid(
@@ -108,7 +107,7 @@ impl Submission<'_> {
         }
     }
 
-    pub(super) async fn read_draft(&mut self, source: pb::DraftSource) -> Result<(), Status> {
+    pub(super) async fn read_draft(&mut self, source: pb::DraftSource) -> Result<(), SubmitError> {
         if source.goal.trim().is_empty() || source.goal.len() > GOAL_BYTES {
             return Err(invalid("draft.goal", "must say, in up to 64 KiB, what the plan is for"));
         }
@@ -158,7 +157,7 @@ impl Submission<'_> {
         spec.options.push = false;
     }
 
-    pub(super) fn read_review(&mut self) -> Result<(), Status> {
+    pub(super) fn read_review(&mut self) -> Result<(), SubmitError> {
         let spec = &mut self.image.spec;
         let Some(review) = spec.options.review.as_ref().filter(|review| review.against_commit.is_some())
         else {

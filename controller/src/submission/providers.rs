@@ -12,13 +12,11 @@ use remuda_common::text::{excerpt, nearest};
 use remuda_common::usage::Cap;
 use remuda_common::wire::WORKSPACE_RULES;
 use remuda_proto::v1 as pb;
-use tonic::Status;
 
-use super::Submission;
+use super::error::{invalid, malformed, violation};
 use super::guest::Guest;
+use super::{Submission, Submissions, SubmitError};
 use crate::access::DEFAULT_PROJECT;
-use crate::api::Api;
-use crate::bad_request::{invalid, malformed, violation};
 use crate::model::Member;
 use crate::scheduler::{BudgetTarget, BudgetView, model_of};
 use crate::templates;
@@ -52,10 +50,10 @@ pub(super) struct Catalogue<'a> {
 
 impl<'a> Catalogue<'a> {
     pub(super) async fn new(
-        api: &'a Api,
+        service: &'a Submissions,
         request: &pb::RunOptions,
         guest: Option<&'a Guest>,
-    ) -> Result<Self, Status> {
+    ) -> Result<Self, SubmitError> {
         let read = |field: &str, settings: Option<&pb::BindingSettings>| match settings {
             Some(settings) if prost::Message::encoded_len(settings) > SETTINGS_BYTES => {
                 Err(invalid(field, "must be at most 64 KiB"))
@@ -70,7 +68,7 @@ impl<'a> Catalogue<'a> {
             .bindings
             .iter()
             .map(|(name, settings)| Ok((name.clone(), read("options.bindings", Some(settings))?)));
-        let fleet = api.engine.call(|term| {
+        let fleet = service.engine.call(|term| {
             let scheduler = &term.scheduler;
             let offers = scheduler.offers().map(|offer| (offer.name.clone(), offer.clone())).collect();
             let mut leased = scheduler.nodes().filter(|node| node.record.offline_since.is_none());
@@ -89,9 +87,9 @@ impl<'a> Catalogue<'a> {
         }
         Ok(Self {
             request: BindingSettings { kind: None, ..read("options.settings", request.settings.as_ref())? },
-            bindings: bindings.collect::<Result<_, Status>>()?,
+            bindings: bindings.collect::<Result<_, SubmitError>>()?,
             defaults: BindingSettings { kind: None, ..read("options.defaults", request.defaults.as_ref())? },
-            config: guest.map_or(&*api.config, |guest| &guest.config),
+            config: guest.map_or(&*service.config, |guest| &guest.config),
             offers,
             has_nodes,
             has_older_nodes,
@@ -100,7 +98,7 @@ impl<'a> Catalogue<'a> {
     }
 
     /// The node's binding that `name` stands for: itself, or the shipped one that it is an alias of.
-    fn binding_of(&self, name: &str) -> Result<String, Status> {
+    fn binding_of(&self, name: &str) -> Result<String, SubmitError> {
         let shared_kind = self.bindings.get(name).and_then(|settings| settings.kind.as_deref());
         let operators = self.config.bindings.get(name);
         let operators_kind =
@@ -133,7 +131,7 @@ impl<'a> Catalogue<'a> {
         }
     }
 
-    fn member(&self, name: &str, duty: Duty) -> Result<Member, Status> {
+    fn member(&self, name: &str, duty: Duty) -> Result<Member, SubmitError> {
         let binding = self.binding_of(name)?;
         if !is_name(name) {
             return Err(invalid(FIELD, "holds a name that is not valid"));
@@ -178,7 +176,7 @@ impl<'a> Catalogue<'a> {
 }
 
 impl Submission<'_> {
-    pub(super) fn add_member(&mut self, name: &str, duty: Duty) -> Result<(), Status> {
+    pub(super) fn add_member(&mut self, name: &str, duty: Duty) -> Result<(), SubmitError> {
         if !self.image.spec.options.members.contains_key(name) {
             let member = self.catalogue.member(name, duty)?;
             self.image.spec.options.members.insert(name.to_owned(), member);
@@ -186,7 +184,7 @@ impl Submission<'_> {
         Ok(())
     }
 
-    pub(super) fn add_pool(&mut self) -> Result<(), Status> {
+    pub(super) fn add_pool(&mut self) -> Result<(), SubmitError> {
         self.image.spec.options.pool.clone().iter().try_for_each(|name| self.add_member(name, Duty::Steps))
     }
 
@@ -199,7 +197,7 @@ impl Submission<'_> {
         let offer = self.catalogue.offers.get(&member.binding);
         let wanted = member.settings.native_fanout.or(offer.and_then(|offer| offer.settings.native_fanout))
             != Some(false);
-        // `ParsePlan` names no project.
+        // A preview need not name a project, so the default project's budgets stand in.
         let capped = self.image.state.budget.is_set()
             || self.catalogue.cap_over(DEFAULT_PROJECT, &member.binding).is_set();
         wanted
@@ -208,14 +206,14 @@ impl Submission<'_> {
     }
 
     /// Refuses now what no node could do later, before anything is spent.
-    pub(super) fn check_providers(&mut self) -> Result<(), Status> {
+    pub(super) fn check_providers(&mut self) -> Result<(), SubmitError> {
         self.add_pool()?;
         let may_need_no_agent = self.image.spec.sync().is_some();
         for (name, member) in self.members_in_use() {
             match self.catalogue.offers.get(&member.binding) {
                 None if may_need_no_agent => {}
                 Some(offer) => self.check_offer(&name, &member, offer)?,
-                None if self.api.is_local => {
+                None if self.service.is_local => {
                     let message = format!(
                         "provider `{name}` is not installed; put `{}` on PATH, or pick another with --provider",
                         member.binding
@@ -249,7 +247,7 @@ impl Submission<'_> {
         options.members.clone().into_iter().filter(|(name, _)| is_used(name)).collect()
     }
 
-    fn check_codex_options(&mut self) -> Result<(), Status> {
+    fn check_codex_options(&mut self) -> Result<(), SubmitError> {
         let options = &self.image.spec.options;
         let is_codex = |name: &String| self.catalogue.kind_of(name).as_deref() == Some("codex");
         if options.pass_claude_md && !options.pool.iter().any(is_codex) {
@@ -267,7 +265,7 @@ impl Submission<'_> {
         Ok(())
     }
 
-    fn check_offer(&self, name: &str, member: &Member, offer: &Offer) -> Result<(), Status> {
+    fn check_offer(&self, name: &str, member: &Member, offer: &Offer) -> Result<(), SubmitError> {
         let refuse = |problem: String| Err(violation(FIELD, format!("provider `{name}`: {problem}")));
         if !member.settings.allowed_tools.is_empty() && !offer.limits_tools {
             return refuse(
@@ -294,7 +292,9 @@ impl Submission<'_> {
                 refuse("it has a flat charge and counts no tokens; set the budget in dollars".into())
             }
             // On a fleet a node may have prices of its own, so there the node decides.
-            (Metering::Tokens, Some(model)) if cap.usd.is_some() && self.api.is_local && !priced(&model) => {
+            (Metering::Tokens, Some(model))
+                if cap.usd.is_some() && self.service.is_local && !priced(&model) =>
+            {
                 refuse(format!(
                     "model `{model}`: {}; {}",
                     Cause::UnpricedModel.summary(),

@@ -11,12 +11,11 @@ use remuda_common::limits::{
 };
 use remuda_common::{text, variables, wire};
 use remuda_proto::v1 as pb;
-use tonic::Status;
 
+use super::error::{invalid, malformed, violation};
 use super::providers::Duty;
 use super::repository::check_branch;
-use super::{Submission, check_pairs};
-use crate::bad_request::{invalid, malformed, violation};
+use super::{Submission, SubmitError, check_pairs};
 use crate::model::{Options, ReviewOptions};
 use crate::templates::{PROMPT_NAMES, check_template};
 
@@ -30,7 +29,7 @@ const DEFAULT_EXTERNAL_REVIEWS: u32 = 10;
 /// A list of commands or paths goes into every assignment, and some into the prompt.
 const LIST_BYTES: usize = 64 * 1024;
 
-fn check_list(field: &str, items: &[String]) -> Result<(), Status> {
+fn check_list(field: &str, items: &[String]) -> Result<(), SubmitError> {
     let odd = |item: &String| item.trim().is_empty() || item.len() > COMMAND_BYTES || item.contains('\0');
     if items.len() > CHECKS
         || items.iter().any(odd)
@@ -45,7 +44,7 @@ fn check_list(field: &str, items: &[String]) -> Result<(), Status> {
 }
 
 /// A path that stays inside the workspace and out of git's own folder.
-pub(super) fn check_path(field: &str, path: &str) -> Result<(), Status> {
+pub(super) fn check_path(field: &str, path: &str) -> Result<(), SubmitError> {
     let parts: Vec<_> = Path::new(path).components().filter(|part| *part != Component::CurDir).collect();
     let plain =
         |part: &Component<'_>| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
@@ -62,7 +61,7 @@ fn given<T: Default + PartialEq>(value: T) -> Option<T> {
 }
 
 impl Submission<'_> {
-    pub(super) fn read_options(&mut self, request: &pb::RunOptions) -> Result<(), Status> {
+    pub(super) fn read_options(&mut self, request: &pb::RunOptions) -> Result<(), SubmitError> {
         let config = self.catalogue.config;
         let pool = given(request.providers.clone())
             .or(config.pool())
@@ -78,7 +77,7 @@ impl Submission<'_> {
         let passes_variables = !asked.pass_env.is_empty();
         let mut workspace = asked.or(&config.workspace);
         workspace.dir.take_if(|dir| Path::new(dir).components().all(|part| part == Component::CurDir));
-        if !self.api.is_local {
+        if !self.service.is_local {
             // A node passes only those of its variables that its own operator names.
             workspace.pass_env.clear();
             if passes_variables {
@@ -116,7 +115,7 @@ impl Submission<'_> {
         Ok(())
     }
 
-    fn check_templates(&mut self, options: &Options) -> Result<(), Status> {
+    fn check_templates(&mut self, options: &Options) -> Result<(), SubmitError> {
         if let Some(name) = options.prompts.keys().find(|name| !PROMPT_NAMES.contains(&name.as_str())) {
             return Err(invalid(
                 "options.prompts",
@@ -147,7 +146,7 @@ impl Submission<'_> {
     }
 }
 
-fn check_limits(options: &Options) -> Result<(), Status> {
+fn check_limits(options: &Options) -> Result<(), SubmitError> {
     check_list("options.checks", &options.checks)?;
     check_list("options.final_check", options.final_check.as_slice())?;
     check_list("options.workspace.setup", &options.workspace.setup)?;
@@ -174,7 +173,7 @@ fn check_limits(options: &Options) -> Result<(), Status> {
     Ok(())
 }
 
-fn check_variables(workspace: &WorkspaceConfig) -> Result<(), Status> {
+fn check_variables(workspace: &WorkspaceConfig) -> Result<(), SubmitError> {
     const ENV: &str = "options.workspace.env";
     const PASS_ENV: &str = "options.workspace.pass_env";
     if workspace.env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > LIST_BYTES {
@@ -190,7 +189,7 @@ fn check_variables(workspace: &WorkspaceConfig) -> Result<(), Status> {
     })
 }
 
-fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, Status> {
+fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, SubmitError> {
     let against_branch = given(review.against_branch.clone()).unwrap_or_else(|| "remuda-base".to_owned());
     check_branch("options.review.against_branch", &against_branch)?;
     let against_commit = given(review.against_commit.clone());
@@ -209,7 +208,7 @@ fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, Status> {
     let model = |field: &str, text: &str| {
         let settings = BindingSettings::for_model(text);
         settings.validate().map_err(|error| invalid(&format!("options.review.{field}"), error.problem))?;
-        Ok::<_, Status>(settings)
+        Ok::<_, SubmitError>(settings)
     };
     Ok(ReviewOptions {
         against_branch,

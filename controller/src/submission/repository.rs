@@ -7,15 +7,14 @@ use remuda_common::text::first_chars;
 use remuda_common::{branch, git};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::repository::Source;
-use tonic::Status;
 
-use super::{Submission, identity};
-use crate::bad_request::{invalid, malformed};
+use super::error::{invalid, malformed};
+use super::{Submission, SubmitError, identity};
 use crate::model::{GitSpec, Landing, Origin, Place, Purpose};
 
 const MAX_TEXT_BYTES: usize = 2048;
 
-pub(super) fn check_branch(field: &str, name: &str) -> Result<(), Status> {
+pub(super) fn check_branch(field: &str, name: &str) -> Result<(), SubmitError> {
     if !branch::is_allowed(name) {
         let shown = first_chars(name, 80);
         return Err(invalid(
@@ -26,20 +25,23 @@ pub(super) fn check_branch(field: &str, name: &str) -> Result<(), Status> {
     Ok(())
 }
 
-fn check_text(field: &str, text: &str) -> Result<(), Status> {
+fn check_text(field: &str, text: &str) -> Result<(), SubmitError> {
     if text.len() > MAX_TEXT_BYTES || text.contains(char::is_control) {
         return Err(invalid(field, "must be at most 2 KiB, with no control characters"));
     }
     Ok(())
 }
 
-fn check_url(url: &str) -> Result<(), Status> {
+fn check_url(url: &str) -> Result<(), SubmitError> {
     check_text("repository.url", url)?;
     git::check_url(url).map_err(|problem| invalid("repository.url", problem))
 }
 
 impl Submission<'_> {
-    pub(super) async fn read_repository(&mut self, repository: Option<pb::Repository>) -> Result<(), Status> {
+    pub(super) async fn read_repository(
+        &mut self,
+        repository: Option<pb::Repository>,
+    ) -> Result<(), SubmitError> {
         let mut repository = repository.unwrap_or_default();
         let origin = match repository.source.take() {
             None if repository != pb::Repository::default() => {
@@ -74,16 +76,16 @@ impl Submission<'_> {
         self.check_place()
     }
 
-    pub(super) async fn stored_blob(&self, field: &str, blob: pb::Blob) -> Result<Content, Status> {
+    pub(super) async fn stored_blob(&self, field: &str, blob: pb::Blob) -> Result<Content, SubmitError> {
         let blob = Blob::try_from(blob).map_err(|error| malformed(error.within(field)))?;
-        if !self.api.store.has_blob(&self.image.spec.project, &blob).await? {
+        if !self.service.store.has_blob(&self.image.spec.project, &blob).await? {
             return Err(invalid(field, "is not a blob of this project; store it with WriteBlob first"));
         }
         Ok(Content::Blob(blob))
     }
 
-    pub(super) fn local_path(&self, field: &str, path: String) -> Result<String, Status> {
-        if !self.api.is_local {
+    pub(super) fn local_path(&self, field: &str, path: String) -> Result<String, SubmitError> {
+        if !self.service.is_local {
             return Err(invalid(field, "is for local runs only; send a bundle or a URL"));
         }
         if !Path::new(&path).is_absolute() || path.contains('\0') {
@@ -92,7 +94,7 @@ impl Submission<'_> {
         Ok(path)
     }
 
-    fn read_git(&mut self, origin: Origin, repository: pb::Repository) -> Result<(), Status> {
+    fn read_git(&mut self, origin: Origin, repository: pb::Repository) -> Result<(), SubmitError> {
         let spec = &mut self.image.spec;
         let branch = match (repository.branch, spec.plan()) {
             (given, _) if !given.is_empty() => given,
@@ -140,7 +142,7 @@ impl Submission<'_> {
     }
 
     /// Options that make sense only in some places.
-    fn check_place(&mut self) -> Result<(), Status> {
+    fn check_place(&mut self) -> Result<(), SubmitError> {
         let spec = &self.image.spec;
         if spec.options.push && spec.url().is_none() {
             return Err(invalid(

@@ -4,20 +4,23 @@ use remuda_common::content::Commits;
 use remuda_common::git::is_branch_name;
 use remuda_common::limits::CHECKS;
 use remuda_proto::v1 as pb;
-use tonic::Status;
 
-use super::Submission;
+use super::error::{invalid, malformed};
 use super::plan::STEP_WEIGHT;
+use super::{Submission, Submissions, SubmitError};
 use crate::access::Caller;
-use crate::api::Api;
-use crate::bad_request::{invalid, malformed};
-use crate::model::{Check, Options, Purpose, RunStatus, StepSpec, StepState, StepStatus, SyncOrigin, Task};
-use crate::scheduler::RunImage;
+use crate::model::{
+    Check, Options, Purpose, RunImage, RunStatus, StepSpec, StepState, StepStatus, SyncOrigin, Task,
+};
 
-impl Api {
+impl Submissions {
     /// Names the syncs of the run that `source` names, which may itself be one of them.
-    pub(super) async fn sync_key(&self, caller: &Caller, source: &pb::SyncSource) -> Result<String, Status> {
-        let named = self.visible_run(caller, &source.run_id).await?.spec;
+    pub(super) async fn sync_key(
+        &self,
+        caller: &Caller,
+        source: &pb::SyncSource,
+    ) -> Result<String, SubmitError> {
+        let named = caller.visible_run(&self.store, &source.run_id).await?.spec;
         Ok(named.sync().map_or_else(|| format!("sync {}", named.id), |sync| sync.key.clone()))
     }
 }
@@ -29,7 +32,7 @@ impl Submission<'_> {
         source: pb::SyncSource,
         key: String,
         request: &pb::RunOptions,
-    ) -> Result<(), Status> {
+    ) -> Result<(), SubmitError> {
         let earlier = self.run_to_sync(caller, &source.run_id, &key).await?;
         if !is_branch_name(&source.onto_name) {
             return Err(invalid("sync.onto_name", "must be a name that a branch could have"));
@@ -69,9 +72,9 @@ impl Submission<'_> {
     }
 
     /// The named run's latest sync, or else the run itself. So all of them share one budget.
-    async fn run_to_sync(&self, caller: &Caller, id: &str, key: &str) -> Result<RunImage, Status> {
-        let (store, project) = (&self.api.store, &self.image.spec.project);
-        let named = self.api.visible_run(caller, id).await?;
+    async fn run_to_sync(&self, caller: &Caller, id: &str, key: &str) -> Result<RunImage, SubmitError> {
+        let (store, project) = (&self.service.store, &self.image.spec.project);
+        let named = caller.visible_run(&self.service.store, id).await?;
         if named.spec.project != *project || named.spec.git().is_none() {
             return Err(invalid(
                 "sync.run_id",
@@ -81,7 +84,7 @@ impl Submission<'_> {
         let earlier = store.latest_run_of_plan(project, key).await?.unwrap_or(named);
         let (id, status) = (&earlier.spec.id, earlier.state.status);
         if status == RunStatus::Running || (earlier.spec.sync().is_some() && !status.has_ended()) {
-            return Err(Status::failed_precondition(format!(
+            return Err(SubmitError::WrongState(format!(
                 "run {id} is still working on this branch; follow it with `remuda watch {id}`, or cancel it"
             )));
         }

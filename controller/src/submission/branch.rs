@@ -2,9 +2,8 @@
 
 use remuda_proto::v1 as pb;
 use tokio::sync::MutexGuard;
-use tonic::Status;
 
-use crate::api::Api;
+use super::{Submissions, SubmitError};
 use crate::model::{Place, PlanOrigin, RunSpec};
 use crate::store::RunSummary;
 
@@ -25,14 +24,14 @@ impl BranchRequest {
     }
 }
 
-impl Api {
+impl Submissions {
     /// Settles the branch of a plan's run. Hold the guard until the run is stored, so that the
     /// repository's next plan finds it.
     pub(super) async fn claim_branch(
         &self,
         spec: &mut RunSpec,
         request: BranchRequest,
-    ) -> Result<Option<MutexGuard<'_, ()>>, Status> {
+    ) -> Result<Option<MutexGuard<'_, ()>>, SubmitError> {
         let (Some(plan), Some(git)) = (spec.plan(), spec.git()) else { return Ok(None) };
         let guard = self.repositories.lock(&spec.project, Some(&git.key)).await;
         if request.is_named {
@@ -50,10 +49,15 @@ impl Api {
     }
 
     /// Once a run has ended, its branch may be merged and deleted, which only a clone can tell.
-    async fn refuse_if_in_use(&self, spec: &RunSpec, plan: &PlanOrigin, branch: &str) -> Result<(), Status> {
+    async fn refuse_if_in_use(
+        &self,
+        spec: &RunSpec,
+        plan: &PlanOrigin,
+        branch: &str,
+    ) -> Result<(), SubmitError> {
         match self.holder(spec, branch).await? {
             Some(run) if !run.state.status.has_ended() && is_of_another_plan(&run, plan) => {
-                Err(Status::failed_precondition(format!(
+                Err(SubmitError::WrongState(format!(
                     "branch {branch} belongs to another plan, whose run {} has not ended; \
                      choose another --branch, or leave it out",
                     run.spec.id
@@ -64,7 +68,7 @@ impl Api {
     }
 
     /// The default branch that the plan had last time, unless another plan has had it since.
-    async fn earlier_branch(&self, spec: &RunSpec, plan: &PlanOrigin) -> Result<Option<String>, Status> {
+    async fn earlier_branch(&self, spec: &RunSpec, plan: &PlanOrigin) -> Result<Option<String>, SubmitError> {
         let Some(key) = &plan.key else { return Ok(None) };
         let Some(earlier) = self.store.latest_run_of_plan(&spec.project, key).await? else {
             return Ok(None);
@@ -83,7 +87,7 @@ impl Api {
         spec: &RunSpec,
         plan: &PlanOrigin,
         taken: &[String],
-    ) -> Result<String, Status> {
+    ) -> Result<String, SubmitError> {
         for branch in plan.identity().branches().into_iter().filter(|branch| !taken.contains(branch)) {
             if !self.holder(spec, &branch).await?.is_some_and(|run| stands_in_the_way(&run, plan)) {
                 return Ok(branch);
@@ -93,7 +97,7 @@ impl Api {
     }
 
     /// The latest run of any plan on that branch of `spec`'s repository.
-    async fn holder(&self, spec: &RunSpec, branch: &str) -> Result<Option<RunSummary>, Status> {
+    async fn holder(&self, spec: &RunSpec, branch: &str) -> Result<Option<RunSummary>, SubmitError> {
         let Some(git) = spec.git() else { return Ok(None) };
         let runs = self.store.runs_on_branch(&spec.project, &git.key, branch).await?;
         Ok(runs.into_iter().find(|run| run.spec.plan().is_some()))

@@ -4,13 +4,12 @@ use remuda_common::content::sha256;
 use remuda_common::limits::MESSAGE_BYTES;
 use remuda_common::usage::Cap;
 use remuda_proto::v1 as pb;
-use tonic::Status;
 
+use super::error::violation;
 use super::options::check_path;
 use super::providers::Duty;
 use super::sources::title_of;
-use super::{Mode, Submission, check_key};
-use crate::bad_request::violation;
+use super::{Mode, Submission, SubmitError, check_key};
 use crate::model::{Check, Group, PlanOrigin, Purpose, StepSpec, StepState, StepStatus, Task};
 use crate::plan::{self, Format, PlanStep, REQUIREMENTS, Reading};
 
@@ -28,8 +27,13 @@ pub(super) struct Read {
     pub optional: Vec<(bool, Vec<String>)>,
 }
 
+/// What is wrong with one step. `read_plan` puts the file's name and the step's line before it.
+fn step_problem(problem: &str) -> SubmitError {
+    violation("plan.markdown", problem.to_owned())
+}
+
 impl Submission<'_> {
-    pub(super) async fn read_plan(&mut self, source: pb::PlanSource) -> Result<Read, Status> {
+    pub(super) async fn read_plan(&mut self, source: pb::PlanSource) -> Result<Read, SubmitError> {
         let file_name: String = source.file_name.chars().filter(|c| !c.is_control()).take(512).collect();
         let place = |line: Option<u32>| {
             let file = if file_name.is_empty() { "plan" } else { &file_name };
@@ -49,7 +53,7 @@ impl Submission<'_> {
         let parsed =
             tokio::task::spawn_blocking(move || plan::parse_with(&markdown, &options, &choices)).await;
         let mut plan = parsed
-            .map_err(|_| Status::internal("the plan could not be read"))?
+            .map_err(|_| SubmitError::Internal("the plan could not be read"))?
             .map_err(|error| refuse(error.line, &error.message))?;
 
         let path = if source.repository_path.is_empty() { &file_name } else { &source.repository_path };
@@ -65,9 +69,9 @@ impl Submission<'_> {
         self.add_pool()?;
         for step in plan.steps {
             let line = Some(step.line);
-            let step = self.plan_step(step).await.map_err(|status| match status.code() {
-                tonic::Code::InvalidArgument => refuse(line, status.message()),
-                _ => status,
+            let step = self.plan_step(step).await.map_err(|error| match error {
+                SubmitError::Invalid { message, .. } => refuse(line, &message),
+                other => other,
             })?;
             self.image.steps.push(step);
         }
@@ -98,18 +102,17 @@ impl Submission<'_> {
         Ok(Read { format: plan.format, reading: plan.reading, optional })
     }
 
-    /// Its refusals name no place; the caller adds the step's line.
-    async fn plan_step(&mut self, step: PlanStep) -> Result<(StepSpec, StepState), Status> {
+    async fn plan_step(&mut self, step: PlanStep) -> Result<(StepSpec, StepState), SubmitError> {
         if let Some(unknown) =
             step.requires.iter().find(|required| !REQUIREMENTS.contains(&required.as_str()))
         {
-            return Err(Status::invalid_argument(format!(
+            return Err(step_problem(&format!(
                 "`requires` cannot hold {unknown:?}; use {}",
                 REQUIREMENTS.join(", ")
             )));
         }
         if step.id.starts_with('@') {
-            return Err(Status::invalid_argument("ids that start with `@` are Remuda's own; choose another"));
+            return Err(step_problem("ids that start with `@` are Remuda's own; choose another"));
         }
         for check in step.checks.iter().filter(|_| !step.done) {
             if let Check::File(path) = check {
@@ -143,9 +146,7 @@ impl Submission<'_> {
             fingerprint: step.fingerprint,
         };
         if spec.weight() > STEP_WEIGHT {
-            return Err(Status::invalid_argument(
-                "this step's checks, paths and boxes pass 128 KiB; split it",
-            ));
+            return Err(step_problem("this step's checks, paths and boxes pass 128 KiB; split it"));
         }
         let (status, reason) = match (step.done, step.skipped, step.optional) {
             (true, ..) => (StepStatus::Done, "it was already ticked"),
@@ -159,7 +160,7 @@ impl Submission<'_> {
 
     /// The providers that may take a step, if they are not simply the run's. It keeps those of the run's
     /// that it allows; when it allows none of them, it gets the ones that it names.
-    fn pool_for(&mut self, step: &PlanStep) -> Result<Option<Vec<String>>, Status> {
+    fn pool_for(&mut self, step: &PlanStep) -> Result<Option<Vec<String>>, SubmitError> {
         let allowed = |name: &&String| {
             let kind = self.catalogue.kind_of(name);
             let is_named = step.providers.iter().any(|own| own == *name || Some(own) == kind.as_ref());
@@ -174,7 +175,7 @@ impl Submission<'_> {
             pool = named.iter().filter(allowed).cloned().collect();
         }
         if pool.is_empty() {
-            return Err(Status::invalid_argument(
+            return Err(step_problem(
                 "none of its `providers` has the type that its `binding` pins; change one of them",
             ));
         }
@@ -182,7 +183,7 @@ impl Submission<'_> {
             pool.retain(|name| !self.catalogue.is_shell(name));
         }
         if pool.is_empty() && self.mode == Mode::Submit {
-            return Err(Status::invalid_argument(
+            return Err(step_problem(
                 "the `shell` provider needs a fenced `sh` block in the step; add one, or use an agent",
             ));
         }

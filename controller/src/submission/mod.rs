@@ -1,9 +1,12 @@
-//! Turning a request into a run, or joining the run that it already is.
+//! Turns a `SubmitRun` request into a run: checks it, reads its plan, resolves its providers, chooses its
+//! branch, and hands it to the scheduler.
 
 mod branch;
+mod earlier_run;
+mod error;
 mod guest;
 mod identity;
-mod linked;
+mod key_locks;
 mod options;
 mod plan;
 mod preview;
@@ -14,32 +17,51 @@ mod surroundings;
 mod sync;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use remuda_common::config::Config;
 use remuda_common::content::Content;
 use remuda_common::usage::Cap;
 use remuda_common::{telemetry, wire};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
-use tonic::Status;
 
 use self::branch::BranchRequest;
+pub(crate) use self::error::SubmitError;
+use self::error::{invalid, malformed};
 use self::guest::Guest;
-pub(super) use self::linked::Amendment;
+use self::key_locks::KeyLocks;
 use self::providers::Catalogue;
-use super::Api;
 use crate::access::Caller;
-use crate::bad_request::{invalid, malformed};
-use crate::model::{Check, Moment, Purpose, RunId, RunSpec, RunState, StepSpec, StepState, Task, Warning};
-use crate::scheduler::{LocalCaller, Refusal, RunImage};
+use crate::clock::Clock;
+use crate::engine::Handle;
+use crate::model::{Moment, Purpose, RunId, RunImage, RunSpec, RunState, Warning};
+use crate::scheduler::{LocalCaller, Refusal, Resubmission};
+use crate::store::Store;
 use crate::view;
 
 const MAX_KEY_BYTES: usize = 256;
 const MAX_METADATA_ENTRIES: usize = 32;
 const MAX_METADATA_BYTES: usize = 1024;
 
+/// Takes the submissions of one term.
+pub(crate) struct Submissions {
+    store: Arc<Store>,
+    config: Arc<Config>,
+    /// The controller is a user's own, so a request may name paths on this machine.
+    is_local: bool,
+    engine: Handle,
+    clock: Clock,
+    // A submission takes its locks in this order.
+    plan_keys: KeyLocks,
+    idempotency_keys: KeyLocks,
+    /// For choosing a branch.
+    repositories: KeyLocks,
+}
+
 /// A run being put together.
 struct Submission<'a> {
-    api: &'a Api,
+    service: &'a Submissions,
     catalogue: Catalogue<'a>,
     image: RunImage,
     mode: Mode,
@@ -54,14 +76,14 @@ enum Mode {
 
 impl Submission<'_> {
     /// `text` as content, which is stored as a blob if it is large.
-    async fn keep(&self, text: String) -> Result<Content, Status> {
+    async fn keep(&self, text: String) -> Result<Content, SubmitError> {
         if self.mode == Mode::Preview {
             return Ok(Content::default());
         }
-        Ok(self.api.store.keep(&self.image.spec.project, text, self.image.spec.created).await?)
+        Ok(self.service.store.keep(&self.image.spec.project, text, self.image.spec.created).await?)
     }
 
-    async fn keep_if_given(&self, text: String) -> Result<Option<Content>, Status> {
+    async fn keep_if_given(&self, text: String) -> Result<Option<Content>, SubmitError> {
         Ok(if text.is_empty() { None } else { Some(self.keep(text).await?) })
     }
 
@@ -72,7 +94,7 @@ impl Submission<'_> {
         }
     }
 
-    fn finish(mut self) -> Result<RunImage, Status> {
+    fn finish(mut self) -> Result<RunImage, SubmitError> {
         let options = &self.image.spec.options;
         let unchecked = options.checks.is_empty()
             && options.final_check.is_none()
@@ -89,7 +111,7 @@ impl Submission<'_> {
             url: spec.url(),
             check_counts: self.image.steps.iter().map(|(step, _)| step.checks.len() as u8).collect(),
         };
-        let digest = work.digest().map_err(|_| Status::internal("the options cannot be stored"))?;
+        let digest = work.digest().map_err(|_| SubmitError::Internal("the options cannot be stored"))?;
         if let Purpose::Plan(plan) = &mut self.image.spec.purpose {
             plan.work_digest = digest;
         }
@@ -98,7 +120,7 @@ impl Submission<'_> {
 }
 
 /// `None` for an empty key.
-fn check_key(field: &str, key: &str) -> Result<Option<String>, Status> {
+fn check_key(field: &str, key: &str) -> Result<Option<String>, SubmitError> {
     if key.len() > MAX_KEY_BYTES || key.contains(char::is_control) {
         return Err(invalid(
             field,
@@ -108,7 +130,7 @@ fn check_key(field: &str, key: &str) -> Result<Option<String>, Status> {
     Ok(Some(key.to_owned()).filter(|key| !key.is_empty()))
 }
 
-fn check_pairs(field: &str, pairs: &BTreeMap<String, String>) -> Result<(), Status> {
+fn check_pairs(field: &str, pairs: &BTreeMap<String, String>) -> Result<(), SubmitError> {
     if pairs.len() > MAX_METADATA_ENTRIES
         || pairs.iter().any(|(key, value)| key.is_empty() || key.len() + value.len() > MAX_METADATA_BYTES)
     {
@@ -118,7 +140,26 @@ fn check_pairs(field: &str, pairs: &BTreeMap<String, String>) -> Result<(), Stat
     Ok(())
 }
 
-impl Api {
+impl Submissions {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        config: Arc<Config>,
+        is_local: bool,
+        engine: Handle,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            store,
+            config,
+            is_local,
+            engine,
+            clock,
+            plan_keys: KeyLocks::new(),
+            idempotency_keys: KeyLocks::new(),
+            repositories: KeyLocks::new(),
+        }
+    }
+
     fn new_run_id(&self) -> (RunId, Moment) {
         let now = self.clock.now();
         (RunId::new(now, fastrand::u32(..)), now)
@@ -131,7 +172,7 @@ impl Api {
         request: &pb::RunOptions,
         guest: Option<&'a Guest>,
         mode: Mode,
-    ) -> Result<Submission<'a>, Status> {
+    ) -> Result<Submission<'a>, SubmitError> {
         let catalogue = Catalogue::new(self, request, guest).await?;
         let deadline = wire::positive_duration("options.deadline", request.deadline).map_err(malformed)?;
         let state = RunState {
@@ -141,18 +182,19 @@ impl Api {
             ..RunState::default()
         };
         let image = RunImage { spec, state, ..RunImage::default() };
-        let mut submission = Submission { api: self, catalogue, image, mode };
+        let mut submission = Submission { service: self, catalogue, image, mode };
         submission.read_options(request)?;
         Ok(submission)
     }
 
-    pub(super) async fn submit(
+    /// `project` is the one that the request means, which the caller may use.
+    pub(crate) async fn submit(
         &self,
         caller: &Caller,
+        project: String,
         mut request: pb::SubmitRunRequest,
-    ) -> Result<pb::SubmitRunResponse, Status> {
+    ) -> Result<pb::SubmitRunResponse, SubmitError> {
         let guest = self.read_guest(request.caller.take())?;
-        let project = caller.project(&request.project)?;
         let idempotency_key = check_key("idempotency_key", &request.idempotency_key)?;
         let plan_key = match &request.source {
             Some(Source::Plan(plan)) => check_key("plan.key", &plan.key)?,
@@ -160,7 +202,7 @@ impl Api {
             _ => None,
         };
         check_pairs("metadata", &request.metadata)?;
-        let _plan = self.names.lock(&project, plan_key.as_deref()).await;
+        let _plan = self.plan_keys.lock(&project, plan_key.as_deref()).await;
         let _request = self.idempotency_keys.lock(&project, idempotency_key.as_deref()).await;
 
         let request_digest =
@@ -171,7 +213,7 @@ impl Api {
             if first.spec.request_digest != request_digest {
                 let message =
                     format!("the key was used for another request, run {}; choose a new key", first.spec.id);
-                return Err(Status::already_exists(message));
+                return Err(SubmitError::KeyReused(message));
             }
             return Ok(pb::SubmitRunResponse {
                 run: Some(view::run(&first.spec, &first.state)),
@@ -198,7 +240,7 @@ impl Api {
         let options = request.options.unwrap_or_default();
         let fresh = matches!(&request.source, Some(Source::Plan(plan)) if plan.fresh);
         let continues =
-            request.repository.as_ref().map(|repository| repository.continues.clone()).unwrap_or_default();
+            request.repository.as_ref().map(|repository| RunId::from(repository.continues.as_str()));
         let mut submission = self.begin(spec, &options, guest.as_ref(), Mode::Submit).await?;
         match request.source {
             Some(Source::Step(step)) => submission.read_step(step, &options).await?,
@@ -217,58 +259,20 @@ impl Api {
         submission.read_shell(request.shell)?;
         names_checkout.into_iter().for_each(|warning| submission.warn(warning));
         let _repository = self.claim_branch(&mut submission.image.spec, branch).await?;
-        let mut image = submission.finish()?;
-
-        let guest = guest.map(|guest| guest.caller);
-        if let Some(joined) = self.join_or_link(caller, &mut image, fresh, &continues, guest.clone()).await? {
-            return Ok(pb::SubmitRunResponse { run: Some(joined), created: false });
-        }
-        Ok(pb::SubmitRunResponse { run: Some(self.start(image, guest).await?), created: true })
+        let image = submission.finish()?;
+        let new = Resubmission { image, fresh, continues, caller: guest.map(|guest| guest.caller) };
+        self.start_or_join(caller, new).await
     }
 
     /// Hands a run to the scheduler, and answers once it is committed.
-    async fn start(&self, mut image: RunImage, guest: Option<LocalCaller>) -> Result<pb::Run, Status> {
-        add_baseline(&mut image);
+    async fn start(&self, image: RunImage, guest: Option<LocalCaller>) -> Result<pb::Run, SubmitError> {
         let (id, project) = (image.spec.id.clone(), image.spec.project.clone());
         let started = self.engine.call(move |term| {
-            term.scheduler.submit(image)?;
-            term.scheduler.set_caller(&id, guest);
+            term.scheduler.submit_from(image, guest)?;
             Ok::<_, Refusal>(term.scheduler.run(&id).map(|run| view::run(&run.spec, &run.state)))
         });
         let run = started.await??.unwrap_or_default();
         tracing::debug!(run = run.id, project, "submitted");
         Ok(run)
     }
-}
-
-/// Puts a step before all others that finds the base of a URL and tries the project's checks on it.
-fn add_baseline(image: &mut RunImage) {
-    let has_work = image.steps.iter().any(|(_, state)| !state.status.is_finished());
-    let project_checks = image.spec.options.checks.iter().cloned().map(Check::Command);
-    let checks: Vec<_> = match &image.spec.purpose {
-        Purpose::Plan(plan) if has_work => project_checks.chain(plan.validation.iter().cloned()).collect(),
-        Purpose::Base => project_checks.collect(),
-        // A later step may have outdated an earlier one's check, and no agent must be sent to mend that.
-        Purpose::Sync(_) => image.steps.iter().flat_map(|(step, _)| step.checks.clone()).collect(),
-        // A lone step's checks are about that step, so they say nothing on the base.
-        Purpose::Plan(_) | Purpose::Step { .. } | Purpose::Review | Purpose::Draft => Vec::new(),
-    };
-    let title = match image.spec.git() {
-        Some(_) if !checks.is_empty() => "Try the checks on the base",
-        Some(_) if image.spec.purpose == Purpose::Base => "Try the set-up on the base",
-        Some(_) if image.state.head.is_empty() => "Fetch the base",
-        _ => return,
-    };
-    let index = image.steps.len();
-    for (root, _) in image.steps.iter_mut().filter(|(step, _)| step.after.is_empty()) {
-        root.after.push(index);
-    }
-    let step = StepSpec {
-        id: "@base".to_owned(),
-        title: title.to_owned(),
-        task: Task::Baseline,
-        checks,
-        ..StepSpec::default()
-    };
-    image.steps.push((step, StepState::default()));
 }

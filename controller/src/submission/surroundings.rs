@@ -9,11 +9,10 @@ use remuda_common::limits::DESCRIPTION_BYTES;
 use remuda_common::{git, shell};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
-use tonic::Status;
 
-use super::Submission;
+use super::error::invalid;
 use super::options::check_path;
-use crate::bad_request::invalid;
+use super::{Submission, SubmitError};
 use crate::model::{Check, Place, StepSpec, StepState};
 
 const FIELD: &str = "repository.description";
@@ -40,7 +39,10 @@ pub(super) fn warning_about_paths(request: &pb::SubmitRunRequest) -> Option<Stri
 }
 
 impl Submission<'_> {
-    pub(super) async fn read_description(&mut self, description: pb::CloneDescription) -> Result<(), Status> {
+    pub(super) async fn read_description(
+        &mut self,
+        description: pb::CloneDescription,
+    ) -> Result<(), SubmitError> {
         check_size(FIELD, &description)?;
         if !description.refs.iter().all(|(name, id)| git::is_ref_name(name) && is_commit_id(id)) {
             return Err(invalid(
@@ -73,7 +75,7 @@ impl Submission<'_> {
     }
 
     /// Gives its bundle, if it has one.
-    async fn read_submodule(&self, submodule: &pb::Submodule) -> Result<Option<Content>, Status> {
+    async fn read_submodule(&self, submodule: &pb::Submodule) -> Result<Option<Content>, SubmitError> {
         let field = format!("{FIELD}.submodules");
         check_path(&field, &submodule.path)?;
         if !is_commit_id(&submodule.commit) {
@@ -88,7 +90,10 @@ impl Submission<'_> {
 
     /// Works out which programs every node of the run must have. A step with labels adds none, since it
     /// may go to a node that is unlike the others.
-    pub(super) fn read_shell(&mut self, description: Option<pb::ShellDescription>) -> Result<(), Status> {
+    pub(super) fn read_shell(
+        &mut self,
+        description: Option<pb::ShellDescription>,
+    ) -> Result<(), SubmitError> {
         let Some(mut description) = description else { return Ok(()) };
         check_size("shell", &description)?;
         let is_general =
@@ -109,7 +114,7 @@ impl Submission<'_> {
     }
 }
 
-fn check_size(field: &str, message: &impl Message) -> Result<(), Status> {
+fn check_size(field: &str, message: &impl Message) -> Result<(), SubmitError> {
     if message.encoded_len() > DESCRIPTION_BYTES {
         return Err(invalid(field, "must be at most 256 KiB"));
     }

@@ -8,26 +8,22 @@ use remuda_common::content::sha256;
 use remuda_common::limits::MESSAGE_BYTES;
 use remuda_common::wire::Malformed;
 use remuda_proto::v1 as pb;
-use tonic::Status;
 
-use crate::api::Api;
-use crate::bad_request::{invalid, malformed};
+use super::error::{invalid, malformed};
+use super::{Submissions, SubmitError};
 use crate::scheduler::{LocalCaller, Offers};
 
 /// It travels in every assignment of the run.
 const CALLER_BYTES: usize = MESSAGE_BYTES / 4;
 
-pub(in crate::api) struct Guest {
+pub(crate) struct Guest {
     pub caller: LocalCaller,
     /// Its own bindings, and none of the host's defaults: it has put its own in its request.
     pub config: Config,
 }
 
-impl Api {
-    pub(in crate::api) fn read_guest(
-        &self,
-        caller: Option<pb::LocalCaller>,
-    ) -> Result<Option<Guest>, Status> {
+impl Submissions {
+    pub(crate) fn read_guest(&self, caller: Option<pb::LocalCaller>) -> Result<Option<Guest>, SubmitError> {
         let Some(mut message) = caller else { return Ok(None) };
         if !self.is_local {
             return Err(invalid(

@@ -1,0 +1,96 @@
+//! Retries or skips a step of a run that has ended. An ended run is final, so this makes a linked one.
+
+use super::linking::{Start, link};
+use crate::model::{RunImage, RunSpec, RunState, StepSpec, StepState, StepStatus, Task};
+
+/// What a person asks for a step that did not finish.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Amendment {
+    Retry,
+    Skip,
+}
+
+impl Amendment {
+    /// Stored with the linked run, to tell a repeat of the request.
+    pub(crate) fn request_digest(self, step: &str) -> String {
+        match self {
+            Self::Retry => format!("Retry {step}"),
+            Self::Skip => format!("Skip {step}"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum AmendmentError {
+    NoSuchStep,
+    /// The step is done or skipped.
+    Finished(StepStatus),
+}
+
+/// The run that goes on from `earlier` with `step` amended. `spec` is the earlier run's, with the new
+/// run's own id, time, key and submitter.
+pub(crate) fn amend(
+    earlier: RunImage,
+    mut spec: RunSpec,
+    step: &str,
+    amendment: Amendment,
+) -> Result<RunImage, AmendmentError> {
+    let (amended, state) =
+        earlier.steps.iter().find(|(spec, _)| spec.id == step).ok_or(AmendmentError::NoSuchStep)?;
+    if state.status.is_finished() {
+        return Err(AmendmentError::Finished(state.status));
+    }
+    let skipped = (amendment == Amendment::Skip).then_some(step);
+    if skipped.is_some() {
+        // The steps that Remuda adds are skipped by turning off the option that adds them.
+        match &amended.task {
+            Task::Baseline => {
+                spec.options.require_passing_base = false;
+                // This also waives the programs that the trial on the base found missing.
+                spec.shell = None;
+            }
+            Task::FinalCheck => spec.options.final_check = None,
+            Task::Push => spec.options.push = false,
+            task if task.is_review() => spec.options.review = None,
+            _ => {}
+        }
+    }
+    let steps = submitted_steps(&earlier, skipped, &spec.actor);
+    // The budget is for the work as a whole, so the linked run gets what is left of it.
+    let state = RunState {
+        budget: earlier.state.budget.less(earlier.state.spent),
+        fail_on_budget: earlier.state.fail_on_budget,
+        base: earlier.state.base.clone(),
+        ..RunState::default()
+    };
+    let mut image = RunImage { spec, state, steps, ..RunImage::default() };
+    link(&mut image, earlier, Start::EarlierHead);
+    Ok(image)
+}
+
+/// The submitter's own steps of `earlier`, as they would be if submitted now with one perhaps `skipped`.
+fn submitted_steps(earlier: &RunImage, skipped: Option<&str>, actor: &str) -> Vec<(StepSpec, StepState)> {
+    let count = earlier.steps.iter().take_while(|(spec, _)| spec.task.is_submitted()).count();
+    let renewed = earlier.steps[..count].iter().map(|(spec, state)| {
+        let mut spec = spec.clone();
+        spec.after.retain(|&index| index < count);
+        let (status, reason) = match state.status {
+            _ if skipped == Some(&spec.id) => (StepStatus::Skipped, format!("skipped by {actor}")),
+            StepStatus::Done => (StepStatus::Done, state.reason.clone()),
+            _ => (StepStatus::Pending, String::new()),
+        };
+        (spec, StepState { status, reason, budget: state.budget, ..StepState::default() })
+    });
+    renewed.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_amendment_keeps_the_digest_of_the_first_release() {
+        assert_eq!(Amendment::Retry.request_digest("0.1"), "Retry 0.1");
+        assert_eq!(Amendment::Skip.request_digest("@base"), "Skip @base");
+    }
+}
