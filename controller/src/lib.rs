@@ -11,6 +11,8 @@ mod api;
 mod bad_request;
 mod clock;
 mod engine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod http;
 mod link;
 mod metrics;
