@@ -149,3 +149,15 @@ fn append(answer: &mut String, text: &str) -> Result<(), Failure> {
     answer.push_str(text);
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_controller_knows_each_shipped_cli_by_name() {
+        let shipped: Vec<_> =
+            KINDS.iter().filter(|kind| kind.shipped.is_some()).map(|kind| kind.name).collect();
+        assert_eq!(shipped, remuda_common::binding::SHIPPED, "add it to `SHIPPED` in remuda-common too");
+    }
+}

@@ -208,7 +208,7 @@ real! {
     copilot_works_and_is_metered => works_and_is_metered("copilot", "task");
     pi_works_and_is_metered => works_and_is_metered("pi", "task");
     a_looping_turn_stays_within_its_allowance => loops_are_capped();
-    subagents_are_metered => subagents_are_metered();
+    the_requests_of_subagents_are_metered => subagents_are_metered();
     schemas_and_tool_lists_reach_the_cli => options_are_honoured();
     opencode_turns_share_a_new_home => opencode_turns_start_together();
     doctor_finds_the_verified_versions_for_free => doctor_spends_nothing();
