@@ -27,7 +27,7 @@ pub struct Plan<'a> {
     pub file_name: &'a str,
     pub repository_path: &'a str,
     pub key: &'a str,
-    /// Of its Markdown.
+    /// The SHA-256 of the plan's Markdown.
     pub sha256: &'a str,
 }
 

@@ -25,7 +25,7 @@ impl CheckoutPaths {
         self.next_in(text, 0).is_some()
     }
 
-    /// For prose and for a variable's value.
+    /// Puts `workspace` in place of the checkout's path, in prose or in a variable's value.
     pub fn replace_in_text(&self, text: &str, workspace: &str) -> String {
         self.replace(text, |_| workspace.to_owned())
     }

@@ -206,7 +206,7 @@ impl Failure {
         Self { causes: Causes::from_iter([cause]), ..Self::new(category) }
     }
 
-    /// The deciding cause.
+    /// The cause that decides what happens next, if there is one.
     pub fn cause(self) -> Option<Cause> {
         self.causes.first
     }

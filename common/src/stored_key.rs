@@ -13,7 +13,7 @@ pub fn list(items: &[String]) -> String {
     format!("[{}]", items.iter().map(|item| text(item)).collect::<Vec<_>>().join(", "))
 }
 
-/// `spelled` comes from [`text`] or [`list`].
+/// Spells a value that may be absent. `spelled` comes from [`text`] or [`list`].
 pub fn optional(spelled: Option<String>) -> String {
     spelled.map_or("None".to_owned(), |spelled| format!("Some({spelled})"))
 }

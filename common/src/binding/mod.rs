@@ -34,7 +34,7 @@ pub struct BindingTerms {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Metering {
-    /// It does not, so the binding is refused under a cap.
+    /// Its spend is never known, so the binding is refused under a cap.
     #[default]
     None,
     /// Tokens per request, which need a price.

@@ -18,7 +18,7 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
-    /// What is wrong, without where.
+    /// What is wrong, without the file and the line.
     pub fn problem(&self) -> &str {
         &self.problem
     }

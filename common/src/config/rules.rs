@@ -13,7 +13,7 @@ use crate::variables;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trust {
     Operator,
-    /// Anyone who can commit to the repository.
+    /// A repository's file, which anyone who can commit may have written.
     Shared,
 }
 

@@ -12,7 +12,7 @@ pub struct Todo {
     pub mark: Mark,
     pub id: String,
     pub content: String,
-    /// Empty when it has none.
+    /// The todo's `status`, or nothing if it has none.
     pub status: String,
     /// The name of the phase that groups it, if one does.
     pub phase: String,
@@ -72,7 +72,7 @@ fn blank_contents(yaml: &str) -> (String, HashMap<usize, &str>) {
     (blanked, contents)
 }
 
-/// Empty for a file that has none.
+/// The todos in the front matter of `text`, if it has any.
 pub fn read(text: &str) -> Result<Vec<Todo>, Unreadable> {
     let mut namer = Namer::new(Kind::Todo);
     let mut todos = Vec::new();

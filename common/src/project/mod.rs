@@ -131,7 +131,7 @@ impl Manifests {
         self.0.contains(&folder.join(name))
     }
 
-    /// Outermost first.
+    /// The folders that hold one of the ecosystem's manifests, outermost first.
     fn folders_of(&self, ecosystem: Ecosystem) -> BTreeSet<&Path> {
         let is_own = |file: &&PathBuf| ecosystem.manifests().iter().any(|name| file.ends_with(name));
         self.0.iter().filter(is_own).filter_map(|file| file.parent()).collect()

@@ -23,18 +23,18 @@ const NODE_DEPENDENCIES: [&str; 5] =
 const BUILDS_IN_PLACE: [&str; 7] =
     ["maturin", "scikit-build", "meson", "ext-modules", "hatch-vcs", "setuptools_scm", "setuptools-scm"];
 
-/// Where a recipe would run.
+/// What a recipe needs to know of the place where it would run.
 pub trait Host {
     /// The text of a tracked file, by its path from the repository's root. Empty if there is none.
     fn read(&self, file: &Path) -> String;
     fn has_program(&self, name: &str) -> bool;
 }
 
-/// Its commands run in the project's folder.
+/// How to install and test one project. The commands run in the project's folder.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recipe {
     pub tool: &'static str,
-    /// For `pip`, it expects an active virtualenv.
+    /// The command that installs its dependencies. One that uses `pip` expects an active virtualenv.
     pub install: Option<String>,
     pub test: Option<String>,
 }
@@ -50,7 +50,7 @@ impl Recipe {
 }
 
 impl Project {
-    /// Such as `Node in web/`.
+    /// The project as it is named to people, such as `Node in web/`.
     pub fn name(&self) -> String {
         let language = match self.ecosystem {
             Ecosystem::Python => "Python",

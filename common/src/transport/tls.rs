@@ -50,7 +50,7 @@ pub fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
         .expect("ring supports the default TLS versions")
 }
 
-/// How a token names a CA.
+/// The digest by which a token names the CA that its holder should trust.
 pub fn fingerprint(certificate: &[u8]) -> String {
     URL_SAFE_NO_PAD.encode(ring::digest::digest(&ring::digest::SHA256, certificate))
 }
@@ -115,7 +115,7 @@ pub fn unverified_client() -> ClientConfig {
 /// The host's name is not checked: that CA signs nothing but its own controllers.
 #[derive(Debug)]
 struct PinnedCa {
-    /// With none, any server is accepted.
+    /// The fingerprint of the CA to trust. Without one, any server is accepted.
     fingerprint: Option<String>,
     algorithms: WebPkiSupportedAlgorithms,
 }

@@ -23,9 +23,9 @@ pub(crate) struct CheckLocks {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Company {
-    WithOthers,
-    Alone,
+pub(super) enum LockMode {
+    Shared,
+    Exclusive,
 }
 
 /// Unlocks when dropped. Closing would not do: a child between fork and exec shares the lock.
@@ -54,7 +54,7 @@ impl CheckLocks {
     pub(super) async fn take(
         &self,
         name: &str,
-        company: Company,
+        mode: LockMode,
         patience: Duration,
         cancel: &CancellationToken,
     ) -> Option<Lock> {
@@ -62,9 +62,9 @@ impl CheckLocks {
         let take = async {
             // Whoever waits to be alone holds the gate, so that no newcomer can keep it waiting.
             let _gate = self.wait_for(&format!("{name}.gate"), File::try_lock).await?;
-            match company {
-                Company::WithOthers => self.wait_for(name, File::try_lock_shared).await,
-                Company::Alone => self.wait_for(name, File::try_lock).await,
+            match mode {
+                LockMode::Shared => self.wait_for(name, File::try_lock_shared).await,
+                LockMode::Exclusive => self.wait_for(name, File::try_lock).await,
             }
         };
         cancel.run_until_cancelled(timeout(patience, take)).await?.ok()?

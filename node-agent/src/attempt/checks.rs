@@ -9,7 +9,7 @@ use tracing::Instrument;
 use tracing::field::Empty;
 
 use super::assignment::{Check, Step};
-use super::check_locks::{Company, Lock};
+use super::check_locks::{Lock, LockMode};
 use super::missing::{Lack, cannot_check};
 use super::{Attempt, record_failure};
 use crate::disk::off_thread;
@@ -34,7 +34,7 @@ impl Attempt<'_> {
             Some(checkout) => Some(checkout.before_checks().await?),
             None => None,
         };
-        let lock = self.lock(Company::WithOthers).await;
+        let lock = self.lock(LockMode::Shared).await;
         let mut result = self.check_once(workspace, &checks, before.as_ref()).await;
         drop(lock);
 
@@ -43,7 +43,7 @@ impl Attempt<'_> {
                 break;
             }
             let Some(failed) = self.failed_command() else { break };
-            let _alone = self.lock(Company::Alone).await;
+            let _alone = self.lock(LockMode::Exclusive).await;
             if let Some((checkout, before)) = workspace.checkout.as_mut().zip(before.as_ref()) {
                 checkout.undo_all_checks(before).await?;
             }
@@ -61,11 +61,11 @@ impl Attempt<'_> {
         self.findings.failed_check.as_ref()?.check.command().map(str::to_owned)
     }
 
-    async fn lock(&self, company: Company) -> Option<Lock> {
+    async fn lock(&self, mode: LockMode) -> Option<Lock> {
         let name = self.assignment.site.repository_name().unwrap_or_else(|| self.assignment.run_id.clone());
         self.services
             .check_locks
-            .take(&name, company, self.assignment.check_timeout, &self.controls.turn.scope.token)
+            .take(&name, mode, self.assignment.check_timeout, &self.controls.turn.scope.token)
             .await
     }
 

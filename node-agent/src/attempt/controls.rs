@@ -13,7 +13,7 @@ use super::Prices;
 use crate::exec::CancelScope;
 use crate::turn::{Control, Progress};
 
-/// The driver's end.
+/// What the driver holds of a running attempt, to cancel it, raise its allowance and read its progress.
 pub(crate) struct Handle {
     cancel: CancellationToken,
     reason: Arc<OnceLock<Category>>,
@@ -22,7 +22,7 @@ pub(crate) struct Handle {
     progress: watch::Receiver<Progress>,
 }
 
-/// The attempt's end.
+/// What the attempt itself holds: the other end of a [`Handle`].
 pub(crate) struct Controls {
     pub(super) turn: Control,
     pub(super) prices: Prices,

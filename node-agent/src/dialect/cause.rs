@@ -89,7 +89,7 @@ const UNKNOWN_FLAG: &str = "unknown option, unknown options, unknown flag, unkno
     unrecognized option, unrecognised option, unrecognized flag, unrecognized argument, \
     unrecognized arguments, unrecognized subcommand, no such option, invalid option, illegal option, \
     bad option, flag provided but not defined, argument * wasn t expected";
-/// How they refuse a flag's value.
+/// The wordings with which CLIs refuse a flag's value.
 const UNKNOWN_VALUE: &str =
     "option * argument * is invalid, argument * invalid choice, error invalid value * for";
 /// The flags whose values a run chooses. Another run may well get on with the same program.

@@ -1,4 +1,4 @@
-//! Claude Code.
+//! Claude Code: its row, its command line, and the meaning of the frames of its `stream-json` output.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -108,7 +108,7 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
 
 #[derive(Default)]
 struct Claude {
-    /// Taken once subagents' files are being followed.
+    /// The folder of Claude's session files. It becomes `None` once the subagents' files there are followed.
     projects: Option<PathBuf>,
     /// Totals and files of a resumed session hold earlier runs too.
     resumed_at: Option<Timestamp>,

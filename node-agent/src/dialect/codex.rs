@@ -1,4 +1,4 @@
-//! Codex.
+//! Codex: its row, its command line, and the meaning of the frames of `codex exec --json`.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -172,7 +172,7 @@ impl Diagnostics {
         }
     }
 
-    /// The latest message's cause comes first.
+    /// The failure so far. The cause of the latest error message is the deciding one.
     fn failure(&self) -> Failure {
         match self.latest {
             Some(latest) if !self.is_spent => {
@@ -193,7 +193,7 @@ struct Codex {
     /// Turns of subagents that have started and not ended.
     subagent_turns: BTreeSet<u64>,
     diagnostics: Diagnostics,
-    /// The typed code in its own record.
+    /// The cause that the error code in Codex's usage log gives.
     recorded_cause: Option<Cause>,
 }
 

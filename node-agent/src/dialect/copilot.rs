@@ -1,4 +1,4 @@
-//! GitHub Copilot CLI.
+//! GitHub Copilot CLI: its row, its command line, and the meaning of its frames.
 
 use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
@@ -74,7 +74,7 @@ fn uuid(entropy: u128) -> String {
 #[derive(Default)]
 struct Copilot {
     session: String,
-    /// Taken once it is being followed.
+    /// The file in which Copilot records usage. It becomes `None` once it is followed.
     usage_log: Option<UsageLog>,
     answer: Option<String>,
     /// Replies seen on the terminal. Each is metered only once its tools have ended.

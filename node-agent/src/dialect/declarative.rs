@@ -131,7 +131,7 @@ impl Dialect for PlainStdout {
 struct LastMessageFile;
 
 impl Dialect for LastMessageFile {
-    /// Its lines are not its result.
+    /// The answer is not in these lines, so one that is too long loses nothing.
     fn too_long(&mut self, _: &[u8]) -> Result<(), Failure> {
         Ok(())
     }

@@ -158,7 +158,7 @@ impl<'a> Facts<'a> {
     }
 }
 
-/// What can be asked.
+/// Questions about the run so far.
 impl Facts<'_> {
     pub(super) fn now(&self) -> Timestamp {
         self.now

@@ -1,4 +1,4 @@
-//! Gemini CLI.
+//! Gemini CLI: its row, its command line, and the meaning of its frames.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! Pi.
+//! Pi: its row, its command line, and the meaning of its frames.
 
 use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};

@@ -13,7 +13,7 @@ use super::{FromController, ToController};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recovered {
     pub attempt_id: String,
-    /// The last that was journalled.
+    /// The last usage that was written to the spool.
     pub usage: Usage,
     /// Nothing more can have been billed: the turn had ended, or the attempt has none.
     pub usage_complete: bool,

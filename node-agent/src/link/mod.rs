@@ -30,13 +30,20 @@ pub(crate) const MAX_HELD: usize = 4 * NODE_SLOTS as usize;
 const REMEMBERED: usize = 4096;
 const UNACKNOWLEDGED_HEARTBEATS: usize = 64;
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(10);
-const LEAST_SILENCE: Duration = Duration::from_secs(3);
+/// A controller is not taken for gone before it has been silent this long, however short the heartbeat.
+const MIN_SILENCE: Duration = Duration::from_secs(3);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 enum AttemptState {
-    Journalling { assignment: Box<pb::Assignment>, canceled: bool },
+    /// It is being written to the spool, and may not start before that is done.
+    Journalling {
+        assignment: Box<pb::Assignment>,
+        canceled: bool,
+    },
     Running(Box<Running>),
+    /// It is not running, and its report is being prepared.
     Concluding,
+    /// Its report is sent on each connection until the controller acknowledges it.
     Reported(Box<pb::Report>),
 }
 
@@ -55,14 +62,15 @@ enum StreamState {
 struct Heartbeats {
     lease: Duration,
     interval: Duration,
-    heard: Duration,
-    beat: Duration,
+    last_received: Duration,
+    last_sent: Duration,
     /// The sequence of each heartbeat that awaits its answer, and when it was sent.
     unacknowledged: VecDeque<(u64, Duration)>,
     /// The heartbeat whose answer shows that the controller has seen the node draining.
     drain_marker: Option<u64>,
 }
 
+/// All that a node knows of its connection, its lease and the attempts that it holds.
 pub struct Link {
     hello: pb::Hello,
     stream: StreamState,
@@ -116,10 +124,10 @@ impl Link {
         matches!(self.stream, StreamState::Up(_))
     }
 
-    /// Whether it holds nothing, and the controller, if there, knows to send no more.
+    /// Whether it holds no attempt, and the controller, if it is connected, knows to send no more.
     pub fn is_drained(&self) -> bool {
-        let unheard = matches!(&self.stream, StreamState::Up(beats) if beats.drain_marker.is_some());
-        self.draining && self.attempts.is_empty() && !unheard
+        let is_unconfirmed = matches!(&self.stream, StreamState::Up(beats) if beats.drain_marker.is_some());
+        self.draining && self.attempts.is_empty() && !is_unconfirmed
     }
 
     pub fn handle(&mut self, now: Duration, input: Input) -> Vec<Action> {
@@ -204,9 +212,11 @@ impl Link {
                 self.reconnect()
             }
             StreamState::Up(beats) => {
-                if now.saturating_sub(beats.heard) >= beats.interval.saturating_mul(4).max(LEAST_SILENCE) {
+                if now.saturating_sub(beats.last_received)
+                    >= beats.interval.saturating_mul(4).max(MIN_SILENCE)
+                {
                     self.reconnect();
-                } else if now.saturating_sub(beats.beat) >= beats.interval {
+                } else if now.saturating_sub(beats.last_sent) >= beats.interval {
                     self.heartbeat(now);
                 }
             }
@@ -217,7 +227,7 @@ impl Link {
     fn heartbeat(&mut self, now: Duration) {
         let StreamState::Up(beats) = &mut self.stream else { return };
         self.heartbeats += 1;
-        beats.beat = now;
+        beats.last_sent = now;
         if beats.unacknowledged.len() == UNACKNOWLEDGED_HEARTBEATS {
             beats.unacknowledged.pop_front();
         }
@@ -229,7 +239,7 @@ impl Link {
         match &mut self.stream {
             StreamState::Down => return,
             StreamState::Greeting { .. } => {}
-            StreamState::Up(beats) => beats.heard = now,
+            StreamState::Up(beats) => beats.last_received = now,
         }
         match message {
             FromController::Welcome(welcome) => self.welcome(now, welcome),
@@ -259,8 +269,8 @@ impl Link {
         self.stream = StreamState::Up(Heartbeats {
             lease,
             interval,
-            heard: now,
-            beat: sent,
+            last_received: now,
+            last_sent: sent,
             unacknowledged,
             drain_marker: None,
         });
@@ -355,7 +365,7 @@ impl Link {
     }
 
     fn cancel(&mut self, attempt_id: String) {
-        // Its assignment never came. Holding a report answers the controller and fences a late copy.
+        // Its assignment never came. Holding a report answers the controller, and keeps a late copy from running.
         if self.admits(&attempt_id) {
             return self.conclude(attempt_id, Category::Canceled.into());
         }

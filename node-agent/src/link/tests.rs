@@ -37,7 +37,7 @@ impl Rig {
 
     fn running(id: &str) -> Self {
         let mut rig = Self::connected();
-        assert!(matches!(rig.hear(assignment(id))[..], [Action::Journal(_)]));
+        assert!(matches!(rig.receive(assignment(id))[..], [Action::Journal(_)]));
         assert!(matches!(rig.feed(Input::Journalled(id.into()))[..], [Action::Start(_)]));
         rig
     }
@@ -46,14 +46,14 @@ impl Rig {
         self.link.handle(self.now, input)
     }
 
-    fn hear(&mut self, message: FromController) -> Vec<Action> {
+    fn receive(&mut self, message: FromController) -> Vec<Action> {
         self.feed(Input::Message(Box::new(message)))
     }
 
     fn welcome(&mut self) -> Vec<Action> {
         let [lease, heartbeat_interval] =
             [LEASE, 2].map(|seconds| Some(wire::duration(Duration::from_secs(seconds))));
-        self.hear(FromController::Welcome(pb::Welcome { lease, heartbeat_interval, ..Default::default() }))
+        self.receive(FromController::Welcome(pb::Welcome { lease, heartbeat_interval, ..Default::default() }))
     }
 
     fn at(&mut self, seconds: u64) -> &mut Self {
@@ -62,7 +62,7 @@ impl Rig {
     }
 
     fn ack_heartbeat(&mut self, sequence: u64) -> Vec<Action> {
-        self.hear(FromController::HeartbeatAck(pb::HeartbeatAck { sequence }))
+        self.receive(FromController::HeartbeatAck(pb::HeartbeatAck { sequence }))
     }
 
     fn want(&mut self, amount: u64) -> Vec<Action> {
@@ -71,14 +71,14 @@ impl Rig {
 
     fn grant(&mut self, sequence: u64, amount: u64) -> Vec<Action> {
         let allowance = Some(dollars(amount).into());
-        self.hear(FromController::Grant(pb::Grant { attempt_id: "a".into(), sequence, allowance }))
+        self.receive(FromController::Grant(pb::Grant { attempt_id: "a".into(), sequence, allowance }))
     }
 }
 
 #[test]
 fn a_report_is_resent_until_acknowledged_and_repeats_start_nothing() {
     let mut rig = Rig::running("a");
-    assert_eq!(rig.hear(assignment("a")), []);
+    assert_eq!(rig.receive(assignment("a")), []);
     rig.feed(Input::Disconnected);
     let report = pb::Report { attempt_id: "a".into(), succeeded: true, ..Default::default() };
     assert_eq!(rig.feed(Input::Reported(Box::new(report.clone()))), []);
@@ -87,8 +87,8 @@ fn a_report_is_resent_until_acknowledged_and_repeats_start_nothing() {
     assert_eq!(rig.feed(Input::Connected), [send(ToController::Hello(hello))]);
     assert!(rig.welcome().contains(&send(ToController::Report(report))));
     let ack = FromController::ReportAck(pb::ReportAck { attempt_id: "a".into() });
-    assert_eq!(rig.hear(ack.clone()), [Action::Forget("a".into())]);
-    assert_eq!([rig.hear(ack), rig.hear(assignment("a"))], [[], []]);
+    assert_eq!(rig.receive(ack.clone()), [Action::Forget("a".into())]);
+    assert_eq!([rig.receive(ack), rig.receive(assignment("a"))], [[], []]);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn the_lease_counts_from_the_sending_and_a_late_renewal_revives_nothing() {
 #[test]
 fn nothing_starts_without_a_lease() {
     let mut rig = Rig::connected();
-    rig.hear(assignment("a"));
+    rig.receive(assignment("a"));
     assert_eq!(rig.at(LEASE).feed(Input::Journalled("a".into())), [concluded("a", Category::NodeLost)]);
 }
 
@@ -122,10 +122,10 @@ fn a_silent_stream_is_given_up() {
 fn a_cancel_that_overtakes_its_assignment_fences_it() {
     let mut rig = Rig::connected();
     let cancel = |id: &str| FromController::Cancel(pb::CancelAttempt { attempt_id: id.into() });
-    assert_eq!(rig.hear(cancel("a")), [concluded("a", Category::Canceled)]);
-    assert_eq!(rig.hear(assignment("a")), []);
-    rig.hear(assignment("b"));
-    rig.hear(cancel("b"));
+    assert_eq!(rig.receive(cancel("a")), [concluded("a", Category::Canceled)]);
+    assert_eq!(rig.receive(assignment("a")), []);
+    rig.receive(assignment("b"));
+    rig.receive(cancel("b"));
     assert_eq!(rig.feed(Input::Journalled("b".into())), [concluded("b", Category::Canceled)]);
 }
 
@@ -157,13 +157,13 @@ fn a_drain_ends_only_when_the_controller_has_heard_of_it() {
     assert!(!rig.link.is_drained());
     rig.ack_heartbeat(1);
     assert!(rig.link.is_drained());
-    assert_eq!(rig.hear(assignment("a")), [concluded("a", Category::NodeLost)]);
+    assert_eq!(rig.receive(assignment("a")), [concluded("a", Category::NodeLost)]);
 }
 
 #[test]
 fn a_full_disk_is_announced_before_the_attempt_fails_and_then_clears() {
     let mut rig = Rig::connected();
-    rig.hear(assignment("a"));
+    rig.receive(assignment("a"));
     let full = Failure::because(Category::Workspace, Cause::DiskFull);
     let status = |unavailable| send(ToController::Status(pb::NodeStatus { draining: false, unavailable }));
     let expected = [status(Some(full.into())), Action::Conclude(Box::new(failed("a", full)))];

@@ -25,7 +25,7 @@ pub(crate) struct Binding {
     pub(crate) kind: &'static Kind,
     pub(crate) binary: PathBuf,
     pub(crate) config: BindingConfig,
-    /// What its turns get.
+    /// The variables that its turns get.
     pub(crate) environment: Environment,
     pub(crate) output: OutputRules,
     /// The limits on its turns and on their checks.

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use remuda_common::content::{Blob, Hasher};
 
-/// As the kernel's own limit.
+/// How many symbolic links one path may lead through. The kernel has the same limit.
 const MAX_LINKS: usize = 40;
 
 pub(crate) fn is_real_directory(path: &Path) -> bool {

@@ -102,7 +102,7 @@ impl Checkout {
         }
     }
 
-    /// For each of `paths`, in order.
+    /// How git would filter each of `paths`, in order.
     pub(super) async fn filtering_of(&self, paths: &[PathBuf]) -> Result<Vec<Filtering>, Failure> {
         let described = self.spec.description.as_ref().map(|clone| &clone.filters);
         if paths.is_empty() || described.is_some_and(|filters| filters.is_empty()) {

@@ -18,11 +18,11 @@ use crate::exec::{CancelScope, Capture, Command, Runner};
 
 const TIMEOUT: Duration = Duration::from_mins(30);
 const LOGGED_CHARS: usize = 400;
-/// A listing of some millions of files.
+/// The most that git may print, which is enough to list some millions of files.
 const LISTING_BYTES: usize = 256 << 20;
 /// The mode of a submodule's entry in a tree.
 pub(super) const GITLINK: &str = "160000";
-/// A pathspec, so its call needs `--no-literal-pathspecs`.
+/// Matches every `.gitattributes`. It is a pathspec, so its call needs `--no-literal-pathspecs`.
 pub(super) const ATTRIBUTE_FILES: &str = ":(glob)**/.gitattributes";
 
 /// For work on the node's own disk: nothing that a turn can configure has any say.

@@ -59,7 +59,7 @@ impl Checkout {
     pub(super) async fn fill_for_merging(&mut self) -> Result<(), Failure> {
         self.start_empty().await?;
         self.git.call(&["read-tree", &self.spec.head]).run().await?;
-        // With `--ignored`, the pattern selects.
+        // With `--ignored`, git lists only the files that the `--exclude` pattern matches.
         let listing = ["ls-files", "-z", "--cached", "--ignored", "--exclude=.gitattributes"];
         let paths = self.git.call(&listing).run().await?;
         if !paths.is_empty() {

@@ -20,7 +20,7 @@ struct State {
     sessions: VecDeque<(String, u32)>,
 }
 
-/// Dropping it frees the number.
+/// A numbered folder for one attempt at a time. Dropping it frees the number.
 pub(super) struct Slot {
     slots: Arc<Slots>,
     number: u32,

@@ -34,7 +34,7 @@ pub(super) struct Staging {
 #[derive(Default)]
 struct Differences {
     gone: Vec<PathBuf>,
-    /// Each with its size.
+    /// The files that exist, each with its size.
     present: Vec<(PathBuf, u64)>,
     mended: Vec<(NoteKind, PathBuf)>,
 }

@@ -25,9 +25,9 @@ use crate::transfer::Downloads;
 pub(super) const MAX_SUBMODULES: usize = 256;
 
 pub(super) struct Submodule {
-    /// From the tree's root.
+    /// Its path from the root of the working tree.
     pub(super) path: PathBuf,
-    /// Empty for one that the turn added.
+    /// The commit that the parent records for it, or nothing if the turn added it.
     commit: String,
     /// The node's own git directory for it.
     own: PathBuf,

@@ -40,7 +40,7 @@ impl Checkout {
             survey: Survey::default(),
         };
         let survey = off_thread(move || Ok(walk.run())).await?;
-        // The turn's git directory is made afresh, so nobody needs to hear of it.
+        // The turn's git directory is made afresh, so there is nothing to report about it.
         for (kind, path) in survey.mended.iter().filter(|(_, path)| !path.starts_with(".git")) {
             notes.add(*kind, path);
         }

@@ -18,12 +18,12 @@ const LULL: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Folders that may wait for a lull at once. Any more are removed without waiting.
 const MAX_WAITING: usize = 8;
-/// With less than this free, nothing waits.
+/// With less than this free on the disk, trash is removed at once.
 const AMPLE_BYTES: u64 = 8 << 30;
 
 pub(super) struct Trash {
     folder: PathBuf,
-    /// Counts them, and so also names them.
+    /// How many folders have been moved here. Each is named by its number.
     arrivals: AtomicU64,
     waiting: Semaphore,
 }

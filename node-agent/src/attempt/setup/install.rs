@@ -11,7 +11,7 @@ use remuda_common::project::{Ecosystem, Host, Project};
 use remuda_proto::v1 as pb;
 use tracing::Instrument;
 
-use super::Moment;
+use super::Timing;
 use super::python::Virtualenv;
 use crate::attempt::{Attempt, environment};
 use crate::disk::disk_failure;
@@ -47,7 +47,7 @@ impl Host for Tree<'_> {
 struct Job {
     project: Project,
     line: String,
-    /// Changes whenever what it would install does.
+    /// This changes whenever the packages that it would install do.
     digest: String,
     /// Where the packages go.
     folder: PathBuf,
@@ -60,7 +60,7 @@ impl Attempt<'_> {
     pub(super) async fn ready_projects(
         &mut self,
         workspace: &mut Workspace,
-        moment: Moment,
+        timing: Timing,
     ) -> Result<bool, Failure> {
         let Some(checkout) = &workspace.checkout else { return Ok(false) };
         let manifests = checkout.manifests();
@@ -95,17 +95,17 @@ impl Attempt<'_> {
                 continue;
             }
             let job = Job::new(checkout, &workspace.root, project, line, virtualenv);
-            if !checkout.is_copied(&job.folder) && self.is_due(&job, moment) {
-                self.install(workspace, job, moment).await?;
+            if !checkout.is_copied(&job.folder) && self.is_due(&job, timing) {
+                self.install(workspace, job, timing).await?;
                 has_acted = true;
             }
         }
         Ok(has_acted)
     }
 
-    fn is_due(&mut self, job: &Job, moment: Moment) -> bool {
+    fn is_due(&mut self, job: &Job, timing: Timing) -> bool {
         let earlier = self.readiness.installations.get(&job.project.name());
-        if let Some(failed) = earlier.filter(|earlier| moment == Moment::AfterTurn && !earlier.succeeded) {
+        if let Some(failed) = earlier.filter(|earlier| timing == Timing::AfterTurn && !earlier.succeeded) {
             // The agent may have managed what the node could not, and another try could destroy that.
             let is_the_agents = job.project.ecosystem == Ecosystem::Node && job.folder.exists();
             return !is_the_agents && failed.digest != job.digest;
@@ -119,7 +119,7 @@ impl Attempt<'_> {
     }
 
     /// A failure is only noted, since the checks may need none of it. It is the turn's if it worked before.
-    async fn install(&mut self, workspace: &Workspace, job: Job, moment: Moment) -> Result<(), Failure> {
+    async fn install(&mut self, workspace: &Workspace, job: Job, timing: Timing) -> Result<(), Failure> {
         self.controls.enter(pb::Phase::Setup);
         files::remove(&job.record).map_err(disk_failure)?;
         let mut environment = self.command_environment(workspace);
@@ -138,7 +138,7 @@ impl Attempt<'_> {
                 write.and_then(|()| fs::write(&job.record, &job.digest)).map_err(disk_failure)
             }
             Err(failed)
-                if moment == Moment::AfterTurn && earlier.is_some_and(|earlier| earlier.succeeded) =>
+                if timing == Timing::AfterTurn && earlier.is_some_and(|earlier| earlier.succeeded) =>
             {
                 Err(self.blame_command(
                     &job.line,

@@ -25,7 +25,7 @@ use crate::workspace::{Snapshot, Workspace};
 pub(super) struct Readiness {
     /// The virtualenv that commands and turns run in.
     pub(super) active_virtualenv: Option<PathBuf>,
-    /// By project.
+    /// How each project's installation went, by the project's name.
     installations: BTreeMap<String, Installation>,
     /// Folders of packages that were removed because the turn had changed them.
     discarded: Vec<PathBuf>,
@@ -34,7 +34,7 @@ pub(super) struct Readiness {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Moment {
+enum Timing {
     BeforeTurn,
     AfterTurn,
 }
@@ -75,7 +75,7 @@ impl<'a> Attempt<'a> {
                 }
             }
             self.readiness.must_rebuild = workspace.checkout.as_ref().is_some_and(install::built_last_time);
-            has_installed = self.ready_projects(workspace, Moment::BeforeTurn).await?;
+            has_installed = self.ready_projects(workspace, Timing::BeforeTurn).await?;
         }
         self.run_setup(workspace).await?;
         let has_acted = has_installed || !self.setup_commands().is_empty();
@@ -86,7 +86,7 @@ impl<'a> Attempt<'a> {
                 install::note_built(checkout, has_made_files || checkout.has_generated_files())?;
             }
             if has_acted || self.readiness.active_virtualenv.is_some() {
-                // Its ignore rules have grown.
+                // What set-up made is now ignored, so git's rules must be written again.
                 checkout.present()?;
             }
         }
@@ -118,7 +118,7 @@ impl<'a> Attempt<'a> {
             checkout.take_stock().await?;
         }
         workspace.ensure_directory()?;
-        let has_installed = self.ready_projects(workspace, Moment::AfterTurn).await?;
+        let has_installed = self.ready_projects(workspace, Timing::AfterTurn).await?;
         if runs_again {
             self.run_setup(workspace).await.map_err(as_failed_check)?;
         }

@@ -18,7 +18,7 @@ use super::sys;
 
 /// Wake-ups in a row that may yield nothing before the reader gives up.
 const FRUITLESS_READS: u32 = 100;
-/// Enough for stdio.
+/// A message carries at most stdin, stdout and stderr.
 const MAX_DESCRIPTORS: usize = 3;
 
 /// Opens a raw terminal: the end to read, and the end for the child.

@@ -34,7 +34,7 @@ const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub(crate) struct Process {
     shim: Shim,
     sources: [Source; 2],
-    /// Which sources may hold more.
+    /// For each of the two output streams, whether it may have more to read.
     unread: [bool; 2],
     burst: u32,
     drained: usize,

@@ -90,7 +90,7 @@ impl ProcessTree {
         Ok(!fds[0].revents().is_empty())
     }
 
-    /// Looks without reaping.
+    /// This does not reap the leader, so its pid stays ours.
     pub(super) fn leader_has_exited(&self) -> io::Result<bool> {
         Ok(has_exited(self.leader)?)
     }

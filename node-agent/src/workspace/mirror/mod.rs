@@ -195,7 +195,7 @@ impl Mirror {
         Ok(())
     }
 
-    /// Whether the origin had the commit.
+    /// Fetches `commit`, and says whether the origin had it.
     async fn fetch(&self, origin: &Origin, commit: &str, scope: &CancelScope) -> Result<bool, Failure> {
         let source: OsString = match origin {
             Origin::History => return Ok(false),

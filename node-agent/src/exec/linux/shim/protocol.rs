@@ -72,7 +72,7 @@ impl EncodedJob {
     }
 }
 
-/// How a command is held.
+/// The limits under which a shim runs its command.
 #[derive(Debug, Serialize, Deserialize)]
 pub(in crate::exec::linux) struct JobSettings {
     /// Stderr is a terminal.

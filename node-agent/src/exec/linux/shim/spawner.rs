@@ -114,7 +114,7 @@ impl Shim {
         .await
     }
 
-    /// For a shim that no longer answers.
+    /// Kills a shim that no longer answers.
     pub(in crate::exec::linux) fn kill(&self) {
         self.handle.iter().for_each(forker::kill);
     }
