@@ -34,7 +34,7 @@ impl Api {
         command: impl FnOnce(&mut Scheduler, &str, &str) -> Result<(), Refusal> + Send + 'static,
     ) -> Result<Result<(), Refusal>, Status> {
         let (id, actor) = (self.visible_run(caller, id).await?.spec.id, caller.name().to_owned());
-        Ok(self.engine.call(move |term| command(&mut term.scheduler, &id, &actor)).await?)
+        Ok(self.engine.command(move |scheduler| command(scheduler, &id, &actor)).await?)
     }
 
     /// Retries or skips a step: in its run while that is going, and afterwards in a linked one.

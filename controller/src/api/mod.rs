@@ -119,8 +119,8 @@ impl Api {
     ) -> Result<T, Status> {
         let id = run.spec.id.clone();
         // `look` is handed back unused when the run is not in memory.
-        let live = self.engine.call(move |term| match term.scheduler.run(&id) {
-            Some(run) => Ok(look(run, Some(&term.scheduler))),
+        let live = self.engine.read(move |scheduler| match scheduler.run(&id) {
+            Some(run) => Ok(look(run, Some(scheduler))),
             None => Err(look),
         });
         match live.await? {

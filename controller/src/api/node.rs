@@ -17,10 +17,10 @@ use super::blobs::no_such_blob;
 use super::{Api, Reply, Stream, to_the_end};
 use crate::access::Caller;
 use crate::bad_request::invalid;
-use crate::engine::Link;
+use crate::engine::StreamId;
 use crate::link;
 use crate::model::{Attempt, NodeName};
-use crate::scheduler::{Refusal, Run};
+use crate::scheduler::Run;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room in a node's queue: an assignment, a grant, a cancel and an acknowledgement for each slot.
@@ -31,8 +31,7 @@ impl Api {
     /// Passes the node's messages to the engine until either end gives the stream up.
     async fn listen(
         self,
-        name: NodeName,
-        link: u64,
+        stream: StreamId,
         mut inbound: Streaming<pb::LinkRequest>,
         mut closed: oneshot::Receiver<()>,
     ) {
@@ -45,32 +44,31 @@ impl Api {
                     _ => break,
                 },
             };
-            let passed = match message {
-                Some(Message::Transcript(piece)) => {
-                    self.transcripts.answer(&name, piece);
-                    Ok(())
-                }
-                Some(Message::Report(report)) => match self.with_stored_blobs(&name, report).await {
-                    Ok(report) => self
-                        .engine
-                        .forward(name.clone(), link, Some(Message::Report(report)))
-                        .await
-                        .map_err(Status::from),
-                    // The report stays in the node's spool, and ending the stream would end its lease.
-                    Err(status) if status.code() == tonic::Code::ResourceExhausted => Ok(()),
-                    Err(status) => Err(status),
-                },
-                Some(message) => {
-                    self.engine.forward(name.clone(), link, Some(message)).await.map_err(Status::from)
-                }
-                // From a newer node.
-                None => Ok(()),
-            };
+            // A message of no known kind is from a newer node.
+            let Some(message) = message else { continue };
+            let passed = self.pass_on(&stream, message).await;
             if passed.is_err() {
                 break;
             }
         }
-        let _ = self.engine.forward(name, link, None).await;
+        let _ = self.engine.disconnect(stream).await;
+    }
+
+    async fn pass_on(&self, stream: &StreamId, message: Message) -> Result<(), Status> {
+        let message = match message {
+            Message::Transcript(piece) => {
+                self.transcripts.answer(&stream.node, piece);
+                return Ok(());
+            }
+            Message::Report(report) => match self.with_stored_blobs(&stream.node, report).await {
+                Ok(report) => Message::Report(report),
+                // The report stays in the node's spool, and ending the stream would end its lease.
+                Err(status) if status.code() == tonic::Code::ResourceExhausted => return Ok(()),
+                Err(status) => return Err(status),
+            },
+            message => message,
+        };
+        Ok(self.engine.forward(stream.clone(), message).await?)
     }
 
     /// A step is not done until its commits are where the next host can fetch them.
@@ -88,7 +86,7 @@ impl Api {
         let (node, id) = (node.clone(), report.attempt_id.clone());
         let project = self
             .engine
-            .call(move |term| Some(term.scheduler.attempt_on(&node, &id)?.0.spec.project.clone()))
+            .read(move |scheduler| Some(scheduler.attempt_on(&node, &id)?.0.spec.project.clone()))
             .await?;
         for blob in &blobs {
             if !self.store.has_blob(project.as_deref().unwrap_or_default(), blob).await? {
@@ -110,9 +108,9 @@ impl Api {
     ) -> Result<(String, T), Status> {
         let credential = credential.unwrap_or_default();
         let secret = sha256(credential.node_secret.as_bytes());
-        let found = self.engine.call(move |term| {
-            let (run, attempt) = term.scheduler.attempt(&credential.attempt_id)?;
-            let holder = term.scheduler.node(&attempt.node)?;
+        let found = self.engine.read(move |scheduler| {
+            let (run, attempt) = scheduler.attempt(&credential.attempt_id)?;
+            let holder = scheduler.node(&attempt.node)?;
             let held = attempt.standing.is_on_node() && holder.record.profile.secret_sha256 == secret;
             held.then(|| (run.spec.project.clone(), look(run, attempt)))
         });
@@ -140,15 +138,8 @@ impl NodeService for Api {
         let (open, closed) = oneshot::channel();
         let api = self.clone();
         to_the_end(async move {
-            let (name, id) = (hello.name.clone(), fastrand::u64(..));
-            let joined = api.engine.call(move |term| {
-                let name = hello.name.clone();
-                term.scheduler.handle_hello(hello)?;
-                term.links.insert(name, Link { id, outbox, welcomed: false });
-                Ok::<_, Refusal>(())
-            });
-            joined.await??;
-            tokio::spawn(api.listen(name, id, inbound, closed));
+            let stream = api.engine.connect(hello, outbox).await??;
+            tokio::spawn(api.listen(stream, inbound, closed));
             Ok(())
         })
         .await?;
@@ -205,7 +196,7 @@ impl NodeService for Api {
         if !report.succeeded {
             return Err(invalid("report", "must be of a finished turn, with its blobs stored"));
         }
-        self.engine.call(move |term| term.scheduler.handle_checkpoint(&node, &id, report.into())).await?;
+        self.engine.command(move |scheduler| scheduler.handle_checkpoint(&node, &id, report.into())).await?;
         Ok(Response::new(pb::SaveCheckpointResponse {}))
     }
 

@@ -74,11 +74,8 @@ impl Api {
         let request = pb::TranscriptRequest { request_id, attempt_id: attempt.to_string(), offset };
         let message =
             pb::LinkResponse { message: Some(pb::link_response::Message::TranscriptRequest(request)) };
-        let name = node.clone();
-        let sent = self.engine.call(move |term| {
-            term.links.get(&name).is_some_and(|link| link.welcomed && link.outbox.try_send(message).is_ok())
-        });
-        let answered = if sent.await? {
+        let is_sent = self.engine.send_to(node.clone(), message).await?;
+        let answered = if is_sent {
             tokio::time::timeout(ANSWER_TIMEOUT, answer).await.ok().and_then(Result::ok)
         } else {
             None

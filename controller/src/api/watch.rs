@@ -88,8 +88,8 @@ impl Api {
         shown: &mut BTreeMap<usize, pb::AttemptProgress>,
     ) -> Result<Vec<pb::AttemptProgress>, Status> {
         let id = id.clone();
-        let latest = self.engine.call(move |term| {
-            let Some(run) = term.scheduler.run(&id) else { return BTreeMap::new() };
+        let latest = self.engine.read(move |scheduler| {
+            let Some(run) = scheduler.run(&id) else { return BTreeMap::new() };
             let describe = |position: usize| {
                 let attempt = &run.attempts()[position];
                 pb::AttemptProgress {

@@ -84,9 +84,7 @@ async fn readiness(State(port): State<Arc<Port>>) -> impl IntoResponse {
 async fn exposition(State(port): State<Arc<Port>>) -> impl IntoResponse {
     let role = port.role.borrow().clone();
     let gauges = match role {
-        ControllerRole::Leader(leader) => {
-            leader.engine.call(|term| metrics::gauges(&term.scheduler)).await.ok()
-        }
+        ControllerRole::Leader(leader) => leader.engine.read(metrics::gauges).await.ok(),
         ControllerRole::Standby(_) | ControllerRole::Undecided => None,
     };
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], port.metrics.render(gauges))

@@ -23,6 +23,16 @@ pub(crate) struct Batch {
     pub dispatch_delays: Vec<Duration>,
 }
 
+impl Batch {
+    /// Whether there is anything in it to commit.
+    pub(crate) fn has_rows(&self) -> bool {
+        let Records { nodes, parkings, budgets, spend } = &self.records;
+        let has_records =
+            !(nodes.is_empty() && parkings.is_empty() && budgets.is_empty() && spend.is_empty());
+        has_records || !self.runs.is_empty() || !self.events.is_empty()
+    }
+}
+
 /// The changed rows of one run. Steps, attempts and history are keyed by position.
 pub(crate) struct RunRows {
     pub spec: Arc<RunSpec>,

@@ -45,7 +45,7 @@ impl Sweeper {
             if deletions.is_empty() {
                 return Ok(self.store.sweep_blobs(self.clock.now().before(BLOB_GRACE)).await?);
             }
-            self.engine.call(|term| term.writes.extend(deletions)).await?;
+            self.engine.store(deletions).await?;
         }
     }
 }

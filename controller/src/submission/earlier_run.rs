@@ -34,8 +34,7 @@ impl Submissions {
             };
             let (earlier_id, new_id) = (earlier.spec.id.clone(), new.image.spec.id.clone());
             let earlier = self.store.image(earlier).await?;
-            let submitted = self.engine.call(move |term| {
-                let scheduler = &mut term.scheduler;
+            let submitted = self.engine.command(move |scheduler| {
                 let outcome = scheduler.submit_after(earlier, new)?;
                 Ok::<_, Refusal>((
                     outcome,

@@ -267,9 +267,9 @@ impl Submissions {
     /// Hands a run to the scheduler, and answers once it is committed.
     async fn start(&self, image: RunImage, guest: Option<LocalCaller>) -> Result<pb::Run, SubmitError> {
         let (id, project) = (image.spec.id.clone(), image.spec.project.clone());
-        let started = self.engine.call(move |term| {
-            term.scheduler.submit_from(image, guest)?;
-            Ok::<_, Refusal>(term.scheduler.run(&id).map(|run| view::run(&run.spec, &run.state)))
+        let started = self.engine.command(move |scheduler| {
+            scheduler.submit_from(image, guest)?;
+            Ok::<_, Refusal>(scheduler.run(&id).map(|run| view::run(&run.spec, &run.state)))
         });
         let run = started.await??.unwrap_or_default();
         tracing::debug!(run = run.id, project, "submitted");

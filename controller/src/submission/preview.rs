@@ -81,7 +81,7 @@ impl Submissions {
         let Some(earlier) = self.earlier_run(spec).await? else { return Ok((pb::Succession::Fresh, None)) };
         let id = earlier.spec.id.clone();
         let is_working =
-            self.engine.call(move |term| term.scheduler.run(&id).is_some_and(Run::is_working)).await?;
+            self.engine.read(move |scheduler| scheduler.run(&id).is_some_and(Run::is_working)).await?;
         let text_of =
             |spec: &RunSpec| spec.plan().map(|plan| (plan.sha256.clone(), plan.reading_digest.clone()));
         let differences = Differences {

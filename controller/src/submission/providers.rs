@@ -68,8 +68,7 @@ impl<'a> Catalogue<'a> {
             .bindings
             .iter()
             .map(|(name, settings)| Ok((name.clone(), read("options.bindings", Some(settings))?)));
-        let fleet = service.engine.call(|term| {
-            let scheduler = &term.scheduler;
+        let fleet = service.engine.read(|scheduler| {
             let offers = scheduler.offers().map(|offer| (offer.name.clone(), offer.clone())).collect();
             let mut leased = scheduler.nodes().filter(|node| node.record.offline_since.is_none());
             let has_older_nodes = leased.any(|node| !node.record.profile.can(WORKSPACE_RULES));

@@ -137,7 +137,7 @@ impl Webhooks {
         let mut cursor = self.cursor(&key).await?;
         let save = |cursor: u64| {
             let row = put_record(Kind::WebhookCursor, &key, Some(&cursor));
-            engine.call(|term| term.writes.push(row))
+            engine.store(vec![row])
         };
         let mut news = engine.watch_log();
         loop {

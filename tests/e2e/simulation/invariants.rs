@@ -1,4 +1,4 @@
-//! What really happened, and what must hold of it.
+//! Records what really happened in the simulated fleet, and checks the controller's account against that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,11 +6,12 @@ use fastrand::Rng;
 use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Failure};
 use remuda_common::usage::{Amount, Usage};
-use remuda_controller::simulation::Disk;
+use remuda_controller::simulation::{Disk, SUBMITTER};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work;
 
 use super::Verdict;
+use super::user::plan_of;
 
 pub(super) fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(broken()) }
@@ -18,7 +19,9 @@ pub(super) fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
 
 #[derive(Default)]
 pub(super) struct Truth {
-    /// The attempt that is running each step.
+    /// Some turns fail in a way that is never tried again, so that there are steps to retry.
+    has_fatal_failures: bool,
+    /// The attempt that is running each step of each plan, in whichever run.
     live: BTreeMap<(String, String), String>,
     started: BTreeSet<String>,
     /// Each attempt's step, so that a flawed controller can mistake one attempt for another.
@@ -30,6 +33,15 @@ pub(super) struct Truth {
     /// By attempt, its dearest request that cost more than any that it knew of.
     surprises: BTreeMap<String, u64>,
     events_checked: usize,
+    /// By plan, its run that has not ended.
+    unfinished: BTreeMap<String, String>,
+    /// Unfinished runs that the user has paused, and those that have been cancelled.
+    paused: BTreeSet<String>,
+    cancelled: BTreeSet<String>,
+    /// A plan whose run a submission has cancelled, until the run that replaces it begins.
+    superseded: Option<String>,
+    /// Steps, each with its run, whose counts of failures have started again.
+    retried: BTreeSet<(String, String)>,
 }
 
 fn step_of(assignment: &pb::Assignment) -> Option<(String, String)> {
@@ -40,18 +52,27 @@ fn step_of(assignment: &pb::Assignment) -> Option<(String, String)> {
 }
 
 impl Truth {
+    pub(super) fn new(has_fatal_failures: bool) -> Self {
+        Self { has_fatal_failures, ..Self::default() }
+    }
+
+    pub(super) fn paused_runs(&self) -> impl Iterator<Item = &String> {
+        self.paused.iter()
+    }
+
     pub(super) fn turn_began(&mut self, assignment: &pb::Assignment) -> Verdict {
         let id = &assignment.attempt_id;
-        ensure(self.started.insert(id.clone()), || format!("attempt {id} was started twice"))?;
+        let is_new = self.started.insert(id.clone());
+        ensure(is_new, || format!("attempt {id} was started twice"))?;
         let Some(step) = step_of(assignment) else { return Ok(()) };
         self.steps.insert(id.clone(), step.clone());
-        let other = self.live.insert(step.clone(), id.clone());
+        let other = self.live.insert((plan_of(&step.0).to_owned(), step.1.clone()), id.clone());
         ensure(other.is_none(), || format!("two live turns of step {step:?}: {other:?} and {id}"))
     }
 
     pub(super) fn turn_ended(&mut self, assignment: &pb::Assignment) {
-        if let Some(step) = step_of(assignment) {
-            self.live.remove(&step);
+        if let Some((run, step)) = step_of(assignment) {
+            self.live.remove(&(plan_of(&run).to_owned(), step));
         }
     }
 
@@ -88,6 +109,10 @@ impl Truth {
             commits,
             ..Default::default()
         };
+        if self.has_fatal_failures && step_of(assignment).is_some() && rng.u32(..12) == 0 {
+            let failure = Some(Failure::from(Category::OutputLimit).into());
+            return pb::Report { succeeded: false, failure, commits: None, ..report };
+        }
         if let Some(Work::Merge(merge)) = &assignment.work {
             let conflicting = merge.candidates.iter().filter(|_| rng.u32(..12) == 0);
             report.conflicts = conflicting
@@ -115,6 +140,7 @@ impl Truth {
             ensure(event.sequence == place as u64 + 1, || {
                 format!("the event log has {} in place {}", event.sequence, place + 1)
             })?;
+            self.check_steering(event, disk)?;
             if event.r#type == "run.head_moved" {
                 let before = self
                     .heads
@@ -126,6 +152,42 @@ impl Truth {
             }
         }
         self.events_checked = disk.events.len();
+        ensure(self.superseded.is_none(), || {
+            format!("a run of plan {:?} was superseded, and no run replaced it", self.superseded)
+        })
+    }
+
+    /// Follows what the user asked of each run, and checks that the run obeys.
+    fn check_steering(&mut self, event: &pb::Event, disk: &Disk) -> Verdict {
+        let (run, plan) = (&event.run_id, plan_of(&event.run_id));
+        match event.r#type.as_str() {
+            "agent.invoked" => {
+                let other = self.unfinished.insert(plan.to_owned(), run.clone());
+                ensure(other.is_none(), || format!("run {run} began before {other:?} had ended"))?;
+                self.superseded = None;
+                let previous = disk.latest_run_of(plan).unwrap().previous_run_id;
+                if let Some(head) = self.heads.get(&previous).cloned() {
+                    self.heads.insert(run.clone(), head);
+                }
+            }
+            "agent.completed" => {
+                self.unfinished.remove(plan);
+                self.paused.remove(run);
+            }
+            "run.pause_requested" => _ = self.paused.insert(run.clone()),
+            "run.resume_requested" => _ = self.paused.remove(run),
+            "run.cancel_requested" => {
+                self.cancelled.insert(run.clone());
+                if event.actor == SUBMITTER {
+                    self.superseded = Some(plan.to_owned());
+                }
+            }
+            "step.retried" => _ = self.retried.insert((run.clone(), event.step_id.clone())),
+            "step.started" => ensure(!self.paused.contains(run) && !self.cancelled.contains(run), || {
+                format!("run {run} started a step after it was paused or cancelled")
+            })?,
+            _ => {}
+        }
         Ok(())
     }
 
@@ -146,7 +208,18 @@ impl Truth {
                 format!("run {} is stuck: {}", run.id, run.reason)
             })?;
             charged += run.spent.into();
-            disk.steps(&run.id).iter().try_for_each(|step| self.check_step(&run, step))?;
+            let is_canceled = run.state() == pb::RunState::Canceled;
+            ensure(is_canceled == self.cancelled.contains(&run.id), || {
+                format!("run {} is {:?}, which is not what was asked", run.id, run.state())
+            })?;
+            let earlier =
+                if run.previous_run_id.is_empty() { Vec::new() } else { disk.steps(&run.previous_run_id) };
+            for (place, step) in disk.steps(&run.id).iter().enumerate() {
+                match earlier.get(place).filter(|earlier| earlier.state() == pb::StepState::Done) {
+                    Some(done) => check_carried(done, step)?,
+                    None => self.check_step(&run, step)?,
+                }
+            }
         }
         let totals = disk.totals();
         ensure(totals == [charged; 2], || {
@@ -172,7 +245,14 @@ impl Truth {
                         .as_ref()
                         .is_some_and(|f| f.category() == pb::FailureCategory::StallTimeout)
                 });
-                ensure(stalls.count() == 4, || format!("step {} failed with attempts to spare", step.id))?;
+                let was_retried = self.retried.contains(&(run.id.clone(), step.id.clone()));
+                let has_used_all = if was_retried { stalls.count() >= 4 } else { stalls.count() == 4 };
+                let last_failure = step.attempts.last().and_then(|attempt| attempt.failure.as_ref());
+                let was_fatal =
+                    last_failure.is_some_and(|f| f.category() == pb::FailureCategory::OutputLimit);
+                ensure(has_used_all || was_fatal, || {
+                    format!("step {} failed with attempts to spare", step.id)
+                })?;
             }
             state => ensure(run.state() != pb::RunState::Succeeded, || {
                 format!("step {} was lost as {state:?}", step.id)
@@ -187,4 +267,11 @@ impl Truth {
             })
         })
     }
+}
+
+/// A step that the earlier run finished is done in the linked run too, with no turn.
+fn check_carried(earlier: &pb::Step, step: &pb::Step) -> Verdict {
+    let is_kept =
+        step.state() == pb::StepState::Done && step.attempts.is_empty() && step.output == earlier.output;
+    ensure(is_kept, || format!("step {} was finished, and its linked run did not keep it", step.id))
 }

@@ -5,8 +5,10 @@
 mod invariants;
 mod network;
 mod node;
+mod user;
 mod world;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use self::world::{Flaw, Scenario, World};
@@ -28,7 +30,13 @@ fn first_failure(seeds: Range<u64>, scenario: impl Fn(u64) -> Scenario) -> Optio
 }
 
 fn small(seed: u64) -> Scenario {
-    Scenario { nodes: 2 + seed as usize % 3, steps: 12, capped: seed % 2 == 1, flaw: None }
+    Scenario {
+        nodes: 2 + seed as usize % 3,
+        steps: 12,
+        capped: seed % 2 == 1,
+        steered: seed % 4 >= 2,
+        flaw: None,
+    }
 }
 
 #[test]
@@ -37,10 +45,33 @@ fn the_invariants_hold_through_crashes_partitions_and_leader_changes() {
 }
 
 #[test]
+fn the_simulated_user_reaches_every_way_of_steering_a_run() {
+    let mut seen = BTreeSet::new();
+    for seed in 0..20 {
+        let mut world = World::new(seed, Scenario { steered: true, ..small(seed) });
+        assert_eq!(world.run(), Ok(()), "seed {seed}");
+        seen.extend(world.disk().events.iter().map(|event| format!("{} {}", event.actor, event.r#type)));
+        let has_linked_run = world.disk().runs().iter().any(|run| !run.previous_run_id.is_empty());
+        seen.extend(has_linked_run.then(|| "linked".to_owned()));
+    }
+    let wanted = [
+        "operator run.pause_requested",
+        "operator run.resume_requested",
+        "operator run.cancel_requested",
+        "operator step.retried",
+        // A submission resumes the run that it joins, and cancels the run that it supersedes.
+        "submitter run.resume_requested",
+        "submitter run.cancel_requested",
+        "linked",
+    ];
+    assert_eq!(wanted.iter().find(|&&what| !seen.contains(what)), None);
+}
+
+#[test]
 fn a_cap_holds_with_up_to_two_hundred_nodes() {
     let large = |seed: u64| {
         let nodes = [10, 25, 50, 200][seed as usize % 4];
-        Scenario { nodes, steps: 3 * nodes, capped: true, flaw: None }
+        Scenario { nodes, steps: 3 * nodes, capped: true, steered: false, flaw: None }
     };
     assert_eq!(first_failure(0..8, large), None);
 }

@@ -44,10 +44,12 @@ pub(super) struct Stream {
     pub welcomed: bool,
     pub closed_by_node: bool,
     pub closed_by_controller: bool,
+    /// What the controller has sent still arrives after it closes the stream. Otherwise a reset drops that.
+    closes_cleanly: bool,
 }
 
 impl Stream {
-    pub(super) fn new(node: usize, term: usize) -> Self {
+    pub(super) fn new(node: usize, term: usize, rng: &mut Rng) -> Self {
         Self {
             node,
             term,
@@ -57,6 +59,12 @@ impl Stream {
             welcomed: false,
             closed_by_node: false,
             closed_by_controller: false,
+            closes_cleanly: rng.bool(),
         }
+    }
+
+    /// Whether the node can now tell that the controller has closed it.
+    pub(super) fn has_ended_for_node(&self) -> bool {
+        self.closed_by_controller && (!self.closes_cleanly || self.down.queue.is_empty())
     }
 }

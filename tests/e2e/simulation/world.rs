@@ -1,4 +1,5 @@
-//! The fleet, one tick at a time. Its controllers drive the core as the real engine does.
+//! Runs the fleet one tick at a time. The decisions are the real controller's; the store, the network and the
+//! faults are simulated here.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use remuda_common::money::Usd;
 use remuda_common::usage::Cap;
-use remuda_controller::simulation::{Disk, Leader};
+use remuda_controller::simulation::{Disk, Leader, Rules};
 use remuda_node_agent::simulation::Input;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::link_request::Message as Up;
@@ -15,17 +16,18 @@ use remuda_proto::v1::link_response::Message as Down;
 use super::Verdict;
 use super::invariants::{Truth, ensure};
 use super::network::Stream;
-use super::node::{BINDING, Node, REQUEST, Surroundings};
+use super::node::{Node, REQUEST, Surroundings};
+use super::user::User;
 
 const TICK: u64 = 200;
 const LEASE: Duration = Duration::from_secs(6);
-const PROOF_INTERVAL: u64 = 1000;
 const FAULTS_UNTIL: u64 = 60_000;
 /// With no more faults, everything must have come to rest by then.
 const LIVENESS_LIMIT: u64 = 1_200_000;
 /// Noon on some day, so that no period ends meanwhile.
 const EPOCH: u64 = 20_000 * 86_400_000 + 43_200_000;
-const RUNS: usize = 2;
+/// A user who steers gives a command in one tick out of this many.
+const TICKS_PER_COMMAND: u32 = 10;
 
 /// A safeguard to take away, to show that the simulation would notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +42,8 @@ pub(super) struct Scenario {
     pub nodes: usize,
     pub steps: usize,
     pub capped: bool,
+    /// The user also pauses, resumes, cancels, retries and resubmits runs, and some turns fail for good.
+    pub steered: bool,
     pub flaw: Option<Flaw>,
 }
 
@@ -47,15 +51,12 @@ struct Term {
     /// `None` once it has crashed or learnt that it is deposed.
     leader: Option<Leader>,
     frozen_until: u64,
-    proven_at: u64,
-    /// Each node's current stream.
-    links: BTreeMap<usize, usize>,
 }
 
 /// Where a node stands in the network.
 #[derive(Clone, Default)]
 struct Site {
-    stream: Option<usize>,
+    stream: Option<u64>,
     down_until: u64,
     cut_off_until: u64,
 }
@@ -71,24 +72,19 @@ pub(super) struct World {
     next_election: Option<u64>,
     nodes: Vec<Node>,
     sites: Vec<Site>,
-    streams: BTreeMap<usize, Stream>,
-    streams_opened: usize,
-    unsubmitted: Vec<(String, Vec<Vec<usize>>)>,
+    streams: BTreeMap<u64, Stream>,
+    streams_opened: u64,
+    user: User,
     truth: Truth,
 }
 
 impl World {
     pub(super) fn new(seed: u64, scenario: Scenario) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let graph = |rng: &mut Rng| {
-            (0..scenario.steps / RUNS)
-                .map(|step| Vec::from_iter((step > 0 && rng.bool()).then(|| rng.usize(..step))))
-                .collect()
-        };
         Self {
             cap: scenario.capped.then(|| REQUEST * scenario.steps as u64 * rng.u64(1..8)),
             surprises: rng.bool(),
-            unsubmitted: (0..RUNS).map(|run| (format!("r{run}"), graph(&mut rng))).collect(),
+            user: User::new(scenario.steps, &mut rng),
             nodes: (0..scenario.nodes).map(|index| Node::new(index, &mut rng)).collect(),
             sites: vec![Site::default(); scenario.nodes],
             now: 0,
@@ -97,28 +93,21 @@ impl World {
             next_election: Some(0),
             streams: BTreeMap::new(),
             streams_opened: 0,
-            truth: Truth::default(),
+            truth: Truth::new(scenario.steered),
             scenario,
             rng,
         }
     }
 
-    pub(super) fn run(mut self) -> Verdict {
+    pub(super) fn run(&mut self) -> Verdict {
         while !self.is_at_rest() {
             ensure(self.now < LIVENESS_LIMIT, || format!("it never came to rest: {:?}", self.disk.runs()))?;
             self.now += TICK;
             if self.has_faults() {
                 self.inject_faults();
             }
-            if self.next_election.take_if(|due| *due <= self.now).is_some() {
-                let cap = Cap { usd: self.cap.map(Usd::from_micros), tokens: None };
-                let leader = Some(Leader::elect(&mut self.disk, EPOCH + self.now, LEASE, cap));
-                self.terms.push(Term {
-                    leader,
-                    frozen_until: 0,
-                    proven_at: self.now,
-                    links: BTreeMap::new(),
-                });
+            if self.next_election.is_some_and(|due| due <= self.now) {
+                self.elect();
             }
             (0..self.terms.len()).try_for_each(|term| self.serve(term))?;
             (0..self.nodes.len()).try_for_each(|node| self.tend(node))?;
@@ -135,6 +124,18 @@ impl World {
         self.truth.check_outcome(&self.disk, self.cap)
     }
 
+    pub(super) fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
+    fn elect(&mut self) {
+        self.next_election = None;
+        let cap = Cap { usd: self.cap.map(Usd::from_micros), tokens: None };
+        let rules = Rules { lease: LEASE, cap, max_queued_steps: self.scenario.steps };
+        let leader = Some(Leader::elect(&mut self.disk, EPOCH + self.now, &rules));
+        self.terms.push(Term { leader, frozen_until: 0 });
+    }
+
     fn has_faults(&self) -> bool {
         self.now < FAULTS_UNTIL
     }
@@ -146,7 +147,9 @@ impl World {
             })
         };
         self.now.is_multiple_of(2000)
-            && self.unsubmitted.is_empty()
+            && self.user.has_submitted_all()
+            && !(self.scenario.steered && self.has_faults())
+            && self.truth.paused_runs().next().is_none()
             && self.next_election.is_none()
             && self.nodes.iter().all(Node::is_idle)
             && self.sites.iter().all(settled)
@@ -194,29 +197,31 @@ impl World {
 
     /// One pass of a controller's loop, which may crash before, during or after its commit.
     fn serve(&mut self, term: usize) -> Verdict {
-        let frozen = self.terms[term].frozen_until > self.now;
-        let Some(mut leader) = self.terms[term].leader.take_if(|_| !frozen) else { return Ok(()) };
-        leader.set_time(EPOCH + self.now);
-        self.read_streams(term, &mut leader);
-        // A client repeats its submission until it has an answer, and its key makes that harmless.
-        let known: Vec<_> = if self.unsubmitted.is_empty() { Vec::new() } else { self.disk.runs() };
-        self.unsubmitted.retain(|(id, _)| known.iter().all(|run| run.id != *id));
-        self.unsubmitted.iter().take(1).for_each(|(id, graph)| _ = leader.submit(id, BINDING, graph));
-
-        let mut decision = leader.decide();
-        let messages = std::mem::take(&mut decision.messages);
-        let early = self.scenario.flaw == Some(Flaw::AcknowledgeBeforeCommit);
-        if early {
-            self.send(term, &mut leader, messages.clone());
-        }
-        let asks_the_store = decision.writes() || self.now >= self.terms[term].proven_at + PROOF_INTERVAL;
-        let fenced =
-            asks_the_store && !self.disk.is_led_by(&leader) && self.scenario.flaw != Some(Flaw::NoEpochFence);
-        if fenced || (decision.writes() && self.one_in(120)) {
-            self.end_term(term);
+        if self.terms[term].frozen_until > self.now {
             return Ok(());
         }
-        self.disk.commit(&decision);
+        let Some(mut leader) = self.terms[term].leader.take() else { return Ok(()) };
+        leader.set_time(EPOCH + self.now);
+        self.read_streams(term, &mut leader);
+        self.user.submit_next_plan(&mut leader, &self.disk);
+        if self.scenario.steered && !leader.is_deposed(&self.disk) {
+            self.steer(&mut leader);
+        }
+
+        let mut decision = leader.decide();
+        if self.scenario.flaw == Some(Flaw::AcknowledgeBeforeCommit) {
+            self.send(leader.take_messages(&mut decision));
+        }
+        if decision.must_commit {
+            let is_fenced_off =
+                leader.is_deposed(&self.disk) && self.scenario.flaw != Some(Flaw::NoEpochFence);
+            let crashes_before_commit = decision.has_rows() && self.one_in(120);
+            if is_fenced_off || crashes_before_commit {
+                self.end_term(term);
+                return Ok(());
+            }
+            leader.commit(&mut self.disk, &decision);
+        }
         self.truth.check_new_events(&self.disk)?;
         if let (Some(cap), Some((spent, reserved))) = (self.cap, leader.budget()) {
             let promised = (spent + reserved).usd.micros();
@@ -224,79 +229,64 @@ impl World {
                 format!("{spent:?} and {reserved:?} pass a cap of {cap}")
             })?;
         }
-        if decision.writes() && self.one_in(120) {
+        let crashes_after_commit = decision.has_rows() && self.one_in(120);
+        if crashes_after_commit {
             self.end_term(term);
             return Ok(());
         }
-        if asks_the_store {
-            self.terms[term].proven_at = self.now;
-        }
-        self.send(term, &mut leader, if early { Vec::new() } else { messages });
+        self.send(leader.take_messages(&mut decision));
         self.terms[term].leader = Some(leader);
         Ok(())
     }
 
-    fn read_streams(&mut self, term: usize, leader: &mut Leader) {
-        let links = &mut self.terms[term].links;
-        for (&id, stream) in
-            self.streams.iter_mut().filter(|(_, stream)| stream.term == term && !stream.closed_by_controller)
-        {
-            let name = &self.nodes[stream.node].name;
-            if self.sites[stream.node].cut_off_until > self.now {
-                continue;
-            }
-            while let Some(mut message) = stream.up.receive(self.now) {
-                match &mut message {
-                    Up::Hello(_) if std::mem::replace(&mut stream.greeted, true) => continue,
-                    Up::Hello(_) => _ = links.insert(stream.node, id),
-                    _ if links.get(&stream.node) != Some(&id) => continue,
-                    Up::Report(report) if self.scenario.flaw == Some(Flaw::NoAttemptFence) => {
-                        // As if a report were matched by its step, whoever sent it.
-                        let step = self.truth.steps.get(&report.attempt_id);
-                        let current = step.and_then(|(run, step)| {
-                            self.disk.steps(run).into_iter().find(|own| own.id == *step)?.attempts.pop()
-                        });
-                        if let Some(current) = current.filter(|current| current.id != report.attempt_id) {
-                            leader.receive(
-                                &current.node,
-                                Up::Report(pb::Report { attempt_id: current.id, ..report.clone() }),
-                            );
-                        }
-                    }
-                    _ => {}
-                }
-                stream.closed_by_controller |= !leader.receive(name, message);
-            }
-            let replaced = stream.greeted && links.get(&stream.node) != Some(&id);
-            if stream.closed_by_node && links.get(&stream.node) == Some(&id) {
-                links.remove(&stream.node);
-                leader.disconnect(name);
-            }
-            stream.closed_by_controller |= stream.closed_by_node || replaced;
+    /// Once the faults have stopped, the user only resumes what they paused, so that everything can end.
+    fn steer(&mut self, leader: &mut Leader) {
+        if !self.has_faults() {
+            return self.truth.paused_runs().for_each(|run| leader.resume(run));
+        }
+        let gives_command = self.one_in(TICKS_PER_COMMAND);
+        if gives_command {
+            self.user.give_command(leader, &self.disk, &mut self.rng);
         }
     }
 
-    fn send(&mut self, term: usize, leader: &mut Leader, messages: Vec<(String, Option<pb::LinkResponse>)>) {
-        let faulty = self.has_faults();
-        for (name, message) in messages {
-            let node: usize = name[1..].parse().unwrap();
-            let Some(stream) = self.terms[term].links.get(&node).and_then(|id| self.streams.get_mut(id))
-            else {
-                continue;
-            };
-            let message = message.and_then(|message| message.message);
-            // A stream gets one welcome, and nothing before it.
-            if stream.welcomed == matches!(message, Some(Down::Welcome(_))) {
+    fn read_streams(&mut self, term: usize, leader: &mut Leader) {
+        for (&serial, stream) in &mut self.streams {
+            let is_cut_off = self.sites[stream.node].cut_off_until > self.now;
+            if stream.term != term || stream.closed_by_controller || is_cut_off {
                 continue;
             }
-            stream.welcomed = true;
-            match message {
-                Some(message) => stream.down.send(message, self.now, faulty.then_some(&mut self.rng)),
-                None => {
-                    stream.closed_by_controller = true;
-                    self.terms[term].links.remove(&node);
-                    leader.disconnect(&name);
+            let name = &self.nodes[stream.node].name;
+            while let Some(message) = stream.up.receive(self.now) {
+                if let (Some(Flaw::NoAttemptFence), Up::Report(report)) = (self.scenario.flaw, &message) {
+                    credit_to_latest_attempt(report, leader, &self.truth, &self.disk);
                 }
+                match message {
+                    Up::Hello(hello) if !stream.greeted => {
+                        stream.greeted = true;
+                        let is_accepted = leader.connect(serial, hello);
+                        stream.closed_by_controller = !is_accepted;
+                    }
+                    message => leader.receive(name, serial, message),
+                }
+            }
+            if stream.closed_by_node {
+                leader.disconnect(name, serial);
+                stream.closed_by_controller = true;
+            }
+        }
+    }
+
+    fn send(&mut self, messages: Vec<(u64, Option<pb::LinkResponse>)>) {
+        let faulty = self.has_faults();
+        for (serial, message) in messages {
+            let Some(stream) = self.streams.get_mut(&serial) else { continue };
+            match message.and_then(|message| message.message) {
+                Some(message) => {
+                    stream.welcomed |= matches!(message, Down::Welcome(_));
+                    stream.down.send(message, self.now, faulty.then_some(&mut self.rng));
+                }
+                None => stream.closed_by_controller = true,
             }
         }
     }
@@ -321,16 +311,15 @@ impl World {
             && reachable
         {
             self.streams_opened += 1;
-            self.streams.insert(self.streams_opened, Stream::new(node, term));
+            self.streams.insert(self.streams_opened, Stream::new(node, term, &mut self.rng));
             self.sites[node].stream = Some(self.streams_opened);
             self.act(node, |node, around| node.handle(Input::Connected, around))?;
         }
-        while let Some(stream) =
-            self.sites[node].stream.filter(|_| reachable).and_then(|id| self.streams.get_mut(&id))
+        while reachable && let Some(stream) = self.sites[node].stream.and_then(|id| self.streams.get_mut(&id))
         {
             let input = match stream.down.receive(self.now) {
                 Some(message) => Input::Message(Box::new(message)),
-                None if stream.closed_by_controller => {
+                None if stream.has_ended_for_node() => {
                     self.hang_up(node);
                     Input::Disconnected
                 }
@@ -373,5 +362,15 @@ impl World {
         forgotten.iter().try_for_each(|id| {
             ensure(!self.disk.awaits(id), || format!("a node forgot a report that the store lacks: {id}"))
         })
+    }
+}
+
+/// The flaw of matching a report by its step, whichever attempt it came from.
+fn credit_to_latest_attempt(report: &pb::Report, leader: &mut Leader, truth: &Truth, disk: &Disk) {
+    let Some((run, step)) = truth.steps.get(&report.attempt_id) else { return };
+    let step = disk.steps(run).into_iter().find(|own| own.id == *step);
+    let Some(latest) = step.and_then(|mut step| step.attempts.pop()) else { return };
+    if latest.id != report.attempt_id {
+        leader.forge_report(&latest.node, pb::Report { attempt_id: latest.id, ..report.clone() });
     }
 }

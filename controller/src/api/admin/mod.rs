@@ -19,8 +19,8 @@ impl Api {
     async fn set_drained(&self, caller: &Caller, name: String, drained: bool) -> Result<pb::Node, Status> {
         caller.require_all_projects()?;
         let actor = caller.name().to_owned();
-        let node = self.engine.call(move |term| {
-            term.scheduler.set_drained(&name.as_str().into(), drained, &actor).map(view::node)
+        let node = self.engine.command(move |scheduler| {
+            scheduler.set_drained(&name.as_str().into(), drained, &actor).map(view::node)
         });
         Ok(node.await??)
     }
@@ -42,13 +42,13 @@ impl AdminService for Api {
 
     async fn list_nodes(&self, request: Request<pb::ListNodesRequest>) -> Reply<pb::ListNodesResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let listed = self.engine.call(move |term| {
+        let listed = self.engine.read(move |scheduler| {
             let serves_caller = |node: &&Node| {
                 let projects = &node.record.profile.projects;
                 projects.is_empty() || projects.iter().any(|project| caller.sees(project))
             };
             let size = PageSize::NODES.given(request.page_size);
-            let visible = term.scheduler.nodes_after(&request.page_token).filter(serves_caller);
+            let visible = scheduler.nodes_after(&request.page_token).filter(serves_caller);
             let mut nodes: Vec<_> = visible.take(size + 1).map(view::node).collect();
             nodes.iter_mut().for_each(|node| node.projects.retain(|project| caller.sees(project)));
             let mut bytes = PageBytes::default();
@@ -76,8 +76,8 @@ impl AdminService for Api {
         request: Request<pb::ListAccountsRequest>,
     ) -> Reply<pb::ListAccountsResponse> {
         let request = request.into_inner();
-        let listed = self.engine.call(move |term| {
-            let after = term.scheduler.accounts().filter(|(name, _)| **name > request.page_token);
+        let listed = self.engine.read(move |scheduler| {
+            let after = scheduler.accounts().filter(|(name, _)| **name > request.page_token);
             let accounts = after.map(|(name, account)| view::account(name, account));
             page(accounts, PageSize::USUAL.given(request.page_size), |account| account.name.clone())
         });
@@ -91,17 +91,17 @@ impl AdminService for Api {
     ) -> Reply<pb::ResumeAccountResponse> {
         let (caller, name) = (Caller::of(&request)?, request.into_inner().name);
         caller.require_all_projects()?;
-        self.engine.call(move |term| term.scheduler.resume_account(&name, caller.name())).await??;
+        self.engine.command(move |scheduler| scheduler.resume_account(&name, caller.name())).await??;
         Ok(Response::new(pb::ResumeAccountResponse {}))
     }
 
     async fn list_budgets(&self, request: Request<pb::ListBudgetsRequest>) -> Reply<pb::ListBudgetsResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let first = page_number(&request.page_token, 0)?;
-        let listed = self.engine.call(move |term| {
+        let listed = self.engine.read(move |scheduler| {
             let is_visible =
                 |budget: &BudgetView| budget.project.as_ref().is_none_or(|project| caller.sees(project));
-            let budgets = term.scheduler.budgets().filter(is_visible).map(view::budget);
+            let budgets = scheduler.budgets().filter(is_visible).map(view::budget);
             page_from(budgets, first, PageSize::USUAL.given(request.page_size))
         });
         let (budgets, next_page_token) = listed.await?;
@@ -113,7 +113,7 @@ impl AdminService for Api {
         let target = self.budget_target(&caller, request.scope.unwrap_or_default()).await?;
         let cap = Cap::checked("limit", request.limit).map_err(malformed)?;
         let budget =
-            self.engine.call(move |term| term.scheduler.set_budget(&target, cap, caller.name())).await??;
+            self.engine.command(move |scheduler| scheduler.set_budget(&target, cap, caller.name())).await??;
         Ok(Response::new(pb::SetBudgetResponse { budget: Some(view::budget(budget)) }))
     }
 

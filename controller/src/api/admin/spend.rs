@@ -95,8 +95,8 @@ impl Api {
         let since = self.clock.now().before(window.unwrap_or(DEFAULT_SPEND_WINDOW));
         let from = SpendKey { day: Day::of(since), ..SpendKey::default() };
         let first = page_number(&request.page_token, 0)?;
-        let listed = self.engine.call(move |term| {
-            let visible = term.scheduler.spend_from(from).filter(|(key, _)| caller.sees(&key.project));
+        let listed = self.engine.read(move |scheduler| {
+            let visible = scheduler.spend_from(from).filter(|(key, _)| caller.sees(&key.project));
             let days = visible.map(|(key, &spent)| view::daily_spend(key, spent));
             page_from(days, first, PageSize::USUAL.given(request.page_size))
         });

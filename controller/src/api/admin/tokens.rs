@@ -112,12 +112,7 @@ impl Api {
     ) -> Result<pb::Token, Status> {
         let row = put_record(Kind::Token, &record.name, Some(&record));
         let event = Event { subject: record.name.clone(), actor: caller.name().to_owned(), ..kind.event() };
-        self.engine
-            .call(|term| {
-                term.writes.push(row);
-                term.scheduler.record(event);
-            })
-            .await?;
+        self.engine.store_with_event(row, event).await?;
         let shown = view::token(&record);
         self.tokens.put(record);
         Ok(shown)
