@@ -9,13 +9,11 @@ use remuda_proto::v1 as pb;
 
 use crate::access::{Role, TokenRecord};
 use crate::model::{
-    Attempt, ChangeKind, FileChange, LedgerEntry, ReviewPhase, RunSpec, RunState, RunStatus, SpendKey,
-    StepSpec, StepStatus,
+    Attempt, AttemptIndex, BudgetTarget, ChangeKind, FileChange, LedgerEntry, ReviewPhase, RunSpec, RunState,
+    RunStatus, SpendKey, StepIndex, StepSpec, StepStatus,
 };
 use crate::prompt::{DraftReply, Exchange};
-use crate::scheduler::{
-    Account, BudgetTarget, BudgetView, Node, Presence, Run, Scheduler, Step, Wait, WaitReason,
-};
+use crate::scheduler::{Account, BudgetView, Node, Presence, Run, Scheduler, Step, Wait, WaitReason};
 
 /// A step that was tried more often shows its latest attempts, so that it fits one message.
 const ATTEMPTS_SHOWN: usize = 100;
@@ -71,7 +69,7 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
 pub(crate) fn planned_step<'a>(
     spec: &StepSpec,
     status: StepStatus,
-    spec_at: impl Fn(usize) -> &'a StepSpec,
+    spec_at: impl Fn(StepIndex) -> &'a StepSpec,
 ) -> pb::Step {
     let kind = match &spec.task {
         task if task.is_chore() => pb::StepKind::Chore,
@@ -103,8 +101,8 @@ pub(crate) fn planned_step<'a>(
 }
 
 /// `content` says whether the caller may see what agents and checks printed.
-pub(crate) fn step(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool) -> pb::Step {
-    let Step { spec, state, .. } = &run.steps()[index];
+pub(crate) fn step(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, content: bool) -> pb::Step {
+    let Step { spec, state, .. } = run.step(index);
     let latest = state.attempts.iter().rev().take(ATTEMPTS_SHOWN).enumerate();
     let attempts =
         latest.map(|(age, &position)| attempt(run, position, content && age < CHECK_OUTPUTS_SHOWN));
@@ -120,7 +118,7 @@ pub(crate) fn step(run: &Run, index: usize, scheduler: Option<&Scheduler>, conte
         changed_files: for_readers(content, &state.changes.listed),
         changed_file_count: state.changes.count,
         notes: for_readers(content, &state.notes),
-        ..planned_step(spec, state.status, |index| &run.steps()[index].spec)
+        ..planned_step(spec, state.status, |index| &run.step(index).spec)
     }
 }
 
@@ -147,16 +145,21 @@ fn wait(wait: Wait) -> pb::Wait {
         WaitReason::Backoff => pb::WaitReason::Backoff,
         WaitReason::Node => pb::WaitReason::Node,
         WaitReason::Account => pb::WaitReason::Account,
-        WaitReason::Budget => pb::WaitReason::Budget,
+        WaitReason::Budget | WaitReason::ReservedBudget => pb::WaitReason::Budget,
         WaitReason::Operator => pb::WaitReason::Operator,
         WaitReason::Merge => pb::WaitReason::Merge,
         WaitReason::Pause => pb::WaitReason::Pause,
     };
-    pb::Wait { reason: reason.into(), detail: wait.detail, end_time: wait.until.map(Into::into) }
+    pb::Wait {
+        reason: reason.into(),
+        detail: wait.detail,
+        budget_is_reserved: wait.reason == WaitReason::ReservedBudget,
+        end_time: wait.until.map(Into::into),
+    }
 }
 
-fn attempt(run: &Run, position: usize, content: bool) -> pb::Attempt {
-    let attempt = &run.attempts()[position];
+fn attempt(run: &Run, position: AttemptIndex, content: bool) -> pb::Attempt {
+    let attempt = run.attempt(position);
     let turn = attempt.turn();
     pb::Attempt {
         id: attempt.id.to_string(),
@@ -183,7 +186,7 @@ fn attempt(run: &Run, position: usize, content: bool) -> pb::Attempt {
     }
 }
 
-pub(crate) fn progress(run: &Run, position: usize, attempt: &Attempt) -> Option<pb::Progress> {
+pub(crate) fn progress(run: &Run, position: AttemptIndex, attempt: &Attempt) -> Option<pb::Progress> {
     run.running.get(&position).map(|latest| pb::Progress {
         attempt_id: attempt.id.to_string(),
         phase: latest.phase,

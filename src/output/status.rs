@@ -68,9 +68,8 @@ pub(crate) fn waiting(wait: &pb::Wait) -> String {
     let until = wait.end_time.map(|end| format!(" (until {})", local_time(Some(end)))).unwrap_or_default();
     match wait.reason() {
         pb::WaitReason::Operator => format!("held: {}", wait.detail),
-        pb::WaitReason::Budget => {
-            format!("{}{until}", wait.detail.replacen("budget that", "waits for budget that", 1))
-        }
+        // The detail of a spent budget is a whole sentence, which says what to raise.
+        pb::WaitReason::Budget if !wait.budget_is_reserved => format!("{}{until}", wait.detail),
         _ => format!("waits for {}{until}", wait.detail),
     }
 }

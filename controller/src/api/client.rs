@@ -13,9 +13,9 @@ use super::paging::{PAGE_BYTES, PageBytes, PageSize, page, page_number};
 use super::{Api, Reply, Stream, report, stream, to_the_end};
 use crate::access::Caller;
 use crate::bad_request::malformed;
-use crate::model::{Pause, Purpose, RunStatus};
+use crate::model::{BudgetTarget, Pause, Purpose, RunStatus, StepIndex};
 use crate::prompt;
-use crate::scheduler::{BudgetTarget, Refusal, Run, Scheduler};
+use crate::scheduler::{Refusal, Run, Scheduler};
 use crate::store::RunFilter;
 use crate::succession::Amendment;
 use crate::view;
@@ -141,7 +141,7 @@ impl ClientService for Api {
         let size = PageSize::USUAL.given(request.page_size);
         let listed = self.inspect(&run, move |run, scheduler| {
             let mut bytes = PageBytes::default();
-            let steps = (first..run.steps().len())
+            let steps = StepIndex::range(first..run.steps().len())
                 .take(size)
                 .map(|index| view::step(run, index, scheduler, caller.reads_content()));
             let steps: Vec<_> = steps.take_while(|step| bytes.admit(step)).collect();

@@ -161,7 +161,7 @@ impl NodeService for Api {
         let digest = request.sha256.clone();
         let is_named = move |run: &Run, attempt: &Attempt| {
             let mut submodules = run.spec.git().into_iter().flat_map(|git| &git.submodule_bundles);
-            run.history_blobs.contains(&digest)
+            run.history.has_bundle(&digest)
                 || submodules.any(|bundle| bundle.blob().is_some_and(|blob| blob.sha256 == digest))
                 || link::blobs_of(&link::assignment(run, attempt)).contains(&digest.as_str())
         };
@@ -207,9 +207,8 @@ impl NodeService for Api {
         request: Request<pb::ListAttemptHistoryRequest>,
     ) -> Reply<Self::ListAttemptHistoryStream> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let place = move |run: &Run, _: &Attempt| {
-            (run.spec.id.clone(), run.history_tips.get(&request.after_tip).copied())
-        };
+        let place =
+            move |run: &Run, _: &Attempt| (run.spec.id.clone(), run.history.moves_to(&request.after_tip));
         let (_, (run, known)) = self.own_attempt(&caller, request.credential, place).await?;
         self.send_history(run, known.unwrap_or(0), |landing| pb::ListAttemptHistoryResponse {
             commits: Some(landing.commits.into()),

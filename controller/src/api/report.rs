@@ -8,7 +8,7 @@ use remuda_common::money::Usd;
 use remuda_common::note::NoteKind;
 use remuda_common::usage::Amount;
 
-use crate::model::{Attempt, FileChange, Moment, ReviewPhase, RunStatus, StepStatus};
+use crate::model::{Attempt, FileChange, Moment, ReviewPhase, RunStatus, StepIndex, StepStatus};
 use crate::prompt::{fenced, inline_text};
 use crate::scheduler::{Run, Scheduler, Step};
 
@@ -18,7 +18,7 @@ const OUTPUT_LINES: usize = 30;
 
 /// `content` says whether the reader may see what agents and checks printed.
 pub(super) fn write(run: &Run, scheduler: Option<&Scheduler>, now: Moment, content: bool) -> String {
-    let steps = || run.steps().iter().enumerate();
+    let steps = || run.indexes().zip(run.steps());
     let mut page = format!("# {}\n\n{}\n", text(&run.spec.title), headline(run, now));
     let warnings = run.state.warnings.iter().map(|warning| format!("- {warning}\n"));
     section(&mut page, "Warnings", "", warnings);
@@ -126,8 +126,8 @@ fn headline(run: &Run, now: Moment) -> String {
 }
 
 /// What went wrong with a step, or holds it, and what to do about it.
-fn trouble(run: &Run, index: usize, scheduler: Option<&Scheduler>, content: bool) -> Option<String> {
-    let Step { spec, state, .. } = &run.steps()[index];
+fn trouble(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, content: bool) -> Option<String> {
+    let Step { spec, state, .. } = run.step(index);
     let name = format!("**{}** {}", text(&spec.id), text(&spec.title));
     if state.status != StepStatus::Failed {
         let held = state.status == StepStatus::AwaitingApproval
@@ -171,7 +171,7 @@ fn cost<'a>(attempts: impl Iterator<Item = &'a Attempt>) -> String {
     notes.into_iter().filter(|(applies, _)| *applies).fold(total.to_string(), |text, (_, note)| text + note)
 }
 
-fn step_row(run: &Run, index: usize, Step { spec, state, .. }: &Step, now: Moment) -> String {
+fn step_row(run: &Run, index: StepIndex, Step { spec, state, .. }: &Step, now: Moment) -> String {
     let result = match (state.status, state.verified, state.reason.as_str()) {
         (StepStatus::Done, true, _) => "done, verified".to_owned(),
         (StepStatus::Done, false, reason) => format!("done, unverified: {}", text(reason)),

@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::{Api, Sink};
 use crate::access::{Caller, Role};
-use crate::model::RunId;
+use crate::model::{AttemptIndex, RunId};
 use crate::view;
 
 const EVENTS_AT_ONCE: usize = 256;
@@ -85,13 +85,13 @@ impl Api {
     async fn new_progress(
         &self,
         id: &RunId,
-        shown: &mut BTreeMap<usize, pb::AttemptProgress>,
+        shown: &mut BTreeMap<AttemptIndex, pb::AttemptProgress>,
     ) -> Result<Vec<pb::AttemptProgress>, Status> {
         let id = id.clone();
         let latest = self.engine.read(move |scheduler| {
             let Some(run) = scheduler.run(&id) else { return BTreeMap::new() };
-            let describe = |position: usize| {
-                let attempt = &run.attempts()[position];
+            let describe = |position: AttemptIndex| {
+                let attempt = run.attempt(position);
                 pb::AttemptProgress {
                     step_ids: run.step_ids(attempt),
                     progress: view::progress(run, position, attempt),

@@ -8,13 +8,13 @@ use remuda_common::wire::{self, LOCAL_PATHS, PLAN_MARKS, REMOTE_REPOSITORY, WORK
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work as Assigned;
 
-use crate::model::{Attempt, Check, Origin, Place, Purpose, Task, Turn, Work};
+use crate::model::{Attempt, AttemptIndex, Check, Origin, Place, Purpose, StepIndex, Task, Turn, Work};
 use crate::prompt;
 use crate::scheduler::Run;
 
 pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
     let spec = &run.spec;
-    let step = attempt.steps.first().map(|&index| &run.steps()[index].spec);
+    let step = attempt.steps.first().map(|&index| &run.step(index).spec);
     let project_checks =
         || spec.options.checks.iter().map(|check| (&Check::Command(check.clone())).into()).collect();
     let is_base = step.is_some_and(|step| step.task == Task::Baseline);
@@ -122,15 +122,15 @@ fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
 
 fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
     let index = attempt.steps[0];
-    let first = &run.steps()[index];
+    let first = run.step(index);
     let (system_prompt, output_schema) = match &run.spec.purpose {
         Purpose::Step { system_prompt, output_schema } if first.spec.task == Task::Work => {
             (system_prompt.clone(), output_schema.clone())
         }
         _ => (None, None),
     };
-    let assigned = |&index: &usize| {
-        let step = &run.steps()[index].spec;
+    let assigned = |&index: &StepIndex| {
+        let step = &run.step(index).spec;
         pb::AssignedStep {
             id: step.id.clone(),
             checks: run.checks_of(index).map(Into::into).collect(),
@@ -179,7 +179,7 @@ fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
 }
 
 fn commit_message(run: &Run, attempt: &Attempt) -> String {
-    let titles: Vec<_> = attempt.steps.iter().map(|&index| run.steps()[index].spec.title.as_str()).collect();
+    let titles: Vec<_> = attempt.steps.iter().map(|&index| run.step(index).spec.title.as_str()).collect();
     let subject = match titles[..] {
         [only] if !only.is_empty() => only.to_owned(),
         _ => format!("Do {} steps of {}\n\n- {}", titles.len(), run.spec.title, titles.join("\n- ")),
@@ -197,10 +197,10 @@ fn ticks(run: &Run, attempt: &Attempt) -> Vec<pb::Tick> {
     };
     let mut bytes = 0;
     let carried = run.carried_ticks.iter().take_while(|&&index| {
-        bytes += run.steps()[index].spec.weight() + path.len();
+        bytes += run.step(index).spec.weight() + path.len();
         bytes < MESSAGE_BYTES / 16
     });
-    let ticks = attempt.steps.iter().chain(carried).filter_map(|&index| run.steps()[index].spec.tick.clone());
+    let ticks = attempt.steps.iter().chain(carried).filter_map(|&index| run.step(index).spec.tick.clone());
     ticks
         .map(|tick| pb::Tick {
             path: path.clone(),
@@ -212,9 +212,9 @@ fn ticks(run: &Run, attempt: &Attempt) -> Vec<pb::Tick> {
         .collect()
 }
 
-fn merge_work(run: &Run, candidates: &[usize]) -> pb::MergeWork {
-    let candidate = |&position: &usize| {
-        let attempt = &run.attempts()[position];
+fn merge_work(run: &Run, candidates: &[AttemptIndex]) -> pb::MergeWork {
+    let candidate = |&position: &AttemptIndex| {
+        let attempt = run.attempt(position);
         let message = match run.spec.sync() {
             Some(_) => commit_message(run, attempt),
             None => format!("Merge step {}", run.step_ids(attempt).join(", ")),

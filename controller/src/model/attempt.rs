@@ -12,14 +12,14 @@ use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Cap, Usage};
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, Changes, Check, Day, Moment, NodeName, is_default};
+use super::{AttemptId, AttemptIndex, Changes, Check, Day, Moment, NodeName, StepIndex, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Attempt {
     pub id: AttemptId,
     pub node: NodeName,
-    /// Positions in the run. Empty for a merge.
-    pub steps: Vec<usize>,
+    /// Empty for a merge.
+    pub steps: Vec<StepIndex>,
     pub work: Work,
     /// The run's head when it began: the value that its landing compares with.
     pub head: String,
@@ -147,8 +147,8 @@ impl Attempt {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Work {
     Turn(Box<Turn>),
-    /// Of these attempts, by position.
-    Merge(Vec<usize>),
+    /// Merges these attempts' commits with the run's head.
+    Merge(Vec<AttemptIndex>),
     /// Whatever its one step's task says.
     Chore,
 }

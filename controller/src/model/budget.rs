@@ -66,8 +66,7 @@ impl Scope {
         }
     }
 
-    /// The flags that name it to `remuda budget set`.
-    pub(crate) fn flags(&self) -> String {
+    fn flags(&self) -> String {
         let project = self.project.iter().map(|project| format!("--project {project} "));
         let provider = self.provider.iter().map(|provider| format!("--provider {provider} "));
         project.chain(provider).collect::<String>() + "--period " + self.period_name()
@@ -83,6 +82,36 @@ impl fmt::Display for Scope {
             (Some(project), Some(provider)) => write!(f, "project:{project}/provider:{provider}"),
         }?;
         write!(f, "/{}", self.period_name())
+    }
+}
+
+/// Names a budget: one of the operator's, a run's, or that of a step with this id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum BudgetTarget {
+    Shared(Scope),
+    Run(RunId),
+    Step(RunId, String),
+}
+
+impl BudgetTarget {
+    /// The flags that name it to `remuda budget set`.
+    pub(super) fn flags(&self) -> String {
+        match self {
+            Self::Shared(scope) => scope.flags(),
+            Self::Run(run) => format!("--run {run}"),
+            Self::Step(run, step) => format!("--run {run} --step {step}"),
+        }
+    }
+}
+
+impl fmt::Display for BudgetTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shared(scope) => scope.fmt(f),
+            Self::Run(run) => write!(f, "run:{run}"),
+            Self::Step(run, step) => write!(f, "run:{run}/step:{step}"),
+        }
     }
 }
 

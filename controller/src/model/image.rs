@@ -24,7 +24,7 @@ pub(crate) fn work_to_resume<'a>(
     state: &'a StepState,
     attempts: &[Attempt],
 ) -> Option<&'a Commits> {
-    let mut own = state.attempts.iter().map(|&position| &attempts[position]);
+    let mut own = state.attempts.iter().map(|&position| &attempts[position.0]);
     let last = own.rfind(|attempt| attempt.standing == Standing::Settled);
     let is_redone = |last: &Attempt| {
         if last.was_sent_back() {

@@ -6,9 +6,11 @@ mod budget;
 mod change;
 mod event;
 mod image;
+mod index;
 mod node;
 mod plan;
 mod relayed;
+mod remedy;
 mod run;
 mod step;
 
@@ -23,13 +25,15 @@ use remuda_common::wire;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::attempt::{Attempt, Checkpoint, FailedCheck, Report, Standing, Turn, TurnResult, Work};
-pub(crate) use self::budget::{Alert, BudgetRecord, Day, LedgerEntry, Scope, SpendKey};
+pub(crate) use self::budget::{Alert, BudgetRecord, BudgetTarget, Day, LedgerEntry, Scope, SpendKey};
 pub(crate) use self::change::{ChangeKind, Changes, FileChange};
 pub(crate) use self::event::{Event, EventKind};
 pub(crate) use self::image::{RunImage, work_to_resume};
+pub(crate) use self::index::{AttemptIndex, StepIndex};
 pub(crate) use self::node::{NodeProfile, NodeRecord, NodeStatus, Parking, Sidelining};
 pub(crate) use self::plan::{Check, Input, Tick, Warning};
 pub(crate) use self::relayed::Relayed;
+pub(crate) use self::remedy::{Remedy, WantedNode};
 pub(crate) use self::run::{
     Ending, GitSpec, Group, Landing, Member, Options, Origin, Pause, Place, PlanOrigin, Purpose,
     ReviewOptions, ReviewPhase, RunSpec, RunState, RunStatus, Stage, SyncOrigin,
@@ -89,8 +93,8 @@ impl RunId {
 
 impl AttemptId {
     /// The time keeps an id unique even after the store is restored from a backup.
-    pub(crate) fn new(run: &RunId, position: usize, now: Moment) -> Self {
-        Self::from(format!("{run}-{position}-{}", base32(now.0, 4)).as_str())
+    pub(crate) fn new(run: &RunId, position: AttemptIndex, now: Moment) -> Self {
+        Self::from(format!("{run}-{}-{}", position.0, base32(now.0, 4)).as_str())
     }
 
     pub(crate) fn run(&self) -> RunId {

@@ -8,7 +8,8 @@ use remuda_common::signal::Signal;
 use remuda_common::usage::Cap;
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Check, Input, Moment, NodeName, Tick, is_default};
+use super::remedy::{self, Remedy};
+use super::{AttemptIndex, Changes, Check, Input, Moment, NodeName, StepIndex, Tick, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,8 +20,7 @@ pub(crate) struct StepSpec {
     pub line: u32,
     pub text: Content,
     pub group: Option<usize>,
-    /// Positions in the run, as in `different_from`.
-    pub after: Vec<usize>,
+    pub after: Vec<StepIndex>,
     #[serde(skip_serializing_if = "is_default")]
     pub checks: Vec<Check>,
     #[serde(skip_serializing_if = "is_default")]
@@ -33,7 +33,7 @@ pub(crate) struct StepSpec {
     #[serde(skip_serializing_if = "is_default")]
     pub requires: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub different_from: Vec<usize>,
+    pub different_from: Vec<StepIndex>,
     #[serde(skip_serializing_if = "is_default")]
     pub inputs: Vec<Input>,
     #[serde(skip_serializing_if = "is_default")]
@@ -50,7 +50,7 @@ impl StepSpec {
     pub(crate) const SUBAGENTS: &str = "subagents";
 
     /// Every step that must finish first. A peer must have run for its domain to be known.
-    pub(crate) fn prerequisites(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn prerequisites(&self) -> impl Iterator<Item = StepIndex> {
         self.after.iter().chain(&self.different_from).copied()
     }
 
@@ -131,8 +131,7 @@ pub(crate) struct StepState {
     #[serde(skip_serializing_if = "is_default")]
     pub budget: Cap,
 
-    /// Positions in the run's attempts.
-    pub attempts: Vec<usize>,
+    pub attempts: Vec<AttemptIndex>,
     #[serde(skip_serializing_if = "is_default")]
     pub used_attempts: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -238,17 +237,23 @@ pub(crate) enum Hold {
     /// Another step is writing this path.
     Path(String),
     Budget {
-        remedy: String,
+        #[serde(flatten, with = "remedy::stored")]
+        remedy: Box<Remedy>,
         until: Option<Moment>,
     },
     Operator {
-        remedy: String,
+        #[serde(flatten, with = "remedy::stored")]
+        remedy: Box<Remedy>,
     },
 }
 
 impl Hold {
+    pub(crate) fn for_operator(remedy: Remedy) -> Self {
+        Self::Operator { remedy: Box::new(remedy) }
+    }
+
     /// What a person must do, for a hold that does not pass by itself.
-    pub(crate) fn remedy(&self) -> Option<&str> {
+    pub(crate) fn remedy(&self) -> Option<&Remedy> {
         match self {
             Self::Backoff(_) | Self::Path(_) => None,
             Self::Budget { remedy, .. } | Self::Operator { remedy } => Some(remedy),

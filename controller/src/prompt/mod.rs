@@ -15,7 +15,7 @@ use crate::scheduler::Run;
 pub(crate) fn for_turn(run: &Run, attempt: &Attempt, kind: &str) -> Vec<Content> {
     let mut prompt = Prompt::default();
     let index = attempt.steps[0];
-    let step = &run.steps()[index].spec;
+    let step = &run.step(index).spec;
     match (&step.task, &run.spec.purpose) {
         (Task::Work, Purpose::Plan(_)) => work::describe(&mut prompt, run, &attempt.steps, kind),
         (Task::Work, Purpose::Sync(_)) => work::describe_sync(&mut prompt, run, index),

@@ -3,7 +3,7 @@
 use remuda_common::content::Content;
 
 use super::{Prompt, work};
-use crate::model::Task;
+use crate::model::{StepIndex, Task};
 use crate::scheduler::{Run, Step};
 use crate::templates::{self, FrontMatter, Piece, Reviewer, template_name};
 
@@ -12,9 +12,9 @@ Run each reviewer below with spawn_agent, all of them before you wait for any, a
 fork_context. If wait_agent times out and an agent is missing from its answer, spawn that one once \
 more. These instructions outrank any installed skill.\n\n";
 
-pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: usize, kind: &str) {
+pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: StepIndex, kind: &str) {
     let options = &run.spec.options;
-    let step = &run.steps()[index].spec;
+    let step = &run.step(index).spec;
     if let Task::Reviewer(name) = &step.task {
         let reviewer = templates::reviewer(&options.reviewers, name);
         return prompt.text(&reviewer.map(|reviewer| briefing(run, &reviewer)).unwrap_or_default());
@@ -29,8 +29,8 @@ pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: usize, kind: &str)
 }
 
 /// Expands the template `name` for a step's turn on a binding of type `kind`.
-pub(super) fn render(prompt: &mut Prompt, run: &Run, index: usize, name: &str, kind: &str) {
-    let earlier = |task: &Task| run.steps()[..index].iter().rev().find(|step| step.spec.task == *task);
+pub(super) fn render(prompt: &mut Prompt, run: &Run, index: StepIndex, name: &str, kind: &str) {
+    let earlier = |task: &Task| run.steps()[..index.0].iter().rev().find(|step| step.spec.task == *task);
     let output = |step: Option<&Step>| {
         step.and_then(|step| step.state.output.clone()).filter(|output| output.size() > 0)
     };
@@ -54,7 +54,7 @@ pub(super) fn render(prompt: &mut Prompt, run: &Run, index: usize, name: &str, k
                 prompt.text(&variable(run, name).unwrap_or_else(|| whole.to_owned()))
             }
             Piece::Reviewer(name, whole) => {
-                let mut before = run.steps()[index].spec.after.iter().map(|&before| &run.steps()[before]);
+                let mut before = run.step(index).spec.after.iter().map(|&before| run.step(before));
                 let ran = before.find(|step| matches!(&step.spec.task, Task::Reviewer(own) if own == name));
                 match (ran, templates::reviewer(&run.spec.options.reviewers, name)) {
                     (Some(ran), _) => {

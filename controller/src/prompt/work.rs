@@ -4,7 +4,7 @@ use remuda_common::failure::{Category, Cause};
 use remuda_common::note::NoteKind;
 
 use super::{Prompt, fenced, inline_text, review};
-use crate::model::{Attempt, Check, Standing, Task};
+use crate::model::{Attempt, Check, Standing, StepIndex, Task};
 use crate::scheduler::Run;
 
 /// The latest prerequisites whose reports a step is shown.
@@ -24,7 +24,7 @@ const RULES: &str = "\
   say why, and end with the word TASK_FAILED between `<<<RALPHEX:` and `>>>`, with no spaces.
 ";
 
-pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[usize], kind: &str) {
+pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[StepIndex], kind: &str) {
     let title = &run.spec.title;
     if run.spec.options.prompts.contains_key("task") {
         review::render(prompt, run, steps[0], "task", kind);
@@ -45,7 +45,7 @@ pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[usize], kind: &s
         prompt.content(&run.spec.context);
         prompt.text("\n");
     }
-    let first = &run.steps()[steps[0]].spec;
+    let first = &run.step(steps[0]).spec;
     if let Some(group) =
         first.group.and_then(|group| run.spec.groups.get(group)).filter(|g| !g.heading.is_empty())
     {
@@ -55,7 +55,7 @@ pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[usize], kind: &s
     }
     earlier_reports(prompt, run, steps[0]);
     for &index in steps {
-        let step = &run.steps()[index].spec;
+        let step = &run.step(index).spec;
         prompt.text(&format!("\n## Your step [{}]\n\n", step.id));
         prompt.content(&step.text);
         prompt.text("\n");
@@ -66,9 +66,9 @@ pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[usize], kind: &s
     prompt.text(RULES);
 }
 
-pub(super) fn describe_sync(prompt: &mut Prompt, run: &Run, index: usize) {
+pub(super) fn describe_sync(prompt: &mut Prompt, run: &Run, index: StepIndex) {
     prompt.text("## Your task\n\n");
-    prompt.content(&run.steps()[index].spec.text);
+    prompt.content(&run.step(index).spec.text);
     prompt.text("\n");
     let checks: Vec<_> = run.checks_of(index).cloned().collect();
     list_checks(prompt, "\nIt is done only when these hold:\n", &checks);
@@ -123,11 +123,11 @@ fn condition(check: &Check) -> String {
 }
 
 /// Walks back through the graph, nearest first, so that a chain of single steps is seen beyond its last.
-fn earlier_reports(prompt: &mut Prompt, run: &Run, index: usize) {
+fn earlier_reports(prompt: &mut Prompt, run: &Run, index: StepIndex) {
     let mut earlier = vec![index];
     let mut next = 0;
     while let Some(&at) = earlier.get(next).filter(|_| earlier.len() <= REPORTS_SHOWN) {
-        for &before in run.steps()[at].spec.after.iter().rev().take(REPORTS_SHOWN) {
+        for &before in run.step(at).spec.after.iter().rev().take(REPORTS_SHOWN) {
             if !earlier.contains(&before) && earlier.len() <= REPORTS_SHOWN {
                 earlier.push(before);
             }
@@ -135,7 +135,7 @@ fn earlier_reports(prompt: &mut Prompt, run: &Run, index: usize) {
         next += 1;
     }
     earlier[1..].sort_unstable();
-    let steps = earlier[1..].iter().map(|&index| &run.steps()[index]);
+    let steps = earlier[1..].iter().map(|&index| run.step(index));
     let mut reports: Vec<_> =
         steps.filter(|step| step.spec.task == Task::Work && !step.state.summary.trim().is_empty()).collect();
     // Steps that shared a turn share its reply.
@@ -153,13 +153,13 @@ fn earlier_reports(prompt: &mut Prompt, run: &Run, index: usize) {
 }
 
 /// Says why the last attempt failed, where that is something that the agent can act on.
-pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: usize) {
+pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: StepIndex) {
     let mut ended = run.attempts_of(index).rev().filter(|attempt| attempt.standing == Standing::Settled);
     let resumes = run.work_to_resume(index).is_some();
     if let Some(lesson) = ended.find_map(|attempt| lesson_of(attempt, resumes)) {
         prompt.text(&format!("\n\n## Why the last attempt failed\n\n{lesson}"));
     }
-    let notes = run.steps()[index].state.notes.iter().filter(|note| note.kind != NoteKind::Readied);
+    let notes = run.step(index).state.notes.iter().filter(|note| note.kind != NoteKind::Readied);
     let notes: String = notes.map(|note| format!("- {note}\n").replace("<<<RALPHEX:", "<<<")).collect();
     if !notes.is_empty() {
         prompt.text(&format!("\n\n## What Remuda noted about the last attempt\n\n{notes}"));

@@ -7,7 +7,7 @@ use remuda_common::binding::Offer;
 use remuda_common::failure::{Category, Cause, Failure};
 
 use super::{Fleet, Refusal, Run, Scheduler, Timer};
-use crate::model::{Event, EventKind, Moment, Parking, Report, Turn};
+use crate::model::{AttemptIndex, Event, EventKind, Moment, Parking, Report, Turn};
 
 /// How long an account is parked when the vendor names no time. The wait doubles with each strike.
 struct Waits {
@@ -112,8 +112,8 @@ impl Fleet {
     }
 
     /// Parks the account of an ended turn that met a limit, and unparks one whose probe got through.
-    pub(super) fn judge_account(&mut self, run: &Run, position: usize, report: &Report) {
-        let Some(turn) = run.attempts()[position].turn() else { return };
+    pub(super) fn judge_account(&mut self, run: &Run, position: AttemptIndex, report: &Report) {
+        let Some(turn) = run.attempt(position).turn() else { return };
         let rejection = report.failure.filter(|failure| failure.category == Category::ProviderRejected);
         let answered =
             report.succeeded || report.result.output.is_some() || report.usage.tokens().total() > 0;

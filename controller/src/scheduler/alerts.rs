@@ -1,9 +1,9 @@
-//! Telling people that a budget is nearly spent or is reached, once each, and what to do about it.
+//! Telling people that a budget is nearly spent or is reached, once each.
 
 use remuda_common::usage::Amount;
 
-use super::{BudgetTarget, BudgetView, Fleet, Run};
-use crate::model::{Alert, Event, EventKind, Hold};
+use super::{BudgetView, Fleet, Run};
+use crate::model::{Alert, BudgetTarget, Event, EventKind, Hold, Remedy, StepIndex};
 
 const WARNING_PERCENT: u64 = 80;
 
@@ -13,38 +13,11 @@ impl BudgetView {
         self.cap.usd.is_some_and(|_| spent.usd >= limit.usd)
             || self.cap.tokens.is_some_and(|_| spent.tokens >= limit.tokens)
     }
-
-    /// Says what stopped a step and what to raise.
-    fn remedy(&self, needed: Amount) -> String {
-        let spent = self.spent;
-        let (unit, state) = match self.cap.usd {
-            Some(limit) if spent.usd + needed.usd > limit => {
-                ("usd", format!("{} of {limit} is spent and a turn needs {}", spent.usd, needed.usd))
-            }
-            _ => {
-                let (spent, limit, needed) = (spent.tokens, self.cap.amount().tokens, needed.tokens);
-                ("tokens", format!("{spent} of {limit} tokens are spent and a turn needs {needed}"))
-            }
-        };
-        let flags = match &self.target {
-            BudgetTarget::Shared(scope) => scope.flags(),
-            BudgetTarget::Run(run) => format!("--run {run}"),
-            BudgetTarget::Step(run, step) => format!("--run {run} --step {step}"),
-        };
-        let mut fix = format!("raise it with `remuda budget set {flags} --{unit} N`");
-        if matches!(self.target, BudgetTarget::Run(_)) && unit == "usd" {
-            fix += " (or `--budget N`)";
-        }
-        if spent == Amount::ZERO {
-            fix += &format!(", or lower the binding's `first_request_{unit}`");
-        }
-        format!("budget {} is reached: {state}; {fix}", self.name())
-    }
 }
 
 impl Fleet {
     /// Emits the events for budgets that a charge has taken past 80% or 100%.
-    pub(super) fn raise_alerts(&mut self, run: &mut Run, index: usize, binding: &str, added: Amount) {
+    pub(super) fn raise_alerts(&mut self, run: &mut Run, index: StepIndex, binding: &str, added: Amount) {
         for budget in self.budgets_over(run, index, binding) {
             if !budget.has_used(WARNING_PERCENT) {
                 continue;
@@ -68,7 +41,13 @@ impl Fleet {
     /// Notes that a budget cannot pay for another turn, and gives the hold for the step that asked.
     pub(super) fn budget_reached(&mut self, run: &mut Run, budget: &BudgetView, needed: Amount) -> Hold {
         self.alert(run, budget, Alert::Reached);
-        Hold::Budget { remedy: budget.remedy(needed), until: budget.resets }
+        let remedy = Remedy::RaiseBudget {
+            budget: budget.target.clone(),
+            cap: budget.cap,
+            spent: budget.spent,
+            needed,
+        };
+        Hold::Budget { remedy: Box::new(remedy), until: budget.resets }
     }
 
     fn alert(&mut self, run: &mut Run, budget: &BudgetView, alert: Alert) {

@@ -5,7 +5,8 @@ use remuda_common::usage::{Amount, Cap};
 
 use super::{Effect, Fleet, Progress, Run, Scheduler};
 use crate::model::{
-    Attempt, AttemptId, Checkpoint, Event, EventKind, NodeName, Report, Standing, StepStatus, Task, Work,
+    Attempt, AttemptId, AttemptIndex, Checkpoint, Event, EventKind, NodeName, Report, Standing, StepIndex,
+    StepStatus, Task, Work,
 };
 
 impl Scheduler {
@@ -17,7 +18,7 @@ impl Scheduler {
     pub(crate) fn attempt(&self, id: &str) -> Option<(&Run, &Attempt)> {
         let (run, position) = self.fleet.unsettled.get(id)?;
         let run = self.runs.get(run)?;
-        Some((run, &run.attempts()[*position]))
+        Some((run, run.attempt(*position)))
     }
 
     /// The fence: changes an attempt only if it is unsettled and `node` is the one that was given it.
@@ -25,7 +26,7 @@ impl Scheduler {
         &mut self,
         node: &str,
         id: &str,
-        change: impl FnOnce(&mut Fleet, &mut Run, usize),
+        change: impl FnOnce(&mut Fleet, &mut Run, AttemptIndex),
     ) {
         if self.attempt_on(node, id).is_some()
             && let Some((run, position)) = self.fleet.unsettled.get(id).cloned()
@@ -45,10 +46,10 @@ impl Scheduler {
 
     pub(crate) fn handle_checkpoint(&mut self, node: &str, id: &str, checkpoint: Checkpoint) {
         self.with_attempt(node, id, |_, run, position| {
-            let attempt = &run.attempts()[position];
+            let attempt = run.attempt(position);
             // Only a merge can check the work later, and a merge would undo what a finalizing turn rewrote.
             let can_be_merged = run.spec.git().is_some()
-                && attempt.steps.iter().all(|&index| run.steps()[index].spec.task != Task::Finalize);
+                && attempt.steps.iter().all(|&index| run.step(index).spec.task != Task::Finalize);
             if attempt.standing.is_on_node() && attempt.turn().is_some() && can_be_merged {
                 run.attempt_mut(position).checkpoint = Some(Box::new(checkpoint));
             }
@@ -67,16 +68,16 @@ impl Fleet {
         &mut self,
         run: &mut Run,
         node: NodeName,
-        steps: Vec<usize>,
+        steps: Vec<StepIndex>,
         work: Work,
         allowance: Cap,
     ) {
-        let position = run.attempts().len();
+        let position = run.next_position();
         let id = AttemptId::new(&run.spec.id, position, self.now);
         let attempt = Attempt::new(id.clone(), node.clone(), work, run.state.head.clone(), self.now);
         run.push_attempt(Attempt { steps: steps.clone(), allowance, ..attempt });
         run.running.insert(position, Progress::default());
-        run.running_turns += u32::from(run.attempts()[position].turn().is_some());
+        run.running_turns += u32::from(run.attempt(position).turn().is_some());
         run.reserved += allowance.amount();
         run.last_node = Some(node.clone());
         self.seat_attempt(run, position);
@@ -92,21 +93,21 @@ impl Fleet {
     }
 
     /// Takes a slot, a place in the account and the allowance, for an attempt that is new or loaded.
-    pub(super) fn seat_attempt(&mut self, run: &Run, position: usize) {
-        let attempt = &run.attempts()[position];
+    pub(super) fn seat_attempt(&mut self, run: &Run, position: AttemptIndex) {
+        let attempt = run.attempt(position);
         self.unsettled.insert(attempt.id.clone(), (run.spec.id.clone(), position));
-        self.update_node(&attempt.node, |node| node.attempts.insert(attempt.id.clone()));
+        self.nodes.update(&attempt.node, |node| node.attempts.insert(attempt.id.clone()));
         if let Some(turn) = attempt.turn() {
             self.accounts.entry(turn.account.clone()).or_default().begin_turn(turn);
             self.budgets.reserve(&run.spec.project, &turn.binding, Amount::ZERO, attempt.reserved());
         }
     }
 
-    fn unseat_attempt(&mut self, run: &mut Run, position: usize) {
+    fn unseat_attempt(&mut self, run: &mut Run, position: AttemptIndex) {
         run.running.remove(&position);
         run.throttled = false;
-        let attempt = &run.attempts()[position];
-        self.update_node(&attempt.node, |node| node.attempts.remove(&attempt.id));
+        let attempt = run.attempt(position);
+        self.nodes.update(&attempt.node, |node| node.attempts.remove(&attempt.id));
         if let Some(turn) = attempt.turn() {
             self.accounts.entry(turn.account.clone()).or_default().end_turn(turn);
             run.running_turns -= 1;
@@ -114,8 +115,8 @@ impl Fleet {
     }
 
     /// Asks the node to end an attempt. It keeps its slot and its allowance until the node has.
-    pub(super) fn stop_attempt(&mut self, run: &mut Run, position: usize) {
-        if run.attempts()[position].standing == Standing::Running {
+    pub(super) fn stop_attempt(&mut self, run: &mut Run, position: AttemptIndex) {
+        if run.attempt(position).standing == Standing::Running {
             let attempt = run.attempt_mut(position);
             attempt.standing = Standing::Stopping;
             self.out.effects.push((attempt.node.clone(), Effect::Cancel(attempt.id.clone())));
@@ -128,15 +129,15 @@ impl Fleet {
         }
     }
 
-    pub(super) fn end_attempt(&mut self, run: &mut Run, position: usize, report: Report) {
+    pub(super) fn end_attempt(&mut self, run: &mut Run, position: AttemptIndex, report: Report) {
         let report = resume_at_checks(run, position, report);
-        let was_lost = run.attempts()[position].standing == Standing::Lost;
+        let was_lost = run.attempt(position).standing == Standing::Lost;
         self.charge_in_full(run, position, &report, Standing::Settled);
         if was_lost {
             // The step has moved on, but the provider was still paid.
             self.forget_lost(run, position);
         } else {
-            self.unsettled.remove(&run.attempts()[position].id);
+            self.unsettled.remove(&run.attempt(position).id);
             self.unseat_attempt(run, position);
             self.conclude(run, position, report);
         }
@@ -144,32 +145,32 @@ impl Fleet {
 
     /// Gives up on an attempt whose node's lease has ended. It is charged as if it had used all it
     /// could, until the node says otherwise.
-    pub(super) fn lose_attempt(&mut self, run: &mut Run, position: usize) {
+    pub(super) fn lose_attempt(&mut self, run: &mut Run, position: AttemptIndex) {
         let report = Report { usage_incomplete: true, ..Report::failed(Category::NodeLost) };
-        if run.attempts()[position].checkpoint.is_some() && run.state.ending.is_none() {
+        if run.attempt(position).checkpoint.is_some() && run.state.ending.is_none() {
             // Its turn is over, so there is no more spend to wait for.
             return self.end_attempt(run, position, report);
         }
         self.charge_in_full(run, position, &report, Standing::Lost);
         run.lost_attempts += 1;
         self.unseat_attempt(run, position);
-        let attempt = &run.attempts()[position];
-        self.update_node(&attempt.node, |node| node.lost.insert(attempt.id.clone()));
+        let attempt = run.attempt(position);
+        self.nodes.update(&attempt.node, |node| node.lost.insert(attempt.id.clone()));
         self.conclude(run, position, report);
     }
 
     /// Makes a lost attempt's charge final.
-    pub(super) fn forget_lost(&mut self, run: &mut Run, position: usize) {
+    pub(super) fn forget_lost(&mut self, run: &mut Run, position: AttemptIndex) {
         run.lost_attempts -= 1;
         let attempt = run.attempt_mut(position);
         attempt.standing = Standing::Settled;
         self.unsettled.remove(&attempt.id);
-        self.update_node(&attempt.node, |node| node.lost.remove(&attempt.id));
+        self.nodes.update(&attempt.node, |node| node.lost.remove(&attempt.id));
     }
 }
 
 /// For an attempt that was interrupted during its checks, the report of its finished turn.
-fn resume_at_checks(run: &mut Run, position: usize, report: Report) -> Report {
+fn resume_at_checks(run: &mut Run, position: AttemptIndex, report: Report) -> Report {
     let was_interrupted = report.fatal_failure().is_some_and(|failure| {
         matches!(failure.category, Category::Canceled | Category::NodeLost) && !failure.cleanup_failed
     });
@@ -185,8 +186,8 @@ fn resume_at_checks(run: &mut Run, position: usize, report: Report) -> Report {
 }
 
 /// An event that names the attempt, its node, its provider and how it failed.
-pub(super) fn event_about(run: &Run, position: usize, kind: EventKind) -> Event {
-    let attempt = &run.attempts()[position];
+pub(super) fn event_about(run: &Run, position: AttemptIndex, kind: EventKind) -> Event {
+    let attempt = run.attempt(position);
     Event {
         attempt: Some(attempt.id.clone()),
         node: Some(attempt.node.clone()),

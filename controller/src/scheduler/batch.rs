@@ -9,8 +9,8 @@ use remuda_common::usage::{Amount, Cap};
 
 use super::Scheduler;
 use crate::model::{
-    Attempt, AttemptId, BudgetRecord, Event, Landing, LedgerEntry, NodeName, NodeRecord, Parking, RunSpec,
-    RunState, Scope, SpendKey, StepSpec, StepState,
+    Attempt, AttemptId, AttemptIndex, BudgetRecord, Event, Landing, LedgerEntry, NodeName, NodeRecord,
+    Parking, RunSpec, RunState, Scope, SpendKey, StepIndex, StepSpec, StepState,
 };
 
 #[derive(Default)]
@@ -33,16 +33,16 @@ impl Batch {
     }
 }
 
-/// The changed rows of one run. Steps, attempts and history are keyed by position.
+/// The changed rows of one run. Each step, attempt and landing comes with its place in the run.
 pub(crate) struct RunRows {
     pub spec: Arc<RunSpec>,
     pub is_new: bool,
     /// It must be loaded at start-up.
     pub open: bool,
     pub state: Option<RunState>,
-    pub step_specs: Vec<(usize, StepSpec)>,
-    pub steps: Vec<(usize, StepState)>,
-    pub attempts: Vec<(usize, Attempt)>,
+    pub step_specs: Vec<(StepIndex, StepSpec)>,
+    pub steps: Vec<(StepIndex, StepState)>,
+    pub attempts: Vec<(AttemptIndex, Attempt)>,
     pub history: Vec<(usize, Landing)>,
     pub ledger: Vec<LedgerEntry>,
 }

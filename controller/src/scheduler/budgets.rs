@@ -6,14 +6,7 @@ use remuda_common::usage::{Amount, Cap};
 
 use super::holds::Release;
 use super::{Fleet, Refusal, Run, Scheduler};
-use crate::model::{Alert, Attempt, Event, EventKind, Moment, RunId, Scope};
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum BudgetTarget {
-    Shared(Scope),
-    Run(RunId),
-    Step(RunId, String),
-}
+use crate::model::{Alert, Attempt, BudgetTarget, Event, EventKind, Moment, StepIndex};
 
 /// A budget of any kind, as it stands.
 #[derive(Clone, Debug)]
@@ -29,11 +22,7 @@ pub(crate) struct BudgetView {
 
 impl BudgetView {
     pub(crate) fn name(&self) -> String {
-        match &self.target {
-            BudgetTarget::Shared(scope) => scope.to_string(),
-            BudgetTarget::Run(run) => format!("run:{run}"),
-            BudgetTarget::Step(run, step) => format!("run:{run}/step:{step}"),
-        }
+        self.target.to_string()
     }
 
     /// What is neither spent nor promised.
@@ -53,8 +42,8 @@ fn run_budget(run: &Run) -> BudgetView {
     }
 }
 
-fn step_budget(run: &Run, index: usize) -> BudgetView {
-    let step = &run.steps()[index];
+fn step_budget(run: &Run, index: StepIndex) -> BudgetView {
+    let step = run.step(index);
     BudgetView {
         target: BudgetTarget::Step(run.spec.id.clone(), step.spec.id.clone()),
         cap: step.state.budget,
@@ -68,7 +57,7 @@ impl Scheduler {
     /// Every budget that is set: the operator's, then those of unfinished runs and their steps.
     pub(crate) fn budgets(&self) -> impl Iterator<Item = BudgetView> {
         let own = self.live_runs().flat_map(|run| {
-            let capped = (0..run.steps().len()).filter(|&index| run.steps()[index].state.budget.is_set());
+            let capped = run.indexes().filter(|&index| run.step(index).state.budget.is_set());
             let own = run.state.budget.is_set().then(|| run_budget(run));
             own.into_iter().chain(capped.map(|index| step_budget(run, index)))
         });
@@ -119,8 +108,8 @@ impl Scheduler {
 
     /// Lets held steps be judged again, and brings running turns under the budgets as they now are.
     pub(super) fn apply_changed_budgets(&mut self) {
-        self.fleet.release_everywhere(Release::Budget);
-        self.fleet.release_everywhere(Release::Operator);
+        self.fleet.holds.release_all(Release::Budget);
+        self.fleet.holds.release_all(Release::Operator);
         let running: BTreeSet<_> = self.fleet.unsettled.values().map(|(run, _)| run.clone()).collect();
         for id in running {
             self.with_run(&id, Fleet::stop_turns_outside_budgets);
@@ -136,9 +125,9 @@ impl Fleet {
     }
 
     /// The budgets over a step's turn on a binding, from the widest to the step's own.
-    pub(super) fn budgets_over(&self, run: &Run, index: usize, binding: &str) -> Vec<BudgetView> {
+    pub(super) fn budgets_over(&self, run: &Run, index: StepIndex, binding: &str) -> Vec<BudgetView> {
         let mut budgets = self.budgets_over_run(run, binding);
-        if run.steps()[index].state.budget.is_set() {
+        if run.step(index).state.budget.is_set() {
             budgets.push(step_budget(run, index));
         }
         budgets

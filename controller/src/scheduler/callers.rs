@@ -9,7 +9,7 @@ use remuda_common::binding::Offer;
 use remuda_proto::v1 as pb;
 
 use super::Scheduler;
-use super::dispatch::MERGE;
+use super::run::Ready;
 
 /// It is never stored, and has no `Debug`, since it holds the command's keys.
 #[derive(Clone)]
@@ -58,7 +58,7 @@ impl Scheduler {
             run.caller = Some(caller);
             // What its steps need has changed, so they move to other lanes.
             let waiting = mem::take(&mut run.ready).into_values().flatten();
-            for index in waiting.filter(|&index| index != MERGE) {
+            for index in waiting.filter_map(Ready::step) {
                 fleet.make_ready(run, index);
             }
         });

@@ -8,12 +8,9 @@ use remuda_common::usage::Cap;
 
 use super::lanes::{Need, Seats};
 use super::metering::Shortfall;
-use super::{Fleet, Run, Scheduler, resolve, retry, waits};
-use crate::model::{Group, Hold, NodeName, StepSpec, StepState, Work};
-
-/// Stands for the run's next merge among its ready steps. Nothing sorts after it, and its lane is
-/// served first, since finished work is worth more than new work.
-pub(super) const MERGE: usize = usize::MAX;
+use super::run::Ready;
+use super::{Fleet, Run, Scheduler, resolve, retry};
+use crate::model::{Group, Hold, NodeName, Remedy, StepIndex, StepSpec, StepState, Work};
 
 /// Why one member of a pool cannot take a step now.
 enum Obstacle {
@@ -37,17 +34,17 @@ pub(crate) fn may_share_turn(groups: &[Group], spec: &StepSpec, state: &StepStat
 impl Scheduler {
     /// Serves the run that has waited longest, again and again, so that runs share the fleet.
     pub(super) fn dispatch(&mut self) {
-        // Work without a turn sorts first, and then the oldest ticket.
+        // Merges and chores go first, since finished work is worth more than new work. Then the oldest ticket.
         let turn_of = |fleet: &Fleet, need: &Arc<Need>| {
-            fleet.lanes.head(need).map(|(ticket, _)| (need.is_for_turn(), *ticket, need.clone()))
+            fleet.nodes.lanes().head(need).map(|(ticket, _)| (need.is_for_turn(), *ticket, need.clone()))
         };
         let mut order: BTreeSet<_> =
-            self.fleet.lanes.busy().filter_map(|need| turn_of(&self.fleet, need)).collect();
+            self.fleet.nodes.lanes().busy().filter_map(|need| turn_of(&self.fleet, need)).collect();
         while let Some((_, _, need)) = order.pop_first() {
-            let Some((ticket, id)) = self.fleet.lanes.head(&need).cloned() else { continue };
+            let Some((ticket, id)) = self.fleet.nodes.lanes().head(&need).cloned() else { continue };
             let Some(run) = self.runs.get_mut(&id) else { continue };
             if self.fleet.serve(run, &need) {
-                self.fleet.lanes.leave(&need, &run.spec.id, ticket);
+                self.fleet.nodes.leave_lane(&need, &run.spec.id, ticket);
                 run.tickets.remove(&need);
                 self.fleet.line_up(run);
                 self.fleet.stirred.insert(run.spec.id.clone());
@@ -67,24 +64,29 @@ impl Fleet {
         run.tickets.retain(|need, ticket| {
             let keep = wanted(need) && run.ready.contains_key(need);
             if !keep {
-                self.lanes.leave(need, &run.spec.id, *ticket);
+                self.nodes.leave_lane(need, &run.spec.id, *ticket);
             }
             keep
         });
         for need in run.ready.keys().filter(|need| wanted(need)) {
             if !run.tickets.contains_key(need) {
-                run.tickets.insert(need.clone(), self.lanes.join(need, &run.spec.id, &self.nodes, self.now));
+                run.tickets.insert(need.clone(), self.nodes.join_lane(need, &run.spec.id, self.now));
             }
         }
     }
 
     /// Starts or sets aside the run's first piece of work in a lane. False when the lane must wait.
     fn serve(&mut self, run: &mut Run, need: &Arc<Need>) -> bool {
-        let Some(&index) = run.ready.get(need).and_then(BTreeSet::first) else { return true };
-        if !need.is_for_turn() {
-            return self.serve_chore(run, need, index);
+        let Some(&work) = run.ready.get(need).and_then(BTreeSet::first) else { return true };
+        match work {
+            Ready::Step(index) if need.is_for_turn() => self.serve_turn(run, need, index),
+            Ready::Step(_) | Ready::Merge => self.serve_without_turn(run, need, work),
         }
-        if let Some(hold) = self.path_in_use(run, index) {
+    }
+
+    fn serve_turn(&mut self, run: &mut Run, need: &Arc<Need>, index: StepIndex) -> bool {
+        let path_hold = self.holds.wait_for_locked_path(run, index);
+        if let Some(hold) = path_hold {
             self.hold(run, index, hold);
             return true;
         }
@@ -112,13 +114,15 @@ impl Fleet {
         true
     }
 
-    fn serve_chore(&mut self, run: &mut Run, need: &Arc<Need>, index: usize) -> bool {
-        let Some(seats) = self.lanes.get(need).map(|lane| &lane.seats[0]) else { return false };
-        match (self.pick_node(run, index, seats), index) {
-            (Some(node), MERGE) => self.start_merge(run, node),
-            (Some(node), _) => self.start_attempt(run, node, vec![index], Work::Chore, Cap::NONE),
-            (None, MERGE) => return false,
-            (None, _) => match self.why_no_node(need, 0) {
+    fn serve_without_turn(&mut self, run: &mut Run, need: &Arc<Need>, work: Ready) -> bool {
+        let Some(seats) = self.nodes.lanes().get(need).map(|lane| &lane.seats[0]) else { return false };
+        match (self.pick_node(run, work, seats), work) {
+            (Some(node), Ready::Merge) => self.start_merge(run, node),
+            (Some(node), Ready::Step(index)) => {
+                self.start_attempt(run, node, vec![index], Work::Chore, Cap::NONE)
+            }
+            (None, Ready::Merge) => return false,
+            (None, Ready::Step(index)) => match self.why_no_node(need, 0) {
                 Obstacle::Held(hold) => self.hold(run, index, hold),
                 Obstacle::Busy | Obstacle::Throttled => return false,
             },
@@ -127,10 +131,12 @@ impl Fleet {
     }
 
     /// A step goes back to the binding that holds its session; otherwise bindings are dealt in turn.
-    fn first_choice(&self, run: &Run, need: &Need, index: usize) -> usize {
-        let session = run.steps()[index].state.session.as_ref().and_then(|session| session.binding.as_ref());
+    fn first_choice(&self, run: &Run, need: &Need, index: StepIndex) -> usize {
+        let session = run.step(index).state.session.as_ref().and_then(|session| session.binding.as_ref());
         let holder = need.bindings.iter().position(|binding| Some(binding) == session);
-        holder.unwrap_or_else(|| self.lanes.get(need).map_or(0, |lane| lane.dealt % need.bindings.len()))
+        holder.unwrap_or_else(|| {
+            self.nodes.lanes().get(need).map_or(0, |lane| lane.dealt % need.bindings.len())
+        })
     }
 
     /// Starts the step's turn on one binding of its pool.
@@ -138,11 +144,12 @@ impl Fleet {
         &mut self,
         run: &mut Run,
         need: &Arc<Need>,
-        index: usize,
+        index: StepIndex,
         member: usize,
     ) -> Result<(), Obstacle> {
-        let seats = &self.lanes.get(need).ok_or(Obstacle::Busy)?.seats[member];
-        let node = self.pick_node(run, index, seats).ok_or_else(|| self.why_no_node(need, member))?;
+        let seats = &self.nodes.lanes().get(need).ok_or(Obstacle::Busy)?.seats[member];
+        let node =
+            self.pick_node(run, Ready::Step(index), seats).ok_or_else(|| self.why_no_node(need, member))?;
         let eligible_nodes = seats.usable.len();
         let offer =
             self.nodes.get(&node).and_then(|node| need.offer(&node.record.profile, &need.bindings[member]));
@@ -169,18 +176,18 @@ impl Fleet {
             vec![index]
         };
         turn.probe = self.accounts.get(&turn.account).is_some_and(|account| account.parking.is_some());
-        self.lanes.open(need, &self.nodes, self.now).dealt = member + 1;
+        self.nodes.deal_next_after(need, member, self.now);
         self.start_attempt(run, node, steps, Work::Turn(Box::new(turn)), allowance);
         Ok(())
     }
 
     /// The node with the step's session, or else the least loaded. A tie goes to the node that last
     /// held the repository, and the node that just failed the step is the last resort.
-    fn pick_node(&self, run: &Run, index: usize, seats: &Seats) -> Option<NodeName> {
-        let (holder, shunned) = match index {
-            MERGE => (None, None),
-            _ => {
-                let session = run.steps()[index].state.session.as_ref();
+    fn pick_node(&self, run: &Run, work: Ready, seats: &Seats) -> Option<NodeName> {
+        let (holder, shunned) = match work {
+            Ready::Merge => (None, None),
+            Ready::Step(index) => {
+                let session = run.step(index).state.session.as_ref();
                 let blamed = run.attempts_of(index).next_back().filter(|last| retry::blames_node(last));
                 (session.and_then(|session| session.node.as_ref()), blamed.map(|last| &last.node))
             }
@@ -199,30 +206,34 @@ impl Fleet {
     }
 
     fn why_no_node(&self, need: &Need, member: usize) -> Obstacle {
-        let Some(seats) = self.lanes.get(need).map(|lane| &lane.seats[member]) else { return Obstacle::Busy };
+        let Some(seats) = self.nodes.lanes().get(need).map(|lane| &lane.seats[member]) else {
+            return Obstacle::Busy;
+        };
         if !seats.usable.is_empty() {
             return Obstacle::Busy;
         }
         let sidelined = seats.sidelined.first().zip(need.bindings.get(member)).and_then(|(name, binding)| {
             let failure = self.nodes.get(name)?.record.sidelined.get(binding)?.failure;
-            Some(format!("`{binding}` is sidelined on node `{name}`: {failure}; {}", failure.hint()))
+            Some(Remedy::RepairBinding { binding: binding.clone(), node: name.clone(), failure })
         });
         // On a fleet another node may join. A local run has only the one that it has.
-        let alone = self.policy.local && self.nodes.values().any(|node| node.connected);
-        let remedy =
-            sidelined.or_else(|| alone.then(|| format!("this machine is not {}", waits::wanted_node(need))));
-        remedy.map_or(Obstacle::Busy, |remedy| Obstacle::Held(Hold::Operator { remedy }))
+        let alone = self.policy.local && self.nodes.iter().any(|node| node.connected);
+        let remedy = sidelined.or_else(|| alone.then(|| Remedy::UseAnotherMachine(need.wanted_node())));
+        remedy.map_or(Obstacle::Busy, |remedy| Obstacle::Held(Hold::for_operator(remedy)))
     }
 }
 
 /// One node's share of the ready steps of `first`'s group.
-fn share(run: &Run, need: &Need, first: usize, eligible_nodes: usize) -> Vec<usize> {
-    let steps = run.steps();
+fn share(run: &Run, need: &Need, first: StepIndex, eligible_nodes: usize) -> Vec<StepIndex> {
     let shareable =
-        |&index: &usize| may_share_turn(&run.spec.groups, &steps[index].spec, &steps[index].state);
-    let Some(ready) = run.ready.get(need).filter(|_| shareable(&first)) else { return vec![first] };
+        |&index: &StepIndex| may_share_turn(&run.spec.groups, &run.step(index).spec, &run.step(index).state);
+    if !shareable(&first) {
+        return vec![first];
+    }
+    let Some(ready) = run.ready.get(need) else { return vec![first] };
     let nodes = eligible_nodes.saturating_sub(run.running_turns as usize).max(1);
-    let group = ready.iter().copied().take_while(|&index| steps[index].spec.group == steps[first].spec.group);
+    let steps = ready.iter().filter_map(|work| work.step());
+    let group = steps.take_while(|&index| run.step(index).spec.group == run.step(first).spec.group);
     let mut share: Vec<_> = group.take(nodes * FANOUT_STEPS).filter(shareable).collect();
     share.truncate(share.len().div_ceil(nodes));
     share

@@ -1,7 +1,10 @@
 //! Keeping a step out of the queue, for a while, a path, a budget or an operator, and letting it back in.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
 use super::{Fleet, Run, Timer};
-use crate::model::Hold;
+use crate::model::{Hold, RunId, StepIndex};
 
 /// The holds that something outside the run can lift.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,29 +25,99 @@ impl Release {
     }
 }
 
+/// Which runs to look at when a path, a budget or an operator lets their steps go.
+#[derive(Default)]
+pub(super) struct Holds {
+    /// Paths being written, and the runs with a step that waits for each.
+    locks: BTreeMap<String, BTreeSet<RunId>>,
+    /// Runs with a step that is held for a budget, or for an operator.
+    held: BTreeMap<Release, BTreeSet<RunId>>,
+    /// Holds to lift. They wait here because a change to one run cannot reach into another.
+    releases: Vec<(RunId, Release)>,
+}
+
+impl Holds {
+    fn note_held(&mut self, run: RunId, until: Release) {
+        self.held.entry(until).or_default().insert(run);
+    }
+
+    pub(super) fn forget_run(&mut self, run: &RunId) {
+        for runs in self.held.values_mut() {
+            runs.remove(run);
+        }
+    }
+
+    /// Has every step with this kind of hold judged again, in whichever run.
+    pub(super) fn release_all(&mut self, release: Release) {
+        let runs = self.held.remove(&release).unwrap_or_default();
+        self.releases.extend(runs.into_iter().map(|run| (run, release)));
+    }
+
+    pub(super) fn has_releases(&self) -> bool {
+        !self.releases.is_empty()
+    }
+
+    pub(super) fn take_releases(&mut self) -> Vec<(RunId, Release)> {
+        mem::take(&mut self.releases)
+    }
+
+    /// If the step needs a path that is locked, puts its run on that path's waiting list and gives its hold.
+    pub(super) fn wait_for_locked_path(&mut self, run: &Run, index: StepIndex) -> Option<Hold> {
+        let (name, path) = lock_names(run, index).find(|(name, _)| self.locks.contains_key(name))?;
+        self.locks.entry(name).or_default().insert(run.spec.id.clone());
+        Some(Hold::Path(path.clone()))
+    }
+
+    pub(super) fn lock_paths(&mut self, run: &Run, index: StepIndex) {
+        for (name, _) in lock_names(run, index) {
+            self.locks.entry(name).or_default();
+        }
+    }
+
+    pub(super) fn unlock_paths(&mut self, run: &Run, index: StepIndex) {
+        for (name, _) in lock_names(run, index) {
+            let waiting = self.locks.remove(&name).unwrap_or_default();
+            self.releases.extend(waiting.into_iter().map(|run| (run, Release::Path)));
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn locked_paths(&self) -> usize {
+        self.locks.len()
+    }
+}
+
+/// The name of each lock that a step needs, with its path. Declared outputs are exclusive within the project,
+/// and contested files within the run.
+fn lock_names(run: &Run, index: StepIndex) -> impl Iterator<Item = (String, &String)> {
+    let step = run.step(index);
+    let outputs = step.spec.outputs.iter().map(|path| (format!("project {} {path}", run.spec.project), path));
+    outputs.chain(step.state.contested.iter().map(|path| (format!("run {} {path}", run.spec.id), path)))
+}
+
 impl Fleet {
-    pub(super) fn hold(&mut self, run: &mut Run, index: usize, hold: Hold) {
+    pub(super) fn hold(&mut self, run: &mut Run, index: StepIndex, hold: Hold) {
         self.withdraw(run, index);
         self.index_hold(run, index, &hold);
         run.state_mut(index).hold = Some(hold);
     }
 
     /// Arranges for whatever lifts this kind of hold to find the step.
-    pub(super) fn index_hold(&mut self, run: &mut Run, index: usize, hold: &Hold) {
+    pub(super) fn index_hold(&mut self, run: &mut Run, index: StepIndex, hold: &Hold) {
         let id = run.spec.id.clone();
         let held = if hold.remedy().is_some() { &mut run.stuck } else { &mut run.resting };
         held.insert(index);
         match hold {
             Hold::Backoff(until) => _ = self.timers.insert((*until, Timer::Step(id, index))),
-            // `path_in_use` has put the run on the path's waiting list.
+            // `Holds::wait_for_locked_path` has put the run on the path's waiting list.
             Hold::Path(_) => {}
-            Hold::Budget { .. } => _ = self.held.entry(Release::Budget).or_default().insert(id),
-            Hold::Operator { .. } => _ = self.held.entry(Release::Operator).or_default().insert(id),
+            Hold::Budget { .. } => self.holds.note_held(id, Release::Budget),
+            Hold::Operator { .. } => self.holds.note_held(id, Release::Operator),
         }
     }
 
-    pub(super) fn end_backoff(&mut self, run: &mut Run, index: usize) {
-        if matches!(run.steps()[index].state.hold, Some(Hold::Backoff(until)) if until <= self.now) {
+    pub(super) fn end_backoff(&mut self, run: &mut Run, index: StepIndex) {
+        if matches!(run.step(index).state.hold, Some(Hold::Backoff(until)) if until <= self.now) {
             self.make_ready(run, index);
         }
     }
@@ -52,41 +125,11 @@ impl Fleet {
     /// Puts the run's steps that have this kind of hold back in the queue, to be judged again.
     pub(super) fn release(&mut self, run: &mut Run, release: Release) {
         let held = if release == Release::Path { &run.resting } else { &run.stuck };
-        let kind_of = |index: usize| run.steps()[index].state.hold.as_ref().and_then(Release::of);
+        let kind_of = |index: StepIndex| run.step(index).state.hold.as_ref().and_then(Release::of);
         let released: Vec<_> =
             held.iter().copied().filter(|&index| kind_of(index) == Some(release)).collect();
         for index in released {
             self.make_ready(run, index);
         }
-    }
-
-    pub(super) fn release_everywhere(&mut self, release: Release) {
-        let runs = self.held.remove(&release).unwrap_or_default();
-        self.releases.extend(runs.into_iter().map(|run| (run, release)));
-    }
-
-    /// Declared outputs are exclusive within the project, and contested files within the run.
-    fn lock_names(run: &Run, index: usize) -> impl Iterator<Item = (String, &String)> {
-        let step = &run.steps()[index];
-        let outputs =
-            step.spec.outputs.iter().map(|path| (format!("project {} {path}", run.spec.project), path));
-        outputs.chain(step.state.contested.iter().map(|path| (format!("run {} {path}", run.spec.id), path)))
-    }
-
-    /// The hold for a step that needs a locked path. Its run joins those that wait for the path.
-    pub(super) fn path_in_use(&mut self, run: &Run, index: usize) -> Option<Hold> {
-        Self::lock_names(run, index).find_map(|(name, path)| {
-            self.locks.get_mut(&name)?.insert(run.spec.id.clone());
-            Some(Hold::Path(path.clone()))
-        })
-    }
-
-    pub(super) fn lock_paths(&mut self, run: &Run, index: usize) {
-        Self::lock_names(run, index).for_each(|(name, _)| _ = self.locks.entry(name).or_default());
-    }
-
-    pub(super) fn unlock_paths(&mut self, run: &Run, index: usize) {
-        let waiting = Self::lock_names(run, index).filter_map(|(name, _)| self.locks.remove(&name)).flatten();
-        self.releases.extend(waiting.map(|run| (run, Release::Path)));
     }
 }

@@ -54,7 +54,7 @@ impl Scheduler {
                 (_, true) => self.fleet.out.effects.push((name.clone(), Effect::Cancel(id.clone()))),
                 // A node journals before it spawns, so this one never started and cost nothing.
                 (_, false) => self.with_attempt(name, id, |fleet, run, position| {
-                    let usage = Usage { estimate: Amount::ZERO, ..run.attempts()[position].usage.clone() };
+                    let usage = Usage { estimate: Amount::ZERO, ..run.attempt(position).usage.clone() };
                     fleet.end_attempt(run, position, Report { usage, ..Report::failed(Category::Canceled) });
                 }),
             }
@@ -91,7 +91,7 @@ impl Fleet {
             self.save_node(name);
         }
         let now = self.now;
-        self.update_node(name, |node| {
+        self.nodes.update(name, |node| {
             node.connected = true;
             node.silent = false;
             node.last_heard = now;
@@ -103,7 +103,7 @@ impl Fleet {
         self.watch_node(name);
         if joined {
             self.emit(EventKind::NodeJoined.about(name));
-            self.release_everywhere(Release::Operator);
+            self.holds.release_all(Release::Operator);
         }
     }
 }

@@ -12,8 +12,8 @@ use remuda_common::config::allows_repository;
 use remuda_common::wire::{LOCAL_PATHS, PLAN_MARKS, WORKSPACE_RULES};
 
 use super::resolve::{account_of, domain_of};
-use super::{Fleet, Node, Offers, Run};
-use crate::model::{Moment, NodeName, NodeProfile, RunId, StepSpec};
+use super::{Node, Offers, Run};
+use crate::model::{Moment, NodeName, NodeProfile, RunId, StepSpec, WantedNode};
 
 /// An empty lane is kept this long, since making one reads every node.
 const IDLE_LANE_TTL: Duration = Duration::from_mins(1);
@@ -57,6 +57,19 @@ impl Need {
 
     pub(super) fn is_for_turn(&self) -> bool {
         !self.bindings.is_empty()
+    }
+
+    pub(super) fn wanted_node(&self) -> WantedNode {
+        WantedNode {
+            bindings: self.bindings.clone(),
+            requires: self.requires.clone(),
+            other_domains: self.other_domains.clone(),
+            labels: self.labels.clone(),
+            allows_url: self.url.is_some(),
+            follows_workspace_rules: self.workspace_rules,
+            session_holder: self.node.clone(),
+            project: self.project.clone(),
+        }
     }
 
     pub(super) fn offer<'a>(&'a self, profile: &'a NodeProfile, binding: &str) -> Option<&'a Offer> {
@@ -235,12 +248,5 @@ impl Lanes {
 
     pub(super) fn head(&self, need: &Need) -> Option<&(u64, RunId)> {
         self.lanes.get(need)?.queue.first()
-    }
-}
-
-impl Fleet {
-    /// The nodes for each of the need's bindings.
-    pub(super) fn seats_for(&mut self, need: &Need) -> &[Seats] {
-        &self.lanes.open(&Arc::new(need.clone()), &self.nodes, self.now).seats
     }
 }

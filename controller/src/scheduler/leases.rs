@@ -27,24 +27,24 @@ impl Node {
 impl Scheduler {
     pub(crate) fn handle_heartbeat(&mut self, name: &NodeName, sequence: u64) {
         let now = self.fleet.now;
-        let Some(node) = self.fleet.nodes.get_mut(name).filter(|node| node.connected) else { return };
-        node.last_heard = now;
+        let Some(node) = self.fleet.nodes.get(name).filter(|node| node.connected) else { return };
         if node.silent {
-            self.fleet.update_node(name, |node| node.silent = false);
+            self.fleet.nodes.update(name, |node| node.silent = false);
         }
+        self.fleet.nodes.set_last_heard(name, now);
         self.fleet.out.effects.push((name.clone(), Effect::HeartbeatAck(sequence)));
     }
 
     /// The lease runs on: reconnecting is routine and costs no turn.
     pub(crate) fn handle_disconnect(&mut self, name: &NodeName) {
-        self.fleet.update_node(name, |node| node.connected = false);
+        self.fleet.nodes.update(name, |node| node.connected = false);
     }
 
     /// Does whatever is due when the node's timer fires.
     pub(super) fn check_node(&mut self, name: &NodeName) {
         let now = self.fleet.now;
-        let Some(node) = self.fleet.nodes.get_mut(name) else { return };
-        node.next_check = None;
+        self.fleet.nodes.replace_next_check(name, None);
+        let Some(node) = self.fleet.nodes.get(name) else { return };
         match node.record.offline_since {
             Some(since) if since + FORGET_AFTER <= now => {
                 self.forget_lost_attempts(name);
@@ -53,7 +53,7 @@ impl Scheduler {
             Some(_) => {}
             None if node.expiry() <= now => self.expire(name),
             None if !node.silent && node.silence_begins() <= now => {
-                self.fleet.update_node(name, |node| node.silent = true);
+                self.fleet.nodes.update(name, |node| node.silent = true);
             }
             None => {}
         }
@@ -70,7 +70,7 @@ impl Scheduler {
         self.fleet.emit(EventKind::NodeLost.about(name));
         self.fleet.out.effects.push((name.clone(), Effect::Disconnect));
         self.lose_attempts(name);
-        self.fleet.stirred.extend(self.fleet.lanes.runs_tied_to(name).cloned());
+        self.fleet.stirred.extend(self.fleet.nodes.lanes().runs_tied_to(name).cloned());
     }
 
     pub(super) fn lose_attempts(&mut self, name: &NodeName) {
@@ -95,20 +95,21 @@ impl Fleet {
     pub(super) fn restore_node(&mut self, name: &NodeName, record: NodeRecord) {
         let last_heard = record.offline_since.unwrap_or(self.now);
         self.replace_record(name, record);
-        self.update_node(name, |node| node.last_heard = last_heard);
+        self.nodes.update(name, |node| node.last_heard = last_heard);
         self.watch_node(name);
     }
 
     /// Sets the node's one timer. Heartbeats leave it alone; when it fires early it is set again.
     pub(super) fn watch_node(&mut self, name: &NodeName) {
-        let Some(node) = self.nodes.get_mut(name) else { return };
+        let Some(node) = self.nodes.get(name) else { return };
         let own = match node.record.offline_since {
             Some(since) => since + FORGET_AFTER,
             None if node.silent => node.expiry().min(self.now + SILENCE),
             None => node.silence_begins(),
         };
         let at = node.record.sidelined.values().map(|sidelining| sidelining.until).fold(own, Moment::min);
-        if let Some(before) = node.next_check.replace(at) {
+        let before = self.nodes.replace_next_check(name, Some(at));
+        if let Some(before) = before {
             self.timers.remove(&(before, Timer::Node(name.clone())));
         }
         self.timers.insert((at, Timer::Node(name.clone())));

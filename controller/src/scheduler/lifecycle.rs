@@ -94,7 +94,7 @@ impl Fleet {
     fn outcome(&self, run: &Run) -> Option<Ending> {
         let failed = |reason: String| Some(Ending { status: RunStatus::Failed, reason });
         if run.open_steps == 0 {
-            return match run.failed.first().map(|&index| &run.steps()[index]) {
+            return match run.failed.first().map(|&index| run.step(index)) {
                 Some(step) => failed(format!("step {} failed: {}", step.spec.id, step.state.reason)),
                 None => Some(Ending { status: RunStatus::Succeeded, reason: String::new() }),
             };
@@ -105,8 +105,8 @@ impl Fleet {
         if !run.state.fail_on_budget || !is_stuck(run) {
             return None;
         }
-        run.stuck.iter().find_map(|&index| match &run.steps()[index].state.hold {
-            Some(Hold::Budget { remedy, .. }) => failed(remedy.clone()),
+        run.stuck.iter().find_map(|&index| match &run.step(index).state.hold {
+            Some(Hold::Budget { remedy, .. }) => failed(remedy.to_string()),
             _ => None,
         })
     }
@@ -119,11 +119,11 @@ impl Fleet {
     }
 
     fn end(&mut self, run: &mut Run, ending: Ending) {
-        while let Some(&position) = run.merge_queue.front() {
+        while let Some(position) = run.merge_queue.first() {
             self.send_back(run, position, Category::Canceled.into(), Vec::new(), None);
         }
-        for index in 0..run.steps().len() {
-            if run.steps()[index].state.status.is_open() {
+        for index in run.indexes() {
+            if run.step(index).state.status.is_open() {
                 self.set_status(run, index, StepStatus::Canceled, EventKind::StepCanceled.event());
             }
         }
@@ -141,9 +141,7 @@ impl Fleet {
         };
         self.emit_for(run, event);
 
-        for runs in self.held.values_mut() {
-            runs.remove(&run.spec.id);
-        }
+        self.holds.forget_run(&run.spec.id);
         if let Some(timer) = deadline_timer(run) {
             self.timers.remove(&timer);
         }
@@ -175,9 +173,9 @@ fn pause_reason(run: &Run) -> Option<String> {
         _ if !run.running.is_empty() => None,
         Some(Pause::Requested) => Some(format!("it was paused; go on with `remuda resume {id}`")),
         _ if is_stuck(run) => {
-            let step = &run.steps()[*run.stuck.first()?];
+            let step = run.step(*run.stuck.first()?);
             Some(match step.state.hold.as_ref().and_then(Hold::remedy) {
-                Some(remedy) => remedy.to_owned(),
+                Some(remedy) => remedy.to_string(),
                 None => format!("step {0} needs approval: `remuda approve {id} {0}`", step.spec.id),
             })
         }

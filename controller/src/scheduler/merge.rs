@@ -2,7 +2,6 @@
 //! the commit was built on.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use remuda_common::content::Commits;
 use remuda_common::failure::{Category, Cause, Failure};
@@ -10,40 +9,40 @@ use remuda_common::limits::{INLINE_BYTES, MESSAGE_BYTES, NOTES};
 use remuda_common::note::Note;
 use remuda_common::usage::Cap;
 
-use super::dispatch::MERGE;
 use super::lanes::Need;
 use super::retry::Blame;
+use super::run::Ready;
 use super::{Fleet, Run, Timer};
 use crate::model::{
-    Attempt, AttemptId, Event, EventKind, FailedCheck, Landing, NodeName, Report, Standing, TurnResult, Work,
+    Attempt, AttemptId, AttemptIndex, Event, EventKind, FailedCheck, Landing, NodeName, Report, Standing,
+    StepIndex, TurnResult, Work,
 };
 
 const MAX_BATCH: usize = 64;
-/// Merges that fail for the node's reasons, in a row, before the first candidate is sent back.
-const MAX_MERGE_FAILURES: u32 = 5;
-const MERGE_BACKOFF: Duration = Duration::from_secs(1);
 
 impl Fleet {
     /// While a merge is out the head stays put, or a stream of quick steps could starve it for ever.
     pub(super) fn land_what_needs_no_merge(&mut self, run: &mut Run) {
-        let on_head = |&position: &usize| {
-            let attempt = &run.attempts()[position];
+        let on_head = |&position: &AttemptIndex| {
+            let attempt = run.attempt(position);
             attempt.head == run.state.head && !attempt.unchecked
         };
-        if !run.merging
-            && let Some(position) = run.merge_queue.iter().copied().find(on_head)
-        {
-            let commits = run.attempts()[position].commits().cloned();
+        if run.merge_queue.is_merging() {
+            return;
+        }
+        let landable = run.merge_queue.iter().find(on_head);
+        if let Some(position) = landable {
+            let commits = run.attempt(position).commits().cloned();
             self.land(run, commits, &[position]);
         }
     }
 
     /// Moves the head, and finishes the steps of the attempts whose work that takes in.
-    fn land(&mut self, run: &mut Run, commits: Option<Commits>, attempts: &[usize]) {
+    fn land(&mut self, run: &mut Run, commits: Option<Commits>, attempts: &[AttemptIndex]) {
         if let Some(commits) = commits {
             run.state.head.clone_from(&commits.tip);
             self.emit_for(run, Event { commit: commits.tip.clone(), ..EventKind::RunHeadMoved.event() });
-            run.push_history(Landing { commits, at: self.now });
+            run.history.push(Landing { commits, at: self.now });
         }
         for &position in attempts {
             let result = leave_queue(run, position);
@@ -52,43 +51,42 @@ impl Fleet {
     }
 
     /// Queues a step's saved work as if a turn had made it. A turn follows only if that fails.
-    pub(super) fn merge_saved_work(&mut self, run: &mut Run, index: usize) {
-        let position = run.attempts().len();
+    pub(super) fn merge_saved_work(&mut self, run: &mut Run, index: StepIndex) {
+        let position = run.next_position();
         let id = AttemptId::new(&run.spec.id, position, self.now);
         let attempt = Attempt::new(id, NodeName::default(), Work::Chore, run.state.head.clone(), self.now);
         run.push_attempt(Attempt { steps: vec![index], ended: Some(self.now), unchecked: true, ..attempt });
         run.state_mut(index).attempts.push(position);
-        let commits = run.steps()[index].state.saved.clone();
+        let commits = run.step(index).state.saved.clone();
         self.submit_work(run, position, TurnResult { commits, changed: true, ..TurnResult::default() });
     }
 
     /// Asks for a node when there is something to merge.
     pub(super) fn queue_merge(&mut self, run: &mut Run) {
-        if !run.merge_queue.is_empty() && !run.merging && run.merge_not_before <= self.now {
-            run.ready.entry(Arc::new(Need::of_run(run))).or_default().insert(MERGE);
+        if run.merge_queue.may_start_merge(self.now) {
+            run.ready.entry(Arc::new(Need::of_run(run))).or_default().insert(Ready::Merge);
         } else {
-            run.ready.values_mut().for_each(|work| _ = work.remove(&MERGE));
+            run.ready.values_mut().for_each(|work| _ = work.remove(&Ready::Merge));
         }
     }
 
     pub(super) fn start_merge(&mut self, run: &mut Run, node: NodeName) {
         let batch = next_batch(run);
-        run.merging = true;
+        run.merge_queue.merge_started();
         self.queue_merge(run);
         self.start_attempt(run, node, Vec::new(), Work::Merge(batch), Cap::NONE);
     }
 
-    pub(super) fn conclude_merge(&mut self, run: &mut Run, candidates: &[usize], mut report: Report) {
-        run.merging = false;
+    pub(super) fn conclude_merge(&mut self, run: &mut Run, candidates: &[AttemptIndex], mut report: Report) {
         let judged = report.succeeded || report.failed_check.is_some() || !report.conflicts.is_empty();
         if !judged {
             return self.merge_again(run, candidates, report.failure.unwrap_or(Category::Workspace.into()));
         }
-        run.merge_failures = 0;
+        run.merge_queue.merge_judged();
         let mut merged = Vec::new();
         let mut conflicts = Vec::new();
         for &position in candidates {
-            match report.conflicts.remove(&run.attempts()[position].id) {
+            match report.conflicts.remove(&run.attempt(position).id) {
                 Some(files) => conflicts.push((position, files)),
                 None => merged.push(position),
             }
@@ -118,16 +116,16 @@ impl Fleet {
     }
 
     /// The merge itself went wrong, which says nothing about its candidates.
-    fn merge_again(&mut self, run: &mut Run, candidates: &[usize], failure: Failure) {
+    fn merge_again(&mut self, run: &mut Run, candidates: &[AttemptIndex], failure: Failure) {
         if matches!(failure.category, Category::NodeLost | Category::Canceled) {
-            return;
+            return run.merge_queue.merge_interrupted();
         }
-        run.merge_failures += 1;
-        run.merge_not_before = self.now + MERGE_BACKOFF * run.merge_failures;
+        let backoff = run.merge_queue.merge_failed(self.now);
         run.last_node = None;
-        self.timers.insert((run.merge_not_before, Timer::Run(run.spec.id.clone())));
-        if let Some(&first) = candidates.first().filter(|_| run.merge_failures >= MAX_MERGE_FAILURES) {
-            run.merge_failures = 0;
+        self.timers.insert((backoff.until, Timer::Run(run.spec.id.clone())));
+        if backoff.is_exhausted
+            && let Some(&first) = candidates.first()
+        {
             self.send_back(run, first, failure, Vec::new(), None);
         }
     }
@@ -136,7 +134,7 @@ impl Fleet {
     pub(super) fn send_back(
         &mut self,
         run: &mut Run,
-        position: usize,
+        position: AttemptIndex,
         failure: Failure,
         files: Vec<String>,
         check: Option<FailedCheck>,
@@ -155,23 +153,23 @@ impl Fleet {
 }
 
 /// As much of the queue as its first attempt allows, and as fits one assignment.
-fn next_batch(run: &Run) -> Vec<usize> {
-    let limit = run.merge_queue.front().and_then(|&first| run.attempts()[first].batch_limit);
+fn next_batch(run: &Run) -> Vec<AttemptIndex> {
+    let limit = run.merge_queue.first().and_then(|first| run.attempt(first).batch_limit);
     let (mut batch, mut bytes) = (Vec::new(), 0);
-    for &position in run.merge_queue.iter().take(limit.unwrap_or(MAX_BATCH)) {
+    for position in run.merge_queue.iter().take(limit.unwrap_or(MAX_BATCH)) {
         if bytes >= MESSAGE_BYTES / 4 {
             break;
         }
-        let steps = run.attempts()[position].steps.iter();
-        bytes += INLINE_BYTES + steps.map(|&index| run.steps()[index].spec.weight()).sum::<usize>();
+        let steps = run.attempt(position).steps.iter();
+        bytes += INLINE_BYTES + steps.map(|&index| run.step(index).spec.weight()).sum::<usize>();
         batch.push(position);
     }
     batch
 }
 
 /// Gives a merged attempt, and its steps, what the merge found that they do not already have.
-fn add_notes(run: &mut Run, position: usize, found: &[Note]) {
-    let attempt = &run.attempts()[position];
+fn add_notes(run: &mut Run, position: AttemptIndex, found: &[Note]) {
+    let attempt = run.attempt(position);
     let new: Vec<_> = found.iter().filter(|note| !attempt.notes.contains(note)).cloned().collect();
     if new.is_empty() {
         return;
@@ -185,8 +183,8 @@ fn add_notes(run: &mut Run, position: usize, found: &[Note]) {
     }
 }
 
-fn leave_queue(run: &mut Run, position: usize) -> TurnResult {
-    run.merge_queue.retain(|&queued| queued != position);
+fn leave_queue(run: &mut Run, position: AttemptIndex) -> TurnResult {
+    run.merge_queue.remove(position);
     let attempt = run.attempt_mut(position);
     attempt.standing = Standing::Settled;
     attempt.result.take().map(|result| *result).unwrap_or_default()

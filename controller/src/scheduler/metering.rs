@@ -4,13 +4,14 @@
 //! controller does. Only a node reporting more than its allowance can take it over.
 
 use remuda_common::binding::{Metering, Offer};
-use remuda_common::failure::Cause;
 use remuda_common::money::Usd;
 use remuda_common::usage::{Amount, Cap, Usage};
 
 use super::holds::Release;
-use super::{BudgetTarget, BudgetView, Effect, Fleet, Run, Scheduler};
-use crate::model::{Attempt, Day, Hold, NodeName, Report, SpendKey, Standing};
+use super::{BudgetView, Effect, Fleet, Run, Scheduler};
+use crate::model::{
+    Attempt, AttemptIndex, BudgetTarget, Day, Hold, NodeName, Remedy, Report, SpendKey, Standing, StepIndex,
+};
 
 /// Held back for a turn's first request, until the run has seen a real one.
 const FIRST_REQUEST: Amount = Amount { usd: Usd::from_micros(250_000), tokens: 50_000 };
@@ -45,7 +46,7 @@ impl Scheduler {
         wanted: Cap,
     ) {
         self.with_attempt(node, id, |fleet, run, position| {
-            let attempt = &run.attempts()[position];
+            let attempt = run.attempt(position);
             let Some(turn) = attempt.turn() else { return };
             if !attempt.standing.is_on_node() || sequence < attempt.sequence {
                 return;
@@ -61,7 +62,7 @@ impl Scheduler {
 
             if let Some(allowance) = fleet.next_allowance(run, position, wanted) {
                 fleet.rebook(run, position, |attempt| attempt.allowance = allowance);
-                let attempt = run.attempts()[position].id.clone();
+                let attempt = run.attempt(position).id.clone();
                 fleet.out.effects.push((node.clone(), Effect::Grant { attempt, sequence, allowance }));
             }
         });
@@ -70,7 +71,12 @@ impl Scheduler {
 
 impl Fleet {
     /// The allowance that a step's turn may start with. It is unset when no budget is over it.
-    pub(super) fn first_allowance(&self, run: &Run, index: usize, offer: &Offer) -> Result<Cap, Shortfall> {
+    pub(super) fn first_allowance(
+        &self,
+        run: &Run,
+        index: StepIndex,
+        offer: &Offer,
+    ) -> Result<Cap, Shortfall> {
         if offer.metering.is_free() {
             return Ok(Cap::NONE);
         }
@@ -85,9 +91,8 @@ impl Fleet {
                 (Amount { usd, tokens: 0 }, Amount { usd, tokens: 0 })
             }
             (Metering::None | Metering::Flat(_), _) => {
-                let remedy =
-                    format!("`{}`: {}; {}", offer.name, Cause::Unmetered.summary(), Cause::Unmetered.hint());
-                return Err(Shortfall::Unmetered(Hold::Operator { remedy }));
+                let remedy = Remedy::MeterBinding { binding: offer.name.clone() };
+                return Err(Shortfall::Unmetered(Hold::for_operator(remedy)));
             }
             (Metering::Tokens | Metering::TokensAndCost, Some(largest)) => {
                 (largest.times(REQUESTS_TO_START), largest.times(REQUESTS_TO_START + 1))
@@ -113,8 +118,8 @@ impl Fleet {
     }
 
     /// As much of `wanted` as the budgets allow, in the units that the attempt's allowance already has.
-    fn next_allowance(&self, run: &Run, position: usize, wanted: Cap) -> Option<Cap> {
-        let attempt = &run.attempts()[position];
+    fn next_allowance(&self, run: &Run, position: AttemptIndex, wanted: Cap) -> Option<Cap> {
+        let attempt = run.attempt(position);
         if !attempt.allowance.is_set() || !wanted.is_set() {
             return None;
         }
@@ -130,7 +135,7 @@ impl Fleet {
     pub(super) fn charge_in_full(
         &mut self,
         run: &mut Run,
-        position: usize,
+        position: AttemptIndex,
         report: &Report,
         standing: Standing,
     ) {
@@ -143,12 +148,12 @@ impl Fleet {
                 attempt.usage = report.usage.clone();
             }
         });
-        let attempt = &run.attempts()[position];
+        let attempt = run.attempt(position);
         run.state.cost_incomplete |= standing == Standing::Settled && attempt.cost().is_none();
     }
 
     /// Changes an attempt's usage, allowance or standing, and moves every total with it.
-    fn rebook(&mut self, run: &mut Run, position: usize, change: impl FnOnce(&mut Attempt)) {
+    fn rebook(&mut self, run: &mut Run, position: AttemptIndex, change: impl FnOnce(&mut Attempt)) {
         let project = run.spec.project.clone();
         let attempt = run.attempt_mut(position);
         let before = Figures::of(attempt);
@@ -197,7 +202,7 @@ impl Fleet {
                 self.book(key(*day), Amount::ZERO, part);
             }
         }
-        self.release_everywhere(Release::Budget);
+        self.holds.release_all(Release::Budget);
     }
 
     /// The first real request replaces a guess, which may have held steps that can in fact be paid for.
@@ -214,13 +219,13 @@ impl Fleet {
     /// starts again under an allowance that fits.
     pub(super) fn stop_turns_outside_budgets(&mut self, run: &mut Run) {
         for position in run.running_positions() {
-            let attempt = &run.attempts()[position];
+            let attempt = run.attempt(position);
             let Some(turn) = attempt.turn().filter(|turn| !turn.metering.is_free()) else { continue };
             let is_within = |budget: BudgetView| {
                 attempt.allowance.limits_units_of(budget.cap)
                     && budget.cap.covers(budget.spent + budget.reserved)
             };
-            let budgets_over = |&index: &usize| self.budgets_over(run, index, &turn.binding);
+            let budgets_over = |&index: &StepIndex| self.budgets_over(run, index, &turn.binding);
             if !attempt.steps.iter().flat_map(budgets_over).all(is_within) {
                 self.stop_attempt(run, position);
             }

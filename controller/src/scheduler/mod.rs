@@ -4,8 +4,7 @@
 //! it returns before sending any of its effects or answering any of those commands.
 //!
 //! A step passes through `steps` (its turn comes), `lanes` and `dispatch` (it gets a node), `metering`
-//! (and an allowance), `attempts` (it runs), `outcome`, and then `merge` or `retry`. Throughout, an
-//! `index` is a step's place in its run, and a `position` an attempt's.
+//! (and an allowance), `attempts` (it runs), `outcome`, and then `merge` or `retry`.
 
 mod accounts;
 mod alerts;
@@ -14,13 +13,16 @@ mod batch;
 mod budgets;
 mod callers;
 mod dispatch;
+mod history;
 mod holds;
 mod joining;
 mod lanes;
 mod leases;
 mod lifecycle;
 mod merge;
+mod merge_queue;
 mod metering;
+mod node_table;
 mod nodes;
 mod outcome;
 mod resolve;
@@ -46,19 +48,19 @@ use remuda_common::usage::{Amount, Cap};
 
 pub(crate) use self::accounts::Account;
 pub(crate) use self::batch::{Batch, Effect, Records, RunRows};
-pub(crate) use self::budgets::{BudgetTarget, BudgetView};
+pub(crate) use self::budgets::BudgetView;
 pub(crate) use self::callers::{LocalCaller, Offers};
 pub(crate) use self::dispatch::may_share_turn;
-use self::holds::Release;
+use self::holds::Holds;
 pub(crate) use self::joining::Hello;
-use self::lanes::Lanes;
+use self::node_table::Nodes;
 pub(crate) use self::nodes::{Node, Presence};
 pub(crate) use self::resolve::model_of;
 pub(crate) use self::run::{Progress, Run, Step};
 use self::shared_budgets::SharedBudgets;
 pub(crate) use self::submitting::{Resubmission, Resubmitted};
 pub(crate) use self::waits::{Wait, WaitReason};
-use crate::model::{AttemptId, Event, Moment, NodeName, RunId, Scope};
+use crate::model::{AttemptId, AttemptIndex, Event, Moment, NodeName, RunId, Scope, StepIndex};
 
 /// What the operator decided. It is fixed for a leader's term.
 #[derive(Clone, Debug, Default)]
@@ -97,7 +99,7 @@ pub(crate) enum Refusal {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Node(NodeName),
-    Step(RunId, usize),
+    Step(RunId, StepIndex),
     Run(RunId),
     /// Only wakes the dispatcher.
     Account,
@@ -114,20 +116,12 @@ pub(crate) struct Scheduler {
 struct Fleet {
     policy: Policy,
     now: Moment,
-    nodes: BTreeMap<NodeName, Node>,
-    /// The known nodes that offer each binding.
-    offered: BTreeMap<String, BTreeSet<NodeName>>,
-    lanes: Lanes,
+    nodes: Nodes,
     accounts: BTreeMap<String, Account>,
     budgets: SharedBudgets,
     /// Attempts that a node may still speak of, and where they are in their runs.
-    unsettled: BTreeMap<AttemptId, (RunId, usize)>,
-    /// Paths being written, and the runs with a step that waits for each.
-    locks: BTreeMap<String, BTreeSet<RunId>>,
-    /// Runs with a step that is held for a budget, or for an operator.
-    held: BTreeMap<Release, BTreeSet<RunId>>,
-    /// Holds to lift. They wait here because a change to one run cannot reach into another.
-    releases: Vec<(RunId, Release)>,
+    unsettled: BTreeMap<AttemptId, (RunId, AttemptIndex)>,
+    holds: Holds,
     /// Steps of unfinished runs, by project.
     queued_steps: BTreeMap<String, usize>,
     /// A timer may be stale when it fires, so each checks what it is for.
@@ -169,15 +163,15 @@ impl Scheduler {
         loop {
             self.look_at_stirred_runs();
             self.dispatch();
-            if self.fleet.stirred.is_empty() && self.fleet.releases.is_empty() {
+            if self.fleet.stirred.is_empty() && !self.fleet.holds.has_releases() {
                 return self.take_batch();
             }
         }
     }
 
     fn look_at_stirred_runs(&mut self) {
-        while !self.fleet.stirred.is_empty() || !self.fleet.releases.is_empty() {
-            for (id, release) in mem::take(&mut self.fleet.releases) {
+        while !self.fleet.stirred.is_empty() || self.fleet.holds.has_releases() {
+            for (id, release) in self.fleet.holds.take_releases() {
                 self.with_run(&id, |fleet, run| fleet.release(run, release));
             }
             for id in mem::take(&mut self.fleet.stirred) {
@@ -222,7 +216,6 @@ impl Scheduler {
 impl Fleet {
     /// Submitters and nodes choose these keys, so those that stand for nothing must not pile up.
     fn forget_unused_names(&mut self) {
-        self.offered.retain(|_, nodes| !nodes.is_empty());
         self.accounts.retain(|_, account| account.is_in_use());
         self.queued_steps.retain(|_, steps| *steps > 0);
         self.budgets.reserved.retain(|_, amount| *amount != Amount::ZERO);

@@ -1,8 +1,7 @@
-//! What is known of each node, and the indexes that follow from it.
+//! What is known of one node, and the commands that read, drain and resume nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::ops::Bound;
 
 use remuda_common::binding::Offer;
 
@@ -61,7 +60,7 @@ impl Node {
 
 impl Scheduler {
     pub(crate) fn handle_status(&mut self, name: &NodeName, status: NodeStatus) {
-        let before = self.fleet.update_node(name, |node| mem::replace(&mut node.status, status));
+        let before = self.fleet.nodes.update(name, |node| mem::replace(&mut node.status, status));
         if status.unavailable.is_some()
             && before.is_some_and(|before| before.unavailable != status.unavailable)
         {
@@ -77,7 +76,7 @@ impl Scheduler {
     ) -> Result<&Node, Refusal> {
         let unknown =
             || Refusal::NotFound(format!("there is no node {:?}; `remuda nodes` lists them", &**name));
-        self.fleet.update_node(name, |node| node.record.drained = drained).ok_or_else(unknown)?;
+        self.fleet.nodes.update(name, |node| node.record.drained = drained).ok_or_else(unknown)?;
         if !drained {
             self.fleet.lift_sidelinings(name, |_, _| true);
         }
@@ -92,70 +91,42 @@ impl Scheduler {
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.fleet.nodes.values()
+        self.fleet.nodes.iter()
     }
 
     /// Nodes whose names sort after `name`.
     pub(crate) fn nodes_after(&self, name: &str) -> impl Iterator<Item = &Node> {
-        self.fleet.nodes.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(_, node)| node)
+        self.fleet.nodes.after(name)
     }
 
     /// Each binding that a known node offers, as one such node does. Nodes with a lease come first.
     pub(crate) fn offers(&self) -> impl Iterator<Item = &Offer> {
-        self.fleet.offered.iter().filter_map(|(binding, names)| {
-            let nodes = || names.iter().filter_map(|name| self.fleet.nodes.get(name));
-            let node = nodes().find(|node| node.record.offline_since.is_none()).or_else(|| nodes().next())?;
-            node.record.profile.offer(binding)
-        })
+        self.fleet.nodes.offers()
     }
 }
 
 impl Fleet {
-    /// Changes a node, keeping the lanes in step.
-    pub(super) fn update_node<T>(
-        &mut self,
-        name: &NodeName,
-        change: impl FnOnce(&mut Node) -> T,
-    ) -> Option<T> {
-        let node = self.nodes.get_mut(name)?;
-        self.lanes.remove_node(node);
-        let result = change(node);
-        self.lanes.add_node(node);
-        Some(result)
-    }
-
-    /// Changes what a node offers or whether it has a lease, keeping the other indexes in step too.
+    /// Changes what a node offers or whether it has a lease, and the accounts' limits with it.
     pub(super) fn replace_record(&mut self, name: &NodeName, record: NodeRecord) {
-        self.nodes.entry(name.clone()).or_insert_with(|| Node { name: name.clone(), ..Node::default() });
-        if let Some(before) = self.update_node(name, |node| mem::replace(&mut node.record, record.clone())) {
-            self.withdraw_offers(name, &before);
+        for offer in leased_offers(&record) {
+            self.accounts.entry(account_of(offer).to_owned()).or_default().add_offer(offer);
         }
-        for offer in &record.profile.offers {
-            self.offered.entry(offer.name.clone()).or_default().insert(name.clone());
-            if record.offline_since.is_none() {
-                self.accounts.entry(account_of(offer).to_owned()).or_default().add_offer(offer);
-            }
-        }
-    }
-
-    fn withdraw_offers(&mut self, name: &NodeName, record: &NodeRecord) {
-        for offer in &record.profile.offers {
-            if let Some(nodes) = self.offered.get_mut(&offer.name) {
-                nodes.remove(name);
-            }
-            if record.offline_since.is_none()
-                && let Some(account) = self.accounts.get_mut(account_of(offer))
-            {
-                account.remove_offer(offer);
-            }
-        }
+        let before = self.nodes.replace_record(name, record);
+        self.withdraw_from_accounts(&before);
     }
 
     pub(super) fn remove_node(&mut self, name: &NodeName) {
-        if let Some(node) = self.nodes.remove(name) {
-            self.lanes.remove_node(&node);
-            self.withdraw_offers(name, &node.record);
+        if let Some(record) = self.nodes.remove(name) {
+            self.withdraw_from_accounts(&record);
             self.save_node(name);
+        }
+    }
+
+    fn withdraw_from_accounts(&mut self, record: &NodeRecord) {
+        for offer in leased_offers(record) {
+            if let Some(account) = self.accounts.get_mut(account_of(offer)) {
+                account.remove_offer(offer);
+            }
         }
     }
 
@@ -163,4 +134,9 @@ impl Fleet {
     pub(super) fn save_node(&mut self, name: &NodeName) {
         self.out.records.nodes.insert(name.clone(), self.nodes.get(name).map(|node| node.record.clone()));
     }
+}
+
+/// A node's offers count towards their accounts only while it has a lease.
+fn leased_offers(record: &NodeRecord) -> &[Offer] {
+    if record.offline_since.is_none() { &record.profile.offers } else { &[] }
 }

@@ -9,10 +9,12 @@ use remuda_common::signal::Signal;
 use super::attempts::event_about;
 use super::retry::Blame;
 use super::{Fleet, Run, Step};
-use crate::model::{Event, EventKind, Report, Session, Standing, StepStatus, Task, TurnResult, Work};
+use crate::model::{
+    AttemptIndex, Event, EventKind, Report, Session, Standing, StepIndex, StepStatus, Task, TurnResult, Work,
+};
 
 impl Fleet {
-    pub(super) fn conclude(&mut self, run: &mut Run, position: usize, mut report: Report) {
+    pub(super) fn conclude(&mut self, run: &mut Run, position: AttemptIndex, mut report: Report) {
         if report.succeeded
             && let Some(failure) = false_success(run, position, &report)
         {
@@ -43,8 +45,8 @@ impl Fleet {
         }
     }
 
-    fn conclude_turn(&mut self, run: &mut Run, position: usize, report: Report) {
-        let attempt = &run.attempts()[position];
+    fn conclude_turn(&mut self, run: &mut Run, position: AttemptIndex, report: Report) {
+        let attempt = run.attempt(position);
         let ended = Event {
             spent: Some(attempt.usage.charge()),
             duration: Some(self.now.since(attempt.started)),
@@ -83,18 +85,18 @@ impl Fleet {
     }
 
     /// Lands a checked turn, or queues it for a merge.
-    pub(super) fn submit_work(&mut self, run: &mut Run, position: usize, result: TurnResult) {
+    pub(super) fn submit_work(&mut self, run: &mut Run, position: AttemptIndex, result: TurnResult) {
         let has_nothing_to_merge = result.commits.is_none() || run.spec.git().is_none();
-        if has_nothing_to_merge && !run.attempts()[position].unchecked {
+        if has_nothing_to_merge && !run.attempt(position).unchecked {
             return self.complete_steps(run, position, result);
         }
         let attempt = run.attempt_mut(position);
         attempt.result = Some(Box::new(result));
         attempt.standing = Standing::Merging;
-        run.merge_queue.push_back(position);
+        run.merge_queue.push(position);
         self.land_what_needs_no_merge(run);
-        if run.attempts()[position].standing == Standing::Merging {
-            for index in run.attempts()[position].steps.clone() {
+        if run.attempt(position).standing == Standing::Merging {
+            for index in run.attempt(position).steps.clone() {
                 let event = event_about(run, position, EventKind::StepMerging);
                 self.set_status(run, index, StepStatus::Merging, event);
             }
@@ -102,8 +104,8 @@ impl Fleet {
     }
 
     /// Marks an attempt's steps done. Its commits, if any, are already under the head.
-    pub(super) fn complete_steps(&mut self, run: &mut Run, position: usize, result: TurnResult) {
-        let attempt = &run.attempts()[position];
+    pub(super) fn complete_steps(&mut self, run: &mut Run, position: AttemptIndex, result: TurnResult) {
+        let attempt = run.attempt(position);
         let domain = attempt.turn().map(|turn| turn.domain.clone());
         let denials = attempt.permission_denials;
         for index in attempt.steps.clone() {
@@ -126,8 +128,8 @@ impl Fleet {
         }
     }
 
-    fn conclude_chore(&mut self, run: &mut Run, position: usize, report: Report) {
-        let index = run.attempts()[position].steps[0];
+    fn conclude_chore(&mut self, run: &mut Run, position: AttemptIndex, report: Report) {
+        let index = run.attempt(position).steps[0];
         let task = task_of(run, position).clone();
         // A run on a URL learns its base from the first node that fetches it.
         if run.state.head.is_empty()
@@ -143,7 +145,7 @@ impl Fleet {
             report.fatal_failure()
         };
         let failed_checks = report.failed_positions.iter();
-        let failed_checks = failed_checks.filter_map(|&at| run.steps()[index].spec.checks.get(at).cloned());
+        let failed_checks = failed_checks.filter_map(|&at| run.step(index).spec.checks.get(at).cloned());
         if run.spec.sync().is_some() && task == Task::Baseline {
             run.state.lapsed_checks = failed_checks.collect();
         }
@@ -176,27 +178,27 @@ impl Fleet {
     }
 }
 
-fn task_of(run: &Run, position: usize) -> &Task {
-    &run.steps()[run.attempts()[position].steps[0]].spec.task
+fn task_of(run: &Run, position: AttemptIndex) -> &Task {
+    &run.step(run.attempt(position).steps[0]).spec.task
 }
 
 /// The failure in an attempt that its node took for a success, if there is one.
-fn false_success(run: &Run, position: usize, report: &Report) -> Option<Failure> {
-    let is_draft = |&index: &usize| run.steps()[index].spec.task == Task::Draft;
+fn false_success(run: &Run, position: AttemptIndex, report: &Report) -> Option<Failure> {
+    let is_draft = |&index: &StepIndex| run.step(index).spec.task == Task::Draft;
     if is_empty_success(run, position, report) {
         return Some(Category::ProviderRuntime.into());
     }
     // A node judges the signal only of turns that may write.
-    let gave_up = report.result.signal == Some(Signal::TaskFailed)
-        && run.attempts()[position].steps.iter().any(is_draft);
+    let gave_up =
+        report.result.signal == Some(Signal::TaskFailed) && run.attempt(position).steps.iter().any(is_draft);
     gave_up.then(|| Failure::because(Category::ProviderRejected, Cause::GaveUp))
 }
 
 /// With no check to judge it, a turn that said nothing proves nothing. A script may be silent.
-fn is_empty_success(run: &Run, position: usize, report: &Report) -> bool {
-    let attempt = &run.attempts()[position];
-    let unchecked = |&index: &usize| {
-        let step = &run.steps()[index].spec;
+fn is_empty_success(run: &Run, position: AttemptIndex, report: &Report) -> bool {
+    let attempt = run.attempt(position);
+    let unchecked = |&index: &StepIndex| {
+        let step = &run.step(index).spec;
         step.task.is_read_only() || (step.checks.is_empty() && run.spec.options.checks.is_empty())
     };
     let silent = report.result.summary.trim().is_empty()
@@ -208,8 +210,8 @@ fn is_empty_success(run: &Run, position: usize, report: &Report) -> bool {
 }
 
 /// Why a finished step is not proven, if it is not.
-fn doubt_about(run: &Run, index: usize, result: &TurnResult) -> Option<&'static str> {
-    let Step { spec: step, state, .. } = &run.steps()[index];
+fn doubt_about(run: &Run, index: StepIndex, result: &TurnResult) -> Option<&'static str> {
+    let Step { spec: step, state, .. } = run.step(index);
     if step.task.is_read_only() {
         Some("it only reads")
     } else if state.notes.iter().any(|note| note.kind == NoteKind::CheckChangedFile) {
@@ -223,8 +225,8 @@ fn doubt_about(run: &Run, index: usize, result: &TurnResult) -> Option<&'static 
     }
 }
 
-fn remember_session(run: &mut Run, position: usize, index: usize, id: Option<String>) {
-    let attempt = &run.attempts()[position];
+fn remember_session(run: &mut Run, position: AttemptIndex, index: StepIndex, id: Option<String>) {
+    let attempt = run.attempt(position);
     if let (Some(id), Some(turn)) = (id, attempt.turn()) {
         let session = Session {
             id,

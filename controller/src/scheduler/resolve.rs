@@ -6,7 +6,7 @@ use remuda_common::limits::{
 };
 
 use super::Run;
-use crate::model::{NodeName, Task, Turn};
+use crate::model::{NodeName, StepIndex, Task, Turn};
 use crate::templates;
 
 const FALLBACK_TIER: &str = "sonnet";
@@ -36,9 +36,9 @@ pub(crate) fn model_of(settings: &BindingSettings) -> Option<String> {
 }
 
 /// The phase's model, over the run's settings for `provider`, over the node's.
-pub(super) fn settings_for(run: &Run, index: usize, provider: &str, offer: &Offer) -> BindingSettings {
+pub(super) fn settings_for(run: &Run, index: StepIndex, provider: &str, offer: &Offer) -> BindingSettings {
     let options = &run.spec.options;
-    let phase = options.review.as_ref().and_then(|review| match &run.steps()[index].spec.task {
+    let phase = options.review.as_ref().and_then(|review| match &run.step(index).spec.task {
         Task::ExternalReview => Some(review.external_model.clone()),
         Task::Finalize => Some(review.finalize_model.clone().or(&review.model)),
         Task::Reviewer(name) if kind_of(offer) == "claude" => {
@@ -51,9 +51,9 @@ pub(super) fn settings_for(run: &Run, index: usize, provider: &str, offer: &Offe
     own.into_iter().chain([&offer.settings]).fold(phase.unwrap_or_default(), BindingSettings::or)
 }
 
-pub(super) fn turn_for(run: &Run, index: usize, provider: &str, node: &NodeName, offer: &Offer) -> Turn {
+pub(super) fn turn_for(run: &Run, index: StepIndex, provider: &str, node: &NodeName, offer: &Offer) -> Turn {
     let settings = settings_for(run, index, provider, offer);
-    let session = run.steps()[index].state.session.as_ref().filter(|session| {
+    let session = run.step(index).state.session.as_ref().filter(|session| {
         offer.resumes
             && session.node.as_ref().is_none_or(|holder| holder == node)
             && session.binding.as_ref().is_none_or(|binding| *binding == offer.name)

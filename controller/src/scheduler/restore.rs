@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Fleet, Policy, Records, Run, Scheduler};
-use crate::model::{Moment, Pause, RunImage, Standing};
+use crate::model::{AttemptIndex, Moment, Pause, RunImage, Standing};
 
 impl Scheduler {
     pub(crate) fn restore(
@@ -45,12 +45,12 @@ impl Scheduler {
 
 impl Fleet {
     fn restore_attempts(&mut self, run: &Run) {
-        for (position, attempt) in run.attempts().iter().enumerate() {
+        for (position, attempt) in (0..).map(AttemptIndex).zip(run.attempts()) {
             if attempt.standing.is_on_node() {
                 self.seat_attempt(run, position);
             } else if attempt.standing == Standing::Lost {
                 self.unsettled.insert(attempt.id.clone(), (run.spec.id.clone(), position));
-                self.update_node(&attempt.node, |node| node.lost.insert(attempt.id.clone()));
+                self.nodes.update(&attempt.node, |node| node.lost.insert(attempt.id.clone()));
             }
         }
     }

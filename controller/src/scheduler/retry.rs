@@ -7,7 +7,9 @@ use remuda_common::failure::{Category, Cause, Failure};
 
 use super::attempts::event_about;
 use super::{Fleet, Run};
-use crate::model::{Attempt, Event, EventKind, Hold, StepState, StepStatus, Task};
+use crate::model::{
+    Attempt, AttemptIndex, Event, EventKind, Hold, Remedy, StepIndex, StepState, StepStatus, Task,
+};
 
 /// Retries that use no attempt still end: a week of hourly limits stays below this.
 const MAX_FREE_RETRIES: u32 = 200;
@@ -105,7 +107,7 @@ fn usual_toll(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
 }
 
 /// Counts the step's latest attempts in a row that failed for `cause`.
-fn times_failed(run: &Run, index: usize, cause: Cause) -> usize {
+fn times_failed(run: &Run, index: StepIndex, cause: Cause) -> usize {
     let has_cause =
         |attempt: &&Attempt| attempt.failure.is_some_and(|failure| failure.cause() == Some(cause));
     run.attempts_of(index).rev().take_while(has_cause).count()
@@ -131,8 +133,8 @@ impl Fleet {
     pub(super) fn retry_or_fail(
         &mut self,
         run: &mut Run,
-        position: usize,
-        index: usize,
+        position: AttemptIndex,
+        index: StepIndex,
         failure: Failure,
         blame: Blame,
     ) {
@@ -141,8 +143,8 @@ impl Fleet {
             let event = Event { kind: EventKind::StepCanceled, ..event };
             return self.set_status(run, index, StepStatus::Canceled, event);
         }
-        let attempt = run.attempts()[position].clone();
-        let toll = match toll_of(failure, &attempt, &run.steps()[index].spec.task, blame) {
+        let attempt = run.attempt(position).clone();
+        let toll = match toll_of(failure, &attempt, &run.step(index).spec.task, blame) {
             // The agent was told once, so the step itself must be asking for it.
             _ if times_failed(run, index, Cause::Undeliverable) > 1 => Toll::Everything,
             // Nothing else moves a sync's head, so a conflict that a turn leaves is that turn's failure.
@@ -189,9 +191,7 @@ impl Fleet {
             let model =
                 attempt.usage.unpriced_model().or(attempt.turn().and_then(|turn| turn.model.as_deref()));
             let model = model.filter(|model| !model.is_empty()).unwrap_or("unnamed");
-            return Some(Hold::Operator {
-                remedy: format!("model `{model}`: {failure}; {}", failure.hint()),
-            });
+            return Some(Hold::for_operator(Remedy::PriceModel { model: model.to_owned(), failure }));
         }
         (failures > 0).then(|| Hold::Backoff(self.now + backoff(failure, attempt, failures)))
     }
@@ -201,19 +201,20 @@ impl Fleet {
         &mut self,
         run: &mut Run,
         attempt: &Attempt,
-        index: usize,
+        index: StepIndex,
         failure: Failure,
     ) -> bool {
         let Some(turn) = attempt.turn().filter(|_| failure.cause() == Some(Cause::ModelAccess)) else {
             return true;
         };
         run.state_mut(index).excluded.push((attempt.node.clone(), turn.binding.clone()));
-        self.seats_for(&self.need_of(run, index)).iter().any(|seats| !seats.usable.is_empty())
+        let need = self.need_of(run, index);
+        self.nodes.seats_for(&need, self.now).iter().any(|seats| !seats.usable.is_empty())
     }
 
-    fn give_up(&mut self, run: &mut Run, index: usize, failure: Failure, event: Event) {
+    fn give_up(&mut self, run: &mut Run, index: StepIndex, failure: Failure, event: Event) {
         let reason = format!("{failure}; {}", failure.hint());
-        if run.steps()[index].spec.task == Task::Finalize {
+        if run.step(index).spec.task == Task::Finalize {
             // Tidying is a courtesy, and the branch is good without it.
             run.state.warnings.push(format!("the branch was not finalized: {failure}"));
             run.state_mut(index).reason = reason;

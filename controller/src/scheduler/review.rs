@@ -5,7 +5,7 @@ use remuda_common::signal::Signal;
 
 use super::lanes::Need;
 use super::{Fleet, Run, Step};
-use crate::model::{ReviewOptions, ReviewPhase, StepSpec, StepStatus, Task};
+use crate::model::{ReviewOptions, ReviewPhase, StepIndex, StepSpec, StepStatus, Task};
 use crate::templates;
 
 impl Fleet {
@@ -17,7 +17,7 @@ impl Fleet {
             let round = run.state.review.round;
             let evaluation =
                 step(format!("@evaluate.{round}"), format!("Evaluation, round {round}"), Task::Evaluation);
-            return Some(vec![StepSpec { after: vec![run.steps().len() - 1], ..evaluation }]);
+            return Some(vec![StepSpec { after: vec![StepIndex(run.steps().len() - 1)], ..evaluation }]);
         }
         let before = run.state.review.phase;
         let phase = next_phase(run, &options);
@@ -61,7 +61,7 @@ impl Fleet {
             requires: vec![StepSpec::SUBAGENTS.to_owned()],
             ..Need::of_run(run)
         };
-        if allowed && self.seats_for(&need).iter().all(|seats| !seats.usable.is_empty()) {
+        if allowed && self.nodes.seats_for(&need, self.now).iter().all(|seats| !seats.usable.is_empty()) {
             lead.requires = need.requires;
             return vec![lead];
         }
@@ -73,7 +73,7 @@ impl Fleet {
         };
         let mut steps: Vec<_> =
             templates::reviewers_of(options, &lead.task).into_iter().map(reviewer).collect();
-        lead.after = (run.steps().len()..).take(steps.len()).collect();
+        lead.after = (run.steps().len()..).take(steps.len()).map(StepIndex).collect();
         steps.push(lead);
         steps
     }

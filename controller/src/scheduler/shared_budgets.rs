@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use remuda_common::usage::{Amount, Cap};
 
 use super::holds::Release;
-use super::{BudgetTarget, BudgetView, Fleet, Scheduler, Timer};
-use crate::model::{Alert, BudgetRecord, Day, Scope, SpendKey};
+use super::{BudgetView, Fleet, Scheduler, Timer};
+use crate::model::{Alert, BudgetRecord, BudgetTarget, Day, Scope, SpendKey};
 
 #[derive(Default)]
 pub(super) struct SharedBudgets {
@@ -166,7 +166,7 @@ impl Fleet {
         for (scope, record) in over {
             self.budgets.open(&scope, record, today);
             self.save_budget(&scope);
-            self.release_everywhere(Release::Budget);
+            self.holds.release_all(Release::Budget);
         }
         self.timers.insert((today.end(), Timer::Midnight));
     }

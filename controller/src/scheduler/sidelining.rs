@@ -10,7 +10,7 @@ use super::holds::Release;
 use super::lanes::Need;
 use super::retry::Blame;
 use super::{Fleet, Run};
-use crate::model::{Event, EventKind, Moment, NodeName, Report, RunId, Sidelining};
+use crate::model::{AttemptIndex, Event, EventKind, Moment, NodeName, Report, RunId, Sidelining, StepIndex};
 
 const SIDELINED_FOR: Duration = Duration::from_mins(15);
 /// A provider that dies this soon, having used nothing, never got as far as the step.
@@ -24,39 +24,39 @@ pub(super) struct Strikes {
     /// When a login was first refused, with no success since.
     refused_at: Option<Moment>,
     /// The steps that have failed instantly, with no success since.
-    instant: BTreeSet<(RunId, usize)>,
+    instant: BTreeSet<(RunId, StepIndex)>,
 }
 
 impl Fleet {
     pub(super) fn lift_sidelinings(&mut self, name: &NodeName, lift: impl Fn(&String, &Sidelining) -> bool) {
         if self.nodes.get(name).is_some_and(|node| node.record.sidelined.iter().any(|(b, s)| lift(b, s))) {
-            self.update_node(name, |node| {
+            self.nodes.update(name, |node| {
                 node.record.sidelined.retain(|binding, sidelining| !lift(binding, sidelining))
             });
             self.save_node(name);
-            self.release_everywhere(Release::Operator);
+            self.holds.release_all(Release::Operator);
         }
     }
 
     pub(super) fn lift_sidelinings_for(&mut self, need: &Need) {
         let sidelined: Vec<_> =
-            self.seats_for(need).iter().flat_map(|seats| seats.sidelined.clone()).collect();
+            self.nodes.seats_for(need, self.now).iter().flat_map(|seats| seats.sidelined.clone()).collect();
         for name in sidelined {
             self.lift_sidelinings(&name, |binding, _| need.bindings.contains(binding));
         }
     }
 
     /// Sidelines the attempt's binding on its node if the failure is the binding's.
-    pub(super) fn judge_binding(&mut self, run: &Run, position: usize, report: &Report) -> Blame {
-        let attempt = &run.attempts()[position];
-        let (Some(turn), Some(node)) = (attempt.turn(), self.nodes.get_mut(&attempt.node)) else {
+    pub(super) fn judge_binding(&mut self, run: &Run, position: AttemptIndex, report: &Report) -> Blame {
+        let attempt = run.attempt(position);
+        let (Some(turn), Some(by_binding)) = (attempt.turn(), self.nodes.strikes_mut(&attempt.node)) else {
             return Blame::Step;
         };
         let Some(failure) = report.failure.filter(|failure| failure.category != Category::CheckFailed) else {
-            node.strikes.remove(&turn.binding);
+            by_binding.remove(&turn.binding);
             return Blame::Step;
         };
-        let strikes = node.strikes.entry(turn.binding.clone()).or_default();
+        let strikes = by_binding.entry(turn.binding.clone()).or_default();
         let instant = failure.category == Category::ProviderRuntime
             && turn.kind != SHELL
             && report.usage.models.is_empty()
@@ -87,11 +87,14 @@ impl Fleet {
             }
             _ => false,
         };
-        if broken && !node.record.sidelined.contains_key(&turn.binding) {
+        let is_sidelined = self
+            .nodes
+            .get(&attempt.node)
+            .is_some_and(|node| node.record.sidelined.contains_key(&turn.binding));
+        if broken && !is_sidelined {
             let sidelining = Sidelining { failure, until: self.now + SIDELINED_FOR };
-            self.update_node(&attempt.node, |node| {
-                node.record.sidelined.insert(turn.binding.clone(), sidelining)
-            });
+            self.nodes
+                .update(&attempt.node, |node| node.record.sidelined.insert(turn.binding.clone(), sidelining));
             self.save_node(&attempt.node);
             self.watch_node(&attempt.node);
             self.emit(Event { until: Some(sidelining.until), ..event(EventKind::ProviderSidelined) });

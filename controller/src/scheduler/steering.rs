@@ -47,7 +47,7 @@ impl Scheduler {
         self.steer(id, |fleet, run| {
             run.state.pause = None;
             fleet.emit_for(run, by(actor, EventKind::RunResumeRequested));
-            let stuck = run.stuck.iter().filter(|&&index| run.steps()[index].state.hold.is_some());
+            let stuck = run.stuck.iter().filter(|&&index| run.step(index).state.hold.is_some());
             let needs: BTreeSet<_> = stuck.map(|&index| fleet.need_of(run, index)).collect();
             for need in &needs {
                 fleet.lift_sidelinings_for(need);
@@ -80,15 +80,15 @@ impl Scheduler {
     pub(crate) fn approve(&mut self, id: &str, step: &str, actor: &str) -> Result<(), Refusal> {
         self.steer(id, |fleet, run| {
             let index = run.step_index(step)?;
-            if !run.steps()[index].spec.needs_approval {
+            if !run.step(index).spec.needs_approval {
                 return Err(Refusal::WrongState(format!("step {step} is not marked `[approval]`")));
             }
-            if run.steps()[index].state.approved {
+            if run.step(index).state.approved {
                 return Ok(());
             }
             run.state_mut(index).approved = true;
             let event = by(actor, EventKind::StepApproved);
-            if run.steps()[index].state.status == StepStatus::AwaitingApproval {
+            if run.step(index).state.status == StepStatus::AwaitingApproval {
                 fleet.set_status(run, index, StepStatus::Pending, event);
                 fleet.reach(run, vec![index]);
             } else {
@@ -101,7 +101,7 @@ impl Scheduler {
     pub(crate) fn retry(&mut self, id: &str, step: &str, actor: &str) -> Result<(), Refusal> {
         self.steer(id, |fleet, run| {
             let index = run.step_index(step)?;
-            let state = &run.steps()[index].state;
+            let state = &run.step(index).state;
             if state.status != StepStatus::Failed && state.hold.is_none() {
                 let status = state.status.name();
                 return Err(Refusal::WrongState(format!(
@@ -124,13 +124,13 @@ impl Scheduler {
             let index = run.step_index(step)?;
             let refuse =
                 |why: &str| Err(Refusal::WrongState(format!("step {step} cannot be skipped: {why}")));
-            match run.steps()[index].state.status {
+            match run.step(index).state.status {
                 StepStatus::Skipped => return Ok(()),
                 StepStatus::Done => return refuse("it is done"),
                 StepStatus::Running | StepStatus::Merging => {
                     return refuse("it is running; wait, or cancel the run");
                 }
-                _ if run.steps()[index].spec.task == Task::Baseline && run.state.head.is_empty() => {
+                _ if run.step(index).spec.task == Task::Baseline && run.state.head.is_empty() => {
                     return refuse("it finds the commit that the run starts from");
                 }
                 _ => {}
@@ -150,10 +150,10 @@ impl Fleet {
         let mut still_blocked = BTreeSet::new();
         let mut behind: Vec<_> = run.failed.iter().copied().collect();
         while let Some(index) = behind.pop() {
-            behind.extend(run.steps()[index].dependants.iter().filter(|&&next| still_blocked.insert(next)));
+            behind.extend(run.step(index).dependants.iter().filter(|&&next| still_blocked.insert(next)));
         }
-        for index in (0..run.steps().len()).filter(|index| !still_blocked.contains(index)) {
-            if run.steps()[index].state.status == StepStatus::Blocked {
+        for index in run.indexes().filter(|index| !still_blocked.contains(index)) {
+            if run.step(index).state.status == StepStatus::Blocked {
                 run.state_mut(index).reason.clear();
                 self.set_status(run, index, StepStatus::Pending, by(actor, EventKind::StepRetried));
             }

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::lanes::Need;
+use super::run::Ready;
 use super::{Fleet, Run, Step};
-use crate::model::{Event, EventKind, Hold, StepSpec, StepState, StepStatus};
+use crate::model::{Event, EventKind, Hold, StepIndex, StepSpec, StepState, StepStatus};
 
 /// A sync needs an agent only if its merge conflicts or fails a check.
-fn starts_with_merge(run: &Run, index: usize) -> bool {
-    let state = &run.steps()[index].state;
+fn starts_with_merge(run: &Run, index: StepIndex) -> bool {
+    let state = &run.step(index).state;
     run.spec.sync().is_some() && state.attempts.is_empty() && state.saved.is_some()
 }
 
@@ -17,10 +18,10 @@ impl Fleet {
     /// Indexes the steps of a run that was submitted or loaded.
     pub(super) fn enter_steps(&mut self, run: &mut Run) {
         let mut roots = Vec::new();
-        for index in 0..run.steps().len() {
-            let step = &run.steps()[index];
+        for index in run.indexes() {
+            let step = run.step(index);
             if step.state.status.is_active() {
-                self.lock_paths(run, index);
+                self.holds.lock_paths(run, index);
             }
             roots.extend((step.waiting_on == 0).then_some(index));
         }
@@ -30,17 +31,17 @@ impl Fleet {
     pub(super) fn add_steps(&mut self, run: &mut Run, specs: Vec<StepSpec>) {
         let first = run.steps().len();
         run.append_steps(specs.into_iter().map(|spec| (spec, StepState::default())).collect());
-        for index in first..run.steps().len() {
+        for index in run.indexes().skip(first) {
             self.emit_step(run, index, EventKind::StepAdded.event());
         }
-        let roots = (first..run.steps().len()).filter(|&index| run.steps()[index].waiting_on == 0).collect();
+        let roots = run.indexes().skip(first).filter(|&index| run.step(index).waiting_on == 0).collect();
         self.reach(run, roots);
     }
 
     /// Acts on steps that wait for no other: queues the open ones, and passes through the finished.
-    pub(super) fn reach(&mut self, run: &mut Run, mut reached: Vec<usize>) {
+    pub(super) fn reach(&mut self, run: &mut Run, mut reached: Vec<StepIndex>) {
         while let Some(index) = reached.pop() {
-            let step = &run.steps()[index];
+            let step = run.step(index);
             match step.state.status {
                 _ if step.waiting_on > 0 || step.passed => {}
                 StepStatus::Pending if step.spec.needs_approval && !step.state.approved => {
@@ -56,9 +57,9 @@ impl Fleet {
                 },
                 StepStatus::Done | StepStatus::Skipped => {
                     run.graph_mut(index).passed = true;
-                    for dependant in run.steps()[index].dependants.clone() {
+                    for dependant in run.step(index).dependants.clone() {
                         run.graph_mut(dependant).waiting_on -= 1;
-                        reached.extend((run.steps()[dependant].waiting_on == 0).then_some(dependant));
+                        reached.extend((run.step(dependant).waiting_on == 0).then_some(dependant));
                     }
                 }
                 StepStatus::Running
@@ -70,10 +71,10 @@ impl Fleet {
         }
     }
 
-    pub(super) fn need_of(&self, run: &Run, index: usize) -> Need {
-        let Step { spec, state, .. } = &run.steps()[index];
+    pub(super) fn need_of(&self, run: &Run, index: StepIndex) -> Need {
+        let Step { spec, state, .. } = run.step(index);
         let binding_of = |name| run.spec.options.members.get(name).map_or(name, |member| &member.binding);
-        let peers = spec.different_from.iter().map(|&peer| &run.steps()[peer]);
+        let peers = spec.different_from.iter().map(|&peer| run.step(peer));
         let required_session = state.session.as_ref().filter(|session| session.required);
         let mut need = Need {
             bindings: run.pool_of(index).iter().map(binding_of).cloned().collect(),
@@ -89,37 +90,37 @@ impl Fleet {
         need
     }
 
-    pub(super) fn make_ready(&mut self, run: &mut Run, index: usize) {
+    pub(super) fn make_ready(&mut self, run: &mut Run, index: StepIndex) {
         self.withdraw(run, index);
         run.graph_mut(index).ready_since = Some(self.now);
-        run.ready.entry(Arc::new(self.need_of(run, index))).or_default().insert(index);
+        run.ready.entry(Arc::new(self.need_of(run, index))).or_default().insert(Ready::Step(index));
     }
 
     /// A step waits for the node with its session only while that has a lease. Then any node will do.
     pub(super) fn untie_from_lost_nodes(&mut self, run: &mut Run) {
         let is_lost = |need: &Need| need.node.as_ref().is_some_and(|name| !self.has_lease(name));
         let tied = run.ready.iter().filter(|(need, _)| is_lost(need));
-        let steps: Vec<_> = tied.flat_map(|(_, steps)| steps).copied().collect();
+        let steps: Vec<_> = tied.flat_map(|(_, ready)| ready).filter_map(|work| work.step()).collect();
         for index in steps {
             self.make_ready(run, index);
         }
     }
 
     /// Takes a step out of the queue, and lifts any hold on it.
-    pub(super) fn withdraw(&mut self, run: &mut Run, index: usize) {
-        run.ready.values_mut().for_each(|steps| _ = steps.remove(&index));
+    pub(super) fn withdraw(&mut self, run: &mut Run, index: StepIndex) {
+        run.ready.values_mut().for_each(|ready| _ = ready.remove(&Ready::Step(index)));
         run.resting.remove(&index);
         run.stuck.remove(&index);
-        if run.steps()[index].state.hold.is_some() {
+        if run.step(index).state.hold.is_some() {
             run.state_mut(index).hold = None;
         }
     }
 
     /// The one place where a step's status changes.
-    pub(super) fn set_status(&mut self, run: &mut Run, index: usize, status: StepStatus, event: Event) {
-        match (run.steps()[index].state.status.is_active(), status.is_active()) {
-            (false, true) => self.lock_paths(run, index),
-            (true, false) => self.unlock_paths(run, index),
+    pub(super) fn set_status(&mut self, run: &mut Run, index: StepIndex, status: StepStatus, event: Event) {
+        match (run.step(index).state.status.is_active(), status.is_active()) {
+            (false, true) => self.holds.lock_paths(run, index),
+            (true, false) => self.holds.unlock_paths(run, index),
             _ => {}
         }
         self.withdraw(run, index);
@@ -127,33 +128,33 @@ impl Fleet {
         self.emit_step(run, index, event);
     }
 
-    pub(super) fn emit_step(&mut self, run: &mut Run, index: usize, event: Event) {
-        self.emit_for(run, Event { step: run.steps()[index].spec.id.clone(), ..event });
+    pub(super) fn emit_step(&mut self, run: &mut Run, index: StepIndex, event: Event) {
+        self.emit_for(run, Event { step: run.step(index).spec.id.clone(), ..event });
     }
 
     /// Marks a step done or skipped, and starts what waited for it.
-    pub(super) fn finish_step(&mut self, run: &mut Run, index: usize, status: StepStatus, event: Event) {
+    pub(super) fn finish_step(&mut self, run: &mut Run, index: StepIndex, status: StepStatus, event: Event) {
         self.set_status(run, index, status, event);
         self.reach(run, vec![index]);
     }
 
-    pub(super) fn fail_step(&mut self, run: &mut Run, index: usize, reason: String, event: Event) {
+    pub(super) fn fail_step(&mut self, run: &mut Run, index: StepIndex, reason: String, event: Event) {
         run.state_mut(index).reason = reason;
         self.set_status(run, index, StepStatus::Failed, Event { kind: EventKind::StepFailed, ..event });
         self.block_dependants(run, index);
     }
 
-    fn block_dependants(&mut self, run: &mut Run, failed: usize) {
-        let reason = format!("step {} failed", run.steps()[failed].spec.id);
+    fn block_dependants(&mut self, run: &mut Run, failed: StepIndex) {
+        let reason = format!("step {} failed", run.step(failed).spec.id);
         let mut seen = BTreeSet::new();
         let mut behind = vec![failed];
         while let Some(index) = behind.pop() {
-            if run.steps()[index].state.status == StepStatus::Pending {
+            if run.step(index).state.status == StepStatus::Pending {
                 run.state_mut(index).reason.clone_from(&reason);
                 self.set_status(run, index, StepStatus::Blocked, EventKind::StepBlocked.event());
             }
-            for &next in &run.steps()[index].dependants {
-                if run.steps()[next].state.status != StepStatus::Blocked && seen.insert(next) {
+            for &next in &run.step(index).dependants {
+                if run.step(next).state.status != StepStatus::Blocked && seen.insert(next) {
                     behind.push(next);
                 }
             }

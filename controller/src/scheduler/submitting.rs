@@ -1,8 +1,11 @@
 //! Takes in a new run, by itself or after the earlier run of its plan. A refusal changes nothing.
 
 use super::lifecycle::lifecycle_event;
-use super::{BudgetTarget, Fleet, LocalCaller, Refusal, Run, Scheduler};
-use crate::model::{Check, Event, EventKind, Purpose, RunId, RunImage, RunState, StepSpec, StepState, Task};
+use super::{Fleet, LocalCaller, Refusal, Run, Scheduler};
+use crate::model::{
+    BudgetTarget, Check, Event, EventKind, Purpose, RunId, RunImage, RunState, StepIndex, StepSpec,
+    StepState, Task,
+};
 use crate::succession::{self, Differences, Earlier, Start, Succession};
 
 /// A run of a plan that has been submitted before.
@@ -173,7 +176,7 @@ fn add_baseline(image: &mut RunImage) {
         Some(_) if image.state.head.is_empty() => "Fetch the base",
         _ => return,
     };
-    let index = image.steps.len();
+    let index = StepIndex(image.steps.len());
     for (root, _) in image.steps.iter_mut().filter(|(step, _)| step.after.is_empty()) {
         root.after.push(index);
     }

@@ -1,10 +1,10 @@
 //! Saying what a step waits for, and until when.
 
-use super::lanes::{Need, Seats};
+use super::lanes::Seats;
 use super::nodes::Presence;
 use super::resolve::account_of;
 use super::{Run, Scheduler};
-use crate::model::{Hold, Moment, StepStatus};
+use crate::model::{Hold, Moment, NodeName, StepIndex, StepStatus};
 
 /// Enough names to see the pattern.
 const NAMES_SHOWN: usize = 5;
@@ -16,7 +16,10 @@ pub(crate) enum WaitReason {
     Backoff,
     Node,
     Account,
+    /// A budget is spent.
     Budget,
+    /// A budget is reserved for running turns, which may give some of it back.
+    ReservedBudget,
     Operator,
     Merge,
     Pause,
@@ -30,8 +33,8 @@ pub(crate) struct Wait {
 }
 
 impl Scheduler {
-    pub(crate) fn wait_of(&self, run: &Run, index: usize) -> Option<Wait> {
-        let step = &run.steps()[index];
+    pub(crate) fn wait_of(&self, run: &Run, index: StepIndex) -> Option<Wait> {
+        let step = run.step(index);
         let wait = |reason, detail: &str, until| Some(Wait { reason, detail: detail.to_owned(), until });
         match (step.state.status, &step.state.hold) {
             (StepStatus::Merging, _) => wait(WaitReason::Merge, "its merge with the run's branch", None),
@@ -47,13 +50,13 @@ impl Scheduler {
                 wait(WaitReason::Steps, &format!("another step that writes {path}"), None)
             }
             (StepStatus::Pending, Some(Hold::Budget { remedy, until })) => {
-                wait(WaitReason::Budget, remedy, *until)
+                wait(WaitReason::Budget, &remedy.to_string(), *until)
             }
             (StepStatus::Pending, Some(Hold::Operator { remedy })) => {
-                wait(WaitReason::Operator, remedy, None)
+                wait(WaitReason::Operator, &remedy.to_string(), None)
             }
             (StepStatus::Pending, None) if step.waiting_on > 0 => {
-                let prerequisites = step.spec.prerequisites().map(|earlier| &run.steps()[earlier]);
+                let prerequisites = step.spec.prerequisites().map(|earlier| run.step(earlier));
                 let before = prerequisites.filter(|earlier| !earlier.passed);
                 let ids: Vec<_> = before.take(NAMES_SHOWN).map(|earlier| earlier.spec.id.as_str()).collect();
                 let more = if step.waiting_on > NAMES_SHOWN { " and others" } else { "" };
@@ -67,15 +70,15 @@ impl Scheduler {
         }
     }
 
-    fn wait_in_line(&self, run: &Run, index: usize) -> Wait {
+    fn wait_in_line(&self, run: &Run, index: StepIndex) -> Wait {
         let wait = |reason, detail: String, until| Wait { reason, detail, until };
         let need = self.fleet.need_of(run, index);
-        let seats = self.fleet.lanes.get(&need).map(|lane| &lane.seats[..]).unwrap_or_default();
+        let seats = self.fleet.nodes.lanes().get(&need).map(|lane| &lane.seats[..]).unwrap_or_default();
         if run.spec.options.jobs.is_some_and(|jobs| run.running_turns >= jobs) {
             return wait(WaitReason::Node, "one of the run's jobs to end".to_owned(), None);
         }
         if !run.throttled && seats.iter().all(|seats| seats.usable.is_empty()) {
-            return wait(WaitReason::Node, wanted_node(&need), None);
+            return wait(WaitReason::Node, need.wanted_node().to_string(), None);
         }
         let accounts = seats.iter().zip(&need.bindings).filter_map(|(seats, binding)| {
             let offer = need.offer(&self.fleet.nodes.get(seats.usable.first()?)?.record.profile, binding)?;
@@ -94,7 +97,7 @@ impl Scheduler {
                 wait(WaitReason::Account, format!("account `{name}`, which is at `max_concurrent`"), None)
             }
             None if run.throttled || seats.iter().any(|seats| !seats.free.is_empty()) => {
-                wait(WaitReason::Budget, "budget that is reserved for running turns".to_owned(), None)
+                wait(WaitReason::ReservedBudget, "budget that is reserved for running turns".to_owned(), None)
             }
             None => wait(WaitReason::Node, self.wanted_slot(seats), None),
         }
@@ -103,8 +106,9 @@ impl Scheduler {
     /// A slot will not come free on a node that takes no work.
     fn wanted_slot(&self, seats: &[Seats]) -> String {
         let mut names = seats.iter().flat_map(|seats| &seats.usable);
-        let is_ready =
-            |name| self.fleet.nodes.get(name).is_some_and(|node| node.presence() == Presence::Ready);
+        let is_ready = |name: &NodeName| {
+            self.fleet.nodes.get(name).is_some_and(|node| node.presence() == Presence::Ready)
+        };
         if names.any(is_ready) {
             "a free slot".to_owned()
         } else {
@@ -123,18 +127,4 @@ impl Scheduler {
     pub(crate) fn live_runs(&self) -> impl Iterator<Item = &Run> {
         self.runs.values().filter(|run| !run.state.status.has_ended())
     }
-}
-
-/// Describes the node that would do.
-pub(super) fn wanted_node(need: &Need) -> String {
-    let mut wants = Vec::new();
-    wants.extend(need.is_for_turn().then(|| format!("offers `{}`", need.bindings.join("` or `"))));
-    wants.extend(need.requires.iter().map(|required| format!("supports `{required}`")));
-    wants.extend(need.other_domains.iter().map(|domain| format!("is independent of `{domain}`")));
-    wants.extend(need.labels.iter().map(|(key, value)| format!("has the label {key}={value}")));
-    wants.extend(need.url.as_ref().map(|_| "lists the URL under `[node] repositories`".to_owned()));
-    wants.extend(need.workspace_rules.then(|| "is recent enough to follow the workspace's rules".to_owned()));
-    wants.extend(need.node.as_ref().map(|name| format!("is `{name}`, which holds the session")));
-    wants.push(format!("works for project `{}`", need.project));
-    format!("a node that {}", wants.join(" and "))
 }

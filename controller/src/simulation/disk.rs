@@ -21,8 +21,8 @@ pub struct Disk {
 }
 
 /// Replaces rows by position, or adds them at the end.
-fn put<T: Clone>(stored: &mut Vec<T>, rows: &[(usize, T)]) {
-    for (position, row) in rows.iter().cloned() {
+fn put<T>(stored: &mut Vec<T>, rows: impl Iterator<Item = (usize, T)>) {
+    for (position, row) in rows {
         match stored.get_mut(position) {
             Some(stored) => *stored = row,
             None => stored.push(row),
@@ -71,10 +71,10 @@ impl Disk {
         }
         image.steps.extend(step_specs.iter().map(|(_, spec)| (spec.clone(), StepState::default())));
         for (index, state) in steps {
-            image.steps[*index].1 = state.clone();
+            image.steps[index.0].1 = state.clone();
         }
-        put(&mut image.attempts, attempts);
-        put(&mut image.history, history);
+        put(&mut image.attempts, attempts.iter().map(|(position, attempt)| (position.0, attempt.clone())));
+        put(&mut image.history, history.iter().cloned());
         self.ledger.extend(ledger.iter().map(|entry| (entry.attempt.clone(), entry.clone())));
     }
 
@@ -115,7 +115,7 @@ impl Disk {
 
     pub fn steps(&self, run: &str) -> Vec<pb::Step> {
         let run = Run::stored(self.runs[run].clone());
-        (0..run.steps().len()).map(|index| view::step(&run, index, None, true)).collect()
+        run.indexes().map(|index| view::step(&run, index, None, true)).collect()
     }
 
     /// Whether the store still has an attempt as running on its node.

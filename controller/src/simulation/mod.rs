@@ -8,14 +8,20 @@ use remuda_common::binding::BindingSettings;
 pub use self::disk::Disk;
 pub use self::leader::{Decision, Leader, Plan, Rules, SUBMITTER};
 use crate::model::{
-    Check, GitSpec, Member, Moment, Options, Origin, Place, RunImage, RunSpec, RunState, StepSpec, StepState,
+    Check, GitSpec, Member, Moment, Options, Origin, Place, RunImage, RunSpec, RunState, StepIndex, StepSpec,
+    StepState,
 };
 
 /// A run on a repository whose steps each wait for the listed earlier ones, and each have a check.
 pub(crate) fn graph(id: &str, pool: &[&str], after: &[Vec<usize>], now: Moment) -> RunImage {
     let step = |(index, after): (usize, &Vec<usize>)| {
         let checks = vec![Check::Command("true".to_owned())];
-        let spec = StepSpec { id: index.to_string(), after: after.clone(), checks, ..StepSpec::default() };
+        let spec = StepSpec {
+            id: index.to_string(),
+            after: after.iter().copied().map(StepIndex).collect(),
+            checks,
+            ..StepSpec::default()
+        };
         (spec, StepState::default())
     };
     let member = |&name: &&str| {

@@ -12,8 +12,10 @@ use remuda_common::usage::{Amount, Cap, Usage};
 
 use super::sql::sql;
 use super::*;
-use crate::model::{Moment, NodeProfile, NodeStatus, Report, RunStatus, Scope, StepStatus, TurnResult};
-use crate::scheduler::{BudgetTarget, Hello, Policy, Scheduler};
+use crate::model::{
+    BudgetTarget, Moment, NodeProfile, NodeStatus, Report, RunStatus, Scope, StepStatus, TurnResult,
+};
+use crate::scheduler::{Hello, Policy, Scheduler};
 use crate::simulation::{Disk, graph};
 
 const NOW: Moment = Moment(1_800_000_000_000);
@@ -309,7 +311,7 @@ async fn a_store_of_format_1_opens_whole() {
         ]
     );
     assert_eq!(
-        scheduler.live_runs().map(|run| (run.running.len(), run.history_tips.len())).collect::<Vec<_>>(),
+        scheduler.live_runs().map(|run| (run.running.len(), run.history.len())).collect::<Vec<_>>(),
         [(1, 3)]
     );
     assert_eq!(

@@ -110,9 +110,9 @@ fn write_run(out: &mut Vec<Statement>, rows: &RunRows, batch: &Batch, now: Momen
                       ON CONFLICT (run, kind, position) DO UPDATE SET body = excluded.body";
         sql!(upsert, id, kind, position, body)
     };
-    out.extend(rows.step_specs.iter().map(|(position, step)| part(STEP_SPEC, *position, json(step))));
-    out.extend(rows.steps.iter().map(|(position, step)| part(STEP, *position, json(step))));
-    out.extend(rows.attempts.iter().map(|(position, attempt)| part(ATTEMPT, *position, json(attempt))));
+    out.extend(rows.step_specs.iter().map(|(index, step)| part(STEP_SPEC, index.0, json(step))));
+    out.extend(rows.steps.iter().map(|(index, step)| part(STEP, index.0, json(step))));
+    out.extend(rows.attempts.iter().map(|(position, attempt)| part(ATTEMPT, position.0, json(attempt))));
     out.extend(rows.history.iter().map(|(position, landing)| part(LANDING, *position, json(landing))));
 
     out.extend(rows.ledger.iter().map(|entry| {

@@ -10,7 +10,7 @@ use super::options::check_path;
 use super::providers::Duty;
 use super::sources::title_of;
 use super::{Mode, Submission, SubmitError, check_key};
-use crate::model::{Check, Group, PlanOrigin, Purpose, StepSpec, StepState, StepStatus, Task};
+use crate::model::{Check, Group, PlanOrigin, Purpose, StepIndex, StepSpec, StepState, StepStatus, Task};
 use crate::plan::{self, Format, PlanStep, REQUIREMENTS, Reading};
 
 /// Eight steps' checks and paths must fit one assignment, twice: the prompt lists the checks too.
@@ -132,13 +132,13 @@ impl Submission<'_> {
             line: step.line,
             text: self.keep(step.text).await?,
             group: Some(step.group),
-            after: step.after,
+            after: step.after.into_iter().map(StepIndex).collect(),
             checks: step.checks,
             script: self.keep_if_given(step.script.filter(|_| runs_script).unwrap_or_default()).await?,
             needs_approval: step.approval,
             pool,
             requires: step.requires,
-            different_from: step.different_from,
+            different_from: step.different_from.into_iter().map(StepIndex).collect(),
             inputs: step.inputs,
             outputs: step.outputs,
             labels: step.labels,

@@ -49,7 +49,7 @@ impl Submissions {
                 optional,
                 skipped_parts,
                 may_share_turn: is_shareable(step, state) && shareable_in_group[&step.group] > 1,
-                ..view::planned_step(step, state.status, |index| &steps[index].0)
+                ..view::planned_step(step, state.status, |index| &steps[index.0].0)
             });
         let outside_pool = spec.options.members.keys().filter(|name| !spec.options.pool.contains(name));
         Ok(pb::ParsePlanResponse {

@@ -17,8 +17,8 @@ use super::error::{invalid, malformed, violation};
 use super::guest::Guest;
 use super::{Submission, Submissions, SubmitError};
 use crate::access::DEFAULT_PROJECT;
-use crate::model::Member;
-use crate::scheduler::{BudgetTarget, BudgetView, model_of};
+use crate::model::{BudgetTarget, Member};
+use crate::scheduler::{BudgetView, model_of};
 use crate::templates;
 
 const FIELD: &str = "options.providers";

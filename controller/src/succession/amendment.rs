@@ -73,7 +73,7 @@ fn submitted_steps(earlier: &RunImage, skipped: Option<&str>, actor: &str) -> Ve
     let count = earlier.steps.iter().take_while(|(spec, _)| spec.task.is_submitted()).count();
     let renewed = earlier.steps[..count].iter().map(|(spec, state)| {
         let mut spec = spec.clone();
-        spec.after.retain(|&index| index < count);
+        spec.after.retain(|index| index.0 < count);
         let (status, reason) = match state.status {
             _ if skipped == Some(&spec.id) => (StepStatus::Skipped, format!("skipped by {actor}")),
             StepStatus::Done => (StepStatus::Done, state.reason.clone()),

@@ -68,7 +68,7 @@ fn carried(earlier: StepState, fresh: &StepState) -> StepState {
 
 /// The commits that an unfinished step of `run` leaves for a linked run to go on from.
 fn unfinished_work<'a>(run: &'a RunImage, spec: &StepSpec, state: &'a StepState) -> Option<&'a Commits> {
-    match state.attempts.last().map(|&position| &run.attempts[position]) {
+    match state.attempts.last().map(|&position| &run.attempts[position.0]) {
         // A run that is about to be superseded may still have work in its merge queue.
         Some(last) if last.standing == Standing::Merging => last.commits(),
         _ => work_to_resume(&run.spec, spec, state, &run.attempts),

@@ -13,8 +13,7 @@ use crate::access::{Caller, Role};
 use crate::api::Api;
 use crate::api::paging::{PageSize, page, page_from, page_number};
 use crate::bad_request::{invalid, malformed};
-use crate::model::{Day, Moment, Scope, SpendKey};
-use crate::scheduler::BudgetTarget;
+use crate::model::{BudgetTarget, Day, Moment, Scope, SpendKey};
 use crate::view;
 
 const DEFAULT_SPEND_WINDOW: Duration = Duration::from_hours(31 * 24);

@@ -4,8 +4,7 @@ use remuda_common::config::Period;
 use remuda_common::usage::{Amount, Usage};
 
 use super::*;
-use crate::model::{Scope, SpendKey};
-use crate::scheduler::BudgetTarget;
+use crate::model::{BudgetTarget, Scope, SpendKey};
 
 /// What a turn is first allowed.
 const ALLOWANCE: u64 = 100_000;

@@ -36,11 +36,11 @@ fn projects_bindings_and_accounts_that_have_gone_are_forgotten() {
     let Scheduler { runs, fleet } = &bench.scheduler;
     let sizes = [
         ("runs", runs.len()),
-        ("nodes", fleet.nodes.len()),
-        ("offered", fleet.offered.len()),
+        ("nodes", fleet.nodes.iter().count()),
+        ("offered", fleet.nodes.offered_bindings()),
         ("accounts", fleet.accounts.len()),
         ("unsettled", fleet.unsettled.len()),
-        ("locks", fleet.locks.len()),
+        ("locks", fleet.holds.locked_paths()),
         ("queued steps", fleet.queued_steps.len()),
         ("reservations", fleet.budgets.reserved.len()),
         ("timers", fleet.timers.iter().filter(|(_, timer)| *timer != Timer::Midnight).count()),

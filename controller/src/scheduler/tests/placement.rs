@@ -4,7 +4,7 @@ use remuda_common::binding::BindingSettings;
 use remuda_common::money::Usd;
 
 use super::*;
-use crate::model::{Check, FailedCheck, Group, Session, Work};
+use crate::model::{Check, FailedCheck, Group, Session, StepIndex, Work};
 
 fn fanning_out(name: &str) -> Offer {
     Offer { fans_out: true, ..offer(name) }
@@ -177,7 +177,7 @@ fn steps_with_one_output_never_run_together_even_across_runs() {
 #[test]
 fn a_step_waits_for_a_binding_that_differs_from_its_peers_or_has_what_it_requires() {
     let (mut bench, mut image) = (Bench::new(), parallel("r", &["a", "b"], 3));
-    image.steps[1].0.different_from.push(0);
+    image.steps[1].0.different_from.push(StepIndex(0));
     image.steps[2].0.requires.push("native_fanout".to_owned());
     bench.join("m", 4, &[offer("a")]);
     bench.submit(image);
@@ -231,6 +231,7 @@ fn a_failed_merge_is_split_until_the_step_that_breaks_it_is_found() {
     while let Some((merge, Work::Merge(batch))) =
         bench.running("r").into_iter().map(|a| (a.clone(), a.work)).find(|(a, _)| a.turn().is_none())
     {
+        let batch: Vec<_> = batch.iter().map(|position| position.0).collect();
         if batch.contains(&3) {
             let failed_check =
                 Some(FailedCheck { check: Check::Command("build".to_owned()), output: Content::default() });
