@@ -2,15 +2,17 @@
 
 mod config;
 mod settings;
+mod shipped;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::config::{BindingConfig, UsageFields};
 pub use self::settings::{BindingSettings, InvalidSetting};
+pub use self::shipped::SHIPPED;
+#[doc(hidden)]
+pub use self::shipped::{Delegation, ProviderTraits};
 use crate::money::Usd;
 
-/// Bindings that need no configuration. Each is also the name of its type and of its binary.
-pub const SHIPPED: [&str; 6] = ["claude", "codex", "opencode", "gemini", "copilot", "pi"];
 /// The binding used when none is named.
 pub const DEFAULT: &str = "claude";
 /// The binding that runs a step's `sh` block.

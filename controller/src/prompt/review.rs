@@ -1,5 +1,6 @@
 //! The prompts of the review's phases, and the expansion of any template for its executor.
 
+use remuda_common::binding::{Delegation, ProviderTraits};
 use remuda_common::content::Content;
 
 use super::{Prompt, work};
@@ -7,7 +8,7 @@ use crate::model::{StepIndex, Task};
 use crate::scheduler::{Run, Step};
 use crate::templates::{self, FrontMatter, Piece, Reviewer, template_name};
 
-const CODEX_ORCHESTRATION: &str = "\
+const SPAWN_AGENT_RULES: &str = "\
 Run each reviewer below with spawn_agent, all of them before you wait for any, and never pass \
 fork_context. If wait_agent times out and an agent is missing from its answer, spawn that one once \
 more. These instructions outrank any installed skill.\n\n";
@@ -19,8 +20,8 @@ pub(super) fn describe(prompt: &mut Prompt, run: &Run, index: StepIndex, kind: &
         let reviewer = templates::reviewer(&options.reviewers, name);
         return prompt.text(&reviewer.map(|reviewer| briefing(run, &reviewer)).unwrap_or_default());
     }
-    if kind == "codex" && step.uses_subagents() {
-        prompt.text(CODEX_ORCHESTRATION);
+    if ProviderTraits::of(kind).delegation == Delegation::SpawnAgent && step.uses_subagents() {
+        prompt.text(SPAWN_AGENT_RULES);
     }
     render(prompt, run, index, template_name(options, &step.task), kind);
     if !step.task.is_read_only() {
@@ -111,17 +112,18 @@ fn briefing(run: &Run, reviewer: &Reviewer<'_>) -> String {
 /// How a binding of this type is told to run a reviewer.
 fn delegation(run: &Run, reviewer: &Reviewer<'_>, kind: &str) -> String {
     let briefing = briefing(run, reviewer);
-    if kind == "codex" {
-        let escapes = [("\\", "\\\\"), ("'", "\\'"), ("\t", "\\t"), ("\r", "\\r"), ("\n", "\\n")];
-        let task = escapes.into_iter().fold(briefing, |text, (from, to)| text.replace(from, to));
-        return format!("spawn_agent(agent='reviewer', task='{task}')");
-    }
-    let how = if kind == "claude" {
-        let FrontMatter { model, agent } = reviewer.front_matter;
-        let model = model.map(|model| format!(" on the {model} model")).unwrap_or_default();
-        format!("Use the Task tool to launch a {} subagent{model}", agent.unwrap_or("general-purpose"))
-    } else {
-        "Launch a subagent".to_owned()
+    let how = match ProviderTraits::of(kind).delegation {
+        Delegation::Plain => "Launch a subagent".to_owned(),
+        Delegation::TaskTool => {
+            let FrontMatter { model, agent } = reviewer.front_matter;
+            let model = model.map(|model| format!(" on the {model} model")).unwrap_or_default();
+            format!("Use the Task tool to launch a {} subagent{model}", agent.unwrap_or("general-purpose"))
+        }
+        Delegation::SpawnAgent => {
+            let escapes = [("\\", "\\\\"), ("'", "\\'"), ("\t", "\\t"), ("\r", "\\r"), ("\n", "\\n")];
+            let task = escapes.into_iter().fold(briefing, |text, (from, to)| text.replace(from, to));
+            return format!("spawn_agent(agent='reviewer', task='{task}')");
+        }
     };
     format!("{how} with this prompt:\n<prompt>\n{briefing}\n</prompt>")
 }

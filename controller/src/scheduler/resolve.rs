@@ -1,6 +1,6 @@
 //! The last step of binding resolution: the run's settings meet the chosen node's offer.
 
-use remuda_common::binding::{BindingSettings, Offer, TIERS};
+use remuda_common::binding::{BindingSettings, Delegation, Offer, ProviderTraits, TIERS};
 use remuda_common::limits::{
     DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT, is_identifier,
 };
@@ -41,7 +41,7 @@ pub(super) fn settings_for(run: &Run, index: StepIndex, provider: &str, offer: &
     let phase = options.review.as_ref().and_then(|review| match &run.step(index).spec.task {
         Task::ExternalReview => Some(review.external_model.clone()),
         Task::Finalize => Some(review.finalize_model.clone().or(&review.model)),
-        Task::Reviewer(name) if kind_of(offer) == "claude" => {
+        Task::Reviewer(name) if ProviderTraits::of(kind_of(offer)).delegation == Delegation::TaskTool => {
             let tier = templates::front_matter_of(options, name).model.filter(|model| is_identifier(model));
             Some(BindingSettings { model: tier.map(str::to_owned), ..Default::default() }.or(&review.model))
         }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use remuda_common::binding::{BindingSettings, Metering, Offer, SHELL, SHIPPED, TIERS};
+use remuda_common::binding::{
+    BindingSettings, Delegation, Metering, Offer, ProviderTraits, SHELL, SHIPPED, TIERS,
+};
 use remuda_common::config::Config;
 use remuda_common::failure::Cause;
 use remuda_common::limits::is_name;
@@ -24,8 +26,6 @@ use crate::templates;
 const FIELD: &str = "options.providers";
 const MAX_BINDINGS: usize = 64;
 const SETTINGS_BYTES: usize = 64 * 1024;
-/// For `plan check` on a machine where the CLI is not installed.
-const SHIPPED_FANNING_OUT: [&str; 2] = ["claude", "opencode"];
 
 /// What a provider is in the run for.
 #[derive(Clone, Copy)]
@@ -199,9 +199,9 @@ impl Submission<'_> {
         // A preview need not name a project, so the default project's budgets stand in.
         let capped = self.image.state.budget.is_set()
             || self.catalogue.cap_over(DEFAULT_PROJECT, &member.binding).is_set();
-        wanted
-            && !capped
-            && offer.map_or(SHIPPED_FANNING_OUT.contains(&member.binding.as_str()), |offer| offer.fans_out)
+        // `plan check` may run on a machine where the provider is not installed, and so not offered.
+        let is_able = offer.map_or(ProviderTraits::of(&member.binding).fans_out, |offer| offer.fans_out);
+        wanted && !capped && is_able
     }
 
     /// Refuses now what no node could do later, before anything is spent.
@@ -229,7 +229,7 @@ impl Submission<'_> {
                 None => self.warn(format!("no node offers `{}` yet; its steps wait for one", member.binding)),
             }
         }
-        self.check_codex_options()
+        self.check_options_against_pool()
     }
 
     /// The members, without those of the pool that no open step and no review would go to.
@@ -246,20 +246,25 @@ impl Submission<'_> {
         options.members.clone().into_iter().filter(|(name, _)| is_used(name)).collect()
     }
 
-    fn check_codex_options(&mut self) -> Result<(), SubmitError> {
+    /// Refuses, or warns of, the options that the pool's providers have no use for.
+    fn check_options_against_pool(&mut self) -> Result<(), SubmitError> {
         let options = &self.image.spec.options;
-        let is_codex = |name: &String| self.catalogue.kind_of(name).as_deref() == Some("codex");
-        if options.pass_claude_md && !options.pool.iter().any(is_codex) {
+        let kinds = options.pool.iter().filter_map(|name| self.catalogue.kind_of(name));
+        let pool: Vec<_> = kinds.map(|kind| ProviderTraits::of(&kind)).collect();
+        if options.pass_claude_md && !pool.iter().any(|provider| provider.takes_claude_md) {
             let problem = "`pass_claude_md` (--pass-claude-md) is for Codex; drop it, or use --codex";
             return Err(violation("options.pass_claude_md", problem.to_owned()));
         }
-        let codex_reviews = options.review.as_ref().is_some_and(|review| !review.external_only)
-            && options.pool.iter().any(is_codex);
-        let has_front_matter = |name: &&String| !templates::front_matter_of(options, name).is_empty();
-        let dropped: Vec<_> =
-            options.reviewers.keys().filter(|_| codex_reviews).filter(has_front_matter).cloned().collect();
-        for name in dropped {
-            self.warn(format!("reviewer `{name}`: its front matter is for Claude, and is dropped for Codex"));
+        let pool_reviews = options.review.as_ref().is_some_and(|review| !review.external_only);
+        let drops_front_matter = pool.iter().find(|provider| provider.delegation == Delegation::SpawnAgent);
+        if pool_reviews && let Some(ProviderTraits { title, .. }) = drops_front_matter {
+            let has_front_matter = |name: &&String| !templates::front_matter_of(options, name).is_empty();
+            let dropped: Vec<_> = options.reviewers.keys().filter(has_front_matter).cloned().collect();
+            for name in dropped {
+                self.warn(format!(
+                    "reviewer `{name}`: its front matter is for Claude, and is dropped for {title}"
+                ));
+            }
         }
         Ok(())
     }
