@@ -10,26 +10,26 @@ use tokio_util::sync::CancellationToken;
 /// Accepting fails when descriptors run out, and would spin if tried again at once.
 const BACKOFF: Duration = Duration::from_millis(100);
 
-/// Attends to each connection on a task of its own, until `stop`. Past `most` at once, new ones wait in
+/// Handles each connection on a task of its own, until `stop`. Past `limit` at once, new ones wait in
 /// the kernel's backlog.
-pub(crate) async fn accept_each<C, Accepting, Attending>(
+pub(crate) async fn accept_each<C, Accepting, Handling>(
     stop: &CancellationToken,
-    most: usize,
+    limit: usize,
     accept: impl Fn() -> Accepting,
-    attend: impl Fn(C) -> Attending,
+    handle_connection: impl Fn(C) -> Handling,
 ) where
     Accepting: Future<Output = io::Result<C>>,
-    Attending: Future<Output = ()> + Send + 'static,
+    Handling: Future<Output = ()> + Send + 'static,
 {
-    let places = Arc::new(Semaphore::new(most));
-    let next = || async { (places.clone().acquire_owned().await, accept().await) };
-    while let Some((place, accepted)) = stop.run_until_cancelled(next()).await {
+    let permits = Arc::new(Semaphore::new(limit));
+    let next = || async { (permits.clone().acquire_owned().await, accept().await) };
+    while let Some((permit, accepted)) = stop.run_until_cancelled(next()).await {
         match accepted {
             Ok(connection) => {
-                let attending = stop.clone().run_until_cancelled_owned(attend(connection));
+                let handling = stop.clone().run_until_cancelled_owned(handle_connection(connection));
                 tokio::spawn(async move {
-                    attending.await;
-                    drop(place);
+                    handling.await;
+                    drop(permit);
                 });
             }
             Err(error) => {

@@ -13,7 +13,7 @@ pub(crate) fn malformed(error: Malformed) -> Status {
     violation(&error.field, error.to_string())
 }
 
-/// For a message that names its place in the user's terms rather than by its field.
+/// For a message that names its place in the user's words rather than by its field.
 pub(crate) fn violation(field: &str, message: String) -> Status {
     Status::with_error_details(
         Code::InvalidArgument,

@@ -1,4 +1,4 @@
-//! The controller's clock.
+//! The clock that the controller reads. The scheduler never reads it, and is told the time instead.
 
 use tokio::time::Instant;
 

@@ -36,7 +36,7 @@ struct Pass {
     /// Completes when the token is revoked or expires.
     lapse: BoxFuture<'static, Status>,
     /// Counts it among the token's open calls.
-    _place: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl<S> Guard<S> {
@@ -52,7 +52,7 @@ impl<S> Guard<S> {
             Access::Node => caller.require(Role::Node)?,
             Access::Public | Access::AnyToken => {}
         }
-        let pass = Pass { _place: self.tokens.admit(&caller)?, lapse: Box::pin(self.tokens.lapse(&caller)) };
+        let pass = Pass { _permit: self.tokens.admit(&caller)?, lapse: Box::pin(self.tokens.lapse(&caller)) };
         request.extensions_mut().insert(caller);
         Ok(Some(pass))
     }

@@ -20,7 +20,7 @@ use crate::bad_request::invalid;
 
 pub(crate) const DEFAULT_PROJECT: &str = "default";
 
-/// The first three each include the one before.
+/// A token's role. A submitter may do all that a viewer may, and an admin all that a submitter may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Role {

@@ -118,7 +118,10 @@ impl Certificates {
             let modified = modified(&self.options);
             if modified != loaded.modified {
                 match configure(&self.options, self.authority.as_ref()) {
-                    Ok(config) => (loaded.config, loaded.modified) = (config, modified),
+                    Ok(config) => {
+                        loaded.config = config;
+                        loaded.modified = modified;
+                    }
                     Err(error) => tracing::warn!("keeping the old certificate: {error}"),
                 }
             }

@@ -181,7 +181,9 @@ impl Tokens {
             ))
         };
         let rate = f64::from(self.limits.requests_per_second);
-        if !caller.bucket.lock().unwrap_or_else(PoisonError::into_inner).take(rate, self.clock.now()) {
+        let is_within_rate =
+            caller.bucket.lock().unwrap_or_else(PoisonError::into_inner).take(rate, self.clock.now());
+        if !is_within_rate {
             return Err(exhausted(format!("{rate} calls a second"), "requests_per_second"));
         }
         let permit = caller.open_calls.clone().try_acquire_owned();

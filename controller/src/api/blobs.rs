@@ -1,4 +1,4 @@
-//! Moving blobs and history, for clients and nodes alike.
+//! Streams blobs and a run's history to and from clients and nodes.
 
 use bytes::Bytes;
 use remuda_common::content::Blob;

@@ -1,4 +1,4 @@
-//! `ClientService`.
+//! Handles `ClientService`: submitting, reading, watching and steering runs.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
 use super::paging::{PAGE_BYTES, PageBytes, PageSize, page, page_number};
-use super::{Api, Reply, Stream, report, stream, to_the_end};
+use super::{Api, Reply, Stream, report, run_to_completion, stream};
 use crate::access::Caller;
 use crate::bad_request::malformed;
 use crate::model::{BudgetTarget, Pause, Purpose, RunStatus, StepIndex};
@@ -55,7 +55,7 @@ impl Api {
         match in_place.await? {
             Err(Refusal::Ended) => {
                 let api = self.clone();
-                to_the_end(async move {
+                run_to_completion(async move {
                     Ok(Some(api.submissions.amend(&caller, &id, &step, amendment, guest).await?))
                 })
                 .await
@@ -77,7 +77,7 @@ impl ClientService for Api {
         telemetry::set_parent(&span, parent);
         let project = caller.project(&request.get_ref().project)?;
         let submit = async move { Ok(api.submissions.submit(&caller, project, request.into_inner()).await?) };
-        to_the_end(submit.instrument(span)).await.map(Response::new)
+        run_to_completion(submit.instrument(span)).await.map(Response::new)
     }
 
     type ParsePlanStream = Stream<pb::ParsePlanResponse>;
@@ -194,7 +194,7 @@ impl ClientService for Api {
                 scheduler.set_budget(&BudgetTarget::Run(id.into()), budget, actor)?;
             }
             if request.only_if_interrupted {
-                scheduler.take_up(id);
+                scheduler.resume_if_interrupted(id);
                 return Ok(());
             }
             scheduler.resume(id, actor)

@@ -26,7 +26,7 @@ use tonic::Status;
 use tonic::service::Routes;
 use tower::Layer;
 
-use self::replies::{Reply, Sink, Stream, stream, to_the_end};
+use self::replies::{Reply, Sink, Stream, run_to_completion, stream};
 use self::transcripts::Transcripts;
 use crate::access::{Caller, Guard, GuardLayer, Tokens};
 use crate::clock::Clock;

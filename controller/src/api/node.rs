@@ -1,4 +1,5 @@
-//! `NodeService`.
+//! Handles `NodeService`: each node's control stream, and the blobs, history and checkpoints of its
+//! attempts.
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::blobs::no_such_blob;
-use super::{Api, Reply, Stream, to_the_end};
+use super::{Api, Reply, Stream, run_to_completion};
 use crate::access::Caller;
 use crate::bad_request::invalid;
 use crate::engine::StreamId;
@@ -99,7 +100,8 @@ impl Api {
         Ok(report)
     }
 
-    /// Looks at a running attempt, if the caller is the agent that holds it. Its project comes first.
+    /// Looks at a running attempt, if the caller is the agent that holds it. Gives its project and what
+    /// `look` saw.
     async fn own_attempt<T: Send + 'static>(
         &self,
         caller: &Caller,
@@ -137,13 +139,13 @@ impl NodeService for Api {
         );
         let (open, closed) = oneshot::channel();
         let api = self.clone();
-        to_the_end(async move {
+        run_to_completion(async move {
             let stream = api.engine.connect(hello, outbox).await??;
             tokio::spawn(api.listen(stream, inbound, closed));
             Ok(())
         })
         .await?;
-        // The reply owns `open`, so the listener hears when it ends, be it by a revoked token.
+        // The reply owns `open`, so `listen` stops when the reply is dropped, as when its token is revoked.
         let outbound = ReceiverStream::new(outbound).map(move |message| {
             let _ = &open;
             Ok(message)

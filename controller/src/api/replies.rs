@@ -41,7 +41,7 @@ where
 }
 
 /// Finishes `work` even if the caller leaves half-way, which would otherwise drop it and its locks.
-pub(super) async fn to_the_end<T: Send + 'static>(
+pub(super) async fn run_to_completion<T: Send + 'static>(
     work: impl Future<Output = Result<T, Status>> + Send + 'static,
 ) -> Result<T, Status> {
     tokio::spawn(work)

@@ -1,4 +1,4 @@
-//! The report: the page that someone reads in the morning and pastes into a pull request.
+//! Writes a run's report in Markdown, for a person to read or to paste into a pull request.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use remuda_common::note::NoteKind;
 use remuda_common::usage::Amount;
 
 use crate::model::{Attempt, FileChange, Moment, ReviewPhase, RunStatus, StepIndex, StepStatus};
-use crate::prompt::{fenced, inline_text};
+use crate::prompt::{code_block, inline_text};
 use crate::scheduler::{Run, Scheduler, Step};
 
 /// Each section stops here, so that the whole fits one reply.
@@ -65,7 +65,8 @@ fn section(page: &mut String, title: &str, header: &str, entries: impl Iterator<
     }
     *page += &format!("\n## {title}\n\n{header}");
     let limit = page.len() + SECTION_BYTES;
-    while let Some(entry) = entries.next_if(|_| page.len() < limit) {
+    while page.len() < limit {
+        let Some(entry) = entries.next() else { break };
         *page += &entry;
     }
     if entries.peek().is_some() {
@@ -106,7 +107,9 @@ fn headline(run: &Run, now: Moment) -> String {
         line += &format!(", of which {} is an estimate", state.estimated.usd);
     }
     line += if state.cost_incomplete { ", not counting turns whose cost is unknown.\n" } else { ".\n" };
-    if let Some(git) = run.spec.git().filter(|_| !state.head.is_empty()) {
+    if !state.head.is_empty()
+        && let Some(git) = run.spec.git()
+    {
         line += &format!(
             "\nBranch {} goes from {} to {}.\n",
             text(&git.branch),
@@ -132,7 +135,10 @@ fn trouble(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, content: 
     if state.status != StepStatus::Failed {
         let held = state.status == StepStatus::AwaitingApproval
             || state.hold.as_ref().is_some_and(|hold| hold.remedy().is_some());
-        let wait = scheduler.filter(|_| held)?.wait_of(run, index)?;
+        if !held {
+            return None;
+        }
+        let wait = scheduler?.wait_of(run, index)?;
         return Some(format!("{name} waits for {}\n\n", wait.detail));
     }
     let mut entry = format!("{name} failed: {}.\n\n", state.reason);
@@ -140,7 +146,7 @@ fn trouble(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, content: 
         let output = if content { inline_text(&failed.output) } else { String::new() };
         let lines: Vec<_> = output.lines().collect();
         let end = lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n");
-        entry += &fenced(&format!("$ {}\n{end}", failed.check.text()));
+        entry += &code_block(&format!("$ {}\n{end}", failed.check.text()));
         entry += "\n";
     }
     if let Some(last) = run.attempts_of(index).next_back()
@@ -160,7 +166,10 @@ fn trouble(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, content: 
 }
 
 fn cost<'a>(attempts: impl Iterator<Item = &'a Attempt>) -> String {
-    let (mut total, mut estimated, mut unknown, mut shared) = (Usd::ZERO, false, false, false);
+    let mut total = Usd::ZERO;
+    let mut estimated = false;
+    let mut unknown = false;
+    let mut shared = false;
     for attempt in attempts {
         total += attempt.usage.charge().usd;
         estimated |= attempt.usage.estimate.usd > Usd::ZERO;
@@ -227,9 +236,12 @@ fn notes(Step { spec, state, .. }: &Step) -> impl Iterator<Item = String> {
 
 fn reported(Step { spec, state, .. }: &Step) -> Option<String> {
     // A summary is only the end of a reply, and a review's first findings are its worst.
-    let whole = state.output.as_ref().filter(|_| spec.task.is_review()).map(inline_text).unwrap_or_default();
+    let whole = match &state.output {
+        Some(output) if spec.task.is_review() => inline_text(output),
+        _ => String::new(),
+    };
     let summary = [whole.trim(), state.summary.trim()].into_iter().find(|text| !text.is_empty())?;
-    Some(format!("**{}** {}\n\n{}\n", text(&spec.id), text(&spec.title), fenced(summary)))
+    Some(format!("**{}** {}\n\n{}\n", text(&spec.id), text(&spec.title), code_block(summary)))
 }
 
 #[derive(Default)]
@@ -260,7 +272,10 @@ fn spend_rows(run: &Run) -> impl Iterator<Item = String> {
 }
 
 fn attempt_row(run: &Run, attempt: &Attempt) -> Option<String> {
-    let turn = attempt.turn().filter(|_| !attempt.booked.is_empty())?;
+    if attempt.booked.is_empty() {
+        return None;
+    }
+    let turn = attempt.turn()?;
     let outcome = attempt
         .failure
         .map_or(if attempt.ended.is_some() { "ok" } else { "running" }, |failure| failure.category.name());

@@ -1,4 +1,4 @@
-//! Following a run, or the whole log. Both read the store by sequence number.
+//! Streams the events of one run, or of the whole log. Both are read from the store by sequence number.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,7 +30,7 @@ impl Api {
         let send = |update| sink.send(pb::WatchRunResponse { update: Some(update) });
         let mut run = self.visible_run(caller, &request.run_id).await?;
         let id = run.spec.id.clone();
-        let mut news = self.engine.watch_run(&id);
+        let mut commits = self.engine.watch_run(&id);
         let mut ticks = tokio::time::interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut after = request.after_sequence;
@@ -72,7 +72,7 @@ impl Api {
             }
             loop {
                 tokio::select! {
-                    changed = news.changed() => break changed.map_err(handing_over)?,
+                    changed = commits.changed() => break changed.map_err(handing_over)?,
                     _ = ticks.tick() => for progress in self.new_progress(&id, &mut shown_progress).await? {
                         send(Update::Progress(progress)).await?;
                     },
@@ -100,7 +100,7 @@ impl Api {
             };
             run.running.keys().map(|&position| (position, describe(position))).collect()
         });
-        // Progress is a courtesy; while the store is down the watch simply waits.
+        // Progress is not essential, so while the store is down the watch goes on without it.
         let Ok(latest) = latest.await else { return Ok(Vec::new()) };
         let before = std::mem::replace(shown, latest);
         Ok(shown
@@ -126,7 +126,7 @@ impl Api {
             ("", None) => audits_tokens || !event.r#type.starts_with("token."),
             (project, None) => caller.sees(project),
         };
-        let mut news = self.engine.watch_log();
+        let mut commits = self.engine.watch_log();
         let mut after = request.after_sequence;
         loop {
             let events = self.store.events(None, after, EVENTS_AT_ONCE).await?;
@@ -136,7 +136,7 @@ impl Api {
                 sink.send(pb::StreamEventsResponse { event: Some(event) }).await?;
             }
             match (caught_up, request.follow) {
-                (true, true) => news.changed().await.map_err(handing_over)?,
+                (true, true) => commits.changed().await.map_err(handing_over)?,
                 (true, false) => return Ok(()),
                 (false, _) => {}
             }

@@ -44,8 +44,8 @@ pub(crate) struct Port {
 
 pub(crate) async fn serve(listener: TcpListener, port: Port, stop: CancellationToken) {
     let routes = routes(Arc::new(port));
-    let attend = |(stream, peer)| attend(stream, Peer(peer), routes.clone());
-    accept_each(&stop, MAX_CONNECTIONS, || listener.accept(), attend).await;
+    let handle_connection = |(stream, peer)| handle_connection(stream, Peer(peer), routes.clone());
+    accept_each(&stop, MAX_CONNECTIONS, || listener.accept(), handle_connection).await;
 }
 
 fn routes(port: Arc<Port>) -> Router {
@@ -60,7 +60,7 @@ fn routes(port: Arc<Port>) -> Router {
         .with_state(port)
 }
 
-async fn attend(stream: TcpStream, peer: Peer, routes: Router) {
+async fn handle_connection(stream: TcpStream, peer: Peer, routes: Router) {
     let service = hyper::service::service_fn(move |mut request: http::Request<_>| {
         request.extensions_mut().insert(peer);
         routes.clone().oneshot(request)

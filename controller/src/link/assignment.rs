@@ -1,4 +1,5 @@
-//! Writing an attempt out for its node. It is built from the run each time, so it is never stored.
+//! Writes the message that assigns an attempt to its node. It is built from the run each time, and never
+//! stored.
 
 use remuda_common::binding::SHELL;
 use remuda_common::branch::PLAN_TRAILER;
@@ -93,7 +94,9 @@ fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
         Place::Scratch => None,
         Place::Directory(path) => Some(pb::workspace::Place::Directory(path.clone())),
         Place::Git(git) => {
-            let against = options.review.iter().filter(|_| !attempt.head.is_empty()).map(|review| {
+            // Until the base of a URL has been fetched, there is no commit to compare with.
+            let review = if attempt.head.is_empty() { None } else { options.review.as_ref() };
+            let against = review.map(|review| {
                 let commit = review.against_commit.as_ref().unwrap_or(&run.state.base);
                 (review.against_branch.clone(), commit.clone())
             });
@@ -111,7 +114,7 @@ fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
                     name: git.author_name.clone(),
                     email: git.author_email.clone(),
                 }),
-                branches: against.collect(),
+                branches: against.into_iter().collect(),
                 description: git.description.as_deref().cloned(),
                 base_branch: git.base_branch.clone(),
             }))
@@ -154,7 +157,7 @@ fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
         effort: turn.effort.clone(),
         prompt: prompt.into_iter().map(Into::into).collect(),
         system_prompt: system_prompt.map(Into::into),
-        script: first.spec.script.clone().filter(|_| is_shell).map(Into::into),
+        script: if is_shell { first.spec.script.clone().map(Into::into) } else { None },
         output_schema: output_schema.map(Into::into),
         allowed_tools: turn.allowed_tools.clone(),
         session_id: turn.session.clone(),

@@ -1,4 +1,5 @@
-//! Reading what a node sends. A node is trusted to run turns, not to keep within bounds.
+//! Validates what a node sends, and gives it to the scheduler. A node is trusted to run turns, but not to
+//! keep its messages within the limits.
 
 use remuda_common::content::{Commits, Content, is_commit_id, sha256};
 use remuda_common::failure::{Category, Failure};
@@ -129,7 +130,7 @@ pub(crate) fn read_report(report: pb::Report) -> Report {
         usage: report.usage.as_ref().into(),
         usage_incomplete: report.usage_incomplete,
         result: TurnResult {
-            output: output.ok().flatten().filter(|_| refusal.is_none()),
+            output: if refusal.is_none() { output.ok().flatten() } else { None },
             summary: tail(&report.summary, SUMMARY_BYTES),
             signal,
             commits: commits.ok().flatten(),

@@ -1,4 +1,5 @@
-//! The controller's end of the link, with no I/O: messages become commands, and effects messages.
+//! Translates between a node's control stream and the scheduler, with no I/O. A node's messages become
+//! commands, and the scheduler's effects become messages.
 
 mod assignment;
 mod inbound;
@@ -15,7 +16,7 @@ pub(crate) use self::inbound::{apply, read_hello, read_report};
 use crate::model::Check;
 use crate::scheduler::{Effect, Scheduler};
 
-/// The operator's, by model.
+/// The prices in the operator's configuration, by model.
 pub(crate) type Prices = BTreeMap<String, Price>;
 
 /// What to send for an effect, if anything. Call it before the scheduler takes another command.

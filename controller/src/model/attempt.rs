@@ -21,7 +21,7 @@ pub(crate) struct Attempt {
     /// Empty for a merge.
     pub steps: Vec<StepIndex>,
     pub work: Work,
-    /// The run's head when it began: the value that its landing compares with.
+    /// The run's head when it began. Its commits need a merge if the head has moved since.
     pub head: String,
     pub standing: Standing,
     pub started: Moment,
@@ -31,7 +31,7 @@ pub(crate) struct Attempt {
     pub allowance: Cap,
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Usage,
-    /// Of the latest usage update.
+    /// The sequence number of the latest usage update, so that an older one is ignored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sequence: u64,
     /// The days that its charge was booked on, so that a correction goes to the right period.
@@ -100,6 +100,7 @@ impl Attempt {
     pub(crate) fn commits(&self) -> Option<&Commits> {
         self.result.as_ref()?.commits.as_ref()
     }
+
     pub(crate) fn turn(&self) -> Option<&Turn> {
         match &self.work {
             Work::Turn(turn) => Some(turn),
@@ -118,7 +119,7 @@ impl Attempt {
         self.notes.iter().any(|note| note.kind == kind)
     }
 
-    /// The part of its allowance that it may still spend.
+    /// How much of its allowance it may still spend.
     pub(crate) fn reserved(&self) -> Amount {
         if self.standing.is_on_node() {
             self.allowance.less(self.usage.charge()).amount()
@@ -149,7 +150,7 @@ pub(crate) enum Work {
     Turn(Box<Turn>),
     /// Merges these attempts' commits with the run's head.
     Merge(Vec<AttemptIndex>),
-    /// Whatever its one step's task says.
+    /// Remuda's own work, with no turn: a trial of the base, the final check or a push.
     Chore,
 }
 
@@ -241,11 +242,11 @@ impl From<Checkpoint> for Report {
     }
 }
 
-/// A node's account of an attempt, validated.
+/// What a node reported of an ended attempt, after validation.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
     pub succeeded: bool,
-    /// Always set when it did not succeed. A turn that hung after finishing has one and succeeds.
+    /// Always set when it did not succeed. Nodes never set it on a success; if one does, `succeeded` decides.
     pub failure: Option<Failure>,
     pub usage: Usage,
     pub usage_incomplete: bool,
@@ -269,7 +270,7 @@ impl Report {
     }
 
     /// Why it did not succeed, if it did not.
-    pub(crate) fn fatal_failure(&self) -> Option<Failure> {
-        self.failure.filter(|_| !self.succeeded)
+    pub(crate) fn failure_unless_succeeded(&self) -> Option<Failure> {
+        if self.succeeded { None } else { self.failure }
     }
 }

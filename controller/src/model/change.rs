@@ -1,4 +1,5 @@
-//! The files that a step changed. Their names are a turn's choice, so they are content.
+//! The files that a step changed. An agent chooses their names, so only callers who may read content see
+//! them.
 
 use serde::{Deserialize, Serialize};
 

@@ -80,7 +80,7 @@ id! {
     RunId
 }
 id! {
-    /// The fence: a report counts only under the id of an attempt that is still running.
+    /// A report finishes a step only under the id of an attempt that is still running, so a late one cannot.
     AttemptId
 }
 id! { NodeName }

@@ -45,7 +45,7 @@ impl NodeProfile {
 #[serde(default)]
 pub(crate) struct NodeRecord {
     pub profile: NodeProfile,
-    /// The term that it was last told, which a later leader must honour.
+    /// The length of lease that it was last told, which a later leader must honour.
     pub lease: Duration,
     /// When its lease ended, if it has.
     pub offline_since: Option<Moment>,
@@ -54,7 +54,7 @@ pub(crate) struct NodeRecord {
     pub sidelined: BTreeMap<String, Sidelining>,
 }
 
-/// A node's own word on whether it takes work.
+/// What a node itself says about whether it takes work.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct NodeStatus {
     pub draining: bool,

@@ -1,4 +1,4 @@
-//! A run: what was asked, which never changes, and how far it is.
+//! A run's rows: `RunSpec` is what was asked and never changes, and `RunState` is how far the run is.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -143,7 +143,7 @@ pub(crate) struct SyncOrigin {
     /// The commit to merge.
     pub onto: String,
     pub onto_name: String,
-    /// Of the plan whose branch it is.
+    /// The name of the plan whose branch it merges into.
     pub plan_name: Option<String>,
 }
 
@@ -152,7 +152,8 @@ pub(crate) struct SyncOrigin {
 pub(crate) struct PlanOrigin {
     pub key: Option<String>,
     pub sha256: String,
-    /// Of the plan and every option but the budget and deadline: equal digests may share a run.
+    /// A digest of the plan and every option but the budget and the deadline. A submission with an equal
+    /// digest may join the run.
     pub work_digest: String,
     pub file_name: String,
     pub repository_path: Option<String>,
@@ -227,7 +228,7 @@ pub(crate) enum Origin {
     LocalPath(String),
 }
 
-/// The submitter's options over the operator's defaults.
+/// A run's options: the submitter's where given, and otherwise the operator's defaults.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Options {
@@ -298,7 +299,7 @@ pub(crate) struct RunState {
     pub alert: Alert,
     pub fail_on_budget: bool,
     pub deadline: Option<Moment>,
-    /// The dearest request so far, by binding.
+    /// The most expensive request so far, by binding.
     pub largest_request: BTreeMap<String, Amount>,
     pub warnings: Vec<String>,
     /// In a sync: the earlier steps' checks that no longer held on the branch, before anything was merged.
@@ -370,7 +371,7 @@ pub(crate) enum Stage {
 #[serde(default)]
 pub(crate) struct ReviewState {
     pub phase: ReviewPhase,
-    /// Of the current phase, from 1.
+    /// The round of the current phase, counted from 1.
     pub round: u32,
     /// Evaluations in a row that changed nothing.
     pub idle_rounds: u32,

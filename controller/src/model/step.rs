@@ -1,4 +1,4 @@
-//! A step: what it asks, which never changes, and how far it is.
+//! A step's rows: `StepSpec` is what it asks and never changes, and `StepState` is how far it is.
 
 use std::collections::BTreeMap;
 
@@ -49,7 +49,7 @@ impl StepSpec {
     /// What a step may ask of a binding, in `requires`.
     pub(crate) const SUBAGENTS: &str = "subagents";
 
-    /// Every step that must finish first. A peer must have run for its domain to be known.
+    /// Every step that must finish first. That includes `different_from`, whose domains are known only then.
     pub(crate) fn prerequisites(&self) -> impl Iterator<Item = StepIndex> {
         self.after.iter().chain(&self.different_from).copied()
     }
@@ -140,7 +140,7 @@ pub(crate) struct StepState {
     pub setup_failures: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub conflicts: u32,
-    /// Where the step is known to fail for want of the model.
+    /// Nodes, each with a binding, that have refused the step its model.
     #[serde(skip_serializing_if = "is_default")]
     pub excluded: Vec<(NodeName, String)>,
     /// Files that it clashed on. Steps that clashed on one file are redone one at a time.
@@ -156,10 +156,10 @@ pub(crate) struct StepState {
     pub verified: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub changed: bool,
-    /// Of its last turn.
+    /// The files that its last turn changed.
     #[serde(skip_serializing_if = "is_default")]
     pub changes: Changes,
-    /// Of its last attempt, and of the merge that checked that attempt's work.
+    /// What was noted in its last attempt, and in the merge that checked that attempt's work.
     #[serde(skip_serializing_if = "is_default")]
     pub notes: Vec<Note>,
     #[serde(skip_serializing_if = "is_default")]
@@ -229,7 +229,7 @@ impl StepStatus {
     }
 }
 
-/// Why a step whose turn has come is kept out of the queue.
+/// Why a step whose prerequisites have finished is kept out of the queue.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Hold {

@@ -51,7 +51,10 @@ pub(crate) fn draft_prompt(
         prompt += &match exchange {
             Exchange::Question { question, answer } => format!("\n\nQUESTION: {question}\nANSWER: {answer}"),
             Exchange::Draft { plan, feedback } => {
-                format!("\n\nYOUR DRAFT:\n{}DRAFT REVIEW: revise\nFEEDBACK: {feedback}", super::fenced(plan))
+                format!(
+                    "\n\nYOUR DRAFT:\n{}DRAFT REVIEW: revise\nFEEDBACK: {feedback}",
+                    super::code_block(plan)
+                )
             }
         };
     }

@@ -1,4 +1,4 @@
-//! What an agent is told. A prompt is a list of parts, so that large ones stay blobs.
+//! Builds the prompt for a turn. A prompt is a list of pieces of content, so that large ones stay blobs.
 
 mod draft;
 mod review;
@@ -61,7 +61,7 @@ impl Prompt {
 }
 
 /// `text` in a code fence that nothing inside it can close.
-pub(crate) fn fenced(text: &str) -> String {
+pub(crate) fn code_block(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}\n{}\n{fence}\n", text.trim_end())

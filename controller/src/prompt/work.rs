@@ -3,7 +3,7 @@
 use remuda_common::failure::{Category, Cause};
 use remuda_common::note::NoteKind;
 
-use super::{Prompt, fenced, inline_text, review};
+use super::{Prompt, code_block, inline_text, review};
 use crate::model::{Attempt, Check, Standing, StepIndex, Task};
 use crate::scheduler::Run;
 
@@ -94,7 +94,7 @@ pub(super) fn explain_workspace(prompt: &mut Prompt, run: &Run) {
         prompt.text(&format!(
             "\n\nExisting files that match these patterns are protected. You may add such files, but editing \
              or deleting one fails the step:\n{}",
-            fenced(&run.spec.options.protect.join("\n"))
+            code_block(&run.spec.options.protect.join("\n"))
         ));
     }
 }
@@ -126,7 +126,9 @@ fn condition(check: &Check) -> String {
 fn earlier_reports(prompt: &mut Prompt, run: &Run, index: StepIndex) {
     let mut earlier = vec![index];
     let mut next = 0;
-    while let Some(&at) = earlier.get(next).filter(|_| earlier.len() <= REPORTS_SHOWN) {
+    while earlier.len() <= REPORTS_SHOWN
+        && let Some(&at) = earlier.get(next)
+    {
         for &before in run.step(at).spec.after.iter().rev().take(REPORTS_SHOWN) {
             if !earlier.contains(&before) && earlier.len() <= REPORTS_SHOWN {
                 earlier.push(before);
@@ -148,7 +150,7 @@ fn earlier_reports(prompt: &mut Prompt, run: &Run, index: StepIndex) {
         // Only the title's opening words: the rest is that step's instructions, not this one's.
         let name = step.spec.title.split(['`', '[']).next().unwrap_or_default().trim();
         let report = step.state.summary.replace("<<<RALPHEX:", "<<<");
-        prompt.text(&format!("\n[{}] {name}\n{}", step.spec.id, fenced(&report)));
+        prompt.text(&format!("\n[{}] {name}\n{}", step.spec.id, code_block(&report)));
     }
 }
 
@@ -156,8 +158,8 @@ fn earlier_reports(prompt: &mut Prompt, run: &Run, index: StepIndex) {
 pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: StepIndex) {
     let mut ended = run.attempts_of(index).rev().filter(|attempt| attempt.standing == Standing::Settled);
     let resumes = run.work_to_resume(index).is_some();
-    if let Some(lesson) = ended.find_map(|attempt| lesson_of(attempt, resumes)) {
-        prompt.text(&format!("\n\n## Why the last attempt failed\n\n{lesson}"));
+    if let Some(explanation) = ended.find_map(|attempt| explanation_of(attempt, resumes)) {
+        prompt.text(&format!("\n\n## Why the last attempt failed\n\n{explanation}"));
     }
     let notes = run.step(index).state.notes.iter().filter(|note| note.kind != NoteKind::Readied);
     let notes: String = notes.map(|note| format!("- {note}\n").replace("<<<RALPHEX:", "<<<")).collect();
@@ -173,7 +175,7 @@ pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: StepIndex) {
 }
 
 /// `resumes` says whether the next turn starts with this attempt's work.
-fn lesson_of(attempt: &Attempt, resumes: bool) -> Option<String> {
+fn explanation_of(attempt: &Attempt, resumes: bool) -> Option<String> {
     let failure = attempt.failure?;
     let files = attempt.clashing_files.iter().map(|file| format!("- {file}\n")).collect::<String>();
     let check = attempt.failed_check.as_ref().map(|failed| {
@@ -181,7 +183,7 @@ fn lesson_of(attempt: &Attempt, resumes: bool) -> Option<String> {
         format!(
             "This did not hold: {}. The end of its output:\n\n{}",
             condition(&failed.check),
-            fenced(&output)
+            code_block(&output)
         )
     });
     let remedy = match resumes {

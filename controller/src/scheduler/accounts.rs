@@ -1,4 +1,4 @@
-//! Vendor accounts: how many turns each may run, and parking it while the vendor says no.
+//! Limits how many turns each vendor account runs, and parks an account while its vendor refuses requests.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,14 +17,14 @@ struct Waits {
 
 const THROTTLE_WAITS: Waits = Waits { first: Duration::from_secs(10), longest: Duration::from_mins(15) };
 const QUOTA_WAITS: Waits = Waits { first: Duration::from_mins(5), longest: Duration::from_hours(6) };
-/// No vendor's period is longer, so a later time was misread.
+/// No vendor's quota period is longer than this, so a later reset time must have been misread.
 const MAX_PARKING: Duration = Duration::from_hours(32 * 24);
 
 #[derive(Default)]
 pub(crate) struct Account {
     pub running: u32,
     pub parking: Option<Parking>,
-    /// One turn is out, to learn whether the parking can end.
+    /// One turn is running, to learn whether the parking can end.
     probing: bool,
     /// How many offers of nodes with a lease declare each `max_concurrent`. The lowest holds.
     declared: BTreeMap<u32, u32>,
@@ -112,7 +112,7 @@ impl Fleet {
     }
 
     /// Parks the account of an ended turn that met a limit, and unparks one whose probe got through.
-    pub(super) fn judge_account(&mut self, run: &Run, position: AttemptIndex, report: &Report) {
+    pub(super) fn update_parking(&mut self, run: &Run, position: AttemptIndex, report: &Report) {
         let Some(turn) = run.attempt(position).turn() else { return };
         let rejection = report.failure.filter(|failure| failure.category == Category::ProviderRejected);
         let answered =
@@ -127,7 +127,7 @@ impl Fleet {
 
     fn park(&mut self, turn: &Turn, failure: Failure, Waits { first, longest }: Waits) {
         let before = self.accounts.get(&turn.account).and_then(|account| account.parking);
-        // A turn that was already running when the account was parked brings no news.
+        // Only a probe adds a strike. Any other turn was already running when the account was parked.
         let strikes = before.map_or(1, |before| before.strikes + u32::from(turn.probe));
         let named = failure.resets_at.map(Moment::from).filter(|&at| at > self.now);
         let wait = first.saturating_mul(2u32.saturating_pow(strikes - 1)).min(longest);

@@ -1,4 +1,4 @@
-//! Telling people that a budget is nearly spent or is reached, once each.
+//! Emits the events that say a budget is nearly spent or is reached, once each.
 
 use remuda_common::usage::Amount;
 
@@ -10,8 +10,8 @@ const WARNING_PERCENT: u64 = 80;
 impl BudgetView {
     fn has_used(&self, percent: u64) -> bool {
         let (spent, limit) = (self.spent.times(100), self.cap.amount().times(percent));
-        self.cap.usd.is_some_and(|_| spent.usd >= limit.usd)
-            || self.cap.tokens.is_some_and(|_| spent.tokens >= limit.tokens)
+        (self.cap.usd.is_some() && spent.usd >= limit.usd)
+            || (self.cap.tokens.is_some() && spent.tokens >= limit.tokens)
     }
 }
 
@@ -23,8 +23,8 @@ impl Fleet {
                 continue;
             }
             if matches!(budget.target, BudgetTarget::Step(..)) {
-                // It has no record of its alerts, so it warns as the line is crossed, and is reached
-                // when it holds the step.
+                // A step's budget stores no record of its alerts. So it warns on the charge that crosses the
+                // threshold, and counts as reached when it holds the step.
                 let before = BudgetView { spent: budget.spent - added, ..budget.clone() };
                 if !before.has_used(WARNING_PERCENT) {
                     self.alert(run, &budget, Alert::Warned);
@@ -56,7 +56,8 @@ impl Fleet {
             Event { subject: budget.name(), spent: Some(budget.spent), until: budget.resets, ..kind.event() };
         match &budget.target {
             BudgetTarget::Shared(scope) => {
-                if self.raise_shared_alert(scope, alert) {
+                let is_new = self.raise_shared_alert(scope, alert);
+                if is_new {
                     self.emit(Event { project: budget.project.clone().unwrap_or_default(), ..event });
                 }
             }

@@ -1,4 +1,4 @@
-//! An attempt's life on a node: assigned, stopped, reported or lost.
+//! Starts and stops attempts on nodes, and takes in their reports or gives them up as lost.
 
 use remuda_common::failure::Category;
 use remuda_common::usage::{Amount, Cap};
@@ -21,7 +21,8 @@ impl Scheduler {
         Some((run, run.attempt(*position)))
     }
 
-    /// The fence: changes an attempt only if it is unsettled and `node` is the one that was given it.
+    /// Changes an attempt only if it is unsettled and was given to `node`. This keeps a late or repeated
+    /// message from counting for another attempt.
     pub(super) fn with_attempt(
         &mut self,
         node: &str,
@@ -80,7 +81,7 @@ impl Fleet {
         run.running_turns += u32::from(run.attempt(position).turn().is_some());
         run.reserved += allowance.amount();
         run.last_node = Some(node.clone());
-        self.seat_attempt(run, position);
+        self.claim_resources(run, position);
         for index in steps {
             run.state_mut(index).attempts.push(position);
             if let Some(since) = run.graph_mut(index).ready_since.take() {
@@ -93,7 +94,7 @@ impl Fleet {
     }
 
     /// Takes a slot, a place in the account and the allowance, for an attempt that is new or loaded.
-    pub(super) fn seat_attempt(&mut self, run: &Run, position: AttemptIndex) {
+    pub(super) fn claim_resources(&mut self, run: &Run, position: AttemptIndex) {
         let attempt = run.attempt(position);
         self.unsettled.insert(attempt.id.clone(), (run.spec.id.clone(), position));
         self.nodes.update(&attempt.node, |node| node.attempts.insert(attempt.id.clone()));
@@ -103,7 +104,7 @@ impl Fleet {
         }
     }
 
-    fn unseat_attempt(&mut self, run: &mut Run, position: AttemptIndex) {
+    fn release_resources(&mut self, run: &mut Run, position: AttemptIndex) {
         run.running.remove(&position);
         run.throttled = false;
         let attempt = run.attempt(position);
@@ -138,7 +139,7 @@ impl Fleet {
             self.forget_lost(run, position);
         } else {
             self.unsettled.remove(&run.attempt(position).id);
-            self.unseat_attempt(run, position);
+            self.release_resources(run, position);
             self.conclude(run, position, report);
         }
     }
@@ -153,7 +154,7 @@ impl Fleet {
         }
         self.charge_in_full(run, position, &report, Standing::Lost);
         run.lost_attempts += 1;
-        self.unseat_attempt(run, position);
+        self.release_resources(run, position);
         let attempt = run.attempt(position);
         self.nodes.update(&attempt.node, |node| node.lost.insert(attempt.id.clone()));
         self.conclude(run, position, report);
@@ -171,7 +172,7 @@ impl Fleet {
 
 /// For an attempt that was interrupted during its checks, the report of its finished turn.
 fn resume_at_checks(run: &mut Run, position: AttemptIndex, report: Report) -> Report {
-    let was_interrupted = report.fatal_failure().is_some_and(|failure| {
+    let was_interrupted = report.failure_unless_succeeded().is_some_and(|failure| {
         matches!(failure.category, Category::Canceled | Category::NodeLost) && !failure.cleanup_failed
     });
     let goes_on = run.state.ending.is_none();

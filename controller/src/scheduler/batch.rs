@@ -70,9 +70,9 @@ pub(crate) enum Effect {
 
 impl Scheduler {
     pub(super) fn take_batch(&mut self) -> Batch {
-        for id in mem::take(&mut self.fleet.touched) {
+        for id in mem::take(&mut self.fleet.dirty) {
             let Some(run) = self.runs.get_mut(&id) else { continue };
-            self.fleet.show_pause(run);
+            self.fleet.update_pause_status(run);
             self.fleet.out.runs.extend(run.take_rows());
             if run.is_closed() {
                 self.runs.remove(&id);

@@ -1,4 +1,4 @@
-//! Budgets of every kind, the operator's, a run's and a step's: reading them and setting them.
+//! Reads and sets budgets of every kind: the operator's, a run's and a step's.
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,5 @@
-//! Local runs that another command than the host has submitted. Each has that command's environment,
-//! and so its own idea of what the node offers.
+//! Gives a local run the environment of the command that submitted it, when another process hosts the
+//! controller. That environment decides which bindings the run is offered.
 
 use std::cmp::Ordering;
 use std::mem;
@@ -19,7 +19,7 @@ pub(crate) struct LocalCaller {
     pub message: Arc<pb::LocalCaller>,
 }
 
-/// Ordered by their digest, so that they can be part of a lane's key.
+/// The bindings that a caller offers. They are compared by digest, so that they can be in a lane's key.
 #[derive(Clone, Debug)]
 pub(crate) struct Offers {
     pub digest: String,

@@ -1,4 +1,4 @@
-//! Giving ready work to nodes.
+//! Chooses a binding and a node for each piece of ready work, and starts its attempt.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use remuda_common::limits::FANOUT_STEPS;
 use remuda_common::usage::Cap;
 
-use super::lanes::{Need, Seats};
+use super::lanes::{EligibleNodes, Need};
 use super::metering::Shortfall;
 use super::run::Ready;
 use super::{Fleet, Run, Scheduler, resolve, retry};
@@ -14,7 +14,7 @@ use crate::model::{Group, Hold, NodeName, Remedy, StepIndex, StepSpec, StepState
 
 /// Why one member of a pool cannot take a step now.
 enum Obstacle {
-    /// The same holds for every run in the lane, and passes by itself.
+    /// No node or account has room. That is so for every run in the lane, and ends by itself.
     Busy,
     /// The run's own budget is promised to its running turns.
     Throttled,
@@ -35,20 +35,21 @@ impl Scheduler {
     /// Serves the run that has waited longest, again and again, so that runs share the fleet.
     pub(super) fn dispatch(&mut self) {
         // Merges and chores go first, since finished work is worth more than new work. Then the oldest ticket.
-        let turn_of = |fleet: &Fleet, need: &Arc<Need>| {
+        let priority_of = |fleet: &Fleet, need: &Arc<Need>| {
             fleet.nodes.lanes().head(need).map(|(ticket, _)| (need.is_for_turn(), *ticket, need.clone()))
         };
         let mut order: BTreeSet<_> =
-            self.fleet.nodes.lanes().busy().filter_map(|need| turn_of(&self.fleet, need)).collect();
+            self.fleet.nodes.lanes().busy().filter_map(|need| priority_of(&self.fleet, need)).collect();
         while let Some((_, _, need)) = order.pop_first() {
             let Some((ticket, id)) = self.fleet.nodes.lanes().head(&need).cloned() else { continue };
             let Some(run) = self.runs.get_mut(&id) else { continue };
-            if self.fleet.serve(run, &need) {
+            let is_served = self.fleet.serve(run, &need);
+            if is_served {
                 self.fleet.nodes.leave_lane(&need, &run.spec.id, ticket);
                 run.tickets.remove(&need);
-                self.fleet.line_up(run);
-                self.fleet.stirred.insert(run.spec.id.clone());
-                order.extend(turn_of(&self.fleet, &need));
+                self.fleet.update_lanes(run);
+                self.fleet.needs_advance.insert(run.spec.id.clone());
+                order.extend(priority_of(&self.fleet, &need));
             }
         }
     }
@@ -56,7 +57,7 @@ impl Scheduler {
 
 impl Fleet {
     /// Makes the run's places in the lanes match the work that it may start.
-    pub(super) fn line_up(&mut self, run: &mut Run) {
+    pub(super) fn update_lanes(&mut self, run: &mut Run) {
         let going = run.state.ending.is_none() && run.state.pause.is_none();
         let more_turns = !run.throttled && run.spec.options.jobs.is_none_or(|jobs| run.running_turns < jobs);
         let wanted = |need: &Need| going && (more_turns || !need.is_for_turn());
@@ -115,8 +116,8 @@ impl Fleet {
     }
 
     fn serve_without_turn(&mut self, run: &mut Run, need: &Arc<Need>, work: Ready) -> bool {
-        let Some(seats) = self.nodes.lanes().get(need).map(|lane| &lane.seats[0]) else { return false };
-        match (self.pick_node(run, work, seats), work) {
+        let Some(eligible) = self.nodes.lanes().get(need).map(|lane| &lane.eligible[0]) else { return false };
+        match (self.pick_node(run, work, eligible), work) {
             (Some(node), Ready::Merge) => self.start_merge(run, node),
             (Some(node), Ready::Step(index)) => {
                 self.start_attempt(run, node, vec![index], Work::Chore, Cap::NONE)
@@ -130,7 +131,8 @@ impl Fleet {
         true
     }
 
-    /// A step goes back to the binding that holds its session; otherwise bindings are dealt in turn.
+    /// A step goes back to the binding that holds its session. Otherwise the pool's bindings are used
+    /// round-robin.
     fn first_choice(&self, run: &Run, need: &Need, index: StepIndex) -> usize {
         let session = run.step(index).state.session.as_ref().and_then(|session| session.binding.as_ref());
         let holder = need.bindings.iter().position(|binding| Some(binding) == session);
@@ -147,10 +149,11 @@ impl Fleet {
         index: StepIndex,
         member: usize,
     ) -> Result<(), Obstacle> {
-        let seats = &self.nodes.lanes().get(need).ok_or(Obstacle::Busy)?.seats[member];
-        let node =
-            self.pick_node(run, Ready::Step(index), seats).ok_or_else(|| self.why_no_node(need, member))?;
-        let eligible_nodes = seats.usable.len();
+        let eligible = &self.nodes.lanes().get(need).ok_or(Obstacle::Busy)?.eligible[member];
+        let node = self
+            .pick_node(run, Ready::Step(index), eligible)
+            .ok_or_else(|| self.why_no_node(need, member))?;
+        let usable_nodes = eligible.usable.len();
         let offer =
             self.nodes.get(&node).and_then(|node| need.offer(&node.record.profile, &need.bindings[member]));
         let offer = offer.ok_or(Obstacle::Busy)?;
@@ -170,11 +173,8 @@ impl Fleet {
             }
         };
         // Under a cap subagents are off, so a shared turn would only be a slower one.
-        let steps = if fans_out && !allowance.is_set() {
-            share(run, need, index, eligible_nodes)
-        } else {
-            vec![index]
-        };
+        let steps =
+            if fans_out && !allowance.is_set() { share(run, need, index, usable_nodes) } else { vec![index] };
         turn.probe = self.accounts.get(&turn.account).is_some_and(|account| account.parking.is_some());
         self.nodes.deal_next_after(need, member, self.now);
         self.start_attempt(run, node, steps, Work::Turn(Box::new(turn)), allowance);
@@ -183,8 +183,8 @@ impl Fleet {
 
     /// The node with the step's session, or else the least loaded. A tie goes to the node that last
     /// held the repository, and the node that just failed the step is the last resort.
-    fn pick_node(&self, run: &Run, work: Ready, seats: &Seats) -> Option<NodeName> {
-        let (holder, shunned) = match work {
+    fn pick_node(&self, run: &Run, work: Ready, eligible: &EligibleNodes) -> Option<NodeName> {
+        let (holder, avoided) = match work {
             Ready::Merge => (None, None),
             Ready::Step(index) => {
                 let session = run.step(index).state.session.as_ref();
@@ -192,30 +192,31 @@ impl Fleet {
                 (session.and_then(|session| session.node.as_ref()), blamed.map(|last| &last.node))
             }
         };
-        let seat_of = |name: &NodeName| Some((self.nodes.get(name)?.attempts.len(), name.clone()));
-        let favourites: Vec<_> = holder.into_iter().chain(&run.last_node).filter_map(seat_of).collect();
-        let open = seats.free.iter().filter(|(account, _)| self.account_is_open(account));
-        // The two least loaded of an account are enough, since only one node is shunned.
+        let with_load = |name: &NodeName| Some((self.nodes.get(name)?.attempts.len(), name.clone()));
+        let preferred: Vec<_> = holder.into_iter().chain(&run.last_node).filter_map(with_load).collect();
+        let open = eligible.free.iter().filter(|(account, _)| self.account_is_open(account));
+        // The two least loaded of an account are enough, since only one node is avoided.
         let candidates = open.flat_map(|(_, free)| {
-            free.iter().take(2).chain(favourites.iter().filter_map(|seat| free.get(seat)))
+            free.iter().take(2).chain(preferred.iter().filter_map(|node| free.get(node)))
         });
         let best = candidates.min_by_key(|(load, name)| {
-            (Some(name) == shunned, Some(name) != holder, *load, Some(name) != run.last_node.as_ref())
+            (Some(name) == avoided, Some(name) != holder, *load, Some(name) != run.last_node.as_ref())
         });
         best.map(|(_, name)| name.clone())
     }
 
     fn why_no_node(&self, need: &Need, member: usize) -> Obstacle {
-        let Some(seats) = self.nodes.lanes().get(need).map(|lane| &lane.seats[member]) else {
+        let Some(eligible) = self.nodes.lanes().get(need).map(|lane| &lane.eligible[member]) else {
             return Obstacle::Busy;
         };
-        if !seats.usable.is_empty() {
+        if !eligible.usable.is_empty() {
             return Obstacle::Busy;
         }
-        let sidelined = seats.sidelined.first().zip(need.bindings.get(member)).and_then(|(name, binding)| {
-            let failure = self.nodes.get(name)?.record.sidelined.get(binding)?.failure;
-            Some(Remedy::RepairBinding { binding: binding.clone(), node: name.clone(), failure })
-        });
+        let sidelined =
+            eligible.sidelined.first().zip(need.bindings.get(member)).and_then(|(name, binding)| {
+                let failure = self.nodes.get(name)?.record.sidelined.get(binding)?.failure;
+                Some(Remedy::RepairBinding { binding: binding.clone(), node: name.clone(), failure })
+            });
         // On a fleet another node may join. A local run has only the one that it has.
         let alone = self.policy.local && self.nodes.iter().any(|node| node.connected);
         let remedy = sidelined.or_else(|| alone.then(|| Remedy::UseAnotherMachine(need.wanted_node())));
@@ -224,14 +225,14 @@ impl Fleet {
 }
 
 /// One node's share of the ready steps of `first`'s group.
-fn share(run: &Run, need: &Need, first: StepIndex, eligible_nodes: usize) -> Vec<StepIndex> {
+fn share(run: &Run, need: &Need, first: StepIndex, usable_nodes: usize) -> Vec<StepIndex> {
     let shareable =
         |&index: &StepIndex| may_share_turn(&run.spec.groups, &run.step(index).spec, &run.step(index).state);
     if !shareable(&first) {
         return vec![first];
     }
     let Some(ready) = run.ready.get(need) else { return vec![first] };
-    let nodes = eligible_nodes.saturating_sub(run.running_turns as usize).max(1);
+    let nodes = usable_nodes.saturating_sub(run.running_turns as usize).max(1);
     let steps = ready.iter().filter_map(|work| work.step());
     let group = steps.take_while(|&index| run.step(index).spec.group == run.step(first).spec.group);
     let mut share: Vec<_> = group.take(nodes * FANOUT_STEPS).filter(shareable).collect();

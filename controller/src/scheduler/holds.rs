@@ -1,4 +1,5 @@
-//! Keeping a step out of the queue, for a while, a path, a budget or an operator, and letting it back in.
+//! Keeps a step out of the queue while it waits for a back-off, a path, a budget or an operator, and lets it
+//! back in.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -105,7 +106,7 @@ impl Fleet {
     /// Arranges for whatever lifts this kind of hold to find the step.
     pub(super) fn index_hold(&mut self, run: &mut Run, index: StepIndex, hold: &Hold) {
         let id = run.spec.id.clone();
-        let held = if hold.remedy().is_some() { &mut run.stuck } else { &mut run.resting };
+        let held = if hold.remedy().is_some() { &mut run.stuck } else { &mut run.delayed };
         held.insert(index);
         match hold {
             Hold::Backoff(until) => _ = self.timers.insert((*until, Timer::Step(id, index))),
@@ -124,7 +125,7 @@ impl Fleet {
 
     /// Puts the run's steps that have this kind of hold back in the queue, to be judged again.
     pub(super) fn release(&mut self, run: &mut Run, release: Release) {
-        let held = if release == Release::Path { &run.resting } else { &run.stuck };
+        let held = if release == Release::Path { &run.delayed } else { &run.stuck };
         let kind_of = |index: StepIndex| run.step(index).state.hold.as_ref().and_then(Release::of);
         let released: Vec<_> =
             held.iter().copied().filter(|&index| kind_of(index) == Some(release)).collect();

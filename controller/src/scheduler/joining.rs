@@ -1,4 +1,4 @@
-//! A node connecting: whether it may, and bringing it and the controller to agree on its attempts.
+//! Handles a node's hello: admits or refuses the node, and reconciles its attempts with the controller's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +34,7 @@ impl Scheduler {
             self.lose_attempts(&name);
             self.forget_lost_attempts(&name);
         }
-        hello.profile.offers.iter_mut().for_each(|offer| self.fleet.apply_terms(offer));
+        hello.profile.offers.iter_mut().for_each(|offer| self.fleet.apply_binding_terms(offer));
         self.fleet.admit(&name, hello.profile, hello.status);
         self.fleet.out.effects.push((name.clone(), Effect::Welcome));
         self.reconcile(&name, &hello.attempts);
@@ -63,9 +63,10 @@ impl Scheduler {
 }
 
 impl Fleet {
-    /// The controller's terms for a binding beat the node's, except that the lower `max_concurrent` holds.
-    fn apply_terms(&self, offer: &mut Offer) {
-        let Some(ours) = self.policy.terms.get(&offer.name).cloned() else { return };
+    /// The controller's settings for a binding override the node's, except that the lower `max_concurrent`
+    /// holds.
+    fn apply_binding_terms(&self, offer: &mut Offer) {
+        let Some(ours) = self.policy.binding_terms.get(&offer.name).cloned() else { return };
         let terms = &mut offer.terms;
         terms.account = ours.account.or(terms.account.take());
         terms.max_concurrent = ours.max_concurrent.into_iter().chain(terms.max_concurrent).min();
@@ -80,7 +81,7 @@ impl Fleet {
         let joined = restarted || before.offline_since.is_some();
         let record = NodeRecord {
             profile,
-            // If the welcome is lost, the node goes on under the term that it was told before.
+            // If the welcome is lost, the node goes on with the length of lease that it was told before.
             lease: if joined { self.policy.lease } else { self.policy.lease.max(before.lease) },
             offline_since: None,
             drained: before.drained,
@@ -100,7 +101,7 @@ impl Fleet {
                 node.strikes.clear();
             }
         });
-        self.watch_node(name);
+        self.set_node_timer(name);
         if joined {
             self.emit(EventKind::NodeJoined.about(name));
             self.holds.release_all(Release::Operator);

@@ -105,7 +105,7 @@ impl Need {
 
 /// The nodes for one of a lane's bindings.
 #[derive(Default)]
-pub(super) struct Seats {
+pub(super) struct EligibleNodes {
     /// Nodes that can start it now, by account and then by load.
     pub free: BTreeMap<String, BTreeSet<(usize, NodeName)>>,
     /// Nodes with a lease that could, given a slot.
@@ -115,7 +115,7 @@ pub(super) struct Seats {
 
 pub(super) struct Lane {
     /// One for each of the need's bindings, or one in all for work without a turn.
-    pub seats: Vec<Seats>,
+    pub eligible: Vec<EligibleNodes>,
     /// Runs by their tickets, which rise.
     queue: BTreeSet<(u64, RunId)>,
     /// How many steps have been dealt to the pool's members.
@@ -130,7 +130,7 @@ impl Lane {
         if node.record.offline_since.is_some() || !need.admits_node(&node.name, profile) {
             return;
         }
-        for (member, seats) in self.seats.iter_mut().enumerate() {
+        for (member, eligible) in self.eligible.iter_mut().enumerate() {
             let (account, sidelined) = match need.bindings.get(member) {
                 None => ("", false),
                 Some(binding) => {
@@ -140,13 +140,13 @@ impl Lane {
                     }
                 }
             };
-            let set = if sidelined { &mut seats.sidelined } else { &mut seats.usable };
+            let set = if sidelined { &mut eligible.sidelined } else { &mut eligible.usable };
             edit.apply(set, node.name.clone());
             if !sidelined && node.has_room() {
-                let free = seats.free.entry(account.to_owned()).or_default();
+                let free = eligible.free.entry(account.to_owned()).or_default();
                 edit.apply(free, (node.attempts.len(), node.name.clone()));
                 if free.is_empty() {
-                    seats.free.remove(account);
+                    eligible.free.remove(account);
                 }
             }
         }
@@ -194,8 +194,8 @@ impl Lanes {
             self.lanes.retain(|_, lane| !lane.queue.is_empty() || now.since(lane.last_used) < IDLE_LANE_TTL);
         }
         let lane = self.lanes.entry(need.clone()).or_insert_with(|| {
-            let seats = (0..need.bindings.len().max(1)).map(|_| Seats::default()).collect();
-            let mut lane = Lane { seats, queue: BTreeSet::new(), dealt: 0, last_used: now };
+            let eligible = (0..need.bindings.len().max(1)).map(|_| EligibleNodes::default()).collect();
+            let mut lane = Lane { eligible, queue: BTreeSet::new(), dealt: 0, last_used: now };
             nodes.values().for_each(|node| lane.edit(need, node, Edit::Add));
             lane
         });
@@ -203,7 +203,7 @@ impl Lanes {
         lane
     }
 
-    /// Call it before the node changes, since the node is found by what it is.
+    /// Call it before the node changes, since the node's state says which sets it is in.
     pub(super) fn remove_node(&mut self, node: &Node) {
         self.lanes.iter_mut().for_each(|(need, lane)| lane.edit(need, node, Edit::Remove));
     }

@@ -1,4 +1,5 @@
-//! A node's lease: renewed by heartbeats, and without them silent, then offline, then forgotten.
+//! Tracks each node's lease. Heartbeats renew it. Without them the node counts as silent, then as offline,
+//! and is at last forgotten.
 
 use std::time::Duration;
 
@@ -35,7 +36,7 @@ impl Scheduler {
         self.fleet.out.effects.push((name.clone(), Effect::HeartbeatAck(sequence)));
     }
 
-    /// The lease runs on: reconnecting is routine and costs no turn.
+    /// The node keeps its lease and its turns, since reconnecting is routine.
     pub(crate) fn handle_disconnect(&mut self, name: &NodeName) {
         self.fleet.nodes.update(name, |node| node.connected = false);
     }
@@ -58,7 +59,7 @@ impl Scheduler {
             None => {}
         }
         self.fleet.lift_sidelinings(name, |_, sidelining| sidelining.until <= now);
-        self.fleet.watch_node(name);
+        self.fleet.set_node_timer(name);
     }
 
     fn expire(&mut self, name: &NodeName) {
@@ -70,7 +71,7 @@ impl Scheduler {
         self.fleet.emit(EventKind::NodeLost.about(name));
         self.fleet.out.effects.push((name.clone(), Effect::Disconnect));
         self.lose_attempts(name);
-        self.fleet.stirred.extend(self.fleet.nodes.lanes().runs_tied_to(name).cloned());
+        self.fleet.needs_advance.extend(self.fleet.nodes.lanes().runs_tied_to(name).cloned());
     }
 
     pub(super) fn lose_attempts(&mut self, name: &NodeName) {
@@ -91,16 +92,16 @@ impl Fleet {
         self.nodes.get(name).is_some_and(|node| node.record.offline_since.is_none())
     }
 
-    /// A new leader grants a full term, since it cannot know when the last one heard from the node.
+    /// A new leader grants a full lease, since it cannot know when the last one heard from the node.
     pub(super) fn restore_node(&mut self, name: &NodeName, record: NodeRecord) {
         let last_heard = record.offline_since.unwrap_or(self.now);
         self.replace_record(name, record);
         self.nodes.update(name, |node| node.last_heard = last_heard);
-        self.watch_node(name);
+        self.set_node_timer(name);
     }
 
     /// Sets the node's one timer. Heartbeats leave it alone; when it fires early it is set again.
-    pub(super) fn watch_node(&mut self, name: &NodeName) {
+    pub(super) fn set_node_timer(&mut self, name: &NodeName) {
         let Some(node) = self.nodes.get(name) else { return };
         let own = match node.record.offline_since {
             Some(since) => since + FORGET_AFTER,

@@ -1,4 +1,4 @@
-//! A run from submission to its end: its stages, pausing, and the two lifecycle events.
+//! Takes a run through its stages to its end, and works out when it counts as paused.
 
 use remuda_common::failure::Category;
 
@@ -16,7 +16,7 @@ impl Scheduler {
             self.fleet.timers.extend(deadline_timer(&run));
             self.fleet.enter_steps(&mut run);
         }
-        self.fleet.stirred.insert(id.clone());
+        self.fleet.needs_advance.insert(id.clone());
         self.runs.insert(id, run);
     }
 }
@@ -30,7 +30,7 @@ fn deadline_timer(run: &Run) -> Option<(Moment, Timer)> {
 }
 
 impl Fleet {
-    /// A deadline may be years away, so its timer cannot be left to lapse by itself.
+    /// Removes the old timer too, since a deadline may be years away and stale timers would pile up.
     pub(super) fn move_deadline(&mut self, run: &mut Run, deadline: Option<Moment>) {
         if let Some(timer) = deadline_timer(run) {
             self.timers.remove(&timer);
@@ -39,21 +39,27 @@ impl Fleet {
         self.timers.extend(deadline_timer(run));
     }
 
-    /// Draws the consequences of whatever changed in a run.
-    pub(super) fn move_on(&mut self, run: &mut Run) {
+    /// Works out what follows from the changes to a run: work may land, a stage may begin, or the run may
+    /// end.
+    pub(super) fn advance_run(&mut self, run: &mut Run) {
         if run.state.status.has_ended() {
             return;
         }
         if run.state.ending.is_none() {
             self.land_what_needs_no_merge(run);
-            while run.open_steps == 0 && run.failed.is_empty() && self.begin_next_stage(run) {}
+            while run.open_steps == 0 && run.failed.is_empty() {
+                let has_next_stage = self.begin_next_stage(run);
+                if !has_next_stage {
+                    break;
+                }
+            }
             if let Some(ending) = self.outcome(run) {
                 self.begin_ending(run, ending);
             }
         }
         self.untie_from_lost_nodes(run);
         self.queue_merge(run);
-        self.line_up(run);
+        self.update_lanes(run);
         if run.running.is_empty()
             && let Some(ending) = run.state.ending.clone()
         {
@@ -150,8 +156,8 @@ impl Fleet {
         }
     }
 
-    /// Judged last of all, since a step that was released may be held again by the dispatcher.
-    pub(super) fn show_pause(&mut self, run: &mut Run) {
+    /// Shows the run as paused or running. Call it after dispatching, which may hold a released step again.
+    pub(super) fn update_pause_status(&mut self, run: &mut Run) {
         if run.state.ending.is_some() {
             return;
         }
@@ -188,6 +194,6 @@ fn pause_reason(run: &Run) -> Option<String> {
 fn is_stuck(run: &Run) -> bool {
     run.running.is_empty()
         && run.ready.values().all(|steps| steps.is_empty())
-        && run.resting.is_empty()
+        && run.delayed.is_empty()
         && run.merge_queue.is_empty()
 }

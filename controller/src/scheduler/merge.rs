@@ -1,5 +1,5 @@
-//! The merge queue. The head moves only to a commit that was checked, and only from the head that
-//! the commit was built on.
+//! Lands checked work on a run's head, through a merge on a node when the head has moved. The head moves
+//! only to a commit that was checked, and only from the head that the commit was built on.
 
 use std::sync::Arc;
 
@@ -21,7 +21,8 @@ use crate::model::{
 const MAX_BATCH: usize = 64;
 
 impl Fleet {
-    /// While a merge is out the head stays put, or a stream of quick steps could starve it for ever.
+    /// Lands a queued attempt that was built on the current head. Nothing lands while a merge runs, or quick
+    /// steps could keep outdating that merge for ever.
     pub(super) fn land_what_needs_no_merge(&mut self, run: &mut Run) {
         let on_head = |&position: &AttemptIndex| {
             let attempt = run.attempt(position);
@@ -102,11 +103,12 @@ impl Fleet {
                 let failure = cannot_check.unwrap_or(Category::CheckFailed.into());
                 self.send_back(run, only, failure, report.moved_files, Some(check));
             }
-            // Any of them may be at fault, so they go again in halves.
+            // Any of the merged attempts may be at fault, so they are merged again in halves.
             (false, _, _) => {
                 let half = merged.len().div_ceil(2);
                 merged.iter().for_each(|&position| run.attempt_mut(position).batch_limit = Some(half));
-                // A conflict with work that did not land is no conflict yet, unless it came first.
+                // A conflict may be with work in this batch, which did not land. Only the first candidate's
+                // is surely with the head.
                 conflicts.retain(|(position, _)| merged.is_empty() || Some(position) == candidates.first());
             }
         }
@@ -155,7 +157,8 @@ impl Fleet {
 /// As much of the queue as its first attempt allows, and as fits one assignment.
 fn next_batch(run: &Run) -> Vec<AttemptIndex> {
     let limit = run.merge_queue.first().and_then(|first| run.attempt(first).batch_limit);
-    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
     for position in run.merge_queue.iter().take(limit.unwrap_or(MAX_BATCH)) {
         if bytes >= MESSAGE_BYTES / 4 {
             break;

@@ -1,4 +1,5 @@
-//! Allowances: reserved before dispatch, topped up as a turn goes, and returned at its end.
+//! Manages each turn's allowance, which is its share of the budgets: reserves it before dispatch, tops it up
+//! as the turn goes, and returns the rest at the end.
 //!
 //! For every budget, what is spent plus what is reserved never passes the cap by anything that the
 //! controller does. Only a node reporting more than its allowance can take it over.
@@ -36,7 +37,7 @@ fn room_in(budgets: &[BudgetView]) -> Cap {
 }
 
 impl Scheduler {
-    /// Charges what a running turn has used so far, and answers its wish for a new allowance.
+    /// Charges what a running turn has used so far, and answers its request for a larger allowance.
     pub(crate) fn handle_usage(
         &mut self,
         node: &NodeName,
@@ -162,7 +163,7 @@ impl Fleet {
         let Some(binding) = attempt.turn().map(|turn| turn.binding.clone()) else { return };
         let (index, largest) = (attempt.steps[0], attempt.usage.largest_request);
 
-        // Differences stop at zero, so in each unit at most one of these is more than that.
+        // Subtraction stops at zero, so in each unit at most one of these two is above zero.
         let (added, refund) = (after.charge - before.charge, before.charge - after.charge);
         let key = |day| SpendKey { day, project: project.clone(), provider: binding.clone() };
         if refund != Amount::ZERO {
@@ -250,7 +251,7 @@ impl Figures {
     }
 }
 
-/// For an attempt whose node lost count: keeps the fuller of the two accounts, and adds what may have
+/// For an attempt whose usage is incomplete: keeps the larger of the two figures, and adds what may have
 /// been billed since.
 fn estimate_usage(attempt: &mut Attempt, reported: &Usage) {
     if !reported.models.is_empty() && reported.tokens().total() >= attempt.usage.tokens().total() {

@@ -1,10 +1,12 @@
-//! The core: a pure state machine. Commands and the time go in; rows, events and effects come out.
+//! Decides what runs where and when. It is a pure state machine, with no clock and no I/O: commands and the
+//! time go in, and rows, events and effects come out.
 //!
 //! Call [`Scheduler::set_time`], then any commands, then [`Scheduler::advance`]. Commit the batch that
 //! it returns before sending any of its effects or answering any of those commands.
 //!
-//! A step passes through `steps` (its turn comes), `lanes` and `dispatch` (it gets a node), `metering`
-//! (and an allowance), `attempts` (it runs), `outcome`, and then `merge` or `retry`.
+//! A run comes in through `submitting`. Each of its steps then passes through `steps` (its prerequisites
+//! finish), `lanes` and `dispatch` (it gets a node), `metering` (and an allowance), `attempts` (it runs),
+//! `outcome`, and then `merge` or `retry`.
 
 mod accounts;
 mod alerts;
@@ -69,8 +71,8 @@ pub(crate) struct Policy {
     /// The controller and its one node live in a user's own process.
     pub local: bool,
     pub budgets: BTreeMap<Scope, Cap>,
-    /// By binding. They beat what a node says.
-    pub terms: BTreeMap<String, BindingTerms>,
+    /// The operator's settings for each binding, which override what a node says.
+    pub binding_terms: BTreeMap<String, BindingTerms>,
     pub max_queued_steps: usize,
 }
 
@@ -101,7 +103,7 @@ enum Timer {
     Node(NodeName),
     Step(RunId, StepIndex),
     Run(RunId),
-    /// Only wakes the dispatcher.
+    /// An account's parking may have ended. It only wakes the dispatcher.
     Account,
     Midnight,
 }
@@ -111,7 +113,8 @@ pub(crate) struct Scheduler {
     fleet: Fleet,
 }
 
-/// All that runs share. It is apart from them so that a run and the fleet can change together.
+/// The state that all runs share. It is kept apart from them so that one run and this can be borrowed
+/// together.
 #[derive(Default)]
 struct Fleet {
     policy: Policy,
@@ -119,17 +122,17 @@ struct Fleet {
     nodes: Nodes,
     accounts: BTreeMap<String, Account>,
     budgets: SharedBudgets,
-    /// Attempts that a node may still speak of, and where they are in their runs.
+    /// Attempts that a node may still report on, and where they are in their runs.
     unsettled: BTreeMap<AttemptId, (RunId, AttemptIndex)>,
     holds: Holds,
     /// Steps of unfinished runs, by project.
     queued_steps: BTreeMap<String, usize>,
     /// A timer may be stale when it fires, so each checks what it is for.
     timers: BTreeSet<(Moment, Timer)>,
-    /// Runs that changed and must be looked at again.
-    stirred: BTreeSet<RunId>,
-    /// Runs that may have rows to write.
-    touched: BTreeSet<RunId>,
+    /// Runs that have changed since `advance_run` last worked out what follows.
+    needs_advance: BTreeSet<RunId>,
+    /// Runs that may have rows to write in the next batch.
+    dirty: BTreeSet<RunId>,
     last_event: u64,
     out: Batch,
 }
@@ -153,7 +156,7 @@ impl Scheduler {
     }
 
     /// Fires timers, starts whatever can start, and hands over everything that changed. Timers come
-    /// after the commands, so that a leader which was paused hears its nodes before it expires them.
+    /// after the commands, so that a leader which was frozen reads its heartbeats before it expires leases.
     pub(crate) fn advance(&mut self) -> Batch {
         while self.next_timer().is_some_and(|at| at <= self.fleet.now) {
             if let Some((_, timer)) = self.fleet.timers.pop_first() {
@@ -161,23 +164,23 @@ impl Scheduler {
             }
         }
         loop {
-            self.look_at_stirred_runs();
+            self.advance_changed_runs();
             self.dispatch();
-            if self.fleet.stirred.is_empty() && !self.fleet.holds.has_releases() {
+            if self.fleet.needs_advance.is_empty() && !self.fleet.holds.has_releases() {
                 return self.take_batch();
             }
         }
     }
 
-    fn look_at_stirred_runs(&mut self) {
-        while !self.fleet.stirred.is_empty() || self.fleet.holds.has_releases() {
+    fn advance_changed_runs(&mut self) {
+        while !self.fleet.needs_advance.is_empty() || self.fleet.holds.has_releases() {
             for (id, release) in self.fleet.holds.take_releases() {
                 self.with_run(&id, |fleet, run| fleet.release(run, release));
             }
-            for id in mem::take(&mut self.fleet.stirred) {
+            for id in mem::take(&mut self.fleet.needs_advance) {
                 if let Some(run) = self.runs.get_mut(&id) {
-                    self.fleet.move_on(run);
-                    self.fleet.touched.insert(id);
+                    self.fleet.advance_run(run);
+                    self.fleet.dirty.insert(id);
                 }
             }
         }
@@ -196,10 +199,10 @@ impl Scheduler {
         }
     }
 
-    /// Changes a run that is in memory, and has [`Self::advance`] look at it.
+    /// Changes a run that is in memory, and marks it for the next [`Self::advance`].
     fn with_run<T>(&mut self, id: &str, change: impl FnOnce(&mut Fleet, &mut Run) -> T) -> Option<T> {
         let run = self.runs.get_mut(id)?;
-        self.fleet.stirred.insert(run.spec.id.clone());
+        self.fleet.needs_advance.insert(run.spec.id.clone());
         Some(change(&mut self.fleet, run))
     }
 
@@ -214,12 +217,13 @@ impl Scheduler {
 }
 
 impl Fleet {
-    /// Submitters and nodes choose these keys, so those that stand for nothing must not pile up.
+    /// Submitters and nodes choose the keys of these maps, so unused entries must not pile up.
     fn forget_unused_names(&mut self) {
         self.accounts.retain(|_, account| account.is_in_use());
         self.queued_steps.retain(|_, steps| *steps > 0);
         self.budgets.reserved.retain(|_, amount| *amount != Amount::ZERO);
     }
+
     fn emit(&mut self, event: Event) {
         self.last_event += 1;
         self.out.events.push(Event { sequence: self.last_event, at: self.now, ..event });

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use remuda_common::binding::Offer;
 
 use super::Node;
-use super::lanes::{Lanes, Need, Seats};
+use super::lanes::{EligibleNodes, Lanes, Need};
 use super::sidelining::Strikes;
 use crate::model::{Moment, NodeName, NodeRecord, RunId};
 
@@ -104,8 +104,8 @@ impl Nodes {
     }
 
     /// The nodes for each of the need's bindings. It makes the need's lane if there is none.
-    pub(super) fn seats_for(&mut self, need: &Need, now: Moment) -> &[Seats] {
-        &self.lanes.open(&Arc::new(need.clone()), &self.by_name, now).seats
+    pub(super) fn eligible_for(&mut self, need: &Need, now: Moment) -> &[EligibleNodes] {
+        &self.lanes.open(&Arc::new(need.clone()), &self.by_name, now).eligible
     }
 
     /// Puts `run` at the back of a lane's queue, and returns its ticket.

@@ -1,4 +1,4 @@
-//! What an ended attempt means for its steps.
+//! Applies an ended attempt's report to its steps, which then finish, wait for a merge, or go to `retry`.
 
 use remuda_common::binding::SHELL;
 use remuda_common::content::Content;
@@ -54,16 +54,16 @@ impl Fleet {
         };
         let steps = attempt.steps.clone();
         self.emit_for(run, ended);
-        self.judge_account(run, position, &report);
+        self.update_parking(run, position, &report);
         let is_full = report.failure.is_some_and(|failure| failure.cause() == Some(Cause::DiskFull));
-        let blame = match self.judge_binding(run, position, &report) {
+        let blame = match self.update_sidelining(run, position, &report) {
             Blame::Step if is_full && report.turn_duration.is_none() => Blame::Node,
             blame => blame,
         };
         if let [index] = steps[..] {
             remember_session(run, position, index, report.session.clone());
         }
-        match report.fatal_failure() {
+        match report.failure_unless_succeeded() {
             None => self.submit_work(run, position, report.result),
             // The evaluator's giving up is ignored: its round simply settled nothing.
             Some(failure)
@@ -109,7 +109,7 @@ impl Fleet {
         let domain = attempt.turn().map(|turn| turn.domain.clone());
         let denials = attempt.permission_denials;
         for index in attempt.steps.clone() {
-            let doubt = doubt_about(run, index, &result).map(|doubt| match denials {
+            let doubt = why_unverified(run, index, &result).map(|doubt| match denials {
                 0 => doubt.to_owned(),
                 _ => format!("{doubt}, and {denials} of its tool calls were denied"),
             });
@@ -142,7 +142,7 @@ impl Fleet {
         let failure = if report.succeeded && has_no_base {
             Some(Failure::because(Category::Workspace, Cause::Repository))
         } else {
-            report.fatal_failure()
+            report.failure_unless_succeeded()
         };
         let failed_checks = report.failed_positions.iter();
         let failed_checks = failed_checks.filter_map(|&at| run.step(index).spec.checks.get(at).cloned());
@@ -210,7 +210,7 @@ fn is_empty_success(run: &Run, position: AttemptIndex, report: &Report) -> bool 
 }
 
 /// Why a finished step is not proven, if it is not.
-fn doubt_about(run: &Run, index: StepIndex, result: &TurnResult) -> Option<&'static str> {
+fn why_unverified(run: &Run, index: StepIndex, result: &TurnResult) -> Option<&'static str> {
     let Step { spec: step, state, .. } = run.step(index);
     if step.task.is_read_only() {
         Some("it only reads")

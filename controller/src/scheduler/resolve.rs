@@ -1,4 +1,4 @@
-//! The last step of binding resolution: the run's settings meet the chosen node's offer.
+//! Combines a run's settings for a provider with the chosen node's offer, to give the settings of one turn.
 
 use remuda_common::binding::{BindingSettings, Delegation, Offer, ProviderTraits, TIERS};
 use remuda_common::limits::{
@@ -19,7 +19,8 @@ fn kind_of(offer: &Offer) -> &str {
     offer.settings.kind.as_deref().unwrap_or(&offer.name)
 }
 
-/// Bindings are independent when their operator says so; with no word, when their names differ.
+/// Two bindings are independent when their domains differ. A binding's domain is its name, unless the
+/// operator sets one.
 pub(super) fn domain_of(offer: &Offer) -> &str {
     offer.terms.independence_domain.as_deref().unwrap_or(&offer.name)
 }
@@ -35,7 +36,7 @@ pub(crate) fn model_of(settings: &BindingSettings) -> Option<String> {
     model.cloned()
 }
 
-/// The phase's model, over the run's settings for `provider`, over the node's.
+/// A step's settings. The review phase's override the run's for `provider`, which override the node's.
 pub(super) fn settings_for(run: &Run, index: StepIndex, provider: &str, offer: &Offer) -> BindingSettings {
     let options = &run.spec.options;
     let phase = options.review.as_ref().and_then(|review| match &run.step(index).spec.task {

@@ -1,4 +1,4 @@
-//! Beginning a term from the store's rows. Commands are never replayed.
+//! Rebuilds the scheduler from the store's rows when a term begins. Commands are never replayed.
 
 use std::collections::BTreeMap;
 
@@ -47,7 +47,7 @@ impl Fleet {
     fn restore_attempts(&mut self, run: &Run) {
         for (position, attempt) in (0..).map(AttemptIndex).zip(run.attempts()) {
             if attempt.standing.is_on_node() {
-                self.seat_attempt(run, position);
+                self.claim_resources(run, position);
             } else if attempt.standing == Standing::Lost {
                 self.unsettled.insert(attempt.id.clone(), (run.spec.id.clone(), position));
                 self.nodes.update(&attempt.node, |node| node.lost.insert(attempt.id.clone()));

@@ -1,4 +1,4 @@
-//! Whether, when and where a failed step is tried again.
+//! Decides whether, when and where a failed step is tried again.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::model::{
     Attempt, AttemptIndex, Event, EventKind, Hold, Remedy, StepIndex, StepState, StepStatus, Task,
 };
 
-/// Retries that use no attempt still end: a week of hourly limits stays below this.
+/// A limit on the retries that use no attempt. A week of a vendor's hourly limits stays below it.
 const MAX_FREE_RETRIES: u32 = 200;
 const MAX_SETUP_FAILURES: u32 = 3;
 /// Conflicts are not the step's fault, so it gets this many for each attempt that it has.
@@ -30,19 +30,23 @@ pub(super) enum Blame {
 
 /// What a failure costs the step.
 #[derive(Clone, Copy, PartialEq)]
-enum Toll {
+enum RetryCost {
+    /// It counts against no limit.
     Nothing,
+    /// It was not the step's fault, and counts only against `MAX_FREE_RETRIES`.
     FreeRetry,
     SetupFailure,
     Conflict,
+    /// It uses one of the step's attempts.
     Attempt,
-    Everything,
+    /// The step fails, however many attempts it has left.
+    Fatal,
 }
 
-impl Toll {
-    /// `None` when the step has nothing left to pay with. Otherwise, the failures that its back-off
-    /// grows with, which are none if it may go again at once.
-    fn pay(self, state: &mut StepState, attempts: u32) -> Option<u32> {
+impl RetryCost {
+    /// Counts a failure against the step. `None` when that reaches its limit. Otherwise gives the number of
+    /// failures that its back-off grows with, which is 0 if it may go again at once.
+    fn charge(self, state: &mut StepState, attempts: u32) -> Option<u32> {
         let count = |used: &mut u32, limit: u32| {
             *used += 1;
             (*used < limit).then_some(*used)
@@ -53,47 +57,49 @@ impl Toll {
             Self::SetupFailure => count(&mut state.setup_failures, MAX_SETUP_FAILURES),
             Self::Conflict => count(&mut state.conflicts, attempts * CONFLICTS_PER_ATTEMPT).and(Some(0)),
             Self::Attempt => count(&mut state.used_attempts, attempts),
-            Self::Everything => None,
+            Self::Fatal => None,
         }
     }
 }
 
-fn toll_of(failure: Failure, attempt: &Attempt, task: &Task, blame: Blame) -> Toll {
-    match usual_toll(failure, attempt, task) {
-        _ if failure.cleanup_failed => Toll::Everything,
-        _ if blame != Blame::Step => Toll::FreeRetry,
+fn retry_cost(failure: Failure, attempt: &Attempt, task: &Task, blame: Blame) -> RetryCost {
+    match usual_retry_cost(failure, attempt, task) {
+        _ if failure.cleanup_failed => RetryCost::Fatal,
+        _ if blame != Blame::Step => RetryCost::FreeRetry,
         // A sync's first merge had no turn, so it is no attempt.
-        Toll::Attempt | Toll::Conflict if attempt.unchecked && attempt.turn().is_none() => Toll::Nothing,
-        // One bad step must not use up its neighbours; each now runs alone.
-        Toll::Attempt | Toll::Everything if attempt.steps.len() > 1 => Toll::FreeRetry,
-        toll => toll,
+        RetryCost::Attempt | RetryCost::Conflict if attempt.unchecked && attempt.turn().is_none() => {
+            RetryCost::Nothing
+        }
+        // One bad step in a shared turn must not use up the others' attempts. Each now runs alone.
+        RetryCost::Attempt | RetryCost::Fatal if attempt.steps.len() > 1 => RetryCost::FreeRetry,
+        cost => cost,
     }
 }
 
-fn usual_toll(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
+fn usual_retry_cost(failure: Failure, attempt: &Attempt, task: &Task) -> RetryCost {
     match (failure.category, failure.cause()) {
-        (_, Some(Cause::Unsupported | Cause::InputMismatch | Cause::BundleTooLarge)) => Toll::Everything,
+        (_, Some(Cause::Unsupported | Cause::InputMismatch | Cause::BundleTooLarge)) => RetryCost::Fatal,
         // No turn can supply what the node lacks.
-        (_, Some(Cause::CannotCheck | Cause::Filter)) => Toll::Everything,
-        // The budget bounds these: each such turn has spent some of it.
-        (Category::SpendCap, None) if !attempt.booked.is_empty() => Toll::Nothing,
-        (Category::SpendCap | Category::NodeLost | Category::Canceled, _) => Toll::FreeRetry,
+        (_, Some(Cause::CannotCheck | Cause::Filter)) => RetryCost::Fatal,
+        // These retries need no limit, since each such turn has used up some of the budget.
+        (Category::SpendCap, None) if !attempt.booked.is_empty() => RetryCost::Nothing,
+        (Category::SpendCap | Category::NodeLost | Category::Canceled, _) => RetryCost::FreeRetry,
         (Category::ProviderRejected, Some(Cause::RateLimit | Cause::Quota | Cause::Authentication)) => {
-            Toll::FreeRetry
+            RetryCost::FreeRetry
         }
-        // A person is waiting, and can say the goal better.
-        (_, Some(Cause::GaveUp)) if *task == Task::Draft => Toll::Everything,
-        (Category::ProviderRejected, Some(Cause::InvalidRequest)) => Toll::Everything,
+        // A person is waiting for the draft, and can reword the goal.
+        (_, Some(Cause::GaveUp)) if *task == Task::Draft => RetryCost::Fatal,
+        (Category::ProviderRejected, Some(Cause::InvalidRequest)) => RetryCost::Fatal,
         (Category::InteractivePrompt | Category::OutputLimit | Category::ProcessCleanup, _) => {
-            Toll::Everything
+            RetryCost::Fatal
         }
-        (Category::Workspace, Some(Cause::DiskFull)) if attempt.turn().is_none() => Toll::FreeRetry,
-        (Category::Workspace, Some(Cause::Setup)) => Toll::SetupFailure,
-        (Category::MergeConflict, _) => Toll::Conflict,
+        (Category::Workspace, Some(Cause::DiskFull)) if attempt.turn().is_none() => RetryCost::FreeRetry,
+        (Category::Workspace, Some(Cause::Setup)) => RetryCost::SetupFailure,
+        (Category::MergeConflict, _) => RetryCost::Conflict,
         // It passed alone and failed only once merged.
-        (Category::CheckFailed, _) if attempt.was_sent_back() => Toll::Conflict,
+        (Category::CheckFailed, _) if attempt.was_sent_back() => RetryCost::Conflict,
         // With no turn, the same check on the same commit would only fail again.
-        (Category::CheckFailed, _) if task.is_chore() => Toll::Everything,
+        (Category::CheckFailed, _) if task.is_chore() => RetryCost::Fatal,
         (
             Category::CheckFailed
             | Category::TurnDeadline
@@ -102,7 +108,7 @@ fn usual_toll(failure: Failure, attempt: &Attempt, task: &Task) -> Toll {
             | Category::ProviderRuntime
             | Category::Workspace,
             _,
-        ) => Toll::Attempt,
+        ) => RetryCost::Attempt,
     }
 }
 
@@ -144,26 +150,35 @@ impl Fleet {
             return self.set_status(run, index, StepStatus::Canceled, event);
         }
         let attempt = run.attempt(position).clone();
-        let toll = match toll_of(failure, &attempt, &run.step(index).spec.task, blame) {
-            // The agent was told once, so the step itself must be asking for it.
-            _ if times_failed(run, index, Cause::Undeliverable) > 1 => Toll::Everything,
+        let cost = match retry_cost(failure, &attempt, &run.step(index).spec.task, blame) {
+            // The agent made an undeliverable change again after being told, so the step must be asking for
+            // it.
+            _ if times_failed(run, index, Cause::Undeliverable) > 1 => RetryCost::Fatal,
             // Nothing else moves a sync's head, so a conflict that a turn leaves is that turn's failure.
-            Toll::Conflict if run.spec.sync().is_some() => Toll::Attempt,
+            RetryCost::Conflict if run.spec.sync().is_some() => RetryCost::Attempt,
             // Only an agent can resolve or mend a sync's merge.
-            Toll::Nothing if attempt.turn().is_none() && !run.has_agent_for(index) => Toll::Everything,
-            toll => toll,
+            RetryCost::Nothing if attempt.turn().is_none() && !run.has_agent_for(index) => RetryCost::Fatal,
+            cost => cost,
         };
-        let is_redone = toll == Toll::Conflict && run.work_to_resume(index).is_none();
+        let is_redone = cost == RetryCost::Conflict && run.work_to_resume(index).is_none();
         let attempts = run.spec.options.attempts;
         let state = run.state_mut(index);
-        let failures = toll.pay(state, attempts);
+        let failures = cost.charge(state, attempts);
         if is_redone || failure.cause() == Some(Cause::ContextWindow) {
             state.session = None;
         }
-        let Some(failures) = failures.filter(|_| self.has_somewhere_else(run, &attempt, index, failure))
-        else {
-            return self.give_up(run, index, failure, event);
-        };
+        let Some(failures) = failures else { return self.give_up(run, index, failure, event) };
+        // A model that is closed to one node's account is worth asking for only elsewhere.
+        if failure.cause() == Some(Cause::ModelAccess)
+            && let Some(turn) = attempt.turn()
+        {
+            run.state_mut(index).excluded.push((attempt.node.clone(), turn.binding.clone()));
+            let need = self.need_of(run, index);
+            let eligible = self.nodes.eligible_for(&need, self.now);
+            if eligible.iter().all(|nodes| nodes.usable.is_empty()) {
+                return self.give_up(run, index, failure, event);
+            }
+        }
 
         let hold = self.hold_after(failure, &attempt, failures);
         let until = match &hold {
@@ -176,8 +191,9 @@ impl Fleet {
         };
         run.attempt_mut(position).retry_at = until;
         self.set_status(run, index, StepStatus::Pending, Event { until, ..event });
-        if toll == Toll::Conflict {
-            // Only now, with its old locks released, may the names of its locks change.
+        if cost == RetryCost::Conflict {
+            // `contested` names some of its locks, so it may change only after `set_status` has released
+            // those.
             run.state_mut(index).contested.clone_from(&attempt.clashing_files);
         }
         match hold {
@@ -196,26 +212,10 @@ impl Fleet {
         (failures > 0).then(|| Hold::Backoff(self.now + backoff(failure, attempt, failures)))
     }
 
-    /// A model that is closed to one node's account is worth asking for only elsewhere.
-    fn has_somewhere_else(
-        &mut self,
-        run: &mut Run,
-        attempt: &Attempt,
-        index: StepIndex,
-        failure: Failure,
-    ) -> bool {
-        let Some(turn) = attempt.turn().filter(|_| failure.cause() == Some(Cause::ModelAccess)) else {
-            return true;
-        };
-        run.state_mut(index).excluded.push((attempt.node.clone(), turn.binding.clone()));
-        let need = self.need_of(run, index);
-        self.nodes.seats_for(&need, self.now).iter().any(|seats| !seats.usable.is_empty())
-    }
-
     fn give_up(&mut self, run: &mut Run, index: StepIndex, failure: Failure, event: Event) {
         let reason = format!("{failure}; {}", failure.hint());
         if run.step(index).spec.task == Task::Finalize {
-            // Tidying is a courtesy, and the branch is good without it.
+            // Finalizing only tidies the branch, so the run can succeed without it.
             run.state.warnings.push(format!("the branch was not finalized: {failure}"));
             run.state_mut(index).reason = reason;
             let event = Event { kind: EventKind::StepSkipped, ..event };

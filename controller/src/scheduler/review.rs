@@ -1,4 +1,4 @@
-//! The review's phases. Each adds ordinary steps, and the next is chosen when those are done.
+//! Runs the review's phases. Each adds ordinary steps, and the next is chosen when those are done.
 
 use remuda_common::content::Content;
 use remuda_common::signal::Signal;
@@ -61,7 +61,7 @@ impl Fleet {
             requires: vec![StepSpec::SUBAGENTS.to_owned()],
             ..Need::of_run(run)
         };
-        if allowed && self.nodes.seats_for(&need, self.now).iter().all(|seats| !seats.usable.is_empty()) {
+        if allowed && self.nodes.eligible_for(&need, self.now).iter().all(|nodes| !nodes.usable.is_empty()) {
             lead.requires = need.requires;
             return vec![lead];
         }

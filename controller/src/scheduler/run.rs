@@ -1,4 +1,4 @@
-//! A run in memory: its rows, and the indexes that spare every command a scan of them.
+//! Holds one run in memory: its rows, which of them are unsaved, and the indexes that spare commands a scan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -20,19 +20,19 @@ use crate::model::{
 pub(crate) struct Step {
     pub spec: StepSpec,
     pub state: StepState,
-    /// Prerequisites that have not let it go yet.
+    /// How many of its prerequisites are not yet `passed`.
     pub(super) waiting_on: usize,
     pub(super) dependants: Vec<StepIndex>,
-    /// It has let its dependants go. A finished step does so only when its own prerequisites have,
+    /// Its dependants no longer wait for it. A finished step is passed only once its prerequisites are,
     /// so that ticking or skipping a step in the middle keeps the order of the rest.
     pub(super) passed: bool,
     pub(super) ready_since: Option<Moment>,
 }
 
-/// The latest word on a running attempt. It is never stored.
+/// What a node last said of a running attempt. It is never stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Progress {
-    /// The API's number, which the core does not read.
+    /// A `pb::Phase`, which the scheduler only passes on.
     pub phase: i32,
     pub output_bytes: u64,
     pub tool_calls: u64,
@@ -71,8 +71,8 @@ pub(crate) struct Run {
     pub(super) ready: BTreeMap<Arc<Need>, BTreeSet<Ready>>,
     /// Its places in the lanes' queues.
     pub(super) tickets: BTreeMap<Arc<Need>, u64>,
-    /// Held steps that go on by themselves.
-    pub(super) resting: BTreeSet<StepIndex>,
+    /// Held steps whose holds end without a person: a back-off, or a path that another step writes.
+    pub(super) delayed: BTreeSet<StepIndex>,
     /// Steps that wait for a person.
     pub(super) stuck: BTreeSet<StepIndex>,
     pub(super) failed: BTreeSet<StepIndex>,
@@ -85,7 +85,7 @@ pub(crate) struct Run {
     pub(super) merge_queue: MergeQueue,
     /// The node most likely to have the head already.
     pub(super) last_node: Option<NodeName>,
-    /// What it counts for against its project's limit.
+    /// How many steps it counts for against its project's `max_queued_steps`.
     pub(super) admitted_steps: usize,
 
     unsaved: Unsaved,
@@ -128,7 +128,7 @@ impl Run {
             caller: None,
             ready: BTreeMap::new(),
             tickets: BTreeMap::new(),
-            resting: BTreeSet::new(),
+            delayed: BTreeSet::new(),
             stuck: BTreeSet::new(),
             failed: BTreeSet::new(),
             open_steps: 0,
@@ -207,7 +207,7 @@ impl Run {
         !self.running.is_empty()
     }
 
-    /// A copy, so that the attempts can be changed one by one.
+    /// The positions of the attempts on nodes. It is a copy, so that the caller may change the run meanwhile.
     pub(super) fn running_positions(&self) -> Vec<AttemptIndex> {
         self.running.keys().copied().collect()
     }
@@ -271,7 +271,7 @@ impl Run {
         self.attempts.push(attempt);
     }
 
-    /// Keeps the totals in step. Everything else that follows a change is the fleet's to do.
+    /// Sets a step's status and updates the run's totals. Call `Fleet::set_status`, which does the rest too.
     pub(super) fn set_status(&mut self, index: StepIndex, status: StepStatus) {
         self.uncount(index);
         self.state_mut(index).status = status;
@@ -335,7 +335,10 @@ impl Run {
 
     fn ledger_entry(&self, position: AttemptIndex) -> Option<LedgerEntry> {
         let attempt = &self.attempts[position.0];
-        let turn = attempt.turn().filter(|_| attempt.ended.is_some() && !attempt.booked.is_empty())?;
+        if attempt.ended.is_none() || attempt.booked.is_empty() {
+            return None;
+        }
+        let turn = attempt.turn()?;
         Some(LedgerEntry {
             attempt: attempt.id.clone(),
             started: attempt.started,

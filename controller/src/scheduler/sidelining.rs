@@ -1,4 +1,4 @@
-//! Keeping work away from a binding that is broken on one node: a bad login, or a bad binary.
+//! Keeps work away from a binding that is broken on one node, as by a bad login or a bad binary.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -39,15 +39,19 @@ impl Fleet {
     }
 
     pub(super) fn lift_sidelinings_for(&mut self, need: &Need) {
-        let sidelined: Vec<_> =
-            self.nodes.seats_for(need, self.now).iter().flat_map(|seats| seats.sidelined.clone()).collect();
+        let sidelined: Vec<_> = self
+            .nodes
+            .eligible_for(need, self.now)
+            .iter()
+            .flat_map(|nodes| nodes.sidelined.clone())
+            .collect();
         for name in sidelined {
             self.lift_sidelinings(&name, |binding, _| need.bindings.contains(binding));
         }
     }
 
     /// Sidelines the attempt's binding on its node if the failure is the binding's.
-    pub(super) fn judge_binding(&mut self, run: &Run, position: AttemptIndex, report: &Report) -> Blame {
+    pub(super) fn update_sidelining(&mut self, run: &Run, position: AttemptIndex, report: &Report) -> Blame {
         let attempt = run.attempt(position);
         let (Some(turn), Some(by_binding)) = (attempt.turn(), self.nodes.strikes_mut(&attempt.node)) else {
             return Blame::Step;
@@ -96,7 +100,7 @@ impl Fleet {
             self.nodes
                 .update(&attempt.node, |node| node.record.sidelined.insert(turn.binding.clone(), sidelining));
             self.save_node(&attempt.node);
-            self.watch_node(&attempt.node);
+            self.set_node_timer(&attempt.node);
             self.emit(Event { until: Some(sidelining.until), ..event(EventKind::ProviderSidelined) });
         }
         if broken { Blame::Binding } else { Blame::Step }

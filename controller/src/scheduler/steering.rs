@@ -1,4 +1,4 @@
-//! What people do to a run: cancel, pause, resume, approve, retry, skip.
+//! Carries out what people ask of a run: cancel, pause, resume, approve, retry and skip.
 
 use std::collections::BTreeSet;
 
@@ -36,7 +36,8 @@ impl Scheduler {
 
     pub(crate) fn pause(&mut self, id: &str, actor: &str) -> Result<(), Refusal> {
         self.steer(id, |fleet, run| {
-            if run.state.pause.replace(Pause::Requested) != Some(Pause::Requested) {
+            if run.state.pause != Some(Pause::Requested) {
+                run.state.pause = Some(Pause::Requested);
                 fleet.emit_for(run, by(actor, EventKind::RunPauseRequested));
             }
             Ok(())
@@ -59,12 +60,12 @@ impl Scheduler {
     }
 
     /// Lets a local run go on that was only interrupted, and leaves a requested pause alone.
-    pub(crate) fn take_up(&mut self, id: &str) {
+    pub(crate) fn resume_if_interrupted(&mut self, id: &str) {
         self.with_run(id, |_, run| run.state.pause.take_if(|pause| *pause == Pause::Interrupted));
     }
 
-    /// Gives a run that is being joined the terms of the new request.
-    pub(crate) fn set_terms(
+    /// Sets what makes a run fail by itself: a spent budget, and a deadline.
+    pub(crate) fn set_stop_conditions(
         &mut self,
         id: &str,
         fail_on_budget: bool,
@@ -90,7 +91,7 @@ impl Scheduler {
             let event = by(actor, EventKind::StepApproved);
             if run.step(index).state.status == StepStatus::AwaitingApproval {
                 fleet.set_status(run, index, StepStatus::Pending, event);
-                fleet.reach(run, vec![index]);
+                fleet.queue_unblocked(run, vec![index]);
             } else {
                 fleet.emit_step(run, index, event);
             }
@@ -114,7 +115,7 @@ impl Scheduler {
                 StepState { status, attempts, session, saved, budget, approved, ..StepState::default() };
             fleet.set_status(run, index, StepStatus::Pending, by(actor, EventKind::StepRetried));
             fleet.unblock(run, actor);
-            fleet.reach(run, vec![index]);
+            fleet.queue_unblocked(run, vec![index]);
             Ok(())
         })
     }
@@ -138,7 +139,7 @@ impl Scheduler {
             run.state_mut(index).reason = format!("skipped by {actor}");
             fleet.set_status(run, index, StepStatus::Skipped, by(actor, EventKind::StepSkipped));
             fleet.unblock(run, actor);
-            fleet.reach(run, vec![index]);
+            fleet.queue_unblocked(run, vec![index]);
             Ok(())
         })
     }
@@ -150,7 +151,12 @@ impl Fleet {
         let mut still_blocked = BTreeSet::new();
         let mut behind: Vec<_> = run.failed.iter().copied().collect();
         while let Some(index) = behind.pop() {
-            behind.extend(run.step(index).dependants.iter().filter(|&&next| still_blocked.insert(next)));
+            for &next in &run.step(index).dependants {
+                if !still_blocked.contains(&next) {
+                    still_blocked.insert(next);
+                    behind.push(next);
+                }
+            }
         }
         for index in run.indexes().filter(|index| !still_blocked.contains(index)) {
             if run.step(index).state.status == StepStatus::Blocked {

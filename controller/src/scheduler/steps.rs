@@ -1,4 +1,5 @@
-//! Moving steps through the graph: reached, ready, finished, failed.
+//! Moves steps through the run's graph: queues those whose prerequisites have finished, and blocks those
+//! behind a failed step.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ impl Fleet {
             }
             roots.extend((step.waiting_on == 0).then_some(index));
         }
-        self.reach(run, roots);
+        self.queue_unblocked(run, roots);
     }
 
     pub(super) fn add_steps(&mut self, run: &mut Run, specs: Vec<StepSpec>) {
@@ -35,11 +36,12 @@ impl Fleet {
             self.emit_step(run, index, EventKind::StepAdded.event());
         }
         let roots = run.indexes().skip(first).filter(|&index| run.step(index).waiting_on == 0).collect();
-        self.reach(run, roots);
+        self.queue_unblocked(run, roots);
     }
 
-    /// Acts on steps that wait for no other: queues the open ones, and passes through the finished.
-    pub(super) fn reach(&mut self, run: &mut Run, mut reached: Vec<StepIndex>) {
+    /// Queues each of these steps whose prerequisites have all passed. A finished step is marked as passed
+    /// instead, and its dependants are then looked at in the same way.
+    pub(super) fn queue_unblocked(&mut self, run: &mut Run, mut reached: Vec<StepIndex>) {
         while let Some(index) = reached.pop() {
             let step = run.step(index);
             match step.state.status {
@@ -109,7 +111,7 @@ impl Fleet {
     /// Takes a step out of the queue, and lifts any hold on it.
     pub(super) fn withdraw(&mut self, run: &mut Run, index: StepIndex) {
         run.ready.values_mut().for_each(|ready| _ = ready.remove(&Ready::Step(index)));
-        run.resting.remove(&index);
+        run.delayed.remove(&index);
         run.stuck.remove(&index);
         if run.step(index).state.hold.is_some() {
             run.state_mut(index).hold = None;
@@ -135,7 +137,7 @@ impl Fleet {
     /// Marks a step done or skipped, and starts what waited for it.
     pub(super) fn finish_step(&mut self, run: &mut Run, index: StepIndex, status: StepStatus, event: Event) {
         self.set_status(run, index, status, event);
-        self.reach(run, vec![index]);
+        self.queue_unblocked(run, vec![index]);
     }
 
     pub(super) fn fail_step(&mut self, run: &mut Run, index: StepIndex, reason: String, event: Event) {
@@ -154,7 +156,8 @@ impl Fleet {
                 self.set_status(run, index, StepStatus::Blocked, EventKind::StepBlocked.event());
             }
             for &next in &run.step(index).dependants {
-                if run.step(next).state.status != StepStatus::Blocked && seen.insert(next) {
+                if run.step(next).state.status != StepStatus::Blocked && !seen.contains(&next) {
+                    seen.insert(next);
                     behind.push(next);
                 }
             }

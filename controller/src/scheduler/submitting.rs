@@ -87,7 +87,7 @@ impl Scheduler {
                 self.check_admission(&image, queued_steps)?;
                 self.cancel(&id, &image.spec.actor, "its plan was run again with changes");
                 // It has no attempt to wait for, so this ends it before the new run begins.
-                self.with_run(&id, Fleet::move_on);
+                self.with_run(&id, Fleet::advance_run);
                 let new_id = image.spec.id.clone();
                 self.start_run(image);
                 self.set_caller(&new_id, new.caller);
@@ -111,7 +111,7 @@ impl Scheduler {
     /// Resumes a run under the deadline and the budget of the request that joins it.
     fn join(&mut self, id: &RunId, new: Resubmission) -> Result<(), Refusal> {
         let RunImage { spec, state, .. } = new.image;
-        self.set_terms(id, state.fail_on_budget, state.deadline)?;
+        self.set_stop_conditions(id, state.fail_on_budget, state.deadline)?;
         self.set_caller(id, new.caller);
         if state.budget.is_set() {
             self.set_budget(&BudgetTarget::Run(id.clone()), state.budget, &spec.actor)?;

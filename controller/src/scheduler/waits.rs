@@ -1,12 +1,12 @@
-//! Saying what a step waits for, and until when.
+//! Explains what a step waits for, and until when.
 
-use super::lanes::Seats;
+use super::lanes::EligibleNodes;
 use super::nodes::Presence;
 use super::resolve::account_of;
 use super::{Run, Scheduler};
 use crate::model::{Hold, Moment, NodeName, StepIndex, StepStatus};
 
-/// Enough names to see the pattern.
+/// How many of the steps that a step waits for are named.
 const NAMES_SHOWN: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,22 +73,24 @@ impl Scheduler {
     fn wait_in_line(&self, run: &Run, index: StepIndex) -> Wait {
         let wait = |reason, detail: String, until| Wait { reason, detail, until };
         let need = self.fleet.need_of(run, index);
-        let seats = self.fleet.nodes.lanes().get(&need).map(|lane| &lane.seats[..]).unwrap_or_default();
+        let eligible = self.fleet.nodes.lanes().get(&need).map(|lane| &lane.eligible[..]).unwrap_or_default();
         if run.spec.options.jobs.is_some_and(|jobs| run.running_turns >= jobs) {
             return wait(WaitReason::Node, "one of the run's jobs to end".to_owned(), None);
         }
-        if !run.throttled && seats.iter().all(|seats| seats.usable.is_empty()) {
+        if !run.throttled && eligible.iter().all(|nodes| nodes.usable.is_empty()) {
             return wait(WaitReason::Node, need.wanted_node().to_string(), None);
         }
-        let accounts = seats.iter().zip(&need.bindings).filter_map(|(seats, binding)| {
-            let offer = need.offer(&self.fleet.nodes.get(seats.usable.first()?)?.record.profile, binding)?;
+        let accounts = eligible.iter().zip(&need.bindings).filter_map(|(eligible, binding)| {
+            let offer =
+                need.offer(&self.fleet.nodes.get(eligible.usable.first()?)?.record.profile, binding)?;
             self.fleet.accounts.get_key_value(account_of(offer))
         });
         let (open, closed): (Vec<_>, Vec<_>) =
             accounts.partition(|(_, account)| account.is_open(self.fleet.now));
         let soonest =
             closed.into_iter().min_by_key(|(_, account)| account.parking.map(|parking| parking.until));
-        match soonest.filter(|_| open.is_empty()).map(|(name, account)| (name, account.parking)) {
+        let awaited = if open.is_empty() { soonest } else { None };
+        match awaited.map(|(name, account)| (name, account.parking)) {
             Some((name, Some(parking))) => {
                 let detail = format!("account `{name}`, which is parked: {}", parking.failure);
                 wait(WaitReason::Account, detail, Some(parking.until))
@@ -96,16 +98,16 @@ impl Scheduler {
             Some((name, None)) => {
                 wait(WaitReason::Account, format!("account `{name}`, which is at `max_concurrent`"), None)
             }
-            None if run.throttled || seats.iter().any(|seats| !seats.free.is_empty()) => {
+            None if run.throttled || eligible.iter().any(|nodes| !nodes.free.is_empty()) => {
                 wait(WaitReason::ReservedBudget, "budget that is reserved for running turns".to_owned(), None)
             }
-            None => wait(WaitReason::Node, self.wanted_slot(seats), None),
+            None => wait(WaitReason::Node, self.wanted_slot(eligible), None),
         }
     }
 
     /// A slot will not come free on a node that takes no work.
-    fn wanted_slot(&self, seats: &[Seats]) -> String {
-        let mut names = seats.iter().flat_map(|seats| &seats.usable);
+    fn wanted_slot(&self, eligible: &[EligibleNodes]) -> String {
+        let mut names = eligible.iter().flat_map(|nodes| &nodes.usable);
         let is_ready = |name: &NodeName| {
             self.fleet.nodes.get(name).is_some_and(|node| node.presence() == Presence::Ready)
         };

@@ -54,7 +54,9 @@ impl Candidate {
                     let outcome = self.lead(&mut writer).await;
                     self.role.send_replace(ControllerRole::Undecided);
                     // A shared store's connection is dropped instead, so that any controller may lead next.
-                    held = Some(writer).filter(|_| !self.store.is_shared());
+                    if !self.store.is_shared() {
+                        held = Some(writer);
+                    }
                     outcome
                 }
                 Some(Ok(Election::Lost(leader))) => {
@@ -155,7 +157,11 @@ impl Candidate {
             lease: self.lease,
             local: matches!(self.listen, Listen::Local(_)),
             budgets,
-            terms: config.bindings.iter().map(|(name, binding)| (name.clone(), binding.terms())).collect(),
+            binding_terms: config
+                .bindings
+                .iter()
+                .map(|(name, binding)| (name.clone(), binding.terms()))
+                .collect(),
             max_queued_steps: config.controller.max_queued_steps as usize,
         }
     }

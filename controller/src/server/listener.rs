@@ -75,19 +75,22 @@ impl Listener {
     }
 
     pub(super) async fn serve(self, roles: watch::Receiver<ControllerRole>, stop: CancellationToken) {
-        let attend = |socket| {
+        let handle_connection = |socket| {
             let roles = roles.clone();
             async move {
-                if let Err(error) = attend(roles, socket).await {
+                if let Err(error) = handle_connection(roles, socket).await {
                     tracing::debug!("a connection ended: {error}");
                 }
             }
         };
-        accept_each(&stop, MAX_CONNECTIONS, || self.accept(), attend).await;
+        accept_each(&stop, MAX_CONNECTIONS, || self.accept(), handle_connection).await;
     }
 }
 
-async fn attend(mut roles: watch::Receiver<ControllerRole>, mut socket: Box<dyn Socket>) -> io::Result<()> {
+async fn handle_connection(
+    mut roles: watch::Receiver<ControllerRole>,
+    mut socket: Box<dyn Socket>,
+) -> io::Result<()> {
     let decided = timeout(CONNECT_TIMEOUT, roles.wait_for(|role| !matches!(role, ControllerRole::Undecided)));
     let role = decided.await?.map_err(io::Error::other)?.clone();
     match role {

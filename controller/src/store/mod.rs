@@ -164,7 +164,7 @@ impl Election {
     }
 }
 
-/// The leader's one connection. It never reconnects, so losing it is losing the lead.
+/// The leader's one connection for writing. It never reconnects, so a leader that loses it stops leading.
 pub(crate) struct Writer(Connection);
 
 impl Store {

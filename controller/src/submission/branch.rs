@@ -1,4 +1,4 @@
-//! Giving a plan a branch that no other plan has.
+//! Chooses a branch for a plan's run that no other plan has.
 
 use remuda_proto::v1 as pb;
 use tokio::sync::MutexGuard;
@@ -48,7 +48,8 @@ impl Submissions {
         Ok(guard)
     }
 
-    /// Once a run has ended, its branch may be merged and deleted, which only a clone can tell.
+    /// Refuses a branch that another plan's unfinished run has. An ended run's branch may have been merged
+    /// and deleted since, which only a clone can tell.
     async fn refuse_if_in_use(
         &self,
         spec: &RunSpec,

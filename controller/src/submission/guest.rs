@@ -1,4 +1,5 @@
-//! A guest: a local command that submits to a controller which another command hosts.
+//! Reads the environment of a guest, which is a local command that submits to a controller in another
+//! process.
 
 use std::sync::Arc;
 
@@ -13,12 +14,12 @@ use super::error::{invalid, malformed};
 use super::{Submissions, SubmitError};
 use crate::scheduler::{LocalCaller, Offers};
 
-/// It travels in every assignment of the run.
+/// A guest's environment is sent in every assignment of its run, so it must be well under one message.
 const CALLER_BYTES: usize = MESSAGE_BYTES / 4;
 
 pub(crate) struct Guest {
     pub caller: LocalCaller,
-    /// Its own bindings, and none of the host's defaults: it has put its own in its request.
+    /// The guest's bindings. It has no defaults, since the guest has already put its own in its request.
     pub config: Config,
 }
 

@@ -1,4 +1,4 @@
-//! A request's options over the operator's defaults, checked against the limits.
+//! Reads a request's options, fills in the operator's defaults, and checks the result against the limits.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
@@ -55,7 +55,7 @@ pub(super) fn check_path(field: &str, path: &str) -> Result<(), SubmitError> {
     Ok(())
 }
 
-/// The API has no other way to leave out a plain field than to send its zero.
+/// `None` for a zero or empty value, which is how protobuf leaves a plain field out.
 fn given<T: Default + PartialEq>(value: T) -> Option<T> {
     Some(value).filter(|value| *value != T::default())
 }

@@ -1,4 +1,4 @@
-//! A plan as the steps of a run.
+//! Parses a request's plan, and turns it into the steps of a run.
 
 use remuda_common::content::sha256;
 use remuda_common::limits::MESSAGE_BYTES;
@@ -114,8 +114,10 @@ impl Submission<'_> {
         if step.id.starts_with('@') {
             return Err(step_problem("ids that start with `@` are Remuda's own; choose another"));
         }
-        for check in step.checks.iter().filter(|_| !step.done) {
-            if let Check::File(path) = check {
+        for check in &step.checks {
+            if !step.done
+                && let Check::File(path) = check
+            {
                 check_path("accept-file", path)?;
             }
         }
@@ -134,7 +136,11 @@ impl Submission<'_> {
             group: Some(step.group),
             after: step.after.into_iter().map(StepIndex).collect(),
             checks: step.checks,
-            script: self.keep_if_given(step.script.filter(|_| runs_script).unwrap_or_default()).await?,
+            script: if runs_script {
+                self.keep_if_given(step.script.unwrap_or_default()).await?
+            } else {
+                None
+            },
             needs_approval: step.approval,
             pool,
             requires: step.requires,

@@ -1,4 +1,4 @@
-//! Reading a plan as a submission would, and starting nothing.
+//! Answers `ParsePlan`: reads a plan as a submission would, and starts nothing.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! Binding resolution, as far as it goes before a node is chosen: names become members of the run.
+//! Resolves the providers that a request names into bindings and settings, as far as that can be done before
+//! a node is chosen, and refuses those that could not do the work.
 
 use std::collections::BTreeMap;
 
@@ -190,7 +191,8 @@ impl Submission<'_> {
     /// Whether the steps of a parallel group would share turns.
     pub(super) fn fans_out(&self) -> bool {
         let options = &self.image.spec.options;
-        let Some(member) = options.members.get(&options.pool[0]).filter(|_| options.pool.len() == 1) else {
+        let [only] = &options.pool[..] else { return false };
+        let Some(member) = options.members.get(only) else {
             return false;
         };
         let offer = self.catalogue.offers.get(&member.binding);

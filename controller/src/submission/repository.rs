@@ -1,4 +1,4 @@
-//! Where a run works, and the branch that it delivers.
+//! Reads where a run works, and the branch that it delivers.
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
-//! The sources other than a plan: a lone step, a round of drafting, and a review with no tasks.
+//! Reads the requests that are not plans: a lone step, a round of drafting, a review, and a trial of the
+//! base.
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 use remuda_common::config::WorkspaceConfig;
@@ -26,7 +27,8 @@ pub(super) fn title_of(text: &str) -> String {
 
 /// A prompt's fenced shell blocks or, with none, the prompt itself.
 fn script_of(prompt: &str) -> String {
-    let (mut script, mut inside) = (String::new(), false);
+    let mut script = String::new();
+    let mut inside = false;
     for event in Parser::new(prompt) {
         match event {
             Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(tag))) => {

@@ -1,4 +1,4 @@
-//! What the submitter says of their own clone and shell, which nodes use to make a workspace like them.
+//! Reads what the submitter says of their clone and shell, which nodes use to make a workspace like them.
 
 use std::collections::BTreeSet;
 
@@ -31,7 +31,10 @@ pub(super) fn warning_about_paths(request: &pb::SubmitRunRequest) -> Option<Stri
     });
     let paths = CheckoutPaths::new(spellings, None);
     let is_named = commands.map(String::as_str).chain([&*text]).any(|text| paths.are_named_in(text));
-    let root = spellings.first().filter(|_| is_named)?;
+    if !is_named {
+        return None;
+    }
+    let root = spellings.first()?;
     Some(format!(
         "a step or a check names your checkout, {root}; it is taken to mean the step's own workspace, \
          so prefer paths relative to the repository"

@@ -1,4 +1,5 @@
-//! A sync: a run of one step, which merges newer commits into an earlier run's branch.
+//! Reads a request for a sync, which is a run of one step that merges newer commits into an earlier run's
+//! branch.
 
 use remuda_common::content::Commits;
 use remuda_common::git::is_branch_name;

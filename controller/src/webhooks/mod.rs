@@ -139,7 +139,7 @@ impl Webhooks {
             let row = put_record(Kind::WebhookCursor, &key, Some(&cursor));
             engine.store(vec![row])
         };
-        let mut news = engine.watch_log();
+        let mut commits = engine.watch_log();
         loop {
             let events = self.store.events(None, cursor, EVENTS_AT_ONCE).await?;
             for event in &events {
@@ -153,7 +153,7 @@ impl Webhooks {
             match events.last() {
                 Some(last) if !wants(webhook, &last.r#type) => save(cursor).await?,
                 Some(_) => {}
-                None if news.changed().await.is_err() => return Ok(()),
+                None if commits.changed().await.is_err() => return Ok(()),
                 None => {}
             }
         }

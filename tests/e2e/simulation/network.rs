@@ -18,7 +18,8 @@ impl<T: Clone> Pipe<T> {
     }
 
     pub(super) fn send(&mut self, message: T, now: u64, faults: Option<&mut Rng>) {
-        let (mut delay, mut copies) = (0, 1);
+        let mut delay = 0;
+        let mut copies = 1;
         if let Some(rng) = faults {
             self.black_hole |= rng.u32(..300) == 0;
             delay = if rng.u32(..30) == 0 { rng.u64(..2500) } else { rng.u64(..150) };

@@ -1,4 +1,4 @@
-//! `AdminService`.
+//! Handles `AdminService`: nodes, accounts, budgets, spend and tokens.
 
 mod spend;
 mod tokens;
@@ -9,7 +9,7 @@ use remuda_proto::v1::admin_service_server::AdminService;
 use tonic::{Request, Response, Status};
 
 use super::paging::{PageBytes, PageSize, page, page_from, page_number};
-use super::{Api, Reply, to_the_end};
+use super::{Api, Reply, run_to_completion};
 use crate::access::Caller;
 use crate::bad_request::malformed;
 use crate::scheduler::{BudgetView, Node};
@@ -129,7 +129,9 @@ impl AdminService for Api {
 
     async fn create_token(&self, request: Request<pb::CreateTokenRequest>) -> Reply<pb::CreateTokenResponse> {
         let (api, caller) = (self.clone(), Caller::of(&request)?);
-        to_the_end(async move { api.add_token(&caller, request.into_inner()).await }).await.map(Response::new)
+        run_to_completion(async move { api.add_token(&caller, request.into_inner()).await })
+            .await
+            .map(Response::new)
     }
 
     async fn list_tokens(&self, request: Request<pb::ListTokensRequest>) -> Reply<pb::ListTokensResponse> {
@@ -139,7 +141,7 @@ impl AdminService for Api {
 
     async fn revoke_token(&self, request: Request<pb::RevokeTokenRequest>) -> Reply<pb::RevokeTokenResponse> {
         let (api, caller, name) = (self.clone(), Caller::of(&request)?, request.into_inner().name);
-        let revoked = to_the_end(async move { api.revoke(&caller, &name).await });
+        let revoked = run_to_completion(async move { api.revoke(&caller, &name).await });
         Ok(Response::new(pb::RevokeTokenResponse { token: Some(revoked.await?) }))
     }
 }

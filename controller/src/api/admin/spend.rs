@@ -1,4 +1,4 @@
-//! Naming a budget, and reading what has been spent.
+//! Reads which budget a request names, and pages through the ledger and the daily spend.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Making, listing and revoking tokens. Nobody reaches a token that is for more than their own.
+//! Makes, lists and revokes tokens. A caller can touch only tokens whose projects are among its own.
 
 use remuda_common::limits::{NAME_RULE, is_name};
 use remuda_common::wire;

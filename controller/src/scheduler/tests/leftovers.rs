@@ -12,7 +12,7 @@ fn an_ended_run_leaves_no_timer_however_often_its_deadline_moved() {
     image.state.deadline = Some(now + 100 * DAY);
     bench.submit(image);
     for days in [200, 300] {
-        bench.scheduler.set_terms("r", false, Some(now + days * DAY)).unwrap();
+        bench.scheduler.set_stop_conditions("r", false, Some(now + days * DAY)).unwrap();
     }
 
     bench.scheduler.cancel("r", "", "");

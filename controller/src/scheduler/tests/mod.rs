@@ -1,4 +1,4 @@
-//! The core's rules, on virtual time and with no database.
+//! Tests the scheduler's rules, on virtual time and with no database.
 
 mod calendar;
 mod leftovers;
