@@ -17,7 +17,8 @@ pub(crate) fn binding_label(binary: Option<&str>, args: Option<&[String]>) -> St
     format!("{:.12}", sha256(spelled.as_bytes()))
 }
 
-/// What Remuda last set a branch to. A branch that is still there holds nothing of the user's.
+/// The ref that records what Remuda last set a branch to. A branch that still points there has no commits of
+/// the user's.
 pub(crate) fn delivered_ref(branch: &str) -> String {
     format!("refs/remuda/delivered/{:.16}", sha256(branch.as_bytes()))
 }

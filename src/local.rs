@@ -69,7 +69,7 @@ impl Home {
         Ok(Self { state_dir: state_dir.to_owned(), folder })
     }
 
-    /// Through the open folder, since a socket's whole path may have only 107 bytes.
+    /// A socket's path may have only 107 bytes, so it is named through the open folder's descriptor.
     fn socket(&self, name: &str) -> PathBuf {
         format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
     }

@@ -29,7 +29,7 @@ fn main() -> ExitCode {
     heap::use_one_arena();
     let cli = args::Cli::parse();
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        // With the lower limit it still works, for fewer.
+        // If this fails, the lower limit only means fewer connections and turns at once.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES.min(hard)), hard);
     }
     let outcome = tokio::runtime::Runtime::new().map_err(Failure::failed).and_then(|runtime| {

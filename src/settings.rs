@@ -1,4 +1,4 @@
-//! Where things are, and what the operator's and the repository's files say.
+//! Finds the state directory, the controller and the configuration files, and reads those files.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

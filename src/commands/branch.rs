@@ -110,9 +110,11 @@ pub(super) async fn check(
         }
     }
     let base = base_of(described);
-    match work.place.repository().filter(|_| work.args.delivery.pr && !base.is_empty()) {
-        Some(repository) => pull_request::warn_of_missing_base(repository, &base).await,
-        None => Ok(()),
+    match work.place.repository() {
+        Some(repository) if work.args.delivery.pr && !base.is_empty() => {
+            pull_request::warn_of_missing_base(repository, &base).await
+        }
+        _ => Ok(()),
     }
 }
 

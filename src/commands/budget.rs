@@ -31,7 +31,7 @@ async fn set(session: &mut Session, args: BudgetSet, as_json: bool) -> Result<()
             && json::period(other) == json::period(&scope)
     };
     let before = budgets(session).await?.into_iter().find(|budget| budget.scope.as_ref().is_some_and(same));
-    let before = Cap::from(before.and_then(|budget| budget.limit).filter(|_| !args.remove));
+    let before = if args.remove { Cap::NONE } else { Cap::from(before.and_then(|budget| budget.limit)) };
     // The unit that is not named keeps its limit: raising the dollars must not lift a cap on tokens.
     let limit = Cap { usd: args.usd.or(before.usd), tokens: args.tokens.or(before.tokens) };
     let request = pb::SetBudgetRequest { scope: Some(scope), limit: Some(limit.into()) };

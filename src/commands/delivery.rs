@@ -17,7 +17,9 @@ const PUSH_CHORE: &str = "@push";
 
 /// Finds out before anything is spent whether the delivery that was asked for can be made.
 pub(super) fn check_tools(repository: Option<&Repository>, args: &DeliveryArgs) -> Result<()> {
-    if let Some(repository) = repository.filter(|_| args.push || args.pr) {
+    if (args.push || args.pr)
+        && let Some(repository) = repository
+    {
         repository.push_remote()?;
     }
     if args.pr { pull_request::check_gh() } else { Ok(()) }
@@ -98,7 +100,9 @@ pub(super) async fn deliver(
     if publish && args.pr {
         done.push(pull_request::open(session, repository, run).await?);
     }
-    if let Some(repository) = repository.filter(|_| run.state() == pb::RunState::Succeeded) {
+    if run.state() == pb::RunState::Succeeded
+        && let Some(repository) = repository
+    {
         done.extend(merge_advice::lines(repository, run));
     }
     Ok(done)

@@ -48,7 +48,10 @@ pub(super) async fn run(mut settings: Settings, args: DemoArgs) -> Result<Exit> 
             scratch.keep().display()
         ));
     }
-    if let Some(stop) = stop.as_mut().filter(|_| session.host().is_some() && args.http.is_some()) {
+    if session.host().is_some()
+        && args.http.is_some()
+        && let Some(stop) = &mut stop
+    {
         output::note("The dashboard stays up until Ctrl-C.");
         stop.asked().await;
     }

@@ -1,4 +1,5 @@
-//! `--detach` with no fleet: the same command goes on in a session of its own, past a hang-up.
+//! Implements `--detach` with no fleet: starts the same command again in the background, where a hang-up
+//! does not reach it.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -9,7 +10,7 @@ use std::{env, io};
 use crate::exit::{Exit, Failure, Result};
 
 /// Marks the end of what the background process has to say, on its stdout.
-const LET_GO: u8 = 0;
+const END_OF_OUTPUT: u8 = 0;
 
 /// The background process's first act, which puts it beyond the terminal's signals.
 pub(super) fn start_own_session() {
@@ -30,7 +31,7 @@ pub(super) fn relaunch() -> Result<Exit> {
     if let Some(mut stdout) = child.stdout.take() {
         stdout.read_to_end(&mut printed).map_err(failed)?;
     }
-    let went_on = printed.pop_if(|last| *last == LET_GO).is_some();
+    let went_on = printed.pop_if(|last| *last == END_OF_OUTPUT).is_some();
     crate::output::print_content(&printed);
     if went_on {
         return Ok(Exit::Done);
@@ -43,9 +44,9 @@ pub(super) fn relaunch() -> Result<Exit> {
 }
 
 /// Closes the background process's ties to the terminal, which lets the foreground one return.
-pub(super) fn let_go() -> Result<()> {
+pub(super) fn release_terminal() -> Result<()> {
     let sever = || -> io::Result<()> {
-        io::stdout().write_all(&[LET_GO])?;
+        io::stdout().write_all(&[END_OF_OUTPUT])?;
         io::stdout().flush()?;
         let nowhere = File::options().read(true).write(true).open("/dev/null")?;
         nix::unistd::dup2_stdin(&nowhere)?;

@@ -12,7 +12,7 @@ use remuda_proto::v1::get_draft_response::Reply;
 use super::options::Layers;
 use super::place::Place;
 use super::unsubmitted::Work;
-use super::watch::{self, Patience};
+use super::watch::{self, WatchLimits};
 use super::{hosting, work};
 use crate::args::{OnBudget, PlanNew, RunArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
@@ -78,7 +78,7 @@ pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// Anything but a yes is a no, since a run costs money.
+/// Any answer but yes counts as no, since a run costs money.
 async fn wants_run(budget: Option<Usd>) -> bool {
     let within = budget.map(|left| format!(", within the {left} that is left")).unwrap_or_default();
     let _ = write!(io::stderr(), "Run it now{within}? [y/N] ");
@@ -127,7 +127,7 @@ async fn one_round(
     let idempotency_key = format!("{}-{round}", request.idempotency_key);
     let submitted = session.submit(&pb::SubmitRunRequest { idempotency_key, ..request.clone() }).await?;
     let settled =
-        watch::until_settled(session, submitted.run.unwrap_or_default(), Patience::default()).await?;
+        watch::until_settled(session, submitted.run.unwrap_or_default(), WatchLimits::default()).await?;
     let run = settled.ok_or_else(|| Failure::failed("no plan was drafted"))?;
     if run.state() != pb::RunState::Succeeded {
         return Err(Failure::failed(format!("no plan was drafted: {}", run.reason)));

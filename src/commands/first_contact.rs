@@ -1,4 +1,4 @@
-//! Saying, before anything is spent, how a workspace will differ from what the user may expect.
+//! Tells the user, before anything is spent, how a workspace will differ from what they may expect.
 
 use std::env;
 use std::path::Path;
@@ -17,7 +17,7 @@ use crate::settings::Settings;
 pub(super) fn explain(repository: &Repository, request: &pb::SubmitRunRequest, is_local: bool) -> Result<()> {
     let (Some(place), Some(options)) = (&request.repository, &request.options) else { return Ok(()) };
     let (Some(clone), Some(workspace)) = (&place.description, &options.workspace) else { return Ok(()) };
-    // The user has heard all of this from the run that a sync follows.
+    // The run that a sync follows has already printed all of this.
     if matches!(request.source, Some(Source::Sync(_))) {
         return Ok(());
     }

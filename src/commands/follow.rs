@@ -1,4 +1,4 @@
-//! Following a run until it ends or pauses, and what is done then.
+//! Follows a run until it ends or pauses, and then delivers its branch and prints the result.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use remuda_proto::v1 as pb;
 
 use super::inspect::{self, Printed};
 use super::stop::Stop;
-use super::watch::{self, Patience};
+use super::watch::{self, WatchLimits};
 use super::{delivery, hosting};
 use crate::args::DeliveryArgs;
 use crate::exit::{Exit, Failure, Result};
@@ -22,7 +22,7 @@ pub(super) struct Following<'a> {
     /// The branch that the work is for, in case the controller does not record it.
     pub base_branch: String,
     pub delivery: &'a DeliveryArgs,
-    pub patience: Patience,
+    pub limits: WatchLimits,
     pub printed: Printed,
 }
 
@@ -39,11 +39,11 @@ pub(super) async fn run(
         repository: None,
         base_branch: String::new(),
         delivery: &delivery,
-        patience: Patience { silence, through_pauses: false },
+        limits: WatchLimits { silence, through_pauses: false },
         printed: Printed::json_or_table(settings.global.json),
     };
     let outcome = match session.named_run(id).await {
-        Ok(run) => following.to_the_end(&mut session, run, &mut stop).await.map_err(Failure::midway),
+        Ok(run) => following.follow_and_deliver(&mut session, run, &mut stop).await.map_err(Failure::midway),
         Err(failure) => Err(failure),
     };
     match outcome {
@@ -55,7 +55,7 @@ pub(super) async fn run(
 }
 
 impl Following<'_> {
-    pub(super) async fn to_the_end(
+    pub(super) async fn follow_and_deliver(
         &self,
         session: &mut Session,
         run: pb::Run,
@@ -63,7 +63,7 @@ impl Following<'_> {
     ) -> Result<Exit> {
         let id = run.id.clone();
         tokio::select! {
-            settled = watch::until_settled(session, run, self.patience) => match settled? {
+            settled = watch::until_settled(session, run, self.limits) => match settled? {
                 Some(run) => self.conclude(session, &run).await,
                 None => self.give_up(session, &id).await,
             },

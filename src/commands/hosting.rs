@@ -1,4 +1,4 @@
-//! What a command owes to others while its process hosts the local controller.
+//! Keeps a process that hosts the local controller alive while other commands' runs still need it.
 
 use std::time::Duration;
 

@@ -174,7 +174,7 @@ pub(super) async fn events(settings: &Settings, mut after: u64, follow: bool) ->
     let mut session = Session::open(settings, Hosting::controller_only()).await?;
     let project = session.project.clone();
     loop {
-        // Waiting as the host would keep out the very commands whose events are awaited.
+        // Hosting the controller while it waits would lock out the commands whose events it waits for.
         let waits_here = follow && session.host().is_none();
         let request =
             pb::StreamEventsRequest { after_sequence: after, follow: waits_here, project: project.clone() };

@@ -98,7 +98,7 @@ fn lines_of(entry: &pb::LedgerEntry) -> Vec<Line> {
 
 pub(super) fn print_csv(lines: Vec<Line>) -> Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    // The writer takes its header from the first row, so an empty ledger is lent one.
+    // The writer takes its header from the first row, so an empty ledger needs a placeholder row.
     let is_empty = lines.is_empty();
     for mut line in lines.into_iter().chain(is_empty.then(Line::default)) {
         // A step's id is the plan author's text, and a spreadsheet must not run it as a formula.

@@ -17,7 +17,7 @@ const ANY_CHANGE: &str = "ADMT";
 
 /// A sentence, and then the command on a line of its own. Nothing if there is nothing to merge.
 pub(super) fn lines(repository: &Repository, run: &pb::Run) -> Vec<String> {
-    // Advice is a courtesy: a checkout that git cannot compare with the branch gets none.
+    // The advice is optional, so it is left out when git cannot compare the checkout with the branch.
     Merge::of(repository, run).and_then(|merge| merge.lines().ok()).unwrap_or_default()
 }
 
@@ -41,7 +41,7 @@ impl<'a> Merge<'a> {
     fn of(repository: &Repository, run: &'a pb::Run) -> Option<Self> {
         let base = repository.without_remote(&run.base_branch);
         let is_local = repository.commit_of(&format!("refs/heads/{base}")).is_some();
-        let elsewhere = repository.checkout_of(base).filter(|_| is_local);
+        let elsewhere = if is_local { repository.checkout_of(base) } else { None };
         let switch_to = (is_local && elsewhere.is_none()).then_some(base);
         let checkout = elsewhere.unwrap_or_else(|| Repository { root: repository.root.clone() });
         let merge = Self { run, checkout, switch_to };

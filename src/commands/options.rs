@@ -1,4 +1,4 @@
-//! Flags over the repository's file over the operator's, as the options of a run.
+//! Builds a run's options. Flags override the repository's file, which overrides the operator's.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -146,7 +146,8 @@ impl<'a> Layers<'a> {
             let own = operators.get(name).map(|binding| {
                 let alias = binding.binary.is_none()
                     && binding.kind.as_deref().is_some_and(|kind| SHIPPED.contains(&kind));
-                BindingSettings { kind: binding.kind.clone().filter(|_| alias), ..binding.settings() }
+                let kind = if alias { binding.kind.clone() } else { None };
+                BindingSettings { kind, ..binding.settings() }
             });
             let settings = shared.get(name).map(|binding| binding.settings()).unwrap_or_default();
             (name.clone(), settings.or(&self.repository.defaults()).or(&own.unwrap_or_default()).into())
@@ -154,7 +155,8 @@ impl<'a> Layers<'a> {
         shared.keys().chain(operators.keys()).map(layered).collect()
     }
 
-    /// A local node offers `shell` to any command, so each command holds itself to the operator's word.
+    /// Refuses `shell` unless the operator allows it. A local node always offers it, so the check is made
+    /// here.
     pub(super) fn check_shell(&self, args: &WorkArgs, used: &[String]) -> Result<()> {
         let operators = &self.settings.config;
         let is_on = operators.bindings.contains_key(SHELL)
@@ -212,7 +214,7 @@ impl<'a> Layers<'a> {
 }
 
 async fn default_external_provider(session: &mut Session, pool: &[String]) -> Result<Option<&'static str>> {
-    // An opinion is no second one when it comes from the author.
+    // A review by the provider that wrote the code would not be independent.
     if pool == [DEFAULT_EXTERNAL_PROVIDER] {
         return Ok(None);
     }

@@ -1,4 +1,4 @@
-//! Where a run works, as `--repo`, `--base` and `--include` say, and as the API is told it.
+//! Works out where a run works from `--repo`, `--base` and `--include`, and describes that in the request.
 
 use std::path::{Path, PathBuf};
 

@@ -54,7 +54,7 @@ impl Target {
         let is_ambiguous = fork.is_some() || repository.remotes().len() > 1;
         Ok(Self {
             base,
-            repository: target.filter(|_| is_ambiguous).map(as_argument),
+            repository: if is_ambiguous { target.map(as_argument) } else { None },
             fork_owner: fork.map(|fork| fork.owner),
         })
     }

@@ -1,4 +1,4 @@
-//! ralphex's flags, as Remuda's own flags and bindings.
+//! Translates ralphex's flags into Remuda's own flags and bindings.
 
 use std::fs;
 
@@ -112,7 +112,7 @@ fn replace_claude(flags: &RalphexArgs, settings: &mut Settings, work: &mut Work)
     let mut binding = settings.config.bindings.get(CLAUDE).cloned().unwrap_or_default();
     if let Some(command) = &flags.claude_command {
         let kind = (command != CLAUDE).then(|| WRAPPER_TYPE.to_owned());
-        let args = binding.args.take().filter(|_| kind == binding.kind);
+        let args = if kind == binding.kind { binding.args.take() } else { None };
         binding = BindingConfig { kind, binary: Some(command.clone()), args, ..binding };
     }
     if let Some(text) = &flags.claude_args {
@@ -124,7 +124,7 @@ fn replace_claude(flags: &RalphexArgs, settings: &mut Settings, work: &mut Work)
                     "warning: Claude still runs with {SKIP_PERMISSIONS}; --allowed-tools limits it"
                 ));
             }
-            args = beyond_remudas_own(args);
+            args = without_builtin_arguments(args);
         }
         binding.args = Some(args);
     }
@@ -136,7 +136,7 @@ fn replace_claude(flags: &RalphexArgs, settings: &mut Settings, work: &mut Work)
 }
 
 /// Leaves out the arguments that Remuda gives the real Claude itself.
-pub(super) fn beyond_remudas_own(mut args: Vec<String>) -> Vec<String> {
+pub(super) fn without_builtin_arguments(mut args: Vec<String>) -> Vec<String> {
     let mut follows_format_flag = false;
     args.retain(|arg| {
         let is_value = follows_format_flag;
@@ -219,6 +219,9 @@ mod tests {
     #[test]
     fn only_the_arguments_that_remuda_does_not_pass_are_kept() {
         let given = "--verbose --output-format stream-json --max-turns 9 --output-format=json -p --add-dir x";
-        assert_eq!(beyond_remudas_own(shlex::split(given).unwrap()), ["--max-turns", "9", "--add-dir", "x"]);
+        assert_eq!(
+            without_builtin_arguments(shlex::split(given).unwrap()),
+            ["--max-turns", "9", "--add-dir", "x"]
+        );
     }
 }

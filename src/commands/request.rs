@@ -1,4 +1,4 @@
-//! From what a command was asked to do to the `SubmitRun` request for it.
+//! Builds the `SubmitRun` request for the work that a command was asked to do.
 
 use remuda_common::binding;
 use remuda_proto::v1 as pb;

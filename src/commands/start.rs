@@ -1,4 +1,4 @@
-//! The commit that a run starts from, also when it goes on from an earlier run of its plan.
+//! Builds the commit that a run starts from, with the work of the plan's earlier run if it goes on from one.
 
 use std::path::{Path, PathBuf};
 
@@ -48,7 +48,7 @@ impl Start<'_> {
             _ => None,
         };
         overlay.plan = plan.as_ref().map(|plan| plan.repository_path.clone()).filter(|path| !path.is_empty());
-        warn_of_dirt(&repository.left_behind(&overlay)?, can_include);
+        warn_of_uncommitted_changes(&repository.left_behind(&overlay)?, can_include);
 
         let earlier = match &mut plan {
             Some(plan) if !plan.fresh => self.run_to_build_on(session, plan).await?,
@@ -76,7 +76,9 @@ impl Start<'_> {
         let never = [workspace.copy, workspace.cache].concat();
         let include = |path: &PathBuf| {
             let refuse = |why: &str| Err(Failure::usage(format!("--include {} {why}", path.display())));
-            match self.repository.relative(path).filter(|_| path.symlink_metadata().is_ok()) {
+            let exists = path.symlink_metadata().is_ok();
+            let inside = if exists { self.repository.relative(path) } else { None };
+            match inside {
                 None => refuse("is not a path in the repository"),
                 Some(inside) if never.iter().any(|kept| Path::new(&inside).starts_with(kept)) => {
                     refuse("is under `copy` or `cache`, which are never committed")
@@ -137,7 +139,7 @@ impl Start<'_> {
     }
 }
 
-fn warn_of_dirt(paths: &[String], can_include: bool) {
+fn warn_of_uncommitted_changes(paths: &[String], can_include: bool) {
     if paths.is_empty() {
         return;
     }

@@ -1,4 +1,4 @@
-//! A run's stream of updates, shown as progress and opened again whenever it breaks.
+//! Shows a run's stream of updates as progress, and opens the stream again whenever it breaks.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ const IDLE_RECHECK: Duration = Duration::from_secs(30);
 
 /// By default a watch lasts until the run ends or pauses.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Patience {
+pub(super) struct WatchLimits {
     /// Give up after this long with no news.
     pub silence: Option<Duration>,
     pub through_pauses: bool,
@@ -29,21 +29,21 @@ pub(super) struct Patience {
 pub(super) async fn until_settled(
     session: &mut Session,
     run: pb::Run,
-    patience: Patience,
+    limits: WatchLimits,
 ) -> Result<Option<pb::Run>> {
     let mut watch = Watch {
         progress: Progress::new(&run, &session.steps(&run.id).await?),
         known_warnings: run.warnings.len(),
         id: run.id,
         after: run.event_sequence,
-        heard: Instant::now(),
-        patience,
+        last_update: Instant::now(),
+        limits,
     };
     loop {
         match watch.follow_one_stream(session).await? {
-            Ending::Settled(run) => return Ok(Some(*run)),
-            Ending::Silent => return Ok(None),
-            Ending::Broken(status) => {
+            StreamEnd::Settled(run) => return Ok(Some(*run)),
+            StreamEnd::Silent => return Ok(None),
+            StreamEnd::Broken(status) => {
                 watch.progress.clear();
                 session.recover(status).await?;
             }
@@ -52,7 +52,7 @@ pub(super) async fn until_settled(
 }
 
 /// How one stream ended.
-enum Ending {
+enum StreamEnd {
     Settled(Box<pb::Run>),
     Silent,
     Broken(Status),
@@ -65,8 +65,8 @@ struct Watch {
     /// Those that the run had when the watch began. It only ever adds to them.
     known_warnings: usize,
     progress: Progress,
-    heard: Instant,
-    patience: Patience,
+    last_update: Instant,
+    limits: WatchLimits,
 }
 
 impl Watch {
@@ -85,7 +85,7 @@ impl Watch {
         opened.await
     }
 
-    async fn follow_one_stream(&mut self, session: &mut Session) -> Result<Ending> {
+    async fn follow_one_stream(&mut self, session: &mut Session) -> Result<StreamEnd> {
         let mut updates = self.open(session).await?;
         let mut frames = interval(FRAME);
         frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -96,11 +96,11 @@ impl Watch {
                 message = updates.message() => message,
                 _ = frames.tick() => {
                     // After a frame, so that the events which led to the pause have been shown.
-                    if let Some(run) = paused.take().filter(|_| !self.patience.through_pauses) {
-                        return Ok(Ending::Settled(run));
+                    if !self.limits.through_pauses && let Some(run) = paused {
+                        return Ok(StreamEnd::Settled(run));
                     }
-                    if self.patience.silence.is_some_and(|limit| self.heard.elapsed() > limit) {
-                        return Ok(Ending::Silent);
+                    if self.limits.silence.is_some_and(|limit| self.last_update.elapsed() > limit) {
+                        return Ok(StreamEnd::Silent);
                     }
                     if self.progress.is_idle() && next_explanation <= Instant::now() {
                         next_explanation = Instant::now() + IDLE_RECHECK;
@@ -112,8 +112,8 @@ impl Watch {
             };
             let update = match message {
                 Ok(Some(message)) => message.update,
-                Ok(None) => return Ok(Ending::Broken(Status::unavailable("the stream ended early"))),
-                Err(status) => return Ok(Ending::Broken(status)),
+                Ok(None) => return Ok(StreamEnd::Broken(Status::unavailable("the stream ended early"))),
+                Err(status) => return Ok(StreamEnd::Broken(status)),
             };
             match update {
                 Some(Update::Run(run)) => {
@@ -123,20 +123,20 @@ impl Watch {
                     match run.state() {
                         pb::RunState::Running => paused = None,
                         pb::RunState::Paused => paused = Some(Box::new(run)),
-                        _ => return Ok(Ending::Settled(Box::new(run))),
+                        _ => return Ok(StreamEnd::Settled(Box::new(run))),
                     }
                 }
                 Some(Update::Event(event)) => {
                     self.after = event.sequence;
-                    self.heard = Instant::now();
-                    next_explanation = self.heard + IDLE;
+                    self.last_update = Instant::now();
+                    next_explanation = self.last_update + IDLE;
                     if !self.progress.knows(&event.step_id) {
                         self.progress.learn(&session.steps(&self.id).await?);
                     }
                     self.progress.event(&event);
                 }
                 Some(Update::Progress(progress)) => {
-                    self.heard = Instant::now();
+                    self.last_update = Instant::now();
                     self.progress.attempt(&progress);
                 }
                 None => {}

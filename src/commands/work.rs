@@ -8,7 +8,7 @@ use super::inspect::Printed;
 use super::place::Place;
 use super::stop::Stop;
 use super::unsubmitted::Work;
-use super::watch::Patience;
+use super::watch::WatchLimits;
 use super::{branch, delivery, detach, hosting, inspect, plan, ralphex};
 use crate::args::{ReviewCommand, RunArgs, StepArgs};
 use crate::exit::{Exit, Failure, Result};
@@ -24,7 +24,7 @@ pub(super) async fn run(mut settings: Settings, args: RunArgs) -> Result<Exit> {
     let flags = args.ralphex.clone();
     let mut work = plan_work(args)?;
     ralphex::apply(&flags, &mut settings, &mut work)?;
-    carry_out(&settings, work).await
+    open_and_submit(&settings, work).await
 }
 
 pub(super) fn plan_work(args: RunArgs) -> Result<Work> {
@@ -54,7 +54,7 @@ pub(super) async fn step(settings: Settings, args: StepArgs) -> Result<Exit> {
     });
     let here = if settings.is_local() { Place::Directory(current_dir()?) } else { Place::Scratch };
     let place = Place::find(&args.work, Some(here))?;
-    carry_out(&settings, Work { source, place, args: args.work, review: None }).await
+    open_and_submit(&settings, Work { source, place, args: args.work, review: None }).await
 }
 
 pub(super) async fn review(mut settings: Settings, mut args: ReviewCommand) -> Result<Exit> {
@@ -65,10 +65,10 @@ pub(super) async fn review(mut settings: Settings, mut args: ReviewCommand) -> R
     let source = Source::ReviewOnly(pb::ReviewSource {});
     let mut work = Work { source, place, args: args.work, review: Some(args.reviewing) };
     ralphex::apply(&args.ralphex, &mut settings, &mut work)?;
-    carry_out(&settings, work).await
+    open_and_submit(&settings, work).await
 }
 
-async fn carry_out(settings: &Settings, work: Work) -> Result<Exit> {
+async fn open_and_submit(settings: &Settings, work: Work) -> Result<Exit> {
     if work.args.http.is_some() && !settings.is_local() {
         return Err(Failure::usage(
             "--http is for local runs; a fleet's dashboard is on its controller's --http port",
@@ -114,16 +114,16 @@ pub(super) async fn submit_and_follow(
         if !work.args.in_background {
             return Ok(Exit::Done);
         }
-        detach::let_go()?;
+        detach::release_terminal()?;
     }
     let following = Following {
         repository: work.place.repository(),
         base_branch: request.repository.as_ref().map(branch::base_of).unwrap_or_default(),
         delivery: &work.args.delivery,
-        patience: Patience { silence: None, through_pauses: work.args.in_background },
+        limits: WatchLimits { silence: None, through_pauses: work.args.in_background },
         printed,
     };
-    following.to_the_end(session, run, stop).await.map_err(Failure::midway)
+    following.follow_and_deliver(session, run, stop).await.map_err(Failure::midway)
 }
 
 fn announce(work: &Work, submitted: &pb::SubmitRunResponse) {

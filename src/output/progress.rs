@@ -186,7 +186,8 @@ impl Progress {
 
     /// A line that is printed only the first time.
     pub(crate) fn notice(&mut self, text: &str) {
-        if self.noticed.len() < MAX_NOTICES && self.noticed.insert(text.to_owned()) {
+        if self.noticed.len() < MAX_NOTICES && !self.noticed.contains(text) {
+            self.noticed.insert(text.to_owned());
             self.line(&harmless(text));
         }
     }
@@ -198,7 +199,9 @@ impl Progress {
 
     /// Takes the table away, so that something else can be printed.
     pub(crate) fn clear(&mut self) {
-        if let Some(terminal) = self.terminal.as_ref().filter(|_| self.drawn > 0) {
+        if self.drawn > 0
+            && let Some(terminal) = &self.terminal
+        {
             let _ =
                 terminal.clear_last_lines(std::mem::take(&mut self.drawn)).and_then(|()| terminal.flush());
         }
@@ -231,8 +234,8 @@ impl Progress {
         let cost = self.settled_cost + self.running_cost.values().copied().sum();
         let totals =
             format!("{} of {} finished, {} running, {cost}", self.finished, self.total, self.active.len());
-        let lines: Vec<_> =
-            table.lines().filter(|_| !self.active.is_empty()).chain([totals.as_str()]).collect();
+        let mut lines: Vec<_> = if self.active.is_empty() { Vec::new() } else { table.lines().collect() };
+        lines.push(&totals);
         let _ = terminal.clear_last_lines(std::mem::replace(&mut self.drawn, lines.len()));
         for line in lines {
             let _ = terminal.write_line(&truncate_str(line, usize::from(width).saturating_sub(1), "…"));

@@ -1,4 +1,4 @@
-//! A run as it stands, for people.
+//! Formats runs and their steps as text and tables for people.
 
 use console::{style, truncate_str};
 use remuda_common::money::Usd;
@@ -118,7 +118,10 @@ pub(crate) fn remarks(step: &pb::Step) -> Option<String> {
 
 /// The end of what a failed step's last failed check printed.
 pub(crate) fn failed_check(step: &pb::Step) -> Option<String> {
-    let attempt = step.attempts.last().filter(|_| step.state() == pb::StepState::Failed)?;
+    if step.state() != pb::StepState::Failed {
+        return None;
+    }
+    let attempt = step.attempts.last()?;
     let output = harmless(&String::from_utf8_lossy(&attempt.check_output));
     let lines: Vec<_> = output.lines().collect();
     let tail = lines[lines.len().saturating_sub(CHECK_LINES)..].iter().map(|line| format!("\n  {line}"));

@@ -20,9 +20,9 @@ use crate::local::{Home, Host, Hosting};
 use crate::settings::Settings;
 
 /// How long a controller that was reached may then be away: a restart, a failover, an upgrade.
-const OUTAGE_PATIENCE: Duration = Duration::from_mins(5);
+const OUTAGE_TIMEOUT: Duration = Duration::from_mins(5);
 /// How long another process may take to start or stop on the local store.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(15);
 const LOCAL_POLL: Duration = Duration::from_millis(25);
 const FLEET_POLL: Duration = Duration::from_millis(500);
@@ -136,7 +136,7 @@ impl Session {
         let first = self.outage.is_none();
         let waited = self.outage.get_or_insert_with(Instant::now).elapsed();
         match &mut self.peer {
-            Peer::Fleet(endpoint) if waited > OUTAGE_PATIENCE => {
+            Peer::Fleet(endpoint) if waited > OUTAGE_TIMEOUT => {
                 return Err(cannot_reach(endpoint, &status));
             }
             Peer::Fleet(endpoint) => {
@@ -146,7 +146,7 @@ impl Session {
                 sleep(FLEET_POLL).await;
                 self.clients = Clients::new(endpoint);
             }
-            Peer::Local { .. } if waited > HANDOVER_PATIENCE => return Err(status.into()),
+            Peer::Local { .. } if waited > HANDOVER_TIMEOUT => return Err(status.into()),
             Peer::Local { host: Some(_), .. } => sleep(FLEET_POLL).await,
             // The process that hosted has gone, so this one takes over.
             Peer::Local { home, config, hosting, host } => {
@@ -193,7 +193,7 @@ async fn find_or_host(
     config: &Config,
     hosting: &Hosting,
 ) -> Result<(Clients, Option<Box<Host>>)> {
-    let deadline = Instant::now() + HANDOVER_PATIENCE;
+    let deadline = Instant::now() + HANDOVER_TIMEOUT;
     while Instant::now() < deadline {
         let host = Host::start(home, config, hosting).await?.map(Box::new);
         let endpoint = host.as_ref().map_or_else(|| home.shared_endpoint(), |host| host.endpoint.clone());

@@ -30,7 +30,7 @@ impl Session {
         let latest = pb::ListRunsRequest { project: self.project.clone(), page_size, ..Default::default() };
         let ids = self.runs(latest).await?.into_iter().map(|run| run.id);
         match &ids.filter(|id| name == "last" || id.starts_with(name)).collect::<Vec<_>>()[..] {
-            // The controller words the refusal.
+            // The name is passed on as it is, so that the controller says there is no such run.
             [] => Ok(name.to_owned()),
             [only] => Ok(only.clone()),
             [one, other, ..] => {
@@ -78,7 +78,8 @@ impl Session {
         &mut self,
         mut page: impl AsyncFnMut(&mut Clients, String) -> std::result::Result<(Vec<T>, String), Status>,
     ) -> Result<Vec<T>> {
-        let (mut items, mut token) = (Vec::new(), String::new());
+        let mut items = Vec::new();
+        let mut token = String::new();
         loop {
             let (more, next) = self.call(async |clients| page(clients, token.clone()).await).await?;
             items.extend(more);

@@ -2,8 +2,12 @@
 
 use std::fs;
 
+use remuda_proto::v1 as pb;
+use remuda_proto::v1::client_service_client::ClientServiceClient;
+use tonic::transport::Channel;
+
 use crate::local::plan;
-use crate::support::{Sandbox, each, of_steps};
+use crate::support::{Fleet, Sandbox, each, of_steps};
 
 const RUN: [&str; 7] = ["run", "plan.md", "--provider", "shell", "--attempts", "1", "--json"];
 
@@ -136,4 +140,38 @@ fn steering_a_local_run_that_nobody_follows_starts_no_turn() {
 
     assert_eq!(of_steps(&sandbox.json(&["status", id]), "attempts"), ["[]"; 2]);
     assert_eq!(of_steps(&sandbox.json(&["watch", id]), "state"), ["skipped", "done"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn parsing_a_plan_says_how_it_would_follow_its_earlier_run() {
+    use pb::Succession::{Fresh, Join, Link, Supersede};
+    let mut sandbox = Sandbox::new();
+    let fleet = Fleet::start(&mut sandbox, &[]);
+    let mut client =
+        ClientServiceClient::new(Channel::from_shared(fleet.url.clone()).unwrap().connect_lazy());
+    let source = |text: &'static str| pb::PlanSource {
+        markdown: text.into(),
+        key: "key".into(),
+        ..Default::default()
+    };
+    let parser = client.clone();
+    let forecast = async |text| {
+        let request = pb::ParsePlanRequest { plan: Some(source(text)), ..Default::default() };
+        let mut replies = parser.clone().parse_plan(request).await.unwrap().into_inner();
+        let parsed = replies.message().await.unwrap().unwrap();
+        (parsed.succession(), parsed.earlier_run.map(|run| run.id))
+    };
+    let [original, edited, retitled] = ["# A\n## B\n- one\n", "# A\n## B\n- two\n", "# C\n## B\n- one\n"];
+    assert_eq!(forecast(original).await, (Fresh, None));
+
+    let plan = pb::submit_run_request::Source::Plan(source(original));
+    let submitted =
+        client.submit_run(pb::SubmitRunRequest { source: Some(plan), ..Default::default() }).await;
+    let id = submitted.unwrap().into_inner().run.unwrap().id;
+    assert_eq!(forecast(original).await, (Join, Some(id.clone())));
+    assert_eq!(forecast(edited).await, (Supersede, Some(id.clone())));
+
+    client.cancel_run(pb::CancelRunRequest { run_id: id.clone() }).await.unwrap();
+    assert_eq!(forecast(edited).await, (Link, Some(id.clone())));
+    assert_eq!(forecast(retitled).await, (Fresh, Some(id)));
 }

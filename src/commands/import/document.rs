@@ -44,7 +44,7 @@ pub(super) fn describe(settings: &[Setting]) -> String {
     each.collect::<Vec<_>>().join(", ")
 }
 
-/// The value without its spelling.
+/// The value itself, whatever quotes or spacing it was written with.
 fn meaning(value: &Value) -> Option<toml::Value> {
     value.clone().decorated("", "").to_string().parse().ok()
 }
@@ -105,14 +105,16 @@ impl Document {
         }
         match self.check(&content, settings, defined) {
             Ok(config) => {
-                (self.content, self.config, self.changed) = (content, config, true);
+                self.content = content;
+                self.config = config;
+                self.changed = true;
                 (Outcome::Imported, format!("{} in {place}", describe(settings)))
             }
             Err(problem) => (Outcome::NotImported, problem),
         }
     }
 
-    /// A setting that would stop every later command is worse than none.
+    /// Checks that the file would still load, since a bad setting would stop every later command.
     fn check(
         &self,
         content: &DocumentMut,

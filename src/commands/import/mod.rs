@@ -117,7 +117,10 @@ impl Import {
     /// Adds all of `settings` or none, and says whether the file now holds them.
     fn set(&mut self, from: Origin<'_>, trust: Trust, settings: &[Setting]) -> bool {
         let defined = self.operators.binding_names();
-        let document = self.shared.as_mut().filter(|_| trust == Trust::Shared).unwrap_or(&mut self.operators);
+        let document = match &mut self.shared {
+            Some(shared) if trust == Trust::Shared => shared,
+            _ => &mut self.operators,
+        };
         let (outcome, detail) = document.add(settings, &defined);
         self.note(from, outcome, detail);
         outcome != Outcome::NotImported
@@ -149,7 +152,8 @@ impl Import {
                 if file.is_none() {
                     output::print(format_args!("{title}:"));
                 }
-                if file.replace(&entry.file) != Some(&entry.file) {
+                if file != Some(&entry.file) {
+                    file = Some(&entry.file);
                     output::print(format_args!("  from {}", harmless(&entry.file)));
                 }
                 output::print(harmless(&format!("    {}: {}", entry.key, entry.detail)));

@@ -12,7 +12,7 @@ use crate::files::read_text;
 
 const BINDINGS: &str = "provider_config";
 const TOP_LEVEL: &str = "provider providers turn_timeout stall_timeout";
-/// They say what is run, and how. The file may be a repository's, so they wait for acceptance.
+/// These keys say what is run, and how. The file may be a repository's, so the user must accept them first.
 const COMMAND: &str = "type binary args output_file session_id_regex supports_resume write_paths";
 const HARMLESS: &str = "haiku_model sonnet_model opus_model low_effort medium_effort high_effort max_effort \
     native_fanout turn_timeout stall_timeout max_retries";

@@ -15,7 +15,7 @@ use super::options::Layers;
 use super::place::Place;
 use super::stop::Stop;
 use super::unsubmitted::Work;
-use super::watch::{self, Patience};
+use super::watch::{self, WatchLimits};
 use super::{first_contact, hosting};
 use crate::args::{InitArgs, WorkArgs};
 use crate::exit::{Exit, Failure, Result};
@@ -118,7 +118,7 @@ async fn prove(session: &mut Session, settings: &Settings, work: &Work, stop: &m
     let run = session.submit(&request).await?.run.unwrap_or_default();
     let cancel = pb::CancelRunRequest { run_id: run.id.clone() };
     let settled = tokio::select! {
-        settled = watch::until_settled(session, run, Patience::default()) => settled?,
+        settled = watch::until_settled(session, run, WatchLimits::default()) => settled?,
         () = stop.asked() => None,
     };
     let Some(run) = settled else {

@@ -9,7 +9,8 @@ use super::{Translation, flag};
 use crate::commands::import::document::Setting;
 use crate::commands::import::{Origin, Outcome};
 use crate::commands::ralphex::{
-    CLAUDE, CODEX, CUSTOM_REVIEW, REVIEW_SCRIPT_TYPE, SKIP_PERMISSIONS, WRAPPER_TYPE, beyond_remudas_own,
+    CLAUDE, CODEX, CUSTOM_REVIEW, REVIEW_SCRIPT_TYPE, SKIP_PERMISSIONS, WRAPPER_TYPE,
+    without_builtin_arguments,
 };
 
 const CLAUDE_KEYS: [&str; 3] = ["claude_command", "claude_args", "preserve_anthropic_api_key"];
@@ -23,7 +24,7 @@ impl Translation<'_> {
     fn program(&self, command: &str) -> String {
         let is_relative = command.contains('/') && !command.starts_with(['/', '~']);
         let path = self.repository.map_or(PathBuf::from(command), |repository| repository.root.join(command));
-        let absolute = std::path::absolute(path).ok().filter(|_| is_relative);
+        let absolute = if is_relative { std::path::absolute(path).ok() } else { None };
         absolute.map_or_else(|| command.to_owned(), |path| path.display().to_string())
     }
 
@@ -57,7 +58,9 @@ impl Translation<'_> {
             self.import.set(from, Trust::Shared, &[Setting::new(&[], "provider", executor)]);
         }
         let own = reviewer.filter(|name| !["none", CODEX, CUSTOM_REVIEW].contains(&name.as_str()));
-        if let Some(name) = own.filter(|_| file.get("external_review_tool").is_none()) {
+        if file.get("external_review_tool").is_none()
+            && let Some(name) = own
+        {
             self.import.set(from, Trust::Shared, &[Setting::new(&["review"], "external_provider", name)]);
         }
     }
@@ -76,7 +79,7 @@ impl Translation<'_> {
                         format!("Claude runs with {SKIP_PERMISSIONS} unless its binding has `allowed_tools`");
                     self.import.note(Origin { key: "claude_args", ..from }, Outcome::NoEquivalent, why);
                 }
-                args = beyond_remudas_own(args);
+                args = without_builtin_arguments(args);
             }
             keys.extend((wrapper.is_some() || !args.is_empty()).then(|| ("args", Value::from_iter(args))));
         }

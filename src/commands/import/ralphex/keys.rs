@@ -37,7 +37,7 @@ impl Translation<'_> {
             "plan_model" | "plans_dir" => one(&[], key, value.into()),
             "codex_enabled" if flag(value)? => Ok(Vec::new()),
             "codex_enabled" | "external_review_tool" => match self.reviewer() {
-                // Named, it would be an error where Codex is not installed; by default it is skipped.
+                // Naming Codex would be an error where it is not installed, while the default skips it there.
                 Some(CODEX) if self.repository.is_none() => Ok(Vec::new()),
                 Some(name) => one(&["review"], "external_provider", name.into()),
                 None if value == "custom" => Err((Outcome::NotImported, "its script has not been adopted")),

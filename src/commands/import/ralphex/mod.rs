@@ -1,4 +1,5 @@
-//! ralphex's `config` in Remuda's terms: first the programs that it names, and then key by key.
+//! Translates ralphex's `config` into Remuda's settings: first the programs that it names, and then key by
+//! key.
 
 mod commands;
 mod file;
