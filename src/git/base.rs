@@ -45,8 +45,10 @@ impl Repository {
             let force = if self.root.join(path).is_dir() { "--all" } else { "--force" };
             git(&["add", force, "--sparse", "--", path])?;
         }
-        for path in overlay.never.iter().filter(|_| !overlay.includes.is_empty()) {
-            git(&["reset", "--quiet", "--no-refresh", tree, "--", path])?;
+        if !overlay.includes.is_empty() {
+            for path in &overlay.never {
+                git(&["reset", "--quiet", "--no-refresh", tree, "--", path])?;
+            }
         }
         git(&["write-tree"])
     }
@@ -89,8 +91,8 @@ impl Repository {
         if conflicts.iter().any(|&file| Some(file) != plan) {
             return Ok(None);
         }
-        let settled =
-            Overlay { plan: plan.filter(|_| !conflicts.is_empty()).map(str::to_owned), ..Overlay::default() };
+        let plan = if conflicts.is_empty() { None } else { plan };
+        let settled = Overlay { plan: plan.map(str::to_owned), ..Overlay::default() };
         let tree = self.overlay_tree(tree, &settled)?;
         self.commit_tree(&tree, &[head, source], "Merge what was committed since the last run").map(Some)
     }

@@ -114,7 +114,10 @@ impl Repository {
             self.git(&["push", "--quiet"]).args(flag).args(["--", &remote, &format!("{name}:{name}")]).run()
         };
         let outcome = push(None).or_else(|refused| {
-            let before = self.commit_of(&pushed).filter(|_| may_replace).ok_or(refused)?;
+            if !may_replace {
+                return Err(refused);
+            }
+            let before = self.commit_of(&pushed).ok_or(refused)?;
             push(Some(format!("--force-with-lease={name}:{before}")))
         });
         let remote = without_credentials(&remote);

@@ -94,7 +94,7 @@ impl Repository {
     pub(crate) fn published_name(&self, branch: &str) -> String {
         let name = self.without_remote(branch);
         let is_published = name != branch || self.remotes().iter().any(|remote| self.tracks(remote, name));
-        let followed = self.setting(&format!("branch.{name}.merge")).filter(|_| !is_published);
+        let followed = if is_published { None } else { self.setting(&format!("branch.{name}.merge")) };
         followed.as_deref().and_then(|full| full.strip_prefix("refs/heads/")).unwrap_or(name).to_owned()
     }
 }

@@ -47,7 +47,7 @@ pub(super) fn of_numbered(step: &PlanStep) -> String {
     };
     let words = step.text.lines().enumerate().flat_map(|(position, line)| {
         let text = Checkbox::read(line).map(|found| found.text);
-        let heading = lines::heading(line).filter(|_| position == 0).map(|(_, text)| text);
+        let heading = if position == 0 { lines::heading(line).map(|(_, text)| text) } else { None };
         // The number is the first word after a box, and may be the second of a heading.
         let label_words = if text.is_some() { 1 } else { 2 * usize::from(heading.is_some()) };
         let words = words_of(text.or(heading).unwrap_or(line)).enumerate();

@@ -102,7 +102,8 @@ impl<'a> Headings<'a> {
         let is_title =
             |first: &&mut Heading<'a>| first.level == 1 && (first.label.is_none() || numbered_tops == 1);
         if let Some(title) = all.first_mut().filter(is_title) {
-            (title.role, title.label) = (Role::Title, None);
+            title.role = Role::Title;
+            title.label = None;
         }
         let mut headings = Self(all);
         headings.find_trackers(source);
@@ -160,7 +161,10 @@ impl<'a> Headings<'a> {
 }
 
 fn bold_heading<'a>(line: &Line<'a>) -> Option<(usize, &'a str)> {
-    let (bold, rest) = line.text.strip_prefix("**").filter(|_| line.kind == Kind::Prose)?.split_once("**")?;
+    if line.kind != Kind::Prose {
+        return None;
+    }
+    let (bold, rest) = line.text.strip_prefix("**")?.split_once("**")?;
     let (label, title) = labels::split(bold);
     let label = label?;
     // `**Phase 2 verification**: ...` is a remark about a phase.

@@ -83,7 +83,7 @@ impl<'a> Input<'a> {
 
     pub(super) fn checkbox(&self, index: usize) -> Option<Checkbox<'a>> {
         let line = &self.source.lines[index];
-        Checkbox::read(line.text).filter(|_| line.kind == Kind::Prose)
+        if line.kind == Kind::Prose { Checkbox::read(line.text) } else { None }
     }
 
     /// The boxes among `lines`, each with its line's position.

@@ -125,12 +125,12 @@ impl<'a> Source<'a> {
 impl<'a> Line<'a> {
     /// The level and text of a `#` heading.
     pub(super) fn heading(&self) -> Option<(usize, &'a str)> {
-        heading(self.text).filter(|_| self.kind == Kind::Prose)
+        if self.kind == Kind::Prose { heading(self.text) } else { None }
     }
 
     /// Whether the line's box is ticked, and what follows it.
     pub(super) fn checkbox(&self) -> Option<(bool, &'a str)> {
-        checkbox(list_item(self.text)?).filter(|_| self.kind == Kind::Prose)
+        if self.kind == Kind::Prose { checkbox(list_item(self.text)?) } else { None }
     }
 }
 
@@ -205,7 +205,10 @@ fn front_matter_lines(lines: &[Line<'_>]) -> usize {
         .and_then(|line| line.text.split_once(separator))
         .is_some_and(|(key, _)| !key.trim_end().contains(' '));
     let end = rest.iter().position(|line| closers.contains(&line.text));
-    end.filter(|_| has_key && rest.first().is_some_and(|line| !line.text.is_empty())).map_or(0, |end| end + 2)
+    match end {
+        Some(end) if has_key && rest.first().is_some_and(|line| !line.text.is_empty()) => end + 2,
+        _ => 0,
+    }
 }
 
 /// The fence that opens at `start`, and the position of the first line after it.

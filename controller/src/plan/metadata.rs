@@ -147,7 +147,8 @@ fn read_labels(Entries(entries): Entries) -> Result<BTreeMap<String, String>, St
         let shown = one_line(&key);
         let value =
             serde_json::from_str(value.get()).map_err(|_| format!("the label `{shown}` must be a string"))?;
-        if labels.insert(key, value).is_some() {
+        let earlier = labels.insert(key, value);
+        if earlier.is_some() {
             return Err(format!("the label `{shown}` is given twice; keep one"));
         }
     }
@@ -217,7 +218,8 @@ impl Object {
                     None => format!("`{written}` is not a key; use {}", known.join(", ")),
                 });
             };
-            if values.insert(key, value).is_some() {
+            let earlier = values.insert(key, value);
+            if earlier.is_some() {
                 return Err(format!("`{key}` is given twice; keep one"));
             }
         }

@@ -35,7 +35,9 @@ pub(super) fn read(source: &Source<'_>, warnings: &mut Warnings) -> Result<Vec<C
         for line in source.lines[section.clone()].iter().filter(|line| line.kind == Kind::Prose) {
             let item = lines::list_item(line.text);
             let mut spans = acceptance::spans_in(line.text);
-            match spans.next().filter(|_| item.is_some() || line.text.starts_with('`')) {
+            let may_be_command = item.is_some() || line.text.starts_with('`');
+            let command = if may_be_command { spans.next() } else { None };
+            match command {
                 Some(command) => {
                     commands
                         .push((line.number, in_workspace(command.trim(), line.number, warnings).to_owned()));

@@ -65,7 +65,9 @@ impl Warnings {
     pub(super) fn finish(self) -> Vec<Warning> {
         let mut all: Vec<_> =
             self.kept.into_iter().map(|(line, message)| Warning { line, message }).collect();
-        if let Some(line) = all.last().map(|last| last.line).filter(|_| self.dropped > 0) {
+        if self.dropped > 0
+            && let Some(line) = all.last().map(|last| last.line)
+        {
             all.push(Warning { line, message: format!("{} more warnings are not shown", self.dropped) });
         }
         all

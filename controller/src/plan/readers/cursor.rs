@@ -194,5 +194,8 @@ fn owners(input: &Input<'_>, steps: &[PlanStep], todos: &[Todo]) -> Vec<Option<u
 }
 
 fn only(mut candidates: impl Iterator<Item = usize>) -> Option<usize> {
-    candidates.next().filter(|_| candidates.next().is_none())
+    match (candidates.next(), candidates.next()) {
+        (first, None) => first,
+        (_, Some(_)) => None,
+    }
 }

@@ -152,10 +152,15 @@ fn note_doubts(input: &Input<'_>, document: &Document<'_>, plan: &Plan, warnings
         section.is_leaf && section.level > 1 && section.items.is_empty() && !is_explained
     };
     let unread = document.sections.iter().filter(is_unread).count();
-    if let Some(first) = plan.steps.first().filter(|_| unread > plan.groups.len()) {
+    if unread > plan.groups.len()
+        && let Some(first) = plan.steps.first()
+    {
         warnings
             .doubt(first.line, "most sections have no list and so no steps; this list may not be the work");
-    } else if let Some(first) = plan.steps.first().filter(|_| input.is_from_a_planner() && unread > 0) {
+    } else if input.is_from_a_planner()
+        && unread > 0
+        && let Some(first) = plan.steps.first()
+    {
         warnings.doubt(
             first.line,
             "the plan names no steps, so its lists are taken for them, and its other sections are not",

@@ -42,7 +42,7 @@ impl Task<'_> {
 impl Convention {
     fn tasks<'a>(&self, input: &Input<'a>) -> Vec<Task<'a>> {
         let task = |index: usize| {
-            let heading = input.source.lines[index].heading().filter(|_| self.headings_are_tasks);
+            let heading = if self.headings_are_tasks { input.source.lines[index].heading() } else { None };
             let text = heading.map(|(_, text)| text).or_else(|| Some(input.checkbox(index)?.text))?;
             let found = self.id.captures(text)?;
             Some(Task { index, id: found.get(1)?.as_str(), rest: &text[found[0].len()..] })

@@ -134,7 +134,8 @@ fn link(input: &Input<'_>, plan: &mut Plan, ids: &[String]) -> Result<(), PlanEr
     for (position, id) in ids.iter().enumerate() {
         let step = &plan.steps[position];
         if !plan.groups[step.group].parallel || section(step) != section(&plan.steps[wave_start]) {
-            (previous_wave, wave_start) = (wave_start..position, position);
+            previous_wave = wave_start..position;
+            wave_start = position;
             last_to_name.clear();
         }
         let mut after: BTreeSet<_> = previous_wave.clone().collect();

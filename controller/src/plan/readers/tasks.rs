@@ -50,7 +50,10 @@ pub(super) struct Guess {
 
 fn recognises_loosely(input: &Input<'_>) -> bool {
     let guess = guess_headers(input.source);
-    let Some(document) = input.document().ok().filter(|_| !guess.headers.is_empty()) else { return false };
+    if guess.headers.is_empty() {
+        return false;
+    }
+    let Ok(document) = input.document() else { return false };
     if document.is_strict() {
         // Numbered checklists also pass as an outline, which would run their boxes all at once.
         (guess.are_numbered && document.is_plain_checklist()) || is_checklist_by_its_path(input)

@@ -53,7 +53,8 @@ fn no_format_depends_on_how_its_spaces_were_typed() {
         };
         // YAML has its own rules for spaces.
         let (front, body) = text.split_at(text.find("\n---\n").unwrap_or(0));
-        for space in ["\t", "\u{a0}"].into_iter().filter(|_| text != prd::PLAN) {
+        let spaces: &[&str] = if text == prd::PLAN { &[] } else { &["\t", "\u{a0}"] };
+        for &space in spaces {
             let retyped = ["- ", "# ", "] "]
                 .iter()
                 .fold(body.to_owned(), |body, marker| body.replace(marker, &marker.replace(' ', space)));

@@ -41,7 +41,9 @@ pub(super) fn note_table(input: &Input<'_>, steps: &[PlanStep], warnings: &mut W
     };
     let is_about_plan = |&index: &usize| input.headings.path_to(index).all(|heading| heading.label.is_none());
     let row = (0..input.source.lines.len()).filter(says_done).find(is_about_plan);
-    if let Some(index) = row.filter(|_| !steps.iter().any(|step| step.done)) {
+    if let Some(index) = row
+        && !steps.iter().any(|step| step.done)
+    {
         let cause = "this row says that work is done, but every step would run";
         warnings.doubt(input.number(index), format!("{cause}; {FIX}"));
     }
@@ -78,7 +80,9 @@ pub(super) fn follow_tracker(
             warnings.add(line, format!("this to-do is ticked, but its work may be done again; {FIX}"));
         }
     }
-    if let Some(last) = steps.iter_mut().rfind(|step| !step.done).filter(|_| !open.is_empty()) {
+    if !open.is_empty()
+        && let Some(last) = steps.iter_mut().rfind(|step| !step.done)
+    {
         last.text.push_str("\n\nThis is the last step, so also do whatever is left of the plan's to-dos.");
         sequence::add_marks(last, open.iter().filter_map(|&(index, _)| input.mark(index)));
     }
