@@ -1,6 +1,7 @@
 //! The `remuda` command: arguments, wiring and terminal output.
 
 mod args;
+mod client;
 mod commands;
 mod exit;
 mod files;
@@ -10,7 +11,6 @@ mod keys;
 mod local;
 mod output;
 mod programs;
-mod session;
 mod settings;
 
 use std::process::ExitCode;

@@ -5,20 +5,20 @@ use remuda_proto::v1 as pb;
 use serde_json::{Value, json};
 
 use crate::args::{AccountsAction, NodesAction, TokenAction};
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::output::{self, harmless, join, json, local_time, short_name, table};
-use crate::session::Session;
 
-pub(super) async fn nodes(session: &mut Session, action: Option<NodesAction>, as_json: bool) -> Result<()> {
+pub(super) async fn nodes(client: &mut Client, action: Option<NodesAction>, as_json: bool) -> Result<()> {
     let nodes = match action {
-        None => session.nodes().await?,
+        None => client.nodes().await?,
         Some(NodesAction::Drain { name }) => {
             let request = pb::DrainNodeRequest { name };
-            Vec::from_iter(session.ask(async |c| c.admin.drain_node(request.clone()).await).await?.node)
+            Vec::from_iter(client.ask(async |c| c.admin.drain_node(request.clone()).await).await?.node)
         }
         Some(NodesAction::Resume { name }) => {
             let request = pb::ResumeNodeRequest { name };
-            Vec::from_iter(session.ask(async |c| c.admin.resume_node(request.clone()).await).await?.node)
+            Vec::from_iter(client.ask(async |c| c.admin.resume_node(request.clone()).await).await?.node)
         }
     };
     if as_json {
@@ -48,15 +48,15 @@ pub(super) async fn nodes(session: &mut Session, action: Option<NodesAction>, as
 }
 
 pub(super) async fn accounts(
-    session: &mut Session,
+    client: &mut Client,
     action: Option<AccountsAction>,
     as_json: bool,
 ) -> Result<()> {
     if let Some(AccountsAction::Resume { name }) = action {
         let request = pb::ResumeAccountRequest { name };
-        session.ask(async |c| c.admin.resume_account(request.clone()).await).await?;
+        client.ask(async |c| c.admin.resume_account(request.clone()).await).await?;
     }
-    let listed = session.all(async |c, page_token| {
+    let listed = client.all(async |c, page_token| {
         let page =
             c.admin.list_accounts(pb::ListAccountsRequest { page_token, page_size: 0 }).await?.into_inner();
         Ok((page.accounts, page.next_page_token))
@@ -80,18 +80,18 @@ pub(super) async fn accounts(
     Ok(())
 }
 
-pub(super) async fn token(session: &mut Session, action: TokenAction, as_json: bool) -> Result<()> {
-    if session.is_local() {
+pub(super) async fn token(client: &mut Client, action: TokenAction, as_json: bool) -> Result<()> {
+    if client.is_local() {
         return Err(Failure::usage("tokens are for a fleet; name its controller with --controller"));
     }
     let tokens = match action {
         TokenAction::Create { name, role, mut projects, ttl } => {
-            if projects.is_empty() && !session.project.is_empty() {
-                projects.push(session.project.clone());
+            if projects.is_empty() && !client.project.is_empty() {
+                projects.push(client.project.clone());
             }
             let request =
                 pb::CreateTokenRequest { name, role: role.into(), projects, ttl: ttl.map(wire::duration) };
-            let created = session.ask(async |c| c.admin.create_token(request.clone()).await).await?;
+            let created = client.ask(async |c| c.admin.create_token(request.clone()).await).await?;
             let mut described = json::token(&created.token.unwrap_or_default());
             described["token"] = created.secret.clone().into();
             output::print(if as_json { described.to_string() } else { created.secret });
@@ -99,10 +99,10 @@ pub(super) async fn token(session: &mut Session, action: TokenAction, as_json: b
         }
         TokenAction::Revoke { name } => {
             let request = pb::RevokeTokenRequest { name };
-            Vec::from_iter(session.ask(async |c| c.admin.revoke_token(request.clone()).await).await?.token)
+            Vec::from_iter(client.ask(async |c| c.admin.revoke_token(request.clone()).await).await?.token)
         }
         TokenAction::List => {
-            let listed = session.all(async |c, page_token| {
+            let listed = client.all(async |c, page_token| {
                 let request = pb::ListTokensRequest { page_token, page_size: 0 };
                 let page = c.admin.list_tokens(request).await?.into_inner();
                 Ok((page.tokens, page.next_page_token))

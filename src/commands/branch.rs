@@ -15,9 +15,9 @@ use remuda_proto::v1::submit_run_request::Source;
 use super::place::Place;
 use super::pull_request;
 use super::unsubmitted::Work;
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::git::{self, Repository};
-use crate::session::Session;
 use crate::{keys, output};
 
 /// The largest page that `ListRuns` gives.
@@ -30,7 +30,7 @@ pub(super) fn base_of(repository: &pb::Repository) -> String {
 
 /// The name of the plan that made a ref or a commit, if a plan did. `source` is the user's own commit.
 pub(super) async fn plan_of(
-    session: &mut Session,
+    client: &mut Client,
     repository: &Repository,
     name: &str,
     source: &str,
@@ -38,7 +38,7 @@ pub(super) async fn plan_of(
     let marks = repository.marks(name, source);
     let mut is_known = false;
     for id in &marks.delivered_runs {
-        match known_run(session, id).await? {
+        match known_run(client, id).await? {
             Some(run) if !run.plan_name.is_empty() => return Ok(Some(run.plan_name)),
             run => is_known |= run.is_some(),
         }
@@ -48,14 +48,14 @@ pub(super) async fn plan_of(
         _ if is_known => Ok(None),
         // The first release named only the run.
         (None, Some(id)) => {
-            Ok(known_run(session, &id).await?.map(|run| run.plan_name).filter(|name| !name.is_empty()))
+            Ok(known_run(client, &id).await?.map(|run| run.plan_name).filter(|name| !name.is_empty()))
         }
         (plan, _) => Ok(plan),
     }
 }
 
-async fn known_run(session: &mut Session, id: &str) -> Result<Option<pb::Run>> {
-    match session.run(id).await {
+async fn known_run(client: &mut Client, id: &str) -> Result<Option<pb::Run>> {
+    match client.run(id).await {
         // It has expired, or was another controller's.
         Err(failure) if failure.exit == Exit::Usage => Ok(None),
         found => found.map(Some),
@@ -64,7 +64,7 @@ async fn known_run(session: &mut Session, id: &str) -> Result<Option<pb::Run>> {
 
 /// Refuses a branch that the run could not deliver, and lists the default ones that it must not get.
 pub(super) async fn check(
-    session: &mut Session,
+    client: &mut Client,
     work: &Work,
     request: &mut pb::SubmitRunRequest,
 ) -> Result<()> {
@@ -77,7 +77,7 @@ pub(super) async fn check(
         Some(source) => {
             let pb::PlanSource { file_name, repository_path, key, .. } = source;
             let plan = Plan { file_name, repository_path, key, sha256: &sha256(&source.markdown) };
-            let earlier = earlier_run(session, key).await?.filter(|run| plan.may_get(&run.branch));
+            let earlier = earlier_run(client, key).await?.filter(|run| plan.may_get(&run.branch));
             (plan.name(), plan.branches(), earlier.map(|run| run.branch))
         }
         None => Default::default(),
@@ -93,7 +93,7 @@ pub(super) async fn check(
     }
     let survey = Survey::new(work, &described.base, name, &branches).await?;
     for branch in branches {
-        let Some(claim) = survey.claim_on(session, &branch).await? else { continue };
+        let Some(claim) = survey.claim_on(client, &branch).await? else { continue };
         // The controller moves a plan off a branch that another of its own runs has taken here.
         let is_settled = named.is_some() || earlier.as_ref() == Some(&branch) && claim.is_remote;
         match claim.owner {
@@ -118,14 +118,14 @@ pub(super) async fn check(
     }
 }
 
-async fn earlier_run(session: &mut Session, key: &str) -> Result<Option<pb::Run>> {
+async fn earlier_run(client: &mut Client, key: &str) -> Result<Option<pb::Run>> {
     if key.is_empty() {
         return Ok(None);
     }
-    let project = session.project.clone();
+    let project = client.project.clone();
     let latest =
         pb::ListRunsRequest { project, plan_key: key.to_owned(), page_size: 1, ..Default::default() };
-    Ok(session.runs(latest).await?.pop())
+    Ok(client.runs(latest).await?.pop())
 }
 
 /// A reason to stay off a branch.
@@ -174,16 +174,16 @@ impl<'a> Survey<'a> {
         Ok(survey)
     }
 
-    async fn claim_on(&self, session: &mut Session, branch: &str) -> Result<Option<Claim>> {
+    async fn claim_on(&self, client: &mut Client, branch: &str) -> Result<Option<Claim>> {
         match &self.work.place {
             Place::Git(repository, source) => {
-                let local = self.local_claim(session, repository, source, branch).await?;
+                let local = self.local_claim(client, repository, source, branch).await?;
                 if local.as_ref().is_some_and(|claim| !claim.is_built_on) && self.work.args.branch.is_some() {
                     return Ok(local);
                 }
-                Ok(self.remote_claim(session, repository, source, branch).await?.or(local))
+                Ok(self.remote_claim(client, repository, source, branch).await?.or(local))
             }
-            Place::Url(url) => self.claim_at_url(session, url, branch).await,
+            Place::Url(url) => self.claim_at_url(client, url, branch).await,
             Place::Scratch | Place::Directory(_) => Ok(None),
         }
     }
@@ -194,7 +194,7 @@ impl<'a> Survey<'a> {
 
     async fn local_claim(
         &self,
-        session: &mut Session,
+        client: &mut Client,
         repository: &Repository,
         source: &str,
         branch: &str,
@@ -203,7 +203,7 @@ impl<'a> Survey<'a> {
         if repository.commit_of(&name).is_none() {
             return Ok(None);
         }
-        let owner = self.another(plan_of(session, repository, &name, source).await?);
+        let owner = self.another(plan_of(client, repository, &name, source).await?);
         Ok(owner.is_some().then(|| Claim {
             owner,
             is_remote: false,
@@ -213,7 +213,7 @@ impl<'a> Survey<'a> {
 
     async fn remote_claim(
         &self,
-        session: &mut Session,
+        client: &mut Client,
         repository: &Repository,
         source: &str,
         branch: &str,
@@ -227,7 +227,7 @@ impl<'a> Survey<'a> {
         let pushed = keys::pushed_ref(branch);
         let was_pushed_from_here = repository.is_ancestor(&pushed, tip);
         let plan =
-            plan_of(session, repository, if was_pushed_from_here { &pushed } else { tip }, source).await?;
+            plan_of(client, repository, if was_pushed_from_here { &pushed } else { tip }, source).await?;
         let is_this_plans = plan.as_ref() == Some(&self.plan);
         let owner = match self.another(plan) {
             Some(owner) => Some(owner),
@@ -239,12 +239,12 @@ impl<'a> Survey<'a> {
     }
 
     /// With no clone there are no commits to read, so only the project's runs can name an owner.
-    async fn claim_at_url(&self, session: &mut Session, url: &str, branch: &str) -> Result<Option<Claim>> {
+    async fn claim_at_url(&self, client: &mut Client, url: &str, branch: &str) -> Result<Option<Claim>> {
         if !self.remote_tips.contains_key(branch) {
             return Ok(None);
         }
-        let project = session.project.clone();
-        let runs = session
+        let project = client.project.clone();
+        let runs = client
             .runs(pb::ListRunsRequest { project, page_size: RUNS_SEARCHED, ..Default::default() })
             .await?;
         let latest = runs.into_iter().find(|run| run.branch == branch && run.repository_url == url);

@@ -6,20 +6,20 @@ use serde_json::{Value, json};
 
 use super::ledger;
 use crate::args::{BudgetAction, BudgetList, BudgetSet};
+use crate::client::Client;
 use crate::exit::Result;
 use crate::output::{self, harmless, join, json, local_time, table};
-use crate::session::Session;
 
-pub(super) async fn run(session: &mut Session, action: BudgetAction, as_json: bool) -> Result<()> {
+pub(super) async fn run(client: &mut Client, action: BudgetAction, as_json: bool) -> Result<()> {
     match action {
-        BudgetAction::List(args) => list(session, args, as_json).await,
-        BudgetAction::Set(args) => set(session, args, as_json).await,
+        BudgetAction::List(args) => list(client, args, as_json).await,
+        BudgetAction::Set(args) => set(client, args, as_json).await,
     }
 }
 
-async fn set(session: &mut Session, args: BudgetSet, as_json: bool) -> Result<()> {
+async fn set(client: &mut Client, args: BudgetSet, as_json: bool) -> Result<()> {
     let scope = pb::BudgetScope {
-        project: if args.run.is_some() { String::new() } else { session.project.clone() },
+        project: if args.run.is_some() { String::new() } else { client.project.clone() },
         provider: args.provider.unwrap_or_default(),
         run_id: args.run.unwrap_or_default(),
         step_id: args.step.unwrap_or_default(),
@@ -30,19 +30,19 @@ async fn set(session: &mut Session, args: BudgetSet, as_json: bool) -> Result<()
         pb::BudgetScope { period: scope.period, ..other.clone() } == scope
             && json::period(other) == json::period(&scope)
     };
-    let before = budgets(session).await?.into_iter().find(|budget| budget.scope.as_ref().is_some_and(same));
+    let before = budgets(client).await?.into_iter().find(|budget| budget.scope.as_ref().is_some_and(same));
     let before = if args.remove { Cap::NONE } else { Cap::from(before.and_then(|budget| budget.limit)) };
     // The unit that is not named keeps its limit: raising the dollars must not lift a cap on tokens.
     let limit = Cap { usd: args.usd.or(before.usd), tokens: args.tokens.or(before.tokens) };
     let request = pb::SetBudgetRequest { scope: Some(scope), limit: Some(limit.into()) };
-    let answer = session.ask(async |c| c.admin.set_budget(request.clone()).await).await?;
+    let answer = client.ask(async |c| c.admin.set_budget(request.clone()).await).await?;
     let budget = answer.budget.unwrap_or_default();
     output::print(if as_json { json::budget(&budget).to_string() } else { budget_table(&[budget]) });
     Ok(())
 }
 
-async fn budgets(session: &mut Session) -> Result<Vec<pb::Budget>> {
-    let listed = session.all(async |c, page_token| {
+async fn budgets(client: &mut Client) -> Result<Vec<pb::Budget>> {
+    let listed = client.all(async |c, page_token| {
         let page =
             c.admin.list_budgets(pb::ListBudgetsRequest { page_token, page_size: 0 }).await?.into_inner();
         Ok((page.budgets, page.next_page_token))
@@ -50,12 +50,12 @@ async fn budgets(session: &mut Session) -> Result<Vec<pb::Budget>> {
     listed.await
 }
 
-async fn list(session: &mut Session, args: BudgetList, as_json: bool) -> Result<()> {
-    let lines = ledger::read(session, &args).await?;
+async fn list(client: &mut Client, args: BudgetList, as_json: bool) -> Result<()> {
+    let lines = ledger::read(client, &args).await?;
     if args.csv {
         return ledger::print_csv(lines);
     }
-    let mut budgets = budgets(session).await?;
+    let mut budgets = budgets(client).await?;
     if let Some(run) = &args.run {
         let is_anothers = |scope: &pb::BudgetScope| !scope.run_id.is_empty() && scope.run_id != *run;
         budgets.retain(|budget| !budget.scope.as_ref().is_some_and(is_anothers));

@@ -7,9 +7,9 @@ use super::history::{download, download_history};
 use super::inspect::Printed;
 use super::{branch, merge_advice, pull_request};
 use crate::args::DeliveryArgs;
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::git::{Repository, current_dir, current_repository};
-use crate::session::Session;
 use crate::{keys, output};
 
 /// The chore in which a node pushes. `Step.kind` does not tell one chore from another.
@@ -25,8 +25,8 @@ pub(super) fn check_tools(repository: Option<&Repository>, args: &DeliveryArgs) 
     if args.pr { pull_request::check_gh() } else { Ok(()) }
 }
 
-pub(super) async fn fetch(session: &mut Session, id: &str, args: &DeliveryArgs, json: bool) -> Result<()> {
-    let run = session.run(id).await?;
+pub(super) async fn fetch(client: &mut Client, id: &str, args: &DeliveryArgs, json: bool) -> Result<()> {
+    let run = client.run(id).await?;
     if run.branch.is_empty() || run.head.is_empty() {
         return Err(Failure::usage(format!("run {id} has no branch to fetch")));
     }
@@ -38,8 +38,8 @@ pub(super) async fn fetch(session: &mut Session, id: &str, args: &DeliveryArgs, 
         )));
     };
     check_tools(Some(&repository), args)?;
-    let steps = session.steps(id).await?;
-    let lines = deliver(session, Some(&repository), &run, &steps, args).await?;
+    let steps = client.steps(id).await?;
+    let lines = deliver(client, Some(&repository), &run, &steps, args).await?;
     if json {
         let head = repository.commit_of(&format!("refs/heads/{}", run.branch));
         output::print(serde_json::json!({"run_id": run.id, "branch": run.branch, "head": head}));
@@ -52,7 +52,7 @@ pub(super) async fn fetch(session: &mut Session, id: &str, args: &DeliveryArgs, 
 
 /// Returns what was done, a line each.
 pub(super) async fn deliver(
-    session: &mut Session,
+    client: &mut Client,
     repository: Option<&Repository>,
     run: &pb::Run,
     steps: &[pb::Step],
@@ -73,10 +73,10 @@ pub(super) async fn deliver(
         }
         None => done.push(format!("To get branch {}, run `remuda fetch {}` in a clone.", run.branch, run.id)),
         Some(repository) => {
-            download_history(session, repository, run).await?;
+            download_history(client, repository, run).await?;
             for step in steps {
                 let Some(saved) = &step.saved_work else { continue };
-                download(session, repository, run, saved).await?;
+                download(client, repository, run, saved).await?;
                 let kept = repository.keep(&run.id, &format!("step-{}", step.id), &saved.tip)?;
                 done.push(format!("The unfinished work of step {} is at {kept}", output::harmless(&step.id)));
             }
@@ -85,11 +85,11 @@ pub(super) async fn deliver(
             let head =
                 if args.sign { repository.signed(&run.head, source, &run.branch)? } else { run.head.clone() };
             let local = format!("refs/heads/{}", run.branch);
-            let owner = other_plan(session, repository, run, &local, source).await?;
+            let owner = other_plan(client, repository, run, &local, source).await?;
             done.push(repository.move_branch(&run.id, &run.branch, &head, owner.as_deref())?);
             if publish && !pushed_by_node {
                 let owner =
-                    other_plan(session, repository, run, &keys::pushed_ref(&run.branch), source).await?;
+                    other_plan(client, repository, run, &keys::pushed_ref(&run.branch), source).await?;
                 done.push(format!("Pushed to {}", repository.push(&run.id, &run.branch, owner.is_none())?));
             }
         }
@@ -98,7 +98,7 @@ pub(super) async fn deliver(
         done.push(format!("Pushed to {}", without_credentials(&run.repository_url)));
     }
     if publish && args.pr {
-        done.push(pull_request::open(session, repository, run).await?);
+        done.push(pull_request::open(client, repository, run).await?);
     }
     if run.state() == pb::RunState::Succeeded
         && let Some(repository) = repository
@@ -110,7 +110,7 @@ pub(super) async fn deliver(
 
 /// The plan that made the ref `name`, if it is not the run's own.
 async fn other_plan(
-    session: &mut Session,
+    client: &mut Client,
     repository: &Repository,
     run: &pb::Run,
     name: &str,
@@ -119,6 +119,6 @@ async fn other_plan(
     if repository.commit_of(name).is_none() {
         return Ok(None);
     }
-    let plan = branch::plan_of(session, repository, name, source).await?;
+    let plan = branch::plan_of(client, repository, name, source).await?;
     Ok(plan.filter(|plan| *plan != run.plan_name).map(|plan| output::harmless(&plan)))
 }

@@ -4,11 +4,11 @@ use std::fs;
 
 use super::work::{plan_work, submit_and_follow};
 use crate::args::{DemoArgs, RunArgs, WorkArgs};
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::git::Repository;
 use crate::local::Hosting;
 use crate::output;
-use crate::session::Session;
 use crate::settings::Settings;
 
 const PLAN: &str = include_str!("demo.md");
@@ -39,22 +39,22 @@ pub(super) async fn run(mut settings: Settings, args: DemoArgs) -> Result<Exit> 
     let work = plan_work(RunArgs { plan, work, ..RunArgs::default() })?;
 
     let hosting = Hosting { nodes: vec!["a", "b"], slots: Some(2), http: args.http, shared: true };
-    let mut session = Session::open(&settings, hosting).await?;
+    let mut client = Client::open(&settings, hosting).await?;
     let mut stop = None;
-    let outcome = submit_and_follow(&mut session, &settings, &work, &mut stop).await;
+    let outcome = submit_and_follow(&mut client, &settings, &work, &mut stop).await;
     if let (Ok(_), Ok(log)) = (&outcome, repository.log("remuda/greeting")) {
         output::note(format_args!(
             "\n{log}\n\nThe repository is {}. Next: `remuda run your-plan.md`.",
             scratch.keep().display()
         ));
     }
-    if session.host().is_some()
+    if client.host().is_some()
         && args.http.is_some()
         && let Some(stop) = &mut stop
     {
         output::note("The dashboard stays up until Ctrl-C.");
         stop.asked().await;
     }
-    session.stop_hosting().await;
+    client.stop_hosting().await;
     outcome
 }

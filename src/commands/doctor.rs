@@ -10,10 +10,10 @@ use remuda_proto::v1 as pb;
 use serde_json::json;
 
 use super::options::Layers;
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::git::current_root;
 use crate::local::Hosting;
-use crate::session::Session;
 use crate::settings::Settings;
 use crate::{git, output};
 
@@ -44,18 +44,18 @@ fn examine_git() -> Finding {
 }
 
 async fn examine_controller(settings: &Settings) -> Result<String> {
-    let mut session = Session::open(settings, Hosting::controller_only()).await?;
-    if session.is_local() {
-        session.stop_hosting().await;
+    let mut client = Client::open(settings, Hosting::controller_only()).await?;
+    if client.is_local() {
+        client.stop_hosting().await;
         return Ok(format!(
             "none is named, so runs are local, with their state in {}",
             settings.state_dir()?.display()
         ));
     }
-    let info = session.clients().server_info().await?;
+    let info = client.services().server_info().await?;
     let caller = info.caller.unwrap_or_default();
     let role = output::short_name(caller.role().as_str_name(), "ROLE_");
-    let ready = session
+    let ready = client
         .nodes()
         .await
         .map(|nodes| nodes.iter().filter(|node| node.state() == pb::NodeState::Ready).count());

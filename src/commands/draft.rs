@@ -15,12 +15,12 @@ use super::unsubmitted::Work;
 use super::watch::{self, WatchLimits};
 use super::{hosting, work};
 use crate::args::{OnBudget, PlanNew, RunArgs, WorkArgs};
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
 use crate::git::{current_repository, current_root};
 use crate::local::Hosting;
 use crate::output::{self, harmless};
-use crate::session::Session;
 use crate::settings::Settings;
 
 const DEFAULT_FOLDER: &str = "docs/plans";
@@ -45,11 +45,11 @@ pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
     let place = Place::find(&work_args, (!has_commits).then_some(Place::Scratch))?;
     let source =
         pb::submit_run_request::Source::Draft(pb::DraftSource { goal: args.goal, exchanges: Vec::new() });
-    let mut session = Session::open(settings, Hosting::shared()).await?;
+    let mut client = Client::open(settings, Hosting::shared()).await?;
     let provider = work_args.provider.clone();
     let work = Work { source, place, args: work_args, review: None };
-    let drafted = match work.request(&mut session, settings).await {
-        Ok(request) => converse(&mut session, request).await,
+    let drafted = match work.request(&mut client, settings).await {
+        Ok(request) => converse(&mut client, request).await,
         Err(failure) => Err(failure),
     };
     // The plan is written first, so that it is not lost while another run keeps this process.
@@ -67,7 +67,7 @@ pub(super) async fn run(settings: &Settings, args: PlanNew) -> Result<Exit> {
         });
         Ok((path, budget))
     });
-    hosting::leave(&mut session, None).await;
+    hosting::leave(&mut client, None).await;
     let (plan, budget) = saved?;
     let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal() && !settings.global.json;
     if is_attended && has_commits && wants_run(budget).await {
@@ -87,10 +87,10 @@ async fn wants_run(budget: Option<Usd>) -> bool {
 }
 
 /// Goes round until a draft is accepted. Gives it, and what is left of the budget.
-async fn converse(session: &mut Session, mut request: pb::SubmitRunRequest) -> Result<(String, Option<Usd>)> {
+async fn converse(client: &mut Client, mut request: pb::SubmitRunRequest) -> Result<(String, Option<Usd>)> {
     let mut corrections = 0;
     for round in 0..MAX_ROUNDS {
-        let draft = one_round(session, &mut request, round).await?;
+        let draft = one_round(client, &mut request, round).await?;
         corrections = if matches!(draft.reply, Some(Reply::Correction(_))) { corrections + 1 } else { 0 };
         let exchange = match draft.reply {
             Some(Reply::Question(asked)) => pb::DraftExchange {
@@ -120,14 +120,14 @@ async fn converse(session: &mut Session, mut request: pb::SubmitRunRequest) -> R
 
 /// Runs one round, and takes its cost off the budget in `request`.
 async fn one_round(
-    session: &mut Session,
+    client: &mut Client,
     request: &mut pb::SubmitRunRequest,
     round: usize,
 ) -> Result<pb::GetDraftResponse> {
     let idempotency_key = format!("{}-{round}", request.idempotency_key);
-    let submitted = session.submit(&pb::SubmitRunRequest { idempotency_key, ..request.clone() }).await?;
+    let submitted = client.submit(&pb::SubmitRunRequest { idempotency_key, ..request.clone() }).await?;
     let settled =
-        watch::until_settled(session, submitted.run.unwrap_or_default(), WatchLimits::default()).await?;
+        watch::until_settled(client, submitted.run.unwrap_or_default(), WatchLimits::default()).await?;
     let run = settled.ok_or_else(|| Failure::failed("no plan was drafted"))?;
     if run.state() != pb::RunState::Succeeded {
         return Err(Failure::failed(format!("no plan was drafted: {}", run.reason)));
@@ -136,7 +136,7 @@ async fn one_round(
     if let Some(left) = budget.and_then(|budget| budget.usd_micros.as_mut()) {
         *left = (*left - Amount::from(run.spent).usd.to_wire()).max(0);
     }
-    session.ask(async |c| c.client.get_draft(pb::GetDraftRequest { run_id: run.id.clone() }).await).await
+    client.ask(async |c| c.client.get_draft(pb::GetDraftRequest { run_id: run.id.clone() }).await).await
 }
 
 /// The next line that is not blank.

@@ -9,11 +9,11 @@ use super::stop::Stop;
 use super::watch::{self, WatchLimits};
 use super::{delivery, hosting};
 use crate::args::DeliveryArgs;
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::git::{Repository, current_repository};
 use crate::local::Hosting;
 use crate::output;
-use crate::session::Session;
 use crate::settings::Settings;
 
 pub(super) struct Following<'a> {
@@ -33,7 +33,7 @@ pub(super) async fn run(
     silence: Option<Duration>,
     delivery: DeliveryArgs,
 ) -> Result<Exit> {
-    let mut session = Session::open(settings, Hosting::shared()).await?;
+    let mut client = Client::open(settings, Hosting::shared()).await?;
     let mut stop = Stop::listen()?;
     let following = Following {
         repository: None,
@@ -42,14 +42,14 @@ pub(super) async fn run(
         limits: WatchLimits { silence, through_pauses: false },
         printed: Printed::json_or_table(settings.global.json),
     };
-    let outcome = match session.named_run(id).await {
-        Ok(run) => following.follow_and_deliver(&mut session, run, &mut stop).await.map_err(Failure::midway),
+    let outcome = match client.named_run(id).await {
+        Ok(run) => following.follow_and_deliver(&mut client, run, &mut stop).await.map_err(Failure::midway),
         Err(failure) => Err(failure),
     };
     match outcome {
         // Staying for the very run that it gave up on would not be giving up. The run stays resumable.
-        Ok(Exit::StillRunning) => session.stop_hosting().await,
-        _ => hosting::leave(&mut session, Some(stop)).await,
+        Ok(Exit::StillRunning) => client.stop_hosting().await,
+        _ => hosting::leave(&mut client, Some(stop)).await,
     }
     outcome
 }
@@ -57,30 +57,30 @@ pub(super) async fn run(
 impl Following<'_> {
     pub(super) async fn follow_and_deliver(
         &self,
-        session: &mut Session,
+        client: &mut Client,
         run: pb::Run,
         stop: &mut Stop,
     ) -> Result<Exit> {
         let id = run.id.clone();
         tokio::select! {
-            settled = watch::until_settled(session, run, self.limits) => match settled? {
-                Some(run) => self.conclude(session, &run).await,
-                None => self.give_up(session, &id).await,
+            settled = watch::until_settled(client, run, self.limits) => match settled? {
+                Some(run) => self.conclude(client, &run).await,
+                None => self.give_up(client, &id).await,
             },
-            () = stop.asked() => self.interrupt(session, &id).await,
+            () = stop.asked() => self.interrupt(client, &id).await,
         }
     }
 
     /// Delivers the run's branch, and prints the result.
-    async fn conclude(&self, session: &mut Session, run: &pb::Run) -> Result<Exit> {
-        let steps = session.steps(&run.id).await?;
+    async fn conclude(&self, client: &mut Client, run: &pb::Run) -> Result<Exit> {
+        let steps = client.steps(&run.id).await?;
         let here = if self.repository.is_none() { current_repository_of(run) } else { None };
         let repository = self.repository.or(here.as_ref());
         let base_branch = if run.base_branch.is_empty() { &self.base_branch } else { &run.base_branch };
         let run = &pb::Run { base_branch: base_branch.clone(), ..run.clone() };
         // A failed delivery is reported last, so that the result is printed all the same.
-        let delivered = delivery::deliver(session, repository, run, &steps, self.delivery).await;
-        inspect::print_run(session, run, &steps, self.printed).await?;
+        let delivered = delivery::deliver(client, repository, run, &steps, self.delivery).await;
+        inspect::print_run(client, run, &steps, self.printed).await?;
         if self.printed == Printed::Json && !run.reason.is_empty() {
             output::note(output::harmless(&run.reason));
         }
@@ -94,31 +94,31 @@ impl Following<'_> {
         })
     }
 
-    async fn give_up(&self, session: &mut Session, id: &str) -> Result<Exit> {
+    async fn give_up(&self, client: &mut Client, id: &str) -> Result<Exit> {
         output::note(format_args!(
             "Run {id} has been silent, and has not failed. Look again with `remuda watch {id}`."
         ));
-        let run = session.run(id).await?;
-        inspect::show(session, &run, self.printed).await?;
+        let run = client.run(id).await?;
+        inspect::show(client, &run, self.printed).await?;
         Ok(Exit::StillRunning)
     }
 
-    async fn interrupt(&self, session: &mut Session, id: &str) -> Result<Exit> {
-        if !session.is_local() {
+    async fn interrupt(&self, client: &mut Client, id: &str) -> Result<Exit> {
+        if !client.is_local() {
             output::note(format_args!(
                 "The run goes on. Follow it with `remuda watch {id}`, or end it with `remuda cancel {id}`."
             ));
             return Ok(Exit::Detached);
         }
-        if session.host().is_some() {
+        if client.host().is_some() {
             output::note("Stopping the turns and saving their work.");
-            session.stop_hosting().await;
+            client.stop_hosting().await;
         } else {
             output::note("Another remuda runs this run's turns; they will finish, and no more will start.");
-            pause_unless_ended(session, id).await?;
+            pause_unless_ended(client, id).await?;
         }
-        let run = session.run(id).await?;
-        self.conclude(session, &run).await
+        let run = client.run(id).await?;
+        self.conclude(client, &run).await
     }
 }
 
@@ -130,9 +130,9 @@ fn current_repository_of(run: &pb::Run) -> Option<Repository> {
     current_repository().filter(|here| here.has_commit(&run.source_commit) || here.has_commit(&run.base))
 }
 
-async fn pause_unless_ended(session: &mut Session, id: &str) -> Result<()> {
+async fn pause_unless_ended(client: &mut Client, id: &str) -> Result<()> {
     let request = pb::PauseRunRequest { run_id: id.to_owned() };
-    match session.ask(async |c| c.client.pause_run(request.clone()).await).await {
+    match client.ask(async |c| c.client.pause_run(request.clone()).await).await {
         // It has ended meanwhile.
         Err(failure) if failure.exit == Exit::Usage => Ok(()),
         paused => paused.map(drop),

@@ -2,13 +2,13 @@
 
 use remuda_proto::v1 as pb;
 
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::git::Repository;
-use crate::session::Session;
 
 /// Brings in every commit up to the run's head.
 pub(super) async fn download_history(
-    session: &mut Session,
+    client: &mut Client,
     repository: &Repository,
     run: &pb::Run,
 ) -> Result<()> {
@@ -18,7 +18,7 @@ pub(super) async fn download_history(
     if !run.repository_url.is_empty() && !repository.has_commit(&run.base) {
         repository.fetch_commit(&run.repository_url, &run.base)?;
     }
-    let listed = session.call(async |c| {
+    let listed = client.call(async |c| {
         let mut moves =
             c.client.list_history(pb::ListHistoryRequest { run_id: run.id.clone() }).await?.into_inner();
         let mut history = Vec::new();
@@ -30,7 +30,7 @@ pub(super) async fn download_history(
     let history = listed.await?;
     let present = repository.has_commits(history.iter().map(|commits| commits.tip.as_str()))?;
     for (commits, _) in history.iter().zip(present).filter(|(_, present)| !present) {
-        download(session, repository, run, commits).await?;
+        download(client, repository, run, commits).await?;
     }
     if !repository.has_commit(&run.head) {
         return Err(Failure::usage(format!(
@@ -42,11 +42,11 @@ pub(super) async fn download_history(
 }
 
 pub(super) async fn download(
-    session: &mut Session,
+    client: &mut Client,
     repository: &Repository,
     run: &pb::Run,
     commits: &pb::Commits,
 ) -> Result<()> {
-    let bundle = session.download(&run.project, &commits.bundle.clone().unwrap_or_default()).await?;
+    let bundle = client.download(&run.project, &commits.bundle.clone().unwrap_or_default()).await?;
     repository.unbundle(bundle.path())
 }

@@ -6,27 +6,27 @@ use remuda_proto::v1 as pb;
 use tokio::time::sleep;
 
 use super::stop::Stop;
+use crate::client::Client;
 use crate::output;
-use crate::session::Session;
 
 const LINGER_POLL: Duration = Duration::from_millis(250);
 
-pub(super) fn announce_dashboard(session: &Session) {
-    match session.host().and_then(|host| host.controller.dashboard_url()) {
+pub(super) fn announce_dashboard(client: &Client) {
+    match client.host().and_then(|host| host.controller.dashboard_url()) {
         Some(url) => output::note(format_args!("Dashboard: {url}")),
         None => output::note("warning: another remuda is hosting, so --http is not served"),
     }
 }
 
 /// Stops hosting, once the runs that other commands started here no longer need this process.
-pub(super) async fn leave(session: &mut Session, mut stop: Option<Stop>) {
-    if let Some(run) = run_going_on_here(session).await {
+pub(super) async fn leave(client: &mut Client, mut stop: Option<Stop>) {
+    if let Some(run) = run_going_on_here(client).await {
         output::note(format_args!(
             "Staying for run {}, whose turns run in this process. Ctrl-C stops them.",
             run.id
         ));
         let all_settled = async {
-            while run_going_on_here(session).await.is_some() {
+            while run_going_on_here(client).await.is_some() {
                 sleep(LINGER_POLL).await;
             }
         };
@@ -38,11 +38,11 @@ pub(super) async fn leave(session: &mut Session, mut stop: Option<Stop>) {
             None => all_settled.await,
         }
     }
-    session.stop_hosting().await;
+    client.stop_hosting().await;
 }
 
-async fn run_going_on_here(session: &mut Session) -> Option<pb::Run> {
-    session.host()?;
+async fn run_going_on_here(client: &mut Client) -> Option<pb::Run> {
+    client.host()?;
     let request = pb::ListRunsRequest { unfinished: true, page_size: 200, ..Default::default() };
-    session.runs(request).await.ok()?.into_iter().find(|run| run.state() == pb::RunState::Running)
+    client.runs(request).await.ok()?.into_iter().find(|run| run.state() == pb::RunState::Running)
 }

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use tonic::{Code, Status};
 
 use crate::args::StepRef;
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::local::Hosting;
 use crate::output::{self, json, status};
-use crate::session::Session;
 use crate::settings::Settings;
 
 /// How often a local log is looked at while no process is running anything.
@@ -41,14 +41,14 @@ impl Printed {
     }
 }
 
-pub(super) async fn status(session: &mut Session, id: Option<String>, as_json: bool) -> Result<()> {
+pub(super) async fn status(client: &mut Client, id: Option<String>, as_json: bool) -> Result<()> {
     if let Some(id) = id {
-        let run = session.run(&id).await?;
-        return show(session, &run, Printed::json_or_table(as_json)).await;
+        let run = client.run(&id).await?;
+        return show(client, &run, Printed::json_or_table(as_json)).await;
     }
-    let project = session.project.clone();
+    let project = client.project.clone();
     let runs =
-        session.runs(pb::ListRunsRequest { project, page_size: RUNS_LISTED, ..Default::default() }).await?;
+        client.runs(pb::ListRunsRequest { project, page_size: RUNS_LISTED, ..Default::default() }).await?;
     if as_json {
         output::print(json!({"runs": runs.iter().map(json::run).collect::<Value>()}));
     } else if runs.is_empty() {
@@ -59,13 +59,13 @@ pub(super) async fn status(session: &mut Session, id: Option<String>, as_json: b
     Ok(())
 }
 
-pub(super) async fn show(session: &mut Session, run: &pb::Run, printed: Printed) -> Result<()> {
-    let steps = session.steps(&run.id).await?;
-    print_run(session, run, &steps, printed).await
+pub(super) async fn show(client: &mut Client, run: &pb::Run, printed: Printed) -> Result<()> {
+    let steps = client.steps(&run.id).await?;
+    print_run(client, run, &steps, printed).await
 }
 
 pub(super) async fn print_run(
-    session: &mut Session,
+    client: &mut Client,
     run: &pb::Run,
     steps: &[pb::Step],
     printed: Printed,
@@ -73,7 +73,7 @@ pub(super) async fn print_run(
     let paragraphs =
         steps.iter().flat_map(|step| [status::failed_check(step), status::remarks(step)]).flatten();
     match printed {
-        Printed::Json => output::print(as_json(session, run, steps).await?),
+        Printed::Json => output::print(as_json(client, run, steps).await?),
         Printed::Table => {
             output::print(status::steps(steps));
             for paragraph in paragraphs.chain([status::headline(run)]) {
@@ -82,7 +82,7 @@ pub(super) async fn print_run(
         }
         Printed::Output => {
             if let Some(content) = steps.first().and_then(|step| step.output.as_ref()) {
-                let mut text = session.read(&run.project, content).await?;
+                let mut text = client.read(&run.project, content).await?;
                 if !text.is_empty() && !text.ends_with(b"\n") {
                     text.push(b'\n');
                 }
@@ -95,12 +95,12 @@ pub(super) async fn print_run(
     Ok(())
 }
 
-async fn as_json(session: &mut Session, run: &pb::Run, steps: &[pb::Step]) -> Result<Value> {
+async fn as_json(client: &mut Client, run: &pb::Run, steps: &[pb::Step]) -> Result<Value> {
     let (mut work, mut chores) = (Vec::new(), Vec::new());
     for step in steps {
         let output = match &step.output {
             Some(content) => {
-                Some(String::from_utf8_lossy(&session.read(&run.project, content).await?).into_owned())
+                Some(String::from_utf8_lossy(&client.read(&run.project, content).await?).into_owned())
             }
             None => None,
         };
@@ -113,8 +113,8 @@ async fn as_json(session: &mut Session, run: &pb::Run, steps: &[pb::Step]) -> Re
     Ok(whole)
 }
 
-pub(super) async fn report(session: &mut Session, id: &str, as_json: bool) -> Result<()> {
-    let markdown = session.report(id).await?;
+pub(super) async fn report(client: &mut Client, id: &str, as_json: bool) -> Result<()> {
+    let markdown = client.report(id).await?;
     if as_json {
         output::print(json!({"run_id": id, "markdown": markdown}));
     } else {
@@ -123,8 +123,8 @@ pub(super) async fn report(session: &mut Session, id: &str, as_json: bool) -> Re
     Ok(())
 }
 
-pub(super) async fn logs(session: &mut Session, at: &StepRef) -> Result<()> {
-    let step = session.steps(&at.run).await?.into_iter().find(|step| step.id == at.step);
+pub(super) async fn logs(client: &mut Client, at: &StepRef) -> Result<()> {
+    let step = client.steps(&at.run).await?.into_iter().find(|step| step.id == at.step);
     let step = step.ok_or_else(|| {
         Failure::usage(format!("run {0} has no step {1:?}; `remuda status {0}` lists them", at.run, at.step))
     })?;
@@ -134,7 +134,7 @@ pub(super) async fn logs(session: &mut Session, at: &StepRef) -> Result<()> {
         let outcome =
             attempt.failure.as_ref().map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
         output::note(format_args!("--- attempt {number} on {}{outcome}", attempt.node));
-        match transcript(session, &attempt.id).await? {
+        match transcript(client, &attempt.id).await? {
             Ok(transcript) => output::print_content(&transcript),
             Err(status) if attempt.failed_check.is_some() => {
                 output::note(format_args!("({}; this is the failed check's output)", status.message()));
@@ -151,9 +151,9 @@ pub(super) async fn logs(session: &mut Session, at: &StepRef) -> Result<()> {
 }
 
 /// The inner error says why the attempt has no transcript.
-async fn transcript(session: &mut Session, attempt: &str) -> Result<std::result::Result<Vec<u8>, Status>> {
+async fn transcript(client: &mut Client, attempt: &str) -> Result<std::result::Result<Vec<u8>, Status>> {
     let request = pb::ReadTranscriptRequest { attempt_id: attempt.to_owned() };
-    let read = session.call(async |c| {
+    let read = client.call(async |c| {
         let mut pieces = c.client.read_transcript(request.clone()).await?.into_inner();
         let mut whole = Vec::new();
         loop {
@@ -171,16 +171,16 @@ async fn transcript(session: &mut Session, attempt: &str) -> Result<std::result:
 }
 
 pub(super) async fn events(settings: &Settings, mut after: u64, follow: bool) -> Result<Exit> {
-    let mut session = Session::open(settings, Hosting::controller_only()).await?;
-    let project = session.project.clone();
+    let mut client = Client::open(settings, Hosting::controller_only()).await?;
+    let project = client.project.clone();
     loop {
         // Hosting the controller while it waits would lock out the commands whose events it waits for.
-        let waits_here = follow && session.host().is_none();
+        let waits_here = follow && client.host().is_none();
         let request =
             pb::StreamEventsRequest { after_sequence: after, follow: waits_here, project: project.clone() };
         let read = async {
-            let mut events = session.clients().client.stream_events(request).await?.into_inner();
-            session.recovered();
+            let mut events = client.services().client.stream_events(request).await?.into_inner();
+            client.recovered();
             while let Some(event) = events.message().await?.and_then(|message| message.event) {
                 after = event.sequence;
                 if output::try_print(wire::event_json(&event)).is_err() {
@@ -190,9 +190,9 @@ pub(super) async fn events(settings: &Settings, mut after: u64, follow: bool) ->
             Ok(follow)
         };
         match read.await {
-            Err(status) => session.recover(status).await?,
+            Err(status) => client.recover(status).await?,
             Ok(again) => {
-                session.stop_hosting().await;
+                client.stop_hosting().await;
                 if !again {
                     return Ok(Exit::Done);
                 }

@@ -10,9 +10,9 @@ use remuda_proto::v1 as pb;
 use serde::Serialize;
 
 use crate::args::BudgetList;
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::output::{self, harmless, table};
-use crate::session::Session;
 
 const DEFAULT_WINDOW: Duration = Duration::from_hours(31 * 24);
 
@@ -42,16 +42,16 @@ pub(super) struct Line {
     cost: Usd,
 }
 
-pub(super) async fn read(session: &mut Session, args: &BudgetList) -> Result<Vec<Line>> {
+pub(super) async fn read(client: &mut Client, args: &BudgetList) -> Result<Vec<Line>> {
     let window = args.since.or(args.run.is_none().then_some(DEFAULT_WINDOW));
     let since = window.and_then(|window| jiff::Timestamp::now().checked_sub(window).ok());
     let request = pb::ListLedgerRequest {
-        project: session.project.clone(),
+        project: client.project.clone(),
         run_id: args.run.clone().unwrap_or_default(),
         since_time: since.map(wire::timestamp),
         ..Default::default()
     };
-    let listed = session.all(async |c, page_token| {
+    let listed = client.all(async |c, page_token| {
         let request = pb::ListLedgerRequest { page_token, ..request.clone() };
         let page = c.admin.list_ledger(request).await?.into_inner();
         Ok((page.entries.iter().flat_map(lines_of).collect(), page.next_page_token))

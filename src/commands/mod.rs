@@ -42,9 +42,9 @@ use tracing::Instrument;
 
 use self::steer::Steering;
 use crate::args::{Cli, Command, PlanAction};
+use crate::client::Client;
 use crate::exit::{Exit, Result};
 use crate::local::Hosting;
-use crate::session::Session;
 use crate::settings::Settings;
 
 pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
@@ -90,35 +90,35 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
             Ok(Exit::Done)
         }
         brief => {
-            let mut session = Session::open(&settings, Hosting::brief()).await?;
-            let outcome = answer(&mut session, &settings, brief).await;
-            session.stop_hosting().await;
+            let mut client = Client::open(&settings, Hosting::brief()).await?;
+            let outcome = answer(&mut client, &settings, brief).await;
+            client.stop_hosting().await;
             outcome.map(|()| Exit::Done)
         }
     }
 }
 
 /// The commands that make a call or two and are done.
-async fn answer(session: &mut Session, settings: &Settings, mut command: Command) -> Result<()> {
+async fn answer(client: &mut Client, settings: &Settings, mut command: Command) -> Result<()> {
     if let Some(run) = command.run_mut() {
-        *run = session.run_id(run).await?;
+        *run = client.run_id(run).await?;
     }
     let json = settings.global.json;
     match command {
-        Command::Status { run } => inspect::status(session, run, json).await,
-        Command::Report(run) => inspect::report(session, &run.run, json).await,
-        Command::Logs(step) => inspect::logs(session, &step).await,
-        Command::Fetch { run, delivery } => delivery::fetch(session, &run, &delivery, json).await,
-        Command::Cancel(run) => steer::steer(session, &run.run, Steering::Cancel, json).await,
-        Command::Pause(run) => steer::steer(session, &run.run, Steering::Pause, json).await,
-        Command::Resume(run) => steer::steer(session, &run.run, Steering::Resume, json).await,
-        Command::Approve(at) => steer::steer(session, &at.run, Steering::Approve(at.step), json).await,
-        Command::Retry(at) => steer::steer(session, &at.run, Steering::Retry(at.step), json).await,
-        Command::Skip(at) => steer::steer(session, &at.run, Steering::Skip(at.step), json).await,
-        Command::Budget(action) => budget::run(session, action, json).await,
-        Command::Nodes { action } => admin::nodes(session, action, json).await,
-        Command::Accounts { action } => admin::accounts(session, action, json).await,
-        Command::Token(action) => admin::token(session, action, json).await,
+        Command::Status { run } => inspect::status(client, run, json).await,
+        Command::Report(run) => inspect::report(client, &run.run, json).await,
+        Command::Logs(step) => inspect::logs(client, &step).await,
+        Command::Fetch { run, delivery } => delivery::fetch(client, &run, &delivery, json).await,
+        Command::Cancel(run) => steer::steer(client, &run.run, Steering::Cancel, json).await,
+        Command::Pause(run) => steer::steer(client, &run.run, Steering::Pause, json).await,
+        Command::Resume(run) => steer::steer(client, &run.run, Steering::Resume, json).await,
+        Command::Approve(at) => steer::steer(client, &at.run, Steering::Approve(at.step), json).await,
+        Command::Retry(at) => steer::steer(client, &at.run, Steering::Retry(at.step), json).await,
+        Command::Skip(at) => steer::steer(client, &at.run, Steering::Skip(at.step), json).await,
+        Command::Budget(action) => budget::run(client, action, json).await,
+        Command::Nodes { action } => admin::nodes(client, action, json).await,
+        Command::Accounts { action } => admin::accounts(client, action, json).await,
+        Command::Token(action) => admin::token(client, action, json).await,
         _ => unreachable!("`dispatch` runs the other commands itself"),
     }
 }

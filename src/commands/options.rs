@@ -11,9 +11,9 @@ use remuda_common::{variables, wire};
 use remuda_proto::v1 as pb;
 
 use crate::args::{OnBudget, ReviewArgs, WorkArgs};
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::output;
-use crate::session::Session;
 use crate::settings::{Settings, repository_config};
 
 const DEFAULT_EXTERNAL_PROVIDER: &str = "codex";
@@ -173,7 +173,7 @@ impl<'a> Layers<'a> {
     /// Everything about the review but what it compares against.
     pub(super) async fn review(
         &self,
-        session: &mut Session,
+        client: &mut Client,
         args: &ReviewArgs,
         pool: &[String],
     ) -> Result<pb::ReviewOptions> {
@@ -187,7 +187,7 @@ impl<'a> Layers<'a> {
         {
             Some(name) if name == "none" => String::new(),
             Some(name) => name,
-            None => default_external_provider(session, pool).await?.unwrap_or_default().to_owned(),
+            None => default_external_provider(client, pool).await?.unwrap_or_default().to_owned(),
         };
         if args.external_only && external_provider.is_empty() {
             return Err(Failure::usage(
@@ -213,12 +213,12 @@ impl<'a> Layers<'a> {
     }
 }
 
-async fn default_external_provider(session: &mut Session, pool: &[String]) -> Result<Option<&'static str>> {
+async fn default_external_provider(client: &mut Client, pool: &[String]) -> Result<Option<&'static str>> {
     // A review by the provider that wrote the code would not be independent.
     if pool == [DEFAULT_EXTERNAL_PROVIDER] {
         return Ok(None);
     }
-    let nodes = session.nodes().await?;
+    let nodes = client.nodes().await?;
     if nodes.iter().flat_map(|node| &node.offers).any(|offer| offer.name == DEFAULT_EXTERNAL_PROVIDER) {
         return Ok(Some(DEFAULT_EXTERNAL_PROVIDER));
     }

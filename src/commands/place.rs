@@ -9,9 +9,9 @@ use remuda_proto::v1::repository::Source;
 use super::start::{Base, Start};
 use super::surroundings;
 use crate::args::{DeliveryArgs, WorkArgs};
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::git::{self, Repository, current_dir, current_root};
-use crate::session::Session;
 
 pub(super) enum Place {
     Scratch,
@@ -113,7 +113,7 @@ impl Place {
     /// Fills in the request's repository, building and uploading whatever that takes.
     pub(super) async fn describe(
         &self,
-        session: &mut Session,
+        client: &mut Client,
         args: &WorkArgs,
         parsed: &pb::ParsePlanResponse,
         request: &mut pb::SubmitRunRequest,
@@ -136,15 +136,15 @@ impl Place {
             }
             Self::Git(repository, source) => {
                 let start = Start { repository, source, args, parsed };
-                let Base { commit, continues } = start.base(session, request).await?;
-                let description = surroundings::clone(session, repository, &commit, args, request).await?;
-                let (origin, key) = if session.is_local() {
+                let Base { commit, continues } = start.base(client, request).await?;
+                let description = surroundings::clone(client, repository, &commit, args, request).await?;
+                let (origin, key) = if client.is_local() {
                     (Source::LocalPath(as_text(&repository.root)?), String::new())
                 } else {
                     let refs = description.refs.values().map(String::as_str);
                     let commits: Vec<_> =
                         [commit.as_str()].into_iter().chain(compared_with(request)).chain(refs).collect();
-                    let blob = session.upload_bundle(repository.bundle(&commits)?.path()).await?;
+                    let blob = client.upload_bundle(repository.bundle(&commits)?.path()).await?;
                     (Source::Bundle(blob), repository.first_commit(source)?)
                 };
                 Some(pb::Repository {

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use super::options::Layers;
 use crate::args::{PlanCheck, ReadingArgs, WorkArgs};
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
 use crate::git::current_root;
 use crate::local::Hosting;
 use crate::output::{self, harmless, json};
-use crate::session::Session;
 use crate::settings::Settings;
 
 const PREREQUISITES_NAMED: usize = 8;
@@ -33,18 +33,18 @@ pub(super) fn read(path: &Path, reading: &ReadingArgs) -> Result<pb::PlanSource>
 }
 
 pub(super) async fn parse(
-    session: &mut Session,
+    client: &mut Client,
     plan: &pb::PlanSource,
     options: &pb::RunOptions,
 ) -> Result<pb::ParsePlanResponse> {
     let request = pb::ParsePlanRequest {
         plan: Some(plan.clone()),
         options: Some(options.clone()),
-        caller: session.caller()?,
+        caller: client.caller()?,
         // Only a plan with a key can have an earlier run to look for.
-        project: if plan.key.is_empty() { String::new() } else { session.project.clone() },
+        project: if plan.key.is_empty() { String::new() } else { client.project.clone() },
     };
-    let parsed = session.call(async |c| {
+    let parsed = client.call(async |c| {
         let mut parts = c.client.parse_plan(request.clone()).await?.into_inner();
         let mut whole = parts.message().await?.unwrap_or_default();
         while let Some(more) = parts.message().await? {
@@ -97,9 +97,9 @@ pub(super) async fn check(mut settings: Settings, args: PlanCheck) -> Result<Exi
         .map_err(|cause| Failure::usage(format!("cannot make a temporary folder: {cause}")))?;
     settings.global.state_dir = Some(scratch.path().to_owned());
     settings.config.webhooks.clear();
-    let mut session = Session::open(&settings, Hosting::controller_only()).await?;
-    let parsed = parse(&mut session, &source, &options).await;
-    session.stop_hosting().await;
+    let mut client = Client::open(&settings, Hosting::controller_only()).await?;
+    let parsed = parse(&mut client, &source, &options).await;
+    client.stop_hosting().await;
     let plan = parsed?;
     warn(&source.file_name, &plan.warnings);
     output::print(match (settings.global.json, args.mermaid) {

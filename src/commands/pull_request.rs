@@ -10,10 +10,10 @@ use remuda_common::git::{Hosted, without_credentials};
 use remuda_proto::v1 as pb;
 use tempfile::NamedTempFile;
 
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::git::{self, Repository};
 use crate::output;
-use crate::session::Session;
 
 /// GitHub refuses a longer body.
 const BODY_CHARS: usize = 65_000;
@@ -100,11 +100,11 @@ pub(super) async fn warn_of_missing_base(repository: &Repository, base: &str) ->
 
 /// Says what it did.
 pub(super) async fn open(
-    session: &mut Session,
+    client: &mut Client,
     repository: Option<&Repository>,
     run: &pb::Run,
 ) -> Result<String> {
-    let report: String = session.report(&run.id).await?.chars().take(BODY_CHARS).collect();
+    let report: String = client.report(&run.id).await?.chars().take(BODY_CHARS).collect();
     let mut body = NamedTempFile::new().map_err(not_opened)?;
     body.write_all(report.as_bytes()).map_err(not_opened)?;
     let mut gh = Command::new("gh");

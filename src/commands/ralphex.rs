@@ -9,10 +9,10 @@ use remuda_proto::v1 as pb;
 use super::options::Layers;
 use super::unsubmitted::Work;
 use crate::args::{RalphexArgs, ReviewArgs, ReviewTool};
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::keys;
 use crate::output;
-use crate::session::Session;
 use crate::settings::Settings;
 
 pub(super) const CLAUDE: &str = "claude";
@@ -175,11 +175,11 @@ fn bind(
 }
 
 /// Turns run in whichever process came first, so it must mean the same programs by `used` as this one.
-pub(super) async fn check_host(session: &mut Session, settings: &Settings, used: &[String]) -> Result<()> {
-    if session.host().is_some() {
+pub(super) async fn check_host(client: &mut Client, settings: &Settings, used: &[String]) -> Result<()> {
+    if client.host().is_some() {
         return Ok(());
     }
-    let nodes = session.nodes().await?;
+    let nodes = client.nodes().await?;
     let differs = |name: &&str| {
         let label = label_of(name);
         used.iter().any(|used| used == name)

@@ -9,8 +9,8 @@ use super::place::Place;
 use super::unsubmitted::Work;
 use super::{branch, first_contact, plan, ralphex, surroundings};
 use crate::args::ReviewArgs;
+use crate::client::Client;
 use crate::exit::{Failure, Result};
-use crate::session::Session;
 use crate::settings::Settings;
 
 /// What a review compares with. An empty field is left to the controller.
@@ -24,7 +24,7 @@ impl Work {
     /// Builds the base commit too, and uploads it to a fleet.
     pub(super) async fn request(
         &self,
-        session: &mut Session,
+        client: &mut Client,
         settings: &Settings,
     ) -> Result<pb::SubmitRunRequest> {
         let layers = Layers::load(settings, self.place.settings_root())?;
@@ -36,43 +36,43 @@ impl Work {
         if let Source::Plan(plan) = &mut source {
             // `SubmitRun` parses the plan again. Asking first refuses a bad plan before anything is
             // built or uploaded, and names the earlier run to build on.
-            parsed = plan::parse(session, plan, &options).await?;
+            parsed = plan::parse(client, plan, &options).await?;
             plan::confirm(plan, &parsed, &options)?;
             providers.append(&mut parsed.providers);
             step_checks.extend(parsed.steps.drain(..).flat_map(|step| step.checks));
         }
         if let Some(args) = &self.review {
-            let review = layers.review(session, args, &options.providers).await?;
+            let review = layers.review(client, args, &options.providers).await?;
             let Against { branch, commit } = self.against(args, &layers)?;
             providers.push(review.external_provider.clone());
             options.review =
                 Some(pb::ReviewOptions { against_branch: branch, against_commit: commit, ..review });
         }
-        if session.is_local() {
+        if client.is_local() {
             if options.providers.is_empty() {
                 providers.push(binding::DEFAULT.to_owned());
             }
             layers.check_shell(&self.args, &providers)?;
-            ralphex::check_host(session, settings, &providers).await?;
+            ralphex::check_host(client, settings, &providers).await?;
             ralphex::hint_at_users_claude_md(settings, &options);
             first_contact::name_withheld_variables(settings, &providers, &options);
         }
         let mut request = pb::SubmitRunRequest {
-            project: session.project.clone(),
+            project: client.project.clone(),
             // A key of its own makes the call safe to repeat when its answer is lost.
             idempotency_key: self.args.key.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..))),
             source: Some(source),
             repository: None,
             shell: Some(surroundings::shell(&options, &step_checks)),
-            caller: session.caller()?,
+            caller: client.caller()?,
             options: Some(options),
             metadata: self.args.meta.iter().cloned().collect(),
         };
-        self.place.describe(session, &self.args, &parsed, &mut request).await?;
+        self.place.describe(client, &self.args, &parsed, &mut request).await?;
         if let Some(repository) = self.place.repository() {
-            first_contact::explain(repository, &request, session.is_local())?;
+            first_contact::explain(repository, &request, client.is_local())?;
         }
-        branch::check(session, self, &mut request).await?;
+        branch::check(client, self, &mut request).await?;
         Ok(request)
     }
 

@@ -8,10 +8,10 @@ use remuda_proto::v1::submit_run_request::Source;
 
 use super::history::download_history;
 use crate::args::WorkArgs;
+use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::git::{Overlay, Repository};
 use crate::output;
-use crate::session::Session;
 
 const DIRTY_FILES_NAMED: usize = 3;
 
@@ -33,11 +33,7 @@ pub(super) struct Base {
 impl Start<'_> {
     /// The user's commit with the plan and the includes on top and, when the plan was run before, that
     /// run's work too.
-    pub(super) async fn base(
-        &self,
-        session: &mut Session,
-        request: &mut pb::SubmitRunRequest,
-    ) -> Result<Base> {
+    pub(super) async fn base(&self, client: &mut Client, request: &mut pb::SubmitRunRequest) -> Result<Base> {
         let Self { repository, source, .. } = *self;
         let workspace = request.options.as_ref().and_then(|options| options.workspace.clone());
         let mut overlay = self.overlay(workspace.unwrap_or_default())?;
@@ -51,13 +47,13 @@ impl Start<'_> {
         warn_of_uncommitted_changes(&repository.left_behind(&overlay)?, can_include);
 
         let earlier = match &mut plan {
-            Some(plan) if !plan.fresh => self.run_to_build_on(session, plan).await?,
+            Some(plan) if !plan.fresh => self.run_to_build_on(client, plan).await?,
             _ => None,
         };
         let Some((earlier, plan)) = earlier.zip(plan) else {
             return Ok(Base { commit: repository.with_overlay(source, &overlay)?, continues: None });
         };
-        download_history(session, repository, &earlier).await?;
+        download_history(client, repository, &earlier).await?;
         let head = repository.with_own_commits(&earlier.head, &earlier.branch);
         let start = repository.combine(&head, source, overlay.plan.as_deref())?.unwrap_or_else(|| {
             let why = format!("your new commits conflict with run {}'s work", earlier.id);
@@ -94,11 +90,11 @@ impl Start<'_> {
     /// marked as fresh.
     async fn run_to_build_on(
         &self,
-        session: &mut Session,
+        client: &mut Client,
         plan: &mut pb::PlanSource,
     ) -> Result<Option<pb::Run>> {
         let (earlier, starts_over) = match self.parsed.succession() {
-            pb::Succession::Unspecified => self.ask_older_controller(session, plan).await?,
+            pb::Succession::Unspecified => self.ask_older_controller(client, plan).await?,
             decision => (self.parsed.earlier_run.clone(), decision == pb::Succession::Fresh),
         };
         let Some(run) = earlier else { return Ok(None) };
@@ -123,16 +119,16 @@ impl Start<'_> {
     /// neither. Such a controller starts over when that run has ended under another title.
     async fn ask_older_controller(
         &self,
-        session: &mut Session,
+        client: &mut Client,
         plan: &pb::PlanSource,
     ) -> Result<(Option<pb::Run>, bool)> {
-        let mut project = session.project.clone();
+        let mut project = client.project.clone();
         if project.is_empty() {
-            project = session.call(async |c| c.clone().server_info().await).await?.default_project;
+            project = client.call(async |c| c.clone().server_info().await).await?.default_project;
         }
         let latest =
             pb::ListRunsRequest { project, plan_key: plan.key.clone(), page_size: 1, ..Default::default() };
-        let run = session.runs(latest).await?.pop();
+        let run = client.runs(latest).await?.pop();
         let starts_over =
             run.as_ref().is_some_and(|run| run.end_time.is_some() && run.title != self.parsed.title);
         Ok((run, starts_over))

@@ -6,9 +6,9 @@ use remuda_proto::v1::client_service_client::ClientServiceClient;
 use tonic::Status;
 
 use super::inspect::{self, Printed};
+use crate::client::Client;
 use crate::exit::Result;
 use crate::output::{self, status};
-use crate::session::Session;
 
 #[derive(Clone)]
 pub(super) enum Steering {
@@ -20,22 +20,22 @@ pub(super) enum Steering {
     Skip(String),
 }
 
-pub(super) async fn steer(session: &mut Session, id: &str, steering: Steering, json: bool) -> Result<()> {
+pub(super) async fn steer(client: &mut Client, id: &str, steering: Steering, json: bool) -> Result<()> {
     // These can set a run going, and this process would cut its turns off a moment later.
     let sets_going = matches!(steering, Steering::Resume | Steering::Retry(_) | Steering::Skip(_));
-    let caller = if sets_going { session.caller()? } else { None };
-    if session.host().is_some() && sets_going {
-        session.go_on_without_nodes().await;
+    let caller = if sets_going { client.caller()? } else { None };
+    if client.host().is_some() && sets_going {
+        client.go_on_without_nodes().await;
     }
     let steered =
-        session.call(async |c| send(&mut c.client, id.to_owned(), steering.clone(), caller.clone()).await);
+        client.call(async |c| send(&mut c.client, id.to_owned(), steering.clone(), caller.clone()).await);
     let run = steered.await?.unwrap_or_default();
     if json {
-        inspect::show(session, &run, Printed::Json).await?;
+        inspect::show(client, &run, Printed::Json).await?;
     } else {
         output::print(status::headline(&run));
     }
-    if session.host().is_some() && run.end_time.is_none() && !matches!(steering, Steering::Pause) {
+    if client.host().is_some() && run.end_time.is_none() && !matches!(steering, Steering::Pause) {
         output::note(format_args!(
             "Nothing is running it now. Go on with `remuda watch {}`, or run the plan again.",
             run.id

@@ -11,10 +11,10 @@ use remuda_proto::v1::submit_run_request::Source;
 use remuda_proto::v1::submodule::Source as Objects;
 
 use crate::args::WorkArgs;
+use crate::client::Client;
 use crate::exit::Result;
 use crate::git::Repository;
 use crate::programs;
-use crate::session::Session;
 
 const MAX_NAMES: usize = 1000;
 
@@ -38,7 +38,7 @@ pub(super) fn shell(options: &pb::RunOptions, step_checks: &[pb::Check]) -> pb::
 
 /// `base` is the commit that the run starts from. For a fleet, this uploads the submodules.
 pub(super) async fn clone(
-    session: &mut Session,
+    client: &mut Client,
     repository: &Repository,
     base: &str,
     args: &WorkArgs,
@@ -55,9 +55,9 @@ pub(super) async fn clone(
     };
     for commit in [base].into_iter().chain(onto) {
         repository.fetch_missing_files(commit)?;
-        add_submodules(session, repository, commit, &mut description.submodules).await?;
+        add_submodules(client, repository, commit, &mut description.submodules).await?;
     }
-    if !session.is_local() {
+    if !client.is_local() {
         // A filter's command may hold a secret, and a node runs only those of its own configuration.
         let used = repository.filters_in_use(base, &description);
         description.filters = used.into_iter().map(|name| (name, pb::GitFilter::default())).collect();
@@ -67,7 +67,7 @@ pub(super) async fn clone(
 }
 
 async fn add_submodules(
-    session: &mut Session,
+    client: &mut Client,
     repository: &Repository,
     commit: &str,
     described: &mut Vec<pb::Submodule>,
@@ -77,11 +77,11 @@ async fn add_submodules(
             continue;
         }
         submodule.repository.fetch_missing_files(&submodule.commit)?;
-        let source = if session.is_local() {
+        let source = if client.is_local() {
             Objects::ObjectsPath(submodule.objects_path()?)
         } else {
             let bundle = submodule.repository.bundle_without_history(&submodule.commit)?;
-            Objects::Bundle(session.upload_bundle(bundle.path()).await?)
+            Objects::Bundle(client.upload_bundle(bundle.path()).await?)
         };
         let url = submodule.url();
         described.push(pb::Submodule {

@@ -11,11 +11,11 @@ use super::stop::Stop;
 use super::unsubmitted::Work;
 use super::{delivery, hosting, work};
 use crate::args::{SyncArgs, WorkArgs};
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::git::{Repository, current_repository};
 use crate::local::Hosting;
 use crate::output;
-use crate::session::Session;
 use crate::settings::Settings;
 
 const SYNC_STEP: &str = "sync";
@@ -24,32 +24,32 @@ pub(super) async fn run(settings: &Settings, args: SyncArgs) -> Result<Exit> {
     let repository = current_repository()
         .ok_or_else(|| Failure::usage("`sync` needs a clone of the run's repository; run it in one"))?;
     delivery::check_tools(Some(&repository), &args.delivery)?;
-    let mut session = Session::open(settings, Hosting::shared()).await?;
+    let mut client = Client::open(settings, Hosting::shared()).await?;
     let mut stop = None;
-    let outcome = sync(&mut session, settings, repository, args, &mut stop).await;
-    hosting::leave(&mut session, stop).await;
+    let outcome = sync(&mut client, settings, repository, args, &mut stop).await;
+    hosting::leave(&mut client, stop).await;
     outcome
 }
 
 async fn sync(
-    session: &mut Session,
+    client: &mut Client,
     settings: &Settings,
     repository: Repository,
     args: SyncArgs,
     stop: &mut Option<Stop>,
 ) -> Result<Exit> {
-    let run = run_to_sync(session, &repository, &args.run).await?;
+    let run = run_to_sync(client, &repository, &args.run).await?;
     if run.branch.is_empty() || run.head.is_empty() {
         return Err(Failure::usage(format!("run {} has no branch to sync", run.id)));
     }
-    warn_of_unfinished_work(session, &run).await;
-    history::download_history(session, &repository, &run).await?;
+    warn_of_unfinished_work(client, &run).await;
+    history::download_history(client, &repository, &run).await?;
     let tip = branch_tip(&repository, &run);
     let (name, onto) = commit_to_merge(&repository, &run, args.onto)?;
     if repository.is_ancestor(&onto, &tip) {
         let printed = Printed::json_or_table(settings.global.json);
         if printed == Printed::Json {
-            inspect::show(session, &run, printed).await?;
+            inspect::show(client, &run, printed).await?;
         }
         printed.remark(&format!(
             "Branch {} already holds all of {name}; there is nothing to merge.",
@@ -58,7 +58,7 @@ async fn sync(
         return Ok(Exit::Done);
     }
     repository.fetch_missing_files(&onto)?;
-    let bundle = session.upload_bundle(repository.bundle_since(&tip, &onto)?.path()).await?;
+    let bundle = client.upload_bundle(repository.bundle_since(&tip, &onto)?.path()).await?;
     let bundle = pb::Content { source: Some(pb::content::Source::Blob(bundle)) };
     let source = Source::Sync(pb::SyncSource {
         run_id: run.id,
@@ -71,31 +71,31 @@ async fn sync(
     let args =
         WorkArgs { provider, model, budget, attempts, env, delivery, base, branch, ..WorkArgs::default() };
     let work = Work { source, place: Place::Git(repository, tip), args, review: None };
-    work::submit_and_follow(session, settings, &work, stop).await
+    work::submit_and_follow(client, settings, &work, stop).await
 }
 
 /// Here `last` passes over other repositories' runs and the trials of `init`, which cannot be synced.
-async fn run_to_sync(session: &mut Session, repository: &Repository, name: &str) -> Result<pb::Run> {
+async fn run_to_sync(client: &mut Client, repository: &Repository, name: &str) -> Result<pb::Run> {
     if name == "last" {
-        let latest = pb::ListRunsRequest { project: session.project.clone(), ..Default::default() };
+        let latest = pb::ListRunsRequest { project: client.project.clone(), ..Default::default() };
         // A clone may lack the commit at which a node found a URL.
         let is_here = |run: &pb::Run| {
             !run.repository_url.is_empty()
                 || repository.has_commit(&run.source_commit)
                 || repository.has_commit(&run.base)
         };
-        let mut runs = session.runs(latest).await?.into_iter();
+        let mut runs = client.runs(latest).await?.into_iter();
         if let Some(run) = runs.find(|run| run.step_count > 0 && is_here(run)) {
-            return session.run(&run.id).await;
+            return client.run(&run.id).await;
         }
     }
-    session.named_run(name).await
+    client.named_run(name).await
 }
 
 /// A sync succeeds on its own one step, which must not pass for the success of the run before it.
-async fn warn_of_unfinished_work(session: &mut Session, run: &pb::Run) {
+async fn warn_of_unfinished_work(client: &mut Client, run: &pb::Run) {
     // The run behind a sync may be past its retention, which is no reason to stop.
-    let Ok(run) = run_behind_syncs(session, run.clone()).await else { return };
+    let Ok(run) = run_behind_syncs(client, run.clone()).await else { return };
     // The controller refuses to sync a run that is still going.
     if !matches!(run.state(), pb::RunState::Succeeded | pb::RunState::Running) {
         output::note(format_args!(
@@ -107,12 +107,12 @@ async fn warn_of_unfinished_work(session: &mut Session, run: &pb::Run) {
 }
 
 /// The run whose work `run` syncs, or `run` itself if it is no sync.
-async fn run_behind_syncs(session: &mut Session, mut run: pb::Run) -> Result<pb::Run> {
+async fn run_behind_syncs(client: &mut Client, mut run: pb::Run) -> Result<pb::Run> {
     while run.plan_sha256.is_empty()
         && !run.previous_run_id.is_empty()
-        && session.steps(&run.id).await?.iter().any(|step| step.id == SYNC_STEP)
+        && client.steps(&run.id).await?.iter().any(|step| step.id == SYNC_STEP)
     {
-        run = session.run(&run.previous_run_id).await?;
+        run = client.run(&run.previous_run_id).await?;
     }
     Ok(run)
 }

@@ -7,10 +7,10 @@ use remuda_proto::v1::watch_run_response::Update;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tonic::{Status, Streaming};
 
+use crate::client::Client;
 use crate::exit::Result;
 use crate::output::progress::Progress;
 use crate::output::status;
-use crate::session::Session;
 
 const FRAME: Duration = Duration::from_millis(100);
 /// With nothing running for this long, the user is told what the run waits for.
@@ -27,12 +27,12 @@ pub(super) struct WatchLimits {
 
 /// The run once it has ended or paused, or `None` if it was silent for too long.
 pub(super) async fn until_settled(
-    session: &mut Session,
+    client: &mut Client,
     run: pb::Run,
     limits: WatchLimits,
 ) -> Result<Option<pb::Run>> {
     let mut watch = Watch {
-        progress: Progress::new(&run, &session.steps(&run.id).await?),
+        progress: Progress::new(&run, &client.steps(&run.id).await?),
         known_warnings: run.warnings.len(),
         id: run.id,
         after: run.event_sequence,
@@ -40,12 +40,12 @@ pub(super) async fn until_settled(
         limits,
     };
     loop {
-        match watch.follow_one_stream(session).await? {
+        match watch.follow_one_stream(client).await? {
             StreamEnd::Settled(run) => return Ok(Some(*run)),
             StreamEnd::Silent => return Ok(None),
             StreamEnd::Broken(status) => {
                 watch.progress.clear();
-                session.recover(status).await?;
+                client.recover(status).await?;
             }
         }
     }
@@ -70,12 +70,12 @@ struct Watch {
 }
 
 impl Watch {
-    async fn open(&self, session: &mut Session) -> Result<Streaming<pb::WatchRunResponse>> {
-        let is_local = session.is_local();
-        let (run_id, caller) = (self.id.clone(), session.caller()?);
+    async fn open(&self, client: &mut Client) -> Result<Streaming<pb::WatchRunResponse>> {
+        let is_local = client.is_local();
+        let (run_id, caller) = (self.id.clone(), client.caller()?);
         let resume = pb::ResumeRunRequest { run_id, only_if_interrupted: true, budget: None, caller };
         let watch = pb::WatchRunRequest { run_id: self.id.clone(), after_sequence: self.after };
-        let opened = session.ask(async |c| {
+        let opened = client.ask(async |c| {
             if is_local {
                 // Whoever follows a local run runs it, also after the process that did has gone.
                 c.client.resume_run(resume.clone()).await?;
@@ -85,8 +85,8 @@ impl Watch {
         opened.await
     }
 
-    async fn follow_one_stream(&mut self, session: &mut Session) -> Result<StreamEnd> {
-        let mut updates = self.open(session).await?;
+    async fn follow_one_stream(&mut self, client: &mut Client) -> Result<StreamEnd> {
+        let mut updates = self.open(client).await?;
         let mut frames = interval(FRAME);
         frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut next_explanation = Instant::now() + IDLE;
@@ -104,7 +104,7 @@ impl Watch {
                     }
                     if self.progress.is_idle() && next_explanation <= Instant::now() {
                         next_explanation = Instant::now() + IDLE_RECHECK;
-                        self.explain_waits(session).await?;
+                        self.explain_waits(client).await?;
                     }
                     self.progress.draw();
                     continue;
@@ -131,7 +131,7 @@ impl Watch {
                     self.last_update = Instant::now();
                     next_explanation = self.last_update + IDLE;
                     if !self.progress.knows(&event.step_id) {
-                        self.progress.learn(&session.steps(&self.id).await?);
+                        self.progress.learn(&client.steps(&self.id).await?);
                     }
                     self.progress.event(&event);
                 }
@@ -144,9 +144,9 @@ impl Watch {
         }
     }
 
-    async fn explain_waits(&mut self, session: &mut Session) -> Result<()> {
+    async fn explain_waits(&mut self, client: &mut Client) -> Result<()> {
         use pb::WaitReason::{Backoff, Merge, Steps};
-        for wait in session.steps(&self.id).await?.iter().filter_map(|step| step.wait.as_ref()) {
+        for wait in client.steps(&self.id).await?.iter().filter_map(|step| step.wait.as_ref()) {
             if !matches!(wait.reason(), Steps | Backoff | Merge) {
                 self.progress.notice(&format!("The run {}", status::waiting(wait)));
             }

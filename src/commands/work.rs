@@ -11,13 +11,13 @@ use super::unsubmitted::Work;
 use super::watch::WatchLimits;
 use super::{branch, delivery, detach, hosting, inspect, plan, ralphex};
 use crate::args::{ReviewCommand, RunArgs, StepArgs};
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
 use crate::git::current_dir;
 use crate::keys;
 use crate::local::{DEFAULT_SLOTS, Hosting};
 use crate::output;
-use crate::session::Session;
 use crate::settings::Settings;
 
 pub(super) async fn run(mut settings: Settings, args: RunArgs) -> Result<Exit> {
@@ -77,26 +77,26 @@ async fn open_and_submit(settings: &Settings, work: Work) -> Result<Exit> {
     delivery::check_tools(work.place.repository(), &work.args.delivery)?;
     let slots = work.args.jobs.filter(|&jobs| jobs > DEFAULT_SLOTS);
     let hosting = Hosting { slots, http: work.args.http, ..Hosting::shared() };
-    let mut session = Session::open(settings, hosting).await?;
+    let mut client = Client::open(settings, hosting).await?;
     let mut stop = None;
-    let outcome = submit_and_follow(&mut session, settings, &work, &mut stop).await;
-    hosting::leave(&mut session, stop).await;
+    let outcome = submit_and_follow(&mut client, settings, &work, &mut stop).await;
+    hosting::leave(&mut client, stop).await;
     outcome
 }
 
 /// `stop` is filled in once there is a run to save. Until then, Ctrl-C simply ends the process.
 pub(super) async fn submit_and_follow(
-    session: &mut Session,
+    client: &mut Client,
     settings: &Settings,
     work: &Work,
     stop: &mut Option<Stop>,
 ) -> Result<Exit> {
     if work.args.http.is_some() {
-        hosting::announce_dashboard(session);
+        hosting::announce_dashboard(client);
     }
-    let request = work.request(session, settings).await?;
+    let request = work.request(client, settings).await?;
     let stop = stop.insert(Stop::listen()?);
-    let submitted = session.submit(&request).await?;
+    let submitted = client.submit(&request).await?;
     announce(work, &submitted);
     let run = submitted.run.unwrap_or_default();
 
@@ -107,7 +107,7 @@ pub(super) async fn submit_and_follow(
     };
     if work.args.detach {
         if printed == Printed::Json {
-            inspect::show(session, &run, printed).await?;
+            inspect::show(client, &run, printed).await?;
         } else {
             output::print(&run.id);
         }
@@ -123,7 +123,7 @@ pub(super) async fn submit_and_follow(
         limits: WatchLimits { silence: None, through_pauses: work.args.in_background },
         printed,
     };
-    following.follow_and_deliver(session, run, stop).await.map_err(Failure::midway)
+    following.follow_and_deliver(client, run, stop).await.map_err(Failure::midway)
 }
 
 fn announce(work: &Work, submitted: &pb::SubmitRunResponse) {

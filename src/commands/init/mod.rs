@@ -18,12 +18,12 @@ use super::unsubmitted::Work;
 use super::watch::{self, WatchLimits};
 use super::{first_contact, hosting};
 use crate::args::{InitArgs, WorkArgs};
+use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
 use crate::files;
 use crate::git::{Hook, Tree, current_repository};
 use crate::local::Hosting;
 use crate::output::{self, harmless};
-use crate::session::Session;
 use crate::settings::{REPOSITORY_FILE, Settings};
 
 pub(super) async fn run(settings: &Settings, args: InitArgs) -> Result<Exit> {
@@ -49,10 +49,10 @@ pub(super) async fn run(settings: &Settings, args: InitArgs) -> Result<Exit> {
 
     let source = Source::BaseOnly(pb::BaseSource {});
     let work = Work { source, place: Place::Git(repository, commit), args: flags, review: None };
-    let mut session = Session::open(settings, Hosting::shared()).await?;
+    let mut client = Client::open(settings, Hosting::shared()).await?;
     let mut stop = Stop::listen()?;
-    let outcome = prove(&mut session, settings, &work, &mut stop).await;
-    hosting::leave(&mut session, Some(stop)).await;
+    let outcome = prove(&mut client, settings, &work, &mut stop).await;
+    hosting::leave(&mut client, Some(stop)).await;
     let (exit, verdict) = match (outcome?, has_checks) {
         (true, true) => {
             (Exit::Done, "The set-up and the checks pass on the base. Commit the file, and run a plan.")
@@ -113,18 +113,18 @@ fn write(path: &Path, proposal: &Proposal, replaces_checks: bool, printed: Print
 }
 
 /// Whether the set-up and the checks pass.
-async fn prove(session: &mut Session, settings: &Settings, work: &Work, stop: &mut Stop) -> Result<bool> {
-    let request = work.request(session, settings).await?;
-    let run = session.submit(&request).await?.run.unwrap_or_default();
+async fn prove(client: &mut Client, settings: &Settings, work: &Work, stop: &mut Stop) -> Result<bool> {
+    let request = work.request(client, settings).await?;
+    let run = client.submit(&request).await?.run.unwrap_or_default();
     let cancel = pb::CancelRunRequest { run_id: run.id.clone() };
     let settled = tokio::select! {
-        settled = watch::until_settled(session, run, WatchLimits::default()) => settled?,
+        settled = watch::until_settled(client, run, WatchLimits::default()) => settled?,
         () = stop.asked() => None,
     };
     let Some(run) = settled else {
-        session.ask(async |c| c.client.cancel_run(cancel.clone()).await).await?;
+        client.ask(async |c| c.client.cancel_run(cancel.clone()).await).await?;
         return Err(Failure::failed("the trial was interrupted; run `remuda init` again"));
     };
-    inspect::show(session, &run, Printed::json_or_table(settings.global.json)).await?;
+    inspect::show(client, &run, Printed::json_or_table(settings.global.json)).await?;
     Ok(run.state() == pb::RunState::Succeeded)
 }

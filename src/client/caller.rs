@@ -7,10 +7,10 @@ use remuda_common::binding::SHELL;
 use remuda_node_agent::provider::Providers;
 use remuda_proto::v1 as pb;
 
-use super::{Peer, Session};
+use super::{Client, Peer};
 use crate::exit::{Failure, Result};
 
-impl Session {
+impl Client {
     /// This command's environment and bindings. `None` where the run would get them anyway, or cannot.
     pub(crate) fn caller(&self) -> Result<Option<pb::LocalCaller>> {
         let Peer::Local { config, host: None, .. } = &self.peer else { return Ok(None) };

@@ -3,14 +3,14 @@
 use remuda_proto::v1 as pb;
 use tonic::Status;
 
-use super::{Clients, Session};
+use super::{Client, Services};
 use crate::exit::{Failure, Result};
 
 const RUN_ID_CHARS: usize = 14;
 /// A prefix is looked for among this many of the latest runs.
 const RUNS_SEARCHED: u32 = 200;
 
-impl Session {
+impl Client {
     pub(crate) async fn submit(&mut self, request: &pb::SubmitRunRequest) -> Result<pb::SubmitRunResponse> {
         self.ask(async |c| c.client.submit_run(request.clone()).await).await
     }
@@ -76,12 +76,12 @@ impl Session {
     /// Collects every page of a list. `page` gives a page's items and the token of the next.
     pub(crate) async fn all<T>(
         &mut self,
-        mut page: impl AsyncFnMut(&mut Clients, String) -> std::result::Result<(Vec<T>, String), Status>,
+        mut page: impl AsyncFnMut(&mut Services, String) -> std::result::Result<(Vec<T>, String), Status>,
     ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         let mut token = String::new();
         loop {
-            let (more, next) = self.call(async |clients| page(clients, token.clone()).await).await?;
+            let (more, next) = self.call(async |services| page(services, token.clone()).await).await?;
             items.extend(more);
             if next.is_empty() {
                 return Ok(items);

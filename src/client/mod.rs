@@ -28,12 +28,12 @@ const LOCAL_POLL: Duration = Duration::from_millis(25);
 const FLEET_POLL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub(crate) struct Clients {
+pub(crate) struct Services {
     pub client: ClientServiceClient<Connection>,
     pub admin: AdminServiceClient<Connection>,
 }
 
-impl Clients {
+impl Services {
     fn new(endpoint: &Endpoint) -> Self {
         let connection = endpoint.connect();
         Self {
@@ -56,8 +56,8 @@ fn is_outage(status: &Status) -> bool {
         || (status.code() == Code::Internal && from_transport)
 }
 
-pub(crate) struct Session {
-    clients: Clients,
+pub(crate) struct Client {
+    services: Services,
     peer: Peer,
     /// When the controller was first found missing, if it has not answered since.
     outage: Option<Instant>,
@@ -70,19 +70,19 @@ enum Peer {
     Local { home: Home, config: Box<Config>, hosting: Hosting, host: Option<Box<Host>> },
 }
 
-impl Session {
+impl Client {
     /// `hosting` is used when there is no fleet and no other local process.
     pub(crate) async fn open(settings: &Settings, hosting: Hosting) -> Result<Self> {
         let project = settings.project();
         let Some(endpoint) = settings.endpoint()? else {
             let home = Home::open(&settings.state_dir()?)?;
-            let (clients, host) = find_or_host(&home, &settings.config, &hosting).await?;
+            let (services, host) = find_or_host(&home, &settings.config, &hosting).await?;
             let peer = Peer::Local { home, config: Box::new(settings.config.clone()), hosting, host };
-            return Ok(Self { clients, peer, outage: None, project });
+            return Ok(Self { services, peer, outage: None, project });
         };
-        let clients = Clients::new(&endpoint);
-        match clients.clone().server_info().await {
-            Ok(_) => Ok(Self { clients, peer: Peer::Fleet(endpoint), outage: None, project }),
+        let services = Services::new(&endpoint);
+        match services.clone().server_info().await {
+            Ok(_) => Ok(Self { services, peer: Peer::Fleet(endpoint), outage: None, project }),
             Err(status) if is_outage(&status) => Err(cannot_reach(&endpoint, &status)),
             Err(status) => Err(status.into()),
         }
@@ -100,17 +100,17 @@ impl Session {
         }
     }
 
-    pub(crate) fn clients(&self) -> Clients {
-        self.clients.clone()
+    pub(crate) fn services(&self) -> Services {
+        self.services.clone()
     }
 
     /// Makes a call, and again if the connection breaks. Every call of the API may be repeated.
     pub(crate) async fn call<T>(
         &mut self,
-        mut call: impl AsyncFnMut(&mut Clients) -> std::result::Result<T, Status>,
+        mut call: impl AsyncFnMut(&mut Services) -> std::result::Result<T, Status>,
     ) -> Result<T> {
         loop {
-            match call(&mut self.clients).await {
+            match call(&mut self.services).await {
                 Err(status) => self.recover(status).await?,
                 Ok(answer) => {
                     self.outage = None;
@@ -123,7 +123,7 @@ impl Session {
     /// As [`Self::call`], for a call that is one RPC. Gives its message.
     pub(crate) async fn ask<T>(
         &mut self,
-        call: impl AsyncFnMut(&mut Clients) -> std::result::Result<Response<T>, Status>,
+        call: impl AsyncFnMut(&mut Services) -> std::result::Result<Response<T>, Status>,
     ) -> Result<T> {
         self.call(call).await.map(Response::into_inner)
     }
@@ -144,13 +144,13 @@ impl Session {
                     crate::output::note(format_args!("lost the controller at {endpoint}; trying again"));
                 }
                 sleep(FLEET_POLL).await;
-                self.clients = Clients::new(endpoint);
+                self.services = Services::new(endpoint);
             }
             Peer::Local { .. } if waited > HANDOVER_TIMEOUT => return Err(status.into()),
             Peer::Local { host: Some(_), .. } => sleep(FLEET_POLL).await,
             // The process that hosted has gone, so this one takes over.
             Peer::Local { home, config, hosting, host } => {
-                (self.clients, *host) = find_or_host(home, config, hosting).await?
+                (self.services, *host) = find_or_host(home, config, hosting).await?
             }
         }
         Ok(())
@@ -173,7 +173,7 @@ impl Session {
     pub(crate) async fn stop_hosting(&mut self) {
         if let Peer::Local { host, hosting, home, .. } = &mut self.peer {
             *hosting = Hosting { nodes: hosting.nodes.clone(), ..Hosting::controller_only() };
-            self.clients = Clients::new(&home.shared_endpoint());
+            self.services = Services::new(&home.shared_endpoint());
             if let Some(host) = host.take() {
                 host.stop().await;
             }
@@ -192,14 +192,14 @@ async fn find_or_host(
     home: &Home,
     config: &Config,
     hosting: &Hosting,
-) -> Result<(Clients, Option<Box<Host>>)> {
+) -> Result<(Services, Option<Box<Host>>)> {
     let deadline = Instant::now() + HANDOVER_TIMEOUT;
     while Instant::now() < deadline {
         let host = Host::start(home, config, hosting).await?.map(Box::new);
         let endpoint = host.as_ref().map_or_else(|| home.shared_endpoint(), |host| host.endpoint.clone());
-        let mut clients = Clients::new(&endpoint);
+        let mut services = Services::new(&endpoint);
         // A new host first settles the attempts that the last one left. Another's must have its node.
-        while let Ok(listed) = clients.admin.list_nodes(pb::ListNodesRequest::default()).await {
+        while let Ok(listed) = services.admin.list_nodes(pb::ListNodesRequest::default()).await {
             let nodes = &listed.get_ref().nodes;
             let ready = match &host {
                 Some(_) => hosting.nodes.is_empty() || nodes.iter().all(|node| node.running_attempts == 0),
@@ -208,7 +208,7 @@ async fn find_or_host(
                     .any(|node| !matches!(node.state(), pb::NodeState::Silent | pb::NodeState::Offline)),
             };
             if ready || Instant::now() > deadline {
-                return Ok((clients, host));
+                return Ok((services, host));
             }
             sleep(LOCAL_POLL).await;
         }

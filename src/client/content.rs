@@ -10,7 +10,7 @@ use tokio_stream::StreamExt;
 use tokio_util::io::ReaderStream;
 use tonic::Status;
 
-use super::Session;
+use super::Client;
 use crate::exit::{Failure, Result};
 
 /// Where a download goes. One that breaks begins again from its first byte.
@@ -32,7 +32,7 @@ impl Sink for NamedTempFile {
     }
 }
 
-impl Session {
+impl Client {
     pub(crate) async fn read(&mut self, project: &str, content: &pb::Content) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.read_into(&mut bytes, project, content).await?;
