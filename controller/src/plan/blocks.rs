@@ -134,6 +134,10 @@ impl<'a> Document<'a> {
         })
     }
 
+    pub(super) fn has_metadata(&self) -> bool {
+        self.items().any(|item| !item.metadata.is_empty())
+    }
+
     pub(super) fn has_scripts(&self) -> bool {
         self.items().any(|item| !item.script.is_empty())
     }

@@ -11,7 +11,7 @@ use crate::plan::pattern;
 static ID: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[*_]*([0-9]+[a-zA-Z]?(?:\.[0-9]+[a-zA-Z]?)+)[*_:.)]*(?:\s+|$)"));
 
-static CONVENTION: Convention = Convention {
+pub(super) static CONVENTION: Convention = Convention {
     format: "openspec",
     example: "tasks such as `- [ ] 1.1 Title`",
     summary: "a step for each section, in order",

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use remuda_common::limits;
 
-use super::{Reader, prose};
+use super::{Reader, openspec, prose, spec_kit};
 use crate::plan::acceptance::{self, Acceptance};
 use crate::plan::blocks::{Document, Item, Section};
 use crate::plan::doubts::{self, Signs};
@@ -105,6 +105,8 @@ fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
     }
     warn_about_strays(source, document, warnings);
     note_doubts(input, document, &plan, warnings);
+    spec_kit::CONVENTION.offer_instead_of_outline(input, warnings);
+    openspec::CONVENTION.offer_instead_of_outline(input, warnings);
     graph::link(&mut plan, &links)?;
     plan.context = plan.context.trim().to_owned();
     Ok(plan)

@@ -54,6 +54,22 @@ impl Convention {
     }
 
     pub(super) fn recognises(&self, input: &Input<'_>) -> bool {
+        // Adding a check to a tool's own file must not change its steps. Only an outline has metadata.
+        let has_metadata = || input.document().is_ok_and(|document| document.has_metadata());
+        let is_outline = input.is_marked_outline() && (!input.is_a_tools_task_list() || has_metadata());
+        !is_outline && self.has_its_ids(input)
+    }
+
+    /// Says how else an outline can be read, if its tasks are numbered in this convention.
+    pub(super) fn offer_instead_of_outline(&self, input: &Input<'_>, warnings: &mut Warnings) {
+        if input.choices.format.is_empty() && self.has_its_ids(input) {
+            let Self { format, summary, .. } = self;
+            let reading = "this is read as an outline, in which the tasks of a list run together";
+            warnings.add(0, format!("{reading}; `--format {format}` gives {summary}"));
+        }
+    }
+
+    fn has_its_ids(&self, input: &Input<'_>) -> bool {
         let tasks = self.tasks(input);
         let is_task = |index: usize| tasks.binary_search_by_key(&index, |task| task.index).is_ok();
         let is_other = |index: usize| {
@@ -63,8 +79,7 @@ impl Convention {
         };
         let others = input.all_boxes().filter(|&(index, _)| is_other(index)).count();
         // One box that happens to start with a number is no convention.
-        let is_usual = if tasks.len() == 1 { others == 0 } else { 2 * tasks.len() > others };
-        is_usual && !input.is_marked_outline()
+        if tasks.len() == 1 { others == 0 } else { 2 * tasks.len() > others }
     }
 
     pub(super) fn read(&self, input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {

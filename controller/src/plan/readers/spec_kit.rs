@@ -12,7 +12,7 @@ static ID: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:(?:\[[ xX]\]|✅) *)?[*_`\[]*(T-?[0-9]{2,}[a-zA-Z]?(?:[.-][0-9a-z]+)?)[*_`\]:.]*(?:\s+|$)")
 });
 
-static CONVENTION: Convention = Convention {
+pub(super) static CONVENTION: Convention = Convention {
     format: "spec-kit",
     example: "tasks such as `- [ ] T001 Title`",
     summary: "a step for each phase, in order",

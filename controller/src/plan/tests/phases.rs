@@ -148,3 +148,23 @@ fn a_plan_of_one_section_is_told_how_to_split_it() {
     assert_warns(&plan(text), 1, "--split-tasks");
     assert_eq!(split(text).warnings, []);
 }
+
+#[test]
+fn adding_a_check_to_a_plain_task_list_never_changes_its_steps_in_silence() {
+    let spec_kit = "## Phase 1: Moon\n- [ ] T001 Compute the phase\n- [ ] T002 Cache it\n## Phase 2: Sun\n- [ ] T003 Rise\n";
+    let samples = [
+        ("specs/001-moon/tasks.md", spec_kit, "spec-kit"),
+        ("openspec/changes/moon/tasks.md", OPENSPEC, "openspec"),
+    ];
+    for (path, text, format) in samples {
+        let checked = text.replace("Cache it", "Cache it `accept: make test`");
+
+        let in_place = try_at(path, &checked).unwrap();
+        assert_eq!((in_place.reading.name, titles(&in_place)), (format, titles(&plan(text))));
+        assert_eq!(commands(&in_place.steps[0]), ["make test"]);
+
+        let elsewhere = plan(&checked);
+        assert_eq!(elsewhere.reading.name, "outline");
+        assert_warns(&elsewhere, 0, &format!("--format {format}"));
+    }
+}
