@@ -82,6 +82,12 @@ fn the_node_agents_modules_import_only_from_lower_layers() {
 }
 
 #[test]
+fn the_controllers_modules_import_only_from_lower_layers() {
+    let layers = documented_layers("## The controller's layers");
+    assert_eq!(violations(&Path::new(ROOT).join("controller/src"), &layers), [""; 0]);
+}
+
+#[test]
 fn an_import_from_above_is_found_however_it_is_written() {
     let layers = BTreeMap::from([("low".to_owned(), 0), ("high".to_owned(), 1)]);
     for (file, code) in [

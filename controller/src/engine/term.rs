@@ -5,6 +5,8 @@
 //! set the time, apply what has arrived, call [`Term::decide`], commit if [`Term::must_commit`] says so,
 //! and only then send what [`Term::deliveries`] gives.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -1,6 +1,8 @@
 //! Translates between a node's control stream and the scheduler, with no I/O. A node's messages become
 //! commands, and the scheduler's effects become messages.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod assignment;
 mod inbound;
 

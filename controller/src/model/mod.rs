@@ -1,6 +1,8 @@
 //! What the controller knows, as plain data. These types are also the rows of the store, so a field
 //! added later needs a default and none may change its meaning.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod attempt;
 mod budget;
 mod change;

@@ -1,5 +1,7 @@
 //! Reads a plan into a graph of steps. `docs/plans.md` gives the rules.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod acceptance;
 mod blocks;
 mod doubts;

@@ -1,5 +1,7 @@
 //! Builds the prompt for a turn. A prompt is a list of pieces of content, so that large ones stay blobs.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod draft;
 mod review;
 mod work;

@@ -8,6 +8,8 @@
 //! finish), `lanes` and `dispatch` (it gets a node), `metering` (and an allowance), `attempts` (it runs),
 //! `outcome`, and then `merge` or `retry`.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod accounts;
 mod alerts;
 mod attempts;

@@ -2,6 +2,8 @@
 //!
 //! Nothing here reads a clock or does I/O. `Scheduler::submit_after` carries the decision out.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod amendment;
 mod linking;
 

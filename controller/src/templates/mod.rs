@@ -1,5 +1,7 @@
 //! The templates of prompts and reviewers: the built-in ones, a run's overrides, and their `{{VARIABLES}}`.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 use std::collections::BTreeMap;
 
 use remuda_common::binding::SHIPPED;

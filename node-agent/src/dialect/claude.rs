@@ -27,7 +27,6 @@ pub(super) const KIND: Kind = Kind {
         verified_version: [2, 1, 358],
         // Its own figure comes only at the end, too late for a cap.
         metering: Metering::Tokens,
-        fans_out: true,
         has_subagents: true,
         limits_tools: true,
         appends_system_prompt: true,

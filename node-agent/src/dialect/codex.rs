@@ -23,7 +23,6 @@ pub(super) const KIND: Kind = Kind {
     launch,
     line_bytes: 4 * MIB,
     variables: "CODEX_HOME DBUS_SESSION_BUS_ADDRESS",
-    takes_pass_claude_md: true,
     shipped: Some(Shipped {
         verified_version: [0, 177, 3],
         takes_overrides_since: Some([0, 130, 0]),

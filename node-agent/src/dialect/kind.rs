@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use remuda_common::binding::Metering;
+use remuda_common::binding::{Metering, ProviderTraits};
 use remuda_common::failure::Failure;
 
 use super::{Call, Launch, unsupported};
@@ -35,8 +35,6 @@ pub(crate) struct Kind {
     pub(crate) is_free: bool,
     /// It takes the name of a tier, such as `sonnet`, for a model.
     pub(crate) knows_tiers: bool,
-    /// It reads `CLAUDE.md` when `pass_claude_md` asks it to.
-    pub(crate) takes_pass_claude_md: bool,
     pub(crate) shipped: Option<Shipped>,
 }
 
@@ -53,9 +51,13 @@ impl Kind {
         default_binary: None,
         is_free: false,
         knows_tiers: false,
-        takes_pass_claude_md: false,
         shipped: None,
     };
+
+    /// What the controller must know of it too, and so is kept in `remuda-common`.
+    pub(crate) fn traits(&self) -> ProviderTraits {
+        ProviderTraits::of(self.name)
+    }
 }
 
 /// Where a CLI prints its frames, which are lines of JSON, and its answer.
@@ -88,8 +90,6 @@ pub(crate) struct Shipped {
     /// An older version would ignore a request for subagents or for `CLAUDE.md`, and is refused one.
     pub(crate) takes_overrides_since: Option<[u32; 3]>,
     pub(crate) metering: Metering,
-    /// It can be given several steps in one turn, and run each in a subagent.
-    pub(crate) fans_out: bool,
     pub(crate) has_subagents: bool,
     /// It can be restricted to `allowed_tools`.
     pub(crate) limits_tools: bool,
@@ -119,7 +119,6 @@ impl Shipped {
         verified_version: [0; 3],
         takes_overrides_since: None,
         metering: Metering::Tokens,
-        fans_out: false,
         has_subagents: false,
         limits_tools: false,
         appends_system_prompt: false,

@@ -5,7 +5,8 @@
 //! [`Reader`] cuts the output into frames, and [`Facts`] adds the observations up.
 //!
 //! To add a provider, write one file like `pi.rs`, with a [`Kind`] and a [`Dialect`], and list it in
-//! [`KINDS`]. No other code in this crate names a provider.
+//! [`KINDS`]. Then give it a row in `common/src/binding/shipped.rs`, for the controller. No other code
+//! names a provider.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -158,6 +159,10 @@ mod tests {
     fn the_controller_knows_each_shipped_cli_by_name() {
         let shipped: Vec<_> =
             KINDS.iter().filter(|kind| kind.shipped.is_some()).map(|kind| kind.name).collect();
-        assert_eq!(shipped, remuda_common::binding::SHIPPED, "add it to `SHIPPED` in remuda-common too");
+        assert_eq!(
+            shipped,
+            remuda_common::binding::SHIPPED,
+            "give it a row in common/src/binding/shipped.rs"
+        );
     }
 }

@@ -21,7 +21,6 @@ pub(super) const KIND: Kind = Kind {
     shipped: Some(Shipped {
         verified_version: [1, 19, 5],
         metering: Metering::TokensAndCost,
-        fans_out: true,
         has_subagents: true,
         limits_tools: true,
         appends_system_prompt: true,

@@ -91,7 +91,7 @@ impl Binding {
             terms: self.config.terms(),
             version: self.version.get().map(Version::to_string),
             resumes: self.resumes(),
-            fans_out: self.config.native_fanout.unwrap_or(shipped.is_some_and(|cli| cli.fans_out)),
+            fans_out: self.config.native_fanout.unwrap_or(self.kind.traits().fans_out),
             has_subagents: shipped.is_some_and(|cli| cli.has_subagents),
             limits_tools: self.limits_tools(),
             appends_system_prompt: shipped
@@ -232,9 +232,9 @@ fn validate(name: &str, kind: &Kind, config: &BindingConfig) -> Result<(), Strin
     )?;
     require(config.write_paths.iter().all(|path| path.is_absolute()), "`write_paths` must be absolute")?;
     require(config.args.iter().flatten().all(|arg| !arg.contains('\0')), "`args` cannot hold a NUL")?;
-    if config.pass_claude_md == Some(true) && !kind.takes_pass_claude_md {
+    if config.pass_claude_md == Some(true) && !kind.traits().takes_claude_md {
         let takers: Vec<_> =
-            KINDS.iter().filter(|kind| kind.takes_pass_claude_md).map(|kind| kind.name).collect();
+            KINDS.iter().filter(|kind| kind.traits().takes_claude_md).map(|kind| kind.name).collect();
         return Err(format!("`pass_claude_md` is only for {}", takers.join(", ")));
     }
     require(

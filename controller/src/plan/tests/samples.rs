@@ -1,5 +1,7 @@
 //! Other people's plans, which are read where they are.
 
+#![allow(clippy::disallowed_methods, reason = "the samples are files")]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
