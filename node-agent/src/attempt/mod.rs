@@ -49,12 +49,12 @@ use crate::transfer::{Downloads, Transfer};
 use crate::turn::{Identity, Supervisor};
 use crate::workspace::{Checkout, CommitRules, Purpose, Site, Workspace, Workspaces};
 
-/// How long unsaved work waits for room on a full disk. It may itself be what fills it.
+/// How long an attempt waits for space on a full disk. The wait is bounded, because its own files may fill the disk.
 const ROOM_PATIENCE: Duration = Duration::from_secs(60);
 const ROOM_POLL: Duration = Duration::from_millis(500);
 /// How long a cancelled attempt may go on saving its work. Then whatever it still runs is killed.
 const SAVING_PATIENCE: Duration = Duration::from_secs(30);
-/// The same, for the work that an earlier agent left.
+/// How long the node may spend saving the work of an attempt that it finds after a restart.
 const RECOVERY_PATIENCE: Duration = Duration::from_mins(2);
 
 pub(crate) type Prices = Arc<BTreeMap<String, Price>>;
@@ -73,11 +73,11 @@ pub(crate) struct Services {
     /// Prices from the node's configuration. The controller's prices override them.
     pub(crate) prices: BTreeMap<String, Price>,
     pub(crate) events: mpsc::Sender<Event>,
-    /// The agent is about to exit, and what is spooled can wait for the next one.
+    /// Cancelled when the node agent is about to exit. Whatever is in the spool is then sent after its next start.
     pub(crate) closing: CancellationToken,
 }
 
-/// What the driver's tasks tell it.
+/// A message from a task of the node agent to its main loop, in `agent/driver.rs`.
 pub(crate) enum Event {
     Link(Input),
     /// An attempt would now survive the agent's exit.
@@ -107,6 +107,7 @@ impl Abandoned {
     }
 }
 
+/// One attempt while it runs. It borrows `findings` and `blobs`, so that they can be reported however it ends.
 struct Attempt<'a> {
     services: &'a Services,
     assignment: &'a Assignment,
@@ -236,7 +237,8 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    /// Nothing that a turn has left, such as a filter that hangs, can keep a cancelled attempt in its slot.
+    /// Does the work, but gives up [`SAVING_PATIENCE`] after a cancellation. Otherwise something that the turn
+    /// left, such as a git filter that hangs, could hold the node's slot for as long as it ran.
     async fn work_until_stopped(&mut self, held: &mut Option<Workspace>) -> Result<(), Failure> {
         let cancel = &self.controls.turn.scope.token;
         let out_of_time = async {
@@ -255,7 +257,8 @@ impl<'a> Attempt<'a> {
         Err(Category::Canceled.into())
     }
 
-    /// Leaves its workspace in `held`, which must outlive the spooling of the report.
+    /// Does the assigned work. It puts the workspace in `held`, so that the caller can keep it until the report is
+    /// in the spool.
     async fn work(&mut self, held: &mut Option<Workspace>) -> Result<(), Failure> {
         let workspaces = &self.services.workspaces;
         let site = &self.assignment.site;
@@ -303,7 +306,8 @@ impl<'a> Attempt<'a> {
         Downloads { transfer: &self.services.transfer, attempt_id: &self.assignment.attempt_id, scope }
     }
 
-    /// Whether `result` failed on a full disk that has room again before `deadline`.
+    /// If `result` failed because the disk is full, waits for space, and says whether it came. The first wait sets
+    /// `deadline`, which later calls share.
     async fn has_room_again<T>(
         &self,
         result: &Result<T, Failure>,

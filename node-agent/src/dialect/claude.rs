@@ -1,4 +1,4 @@
-//! Claude Code: its row, its command line, and the meaning of the frames of its `stream-json` output.
+//! How to call Claude Code, and what each line of its `stream-json` output means.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -25,7 +25,7 @@ pub(super) const KIND: Kind = Kind {
     knows_tiers: true,
     shipped: Some(Shipped {
         verified_version: [2, 1, 358],
-        // Its own figure comes only at the end, too late for a cap.
+        // Claude reports a cost in dollars only at the end of the turn, which is too late to enforce a cap.
         metering: Metering::Tokens,
         has_subagents: true,
         limits_tools: true,
@@ -44,7 +44,8 @@ pub(super) const KIND: Kind = Kind {
     ..Kind::DEFAULT
 };
 
-/// A login that is being refreshed may fail once or twice; a bad key would be tried for three minutes.
+/// The turn fails at this retry of an authentication or billing error. A login that is being refreshed may fail
+/// once or twice, but Claude would go on retrying a bad key for three minutes.
 const HOPELESS_RETRY: u64 = 3;
 const MAX_SUBAGENTS: usize = 256;
 
@@ -64,7 +65,7 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     if call.allowed_tools.is_empty() {
         launch.arg("--dangerously-skip-permissions");
     } else {
-        // One flag approves calls; the other keeps tools that need no approval from being offered.
+        // `--allowed-tools` approves calls. `--tools` is needed too, or tools that need no approval stay available.
         let names = call.allowed_tools.iter().filter_map(|tool| tool.split('(').next());
         launch.option("--permission-mode", Some("dontAsk"));
         launch.option("--allowed-tools", call.tools());
@@ -109,18 +110,20 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
 struct Claude {
     /// The folder of Claude's session files. It becomes `None` once the subagents' files there are followed.
     projects: Option<PathBuf>,
-    /// Totals and files of a resumed session hold earlier runs too.
+    /// When this turn began, if it resumes a session. That session's totals and files include its earlier turns.
     resumed_at: Option<Timestamp>,
     capped: bool,
-    /// The message that is being streamed.
+    /// The id of the message that is being streamed.
     open_message: Option<String>,
-    /// The tool calls that are subagents.
+    /// Fingerprints of the ids of the tool calls that are running subagents.
     subagents: Vec<u64>,
     /// The sum of the CLI's own figures for this run, by model.
     totals: BTreeMap<String, (Tokens, Option<Usd>)>,
+    /// The cause that the latest `assistant` frame with an error gave.
     error_code: Option<Cause>,
-    /// A limit that the vendor says is spent, and when it lifts.
+    /// `Some` while the vendor says that a usage limit is reached. It holds the time of the reset, if that is known.
     spent_limit: Option<Option<Timestamp>>,
+    /// A request failed, and Claude has not yet begun the next try.
     is_retrying: bool,
     answer: Option<String>,
 }
@@ -272,7 +275,8 @@ impl Claude {
         });
     }
 
-    /// The stream has only a subagent's opening usage, if that; the true counts are in its file.
+    /// Starts reading the subagents' session files. They have the true token counts, whereas the stream has at
+    /// most the usage with which a subagent's message opened.
     fn follow_subagents(&mut self, facts: &mut Facts) {
         let Some(session) = facts.session_in_path() else { return };
         let Some(projects) = self.projects.take() else { return };
@@ -336,6 +340,8 @@ impl Claude {
         }
     }
 
+    /// Takes the turn's total usage from a `result` frame. In a resumed session, `modelUsage` and
+    /// `total_cost_usd` include earlier turns, so they are not used.
     fn settle(&mut self, frame: &Frame<'_>, facts: &mut Facts) {
         let is_fresh = self.resumed_at.is_none();
         let by_model = if frame.raw("model_usage_since_last_result").is_some() {
@@ -403,6 +409,7 @@ pub(super) fn tokens(usage: &Frame<'_>) -> Tokens {
     }
 }
 
+/// The cause that one of Claude's error codes stands for.
 fn typed(code: &str) -> Option<Cause> {
     match code {
         "authentication_failed" => Some(Cause::Authentication),

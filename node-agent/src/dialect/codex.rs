@@ -1,4 +1,6 @@
-//! Codex: its row, its command line, and the meaning of the frames of `codex exec --json`.
+//! How to call Codex, and what each line of the output of `codex exec --json` means.
+//!
+//! That output gives usage only at the end, so each request's usage is read from Codex's session files.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -43,7 +45,8 @@ const DIAGNOSTIC_FRAMES: usize = 64;
 const DIAGNOSTIC_BYTES: usize = 256 * 1024;
 const DIAGNOSTIC_FRAME_BYTES: usize = 64 * 1024;
 const PROMPT_CHARS: usize = 1 << 20;
-/// Enough for the five reviewers, and a bound on the streams that a cap must allow for.
+/// The most subagents at once under a spending cap, which must allow for a request from each. It leaves room for
+/// the five built-in reviewers.
 const CAPPED_SUBAGENTS: u32 = 6;
 const MAX_SUBAGENTS: usize = 256;
 const REVIEWER: &str = "Reviews a change as its task describes, edits nothing, and reports what it finds.";
@@ -111,12 +114,12 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     Ok(launch)
 }
 
-/// A TOML string.
+/// Quotes `text` as a TOML string. JSON's escapes are valid TOML, but TOML also needs DEL escaped.
 fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
 }
 
-/// An object at the top, and every object closed, with all of its properties required.
+/// Whether a schema describes an object, and each object in it requires all of its properties and allows no others.
 fn is_strict(schema: &serde_json::Value) -> bool {
     fn is_closed(value: &serde_json::Value) -> bool {
         let count = |key| value[key].as_object().map(|map| map.len()).or(value[key].as_array().map(Vec::len));
@@ -133,17 +136,19 @@ fn is_strict(schema: &serde_json::Value) -> bool {
     schema["type"] == "object" && is_closed(schema)
 }
 
-/// The causes in `error` and `turn.failed` frames, within a budget.
+/// Collects the causes of failure from `error` and `turn.failed` frames, up to the `DIAGNOSTIC_*` limits.
 #[derive(Default)]
 struct Diagnostics {
     frames: usize,
     bytes: usize,
+    /// A limit was passed. Some errors went unread, so the cause is reported as unknown.
     is_spent: bool,
     seen: Causes,
     latest: Option<Failure>,
 }
 
 impl Diagnostics {
+    /// Whether every cause from the start of `Cause::ALL` up to `Generic` has been seen.
     fn has_seen_all(&self) -> bool {
         Cause::ALL
             .iter()
@@ -185,8 +190,9 @@ impl Diagnostics {
 #[derive(Default)]
 struct Codex {
     sessions: PathBuf,
-    /// The thread that was asked for, and when: its file holds earlier runs too.
+    /// The thread that this turn resumes, and when the turn began. The thread's file includes its earlier turns.
     resumed: Option<(String, Timestamp)>,
+    /// The thread's session file is already being read for usage.
     is_following: bool,
     follows_subagents: bool,
     /// Turns of subagents that have started and not ended.
@@ -305,7 +311,7 @@ impl Dialect for Codex {
 impl Codex {
     fn start(&mut self, frame: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         let thread = frame.word("thread_id");
-        // An id that is not a UUID starts a new thread without a word.
+        // Asked to resume an id that is not a UUID, Codex silently starts a new thread.
         if self.resumed.as_ref().is_some_and(|(asked, _)| !asked.eq_ignore_ascii_case(&thread)) {
             return Err(facts.reject_session());
         }
@@ -374,7 +380,7 @@ fn tokens(usage: &Frame<'_>) -> Tokens {
     })
 }
 
-/// The code is a string, or an object whose one key is the code.
+/// The cause that an error's `codex_error_info` stands for. That is a code, or an object whose one key is the code.
 fn typed(error: &Frame<'_>) -> Option<Cause> {
     let detailed = error.object("codex_error_info");
     let status =

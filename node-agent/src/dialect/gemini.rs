@@ -1,4 +1,4 @@
-//! Gemini CLI: its row, its command line, and the meaning of its frames.
+//! How to call Gemini CLI, and what each line of its JSON output means.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! A provider's row: all that the rest of the node needs to know about it, as data.
+//! A [`Kind`] describes one type of provider, with all that the rest of the node needs to know about it.
 
 use std::path::PathBuf;
 
@@ -39,7 +39,7 @@ pub(crate) struct Kind {
 }
 
 impl Kind {
-    /// What a row gets for the fields that it leaves out. Every row gives `name` and `launch`.
+    /// The values of the fields that a `Kind` leaves out. Each one must give `name` and `launch`.
     pub(super) const DEFAULT: Self = Self {
         name: "",
         launch: |_| Err(unsupported()),

@@ -5,8 +5,8 @@
 //! [`Reader`] cuts the output into frames, and [`Facts`] adds the observations up.
 //!
 //! To add a provider, write one file like `pi.rs`, with a [`Kind`] and a [`Dialect`], and list it in
-//! [`KINDS`]. Then give it a row in `common/src/binding/shipped.rs`, for the controller. No other code
-//! names a provider.
+//! [`KINDS`]. Then add it to `common/src/binding/shipped.rs`, for the controller, and the prefix of its
+//! variables to `common/src/variables.rs`. "Adding things" in `docs/architecture.md` has the whole list.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 

@@ -1,4 +1,4 @@
-//! OpenCode: its row, its command line, and the meaning of its frames.
+//! How to call OpenCode, and what each line of its JSON output means.
 
 use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};

@@ -39,7 +39,8 @@ impl Isolation {
         }
     }
 
-    /// A key that sorts the strictest last. Files count for most, then signals, then memory.
+    /// A key that sorts the strictest last. Files count for most, then signals, then memory. An attempt with no
+    /// binding gets the isolation that sorts last, so a new field belongs in this key too.
     pub(crate) fn strictness(&self) -> impl Ord + use<> {
         (self.is_confined(), self.limits_signals, self.memory_limit.is_some())
     }

@@ -1,7 +1,7 @@
 //! The node's side of the control stream, as a state machine with no I/O, clock or randomness.
 //!
-//! `node.proto` is its specification. Times are durations since boot. A driver feeds it [`Input`]s,
-//! a [`Input::Tick`] several times a heartbeat, and carries out the [`Action`]s in order.
+//! `node.proto` is its specification. Times are durations since boot. `agent/driver.rs` feeds it [`Input`]s,
+//! including several [`Input::Tick`]s in each heartbeat interval, and carries out the [`Action`]s in order.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -28,9 +28,10 @@ pub use self::messages::{Action, Input, Recovered};
 pub(crate) const MAX_HELD: usize = 4 * NODE_SLOTS as usize;
 /// Acknowledged attempts that are remembered, so that a late repeat of one is not run again.
 const REMEMBERED: usize = 4096;
+/// How many unanswered heartbeats are remembered. An answer to an older one does not renew the lease.
 const UNACKNOWLEDGED_HEARTBEATS: usize = 64;
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(10);
-/// A controller is not taken for gone before it has been silent this long, however short the heartbeat.
+/// The node waits at least this long for a silent controller before it reconnects, however short the heartbeat.
 const MIN_SILENCE: Duration = Duration::from_secs(3);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -50,11 +51,13 @@ enum AttemptState {
 struct Running {
     allowance: Allowance,
     canceled: bool,
+    /// When progress was last sent, and what it said.
     progress: Option<(Duration, pb::Progress)>,
 }
 
 enum StreamState {
     Down,
+    // `Hello` went out at `sent`, and the controller's `Welcome` has not come yet.
     Greeting { sent: Duration },
     Up(Heartbeats),
 }
@@ -74,24 +77,30 @@ struct Heartbeats {
 pub struct Link {
     hello: pb::Hello,
     stream: StreamState,
+    /// Running attempts are cancelled at this time, unless the controller renews the lease first.
     lease_end: Duration,
+    /// The sequence number of the latest heartbeat.
     heartbeats: u64,
     attempts: BTreeMap<String, AttemptState>,
+    /// Attempts whose reports were acknowledged. `settled_order` has the same ids, oldest first.
     settled: BTreeSet<String>,
     settled_order: VecDeque<String>,
     draining: bool,
     disk_full: bool,
+    /// An attempt's processes could not be killed, so the node takes no more work until it is restarted.
     cleanup_failed: bool,
+    /// The actions that the current call of `handle` will return.
     actions: Vec<Action>,
 }
 
-/// The report of an attempt that failed with nothing to show.
+/// The report of an attempt that failed, with no usage, output or commits.
 pub fn failed(attempt_id: &str, failure: Failure) -> pb::Report {
     pb::Report { attempt_id: attempt_id.to_owned(), failure: Some(failure.into()), ..Default::default() }
 }
 
 impl Link {
-    /// The machine fills in `hello`'s attempts and status. The actions conclude what was recovered.
+    /// The link fills in `hello`'s attempts and status each time it connects. The returned actions report the
+    /// attempts that were `recovered` from the spool.
     pub fn new(hello: pb::Hello, recovered: Vec<Recovered>) -> (Self, Vec<Action>) {
         let attempts =
             recovered.iter().map(|left| (left.attempt_id.clone(), AttemptState::Concluding)).collect();
@@ -131,7 +140,7 @@ impl Link {
     }
 
     pub fn handle(&mut self, now: Duration, input: Input) -> Vec<Action> {
-        // First, so that a late renewal cannot revive a turn whose step may have been given away.
+        // This comes first, so that a late renewal cannot keep alive a turn whose step another node may now have.
         if now >= self.lease_end {
             self.cancel_all();
         }
@@ -192,6 +201,8 @@ impl Link {
         }
     }
 
+    /// Sends a heartbeat after the draining status. The stream is ordered, so its answer shows that the
+    /// controller has seen that status.
     fn confirm_drain(&mut self, now: Duration) {
         self.heartbeat(now);
         if let StreamState::Up(beats) = &mut self.stream {
@@ -291,6 +302,7 @@ impl Link {
         }
     }
 
+    /// The lease counts from when the heartbeat was sent, so a delayed answer cannot lengthen it.
     fn renew(&mut self, sequence: u64) {
         let StreamState::Up(beats) = &mut self.stream else { return };
         let Some(&(_, sent)) = beats.unacknowledged.iter().find(|&&(sent, _)| sent == sequence) else {
@@ -359,13 +371,15 @@ impl Link {
         }
     }
 
+    /// Fails an attempt that never started.
     fn conclude(&mut self, attempt_id: String, failure: Failure) {
         self.actions.push(Action::Conclude(Box::new(failed(&attempt_id, failure))));
         self.attempts.insert(attempt_id, AttemptState::Concluding);
     }
 
     fn cancel(&mut self, attempt_id: String) {
-        // Its assignment never came. Holding a report answers the controller, and keeps a late copy from running.
+        // If the assignment never came, report the attempt as cancelled. That answers the controller, and keeps
+        // the assignment from running if it arrives late.
         if self.admits(&attempt_id) {
             return self.conclude(attempt_id, Category::Canceled.into());
         }
@@ -417,7 +431,8 @@ impl Link {
         else {
             return;
         };
-        // A recovered report tells of an earlier agent, and restarting is the operator's remedy.
+        // A failed clean-up makes the node unavailable until the operator restarts it. A report from before the
+        // restart must not make it unavailable again.
         let ran_here = matches!(attempt, AttemptState::Running(_));
         *attempt = AttemptState::Reported(report.clone());
         if ran_here && report.failure.as_ref().is_some_and(|failure| Failure::from(failure).cleanup_failed) {
@@ -426,6 +441,7 @@ impl Link {
         self.send(ToController::Report(*report));
     }
 
+    /// Forgets an attempt whose report the controller has acknowledged, except for its id.
     fn settle(&mut self, attempt_id: String) {
         if !matches!(self.attempts.get(&attempt_id), Some(AttemptState::Reported(_))) {
             return;

@@ -1,4 +1,4 @@
-//! Calls git, and writes git directories by hand, which is far cheaper than `git clone`.
+//! Runs git, and reads and writes the files of git directories directly, which is far cheaper than `git clone`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -25,7 +25,8 @@ pub(super) const GITLINK: &str = "160000";
 /// Matches every `.gitattributes`. It is a pathspec, so its call needs `--no-literal-pathspecs`.
 pub(super) const ATTRIBUTE_FILES: &str = ":(glob)**/.gitattributes";
 
-/// For work on the node's own disk: nothing that a turn can configure has any say.
+/// Variables for calls that stay on the node's disk. They turn off the network and git's system and user
+/// configuration, which a turn could have changed.
 pub(super) const SEALED: [(&str, &str); 7] = [
     ("GIT_ALLOW_PROTOCOL", ""),
     ("GIT_ATTR_NOSYSTEM", "1"),
@@ -39,7 +40,7 @@ pub(super) const SEALED: [(&str, &str); 7] = [
 const ONLINE: [(&str, &str); 2] =
     [("GIT_TERMINAL_PROMPT", "0"), ("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh")];
 
-/// Git in one repository.
+/// Runs git in one directory, with a set of environment variables.
 #[derive(Clone)]
 pub(super) struct Git {
     runner: Arc<Runner>,
@@ -57,7 +58,8 @@ pub(super) struct Output {
 pub(super) struct Call<'a> {
     git: &'a Git,
     request: Command,
-    /// Only calls to an origin end at a cancel. The others go on for a while, to save the work.
+    /// Set for a call to an origin, which stops when this scope is cancelled. Other calls ignore a cancellation,
+    /// because they are needed to save the attempt's work.
     online: Option<&'a CancelScope>,
 }
 
@@ -112,7 +114,7 @@ impl<'a> Call<'a> {
         self
     }
 
-    /// Any exit code is an answer, unless the disk is full.
+    /// Runs the call. An exit code other than 0 is not an error, unless git says that the disk is full.
     pub(super) async fn output(mut self) -> Result<Output, Failure> {
         let variables = if self.online.is_some() { &ONLINE[..] } else { &SEALED[..] };
         self.request.environment.extend(variables.iter().copied());
@@ -140,7 +142,7 @@ impl<'a> Call<'a> {
         Ok(self.output().await?.code == 0)
     }
 
-    /// Its stdout, if it exits with 0.
+    /// Runs the call and returns its stdout. An exit code other than 0 is an error.
     pub(super) async fn run(self) -> Result<Vec<u8>, Failure> {
         let online = self.online.is_some();
         let is_verb = |word: &&OsString| word.as_bytes().iter().all(|b| b.is_ascii_lowercase() || *b == b'-');
@@ -163,7 +165,7 @@ impl<'a> Call<'a> {
         } else if is_filter_failure(&stderr) {
             Err(Failure::because(Category::Workspace, Cause::Filter))
         } else {
-            // What git says here can quote names that a turn chose.
+            // Git's message is not logged, because it can quote names that a provider chose.
             tracing::warn!(?verb, code, "git failed in a workspace");
             Err(Category::Workspace.into())
         }
@@ -257,8 +259,8 @@ pub(super) fn directory_of(tree: &Path) -> Option<PathBuf> {
     Some(tree.join(path_of(link.strip_prefix(b"gitdir: ")?.trim_ascii_end())))
 }
 
-/// The commit that a turn's git directory has checked out. It is only read, never run in. `shared` holds
-/// its branches, and is another directory only for a linked worktree.
+/// The commit that a turn's git directory has checked out. This reads the files, because git must not run with
+/// configuration that a turn wrote. `shared` holds the branches, and differs only for a linked worktree.
 pub(super) fn head_in(directory: &Path, shared: &Path) -> Option<String> {
     let read = |file: PathBuf| String::from_utf8(files::read_small(&file, MESSAGE_BYTES)?).ok();
     let packed = |name: &str| {
@@ -307,9 +309,9 @@ pub(super) fn write_skeleton(
         64 => "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n",
         _ => "[core]\n\trepositoryformatversion = 0\n",
     };
-    // Upkeep in the background would be killed with its command, and leave locks behind.
+    // Git's background maintenance would be killed when its command ends, and leave locks behind.
     let no_upkeep = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n";
-    // The rules of whoever runs the node are nothing to the submitter's repository.
+    // The ignore and attribute files of the node's user must not affect the submitter's repository.
     let no_rules = "[core]\n\texcludesFile = /dev/null\n\tattributesFile = /dev/null\n";
     fs::create_dir_all(directory.join("refs"))?;
     fs::write(

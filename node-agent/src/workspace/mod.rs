@@ -1,4 +1,6 @@
-//! Where attempts work. Under the state directory:
+//! Opens a workspace for each attempt, and cleans up afterwards.
+//!
+//! A *slot* here is a numbered folder that one attempt uses at a time. The layout under the state directory is:
 //!
 //! ```text
 //! workspaces/PROJECT/scratch/SLOT             an empty directory
@@ -59,30 +61,32 @@ use crate::disk::{disk_failure, off_thread};
 use crate::exec::Runner;
 use crate::transfer::Downloads;
 
-/// The node takes no work with less free than this, or than a twentieth of a small disk.
+/// The node takes no work when less than this is free. On a small disk, the reserve is a twentieth of its size.
 const RESERVE_BYTES: u64 = 64 << 20;
-/// After this a checkout goes ahead out of turn, so that a huge one cannot hold up other projects.
+/// How long a checkout waits for a permit before it starts anyway, so that a huge one cannot hold up the others.
 const CHECKOUT_PATIENCE: Duration = Duration::from_secs(10);
 const SCRATCH: &str = "scratch";
 const SLOTS: &str = "slots";
 const MERGES: &str = "merges";
 
+/// All the workspaces on a node, and the mirrors of the repositories that they are made from.
 pub(crate) struct Workspaces {
     root: PathBuf,
     trash: Trash,
-    /// One for each core. More checkouts at once would only make all of their turns start late.
+    /// Has a permit for each core. More checkouts at once would only make all of their turns start late.
     checkouts: Semaphore,
     runner: Arc<Runner>,
     policy: Policy,
     homes: Mutex<HashMap<PathBuf, Arc<Home>>>,
 }
 
-/// One project's repository, or its scratch space.
+/// The folders of one repository in one project, or of a project's scratch space.
 struct Home {
     slots: Arc<Slots>,
-    /// Apart from `slots`, whose trees may be kept for their caches.
+    /// Folders for merges that need no files. They are separate, so as not to disturb the caches kept in `slots`.
     merges: Arc<Slots>,
     mirror: Arc<Mirror>,
+    /// The objects of the repository's submodules.
     modules: Arc<Mirror>,
 }
 
@@ -107,9 +111,9 @@ pub(crate) struct Workspace {
     /// Where commands run: the root, or a folder in it.
     pub(crate) directory: PathBuf,
     pub(crate) checkout: Option<Checkout>,
-    /// `None` for a directory of the submitter's.
+    /// `None` when the attempt works directly in a directory that the submitter named.
     slot: Option<Slot>,
-    /// Nothing of it is to be kept for the next attempt.
+    /// The workspace must be deleted on release, even if it has caches that the next attempt could use.
     pub(crate) is_spoiled: bool,
 }
 
@@ -141,7 +145,7 @@ impl Workspace {
             .map_err(disk_failure)
     }
 
-    /// From here on, a crash leaves work that the next agent must save.
+    /// Records which attempt uses this workspace, so that [`Workspaces::reclaim`] finds its work after a crash.
     pub(crate) fn mark(&self, attempt_id: &str) -> Result<(), Failure> {
         match (&self.slot, &self.checkout) {
             (Some(slot), Some(_)) => {
@@ -196,14 +200,14 @@ impl Workspaces {
         })
     }
 
-    /// On a full disk, removes the largest files that were written in `workspace` since `since`, if they are
-    /// what fills it. Gives them.
+    /// If the disk is full, removes the largest files that were written in `workspace` since `since`, and returns
+    /// their paths. It removes nothing unless the large new files add up to the disk's reserve.
     pub(crate) async fn remove_filler(
         &self,
         workspace: &Workspace,
         since: SystemTime,
     ) -> Result<Vec<PathBuf>, Failure> {
-        // A directory of the submitter's is theirs to clear.
+        // Nothing is removed from a directory that the submitter named.
         let (Some(slot), false) = (&workspace.slot, self.has_room()) else { return Ok(Vec::new()) };
         let folder = slot.folder().to_owned();
         let root = workspace.root.clone();
@@ -263,7 +267,7 @@ impl Workspaces {
         Ok(home.clone())
     }
 
-    /// A workspace that holds the site's head.
+    /// Opens the workspace that `site` describes: a named directory, an empty one, or a clone at the run's head.
     pub(crate) async fn open(
         &self,
         site: &Site,
@@ -334,7 +338,7 @@ impl Workspaces {
         home.mirror.push(spec, replaces, downloads.scope).await
     }
 
-    /// The workspace in which an earlier agent left this attempt's work.
+    /// The workspace that this attempt was using when the node agent last stopped, if it is still there.
     pub(crate) fn reclaim(&self, attempt_id: &str, site: &Site) -> Option<Workspace> {
         let spec = site.repository()?.clone();
         let home = self.home(&site.project, Some(&spec)).ok()?;
@@ -344,7 +348,7 @@ impl Workspaces {
         Some(Workspace::of(slot, checkout))
     }
 
-    /// Frees the slot at once. What is returned is for [`Self::remove`], which can be slow.
+    /// Frees the slot at once. Pass the returned path to [`Self::remove`], which can be slow.
     #[must_use]
     pub(crate) fn release(&self, workspace: Workspace) -> Option<PathBuf> {
         let slot = workspace.slot?;

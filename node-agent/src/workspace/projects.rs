@@ -19,6 +19,7 @@ pub(super) struct Stock {
 }
 
 impl Checkout {
+    /// Notes the manifests and submodules in the index and, if detection is on, the projects' dependency folders.
     pub(crate) async fn take_stock(&mut self) -> Result<(), Failure> {
         let listing = self.git.call(&["ls-files", "-z", "--stage"]).run().await?;
         self.stock = Stock::default();
