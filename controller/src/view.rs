@@ -1,4 +1,4 @@
-//! Converts runs, steps, nodes and budgets into the messages that the API shows them as.
+//! Converts the controller's runs, steps, nodes, budgets and tokens into the API's messages.
 
 use remuda_common::config::Period;
 use remuda_common::content::Content;
@@ -17,6 +17,7 @@ use crate::scheduler::{Account, BudgetView, Node, Presence, Run, Scheduler, Step
 
 /// A step that was tried more often shows its latest attempts, so that it fits one message.
 const ATTEMPTS_SHOWN: usize = 100;
+/// Only this many of a step's latest attempts show their notes and the output of their failed check.
 const CHECK_OUTPUTS_SHOWN: usize = 8;
 
 pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
@@ -65,7 +66,7 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
     }
 }
 
-/// What a step asks, with nothing of how it went. `spec_at` gives the other steps of its run.
+/// A step as it was planned, without its attempts or results. `spec_at` looks up the other steps of its run.
 pub(crate) fn planned_step<'a>(
     spec: &StepSpec,
     status: StepStatus,
@@ -100,7 +101,8 @@ pub(crate) fn planned_step<'a>(
     }
 }
 
-/// `content` says whether the caller may see what agents and checks printed.
+/// A step with its attempts and results. `content` says whether the caller may see what agents and checks
+/// produced. Without a `scheduler`, it does not say what the step is waiting for.
 pub(crate) fn step(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, content: bool) -> pb::Step {
     let Step { spec, state, .. } = run.step(index);
     let latest = state.attempts.iter().rev().take(ATTEMPTS_SHOWN).enumerate();
@@ -122,7 +124,7 @@ pub(crate) fn step(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, c
     }
 }
 
-/// A list that only those who may read content get.
+/// Converts `items` if the caller may see content, and otherwise returns an empty list.
 fn for_readers<'a, T, M: From<&'a T>>(content: bool, items: &'a [T]) -> Vec<M> {
     if content { items.iter().map(M::from).collect() } else { Vec::new() }
 }

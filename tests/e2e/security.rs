@@ -1,4 +1,4 @@
-//! Tokens, roles, projects, certificates and the guards.
+//! Tests who may call a controller, by token, role, project and certificate, and its limits against overload.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! A run's rows: `RunSpec` is what was asked and never changes, and `RunState` is how far the run is.
+//! What is stored about a run. `RunSpec` is what was asked for and never changes, and `RunState` is its progress.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,6 +24,7 @@ pub(crate) struct RunSpec {
     pub idempotency_key: Option<String>,
     /// Tells a repeat of the request from another one under the same key.
     pub request_digest: String,
+    /// The earlier run that this one continues.
     pub previous: Option<RunId>,
     /// The plan's overview, for every step's prompt.
     pub context: Content,
@@ -32,9 +33,11 @@ pub(crate) struct RunSpec {
     pub options: Options,
     pub warnings: Vec<Warning>,
     pub metadata: BTreeMap<String, String>,
+    /// The `agent_id` in the run's lifecycle events. It comes from the controller's configuration.
     pub agent_id: String,
     /// The name of the submitter's token.
     pub actor: String,
+    /// The W3C trace context under which the run's spans go.
     pub traceparent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shell: Option<Relayed<pb::ShellDescription>>,
@@ -59,6 +62,7 @@ impl RunSpec {
         matches!(self.place, Place::Directory(_) | Place::Git(GitSpec { origin: Origin::LocalPath(_), .. }))
     }
 
+    /// Whether nodes must have the `plan_marks` capability to record finished steps in the plan file.
     pub(crate) fn sets_marks(&self) -> bool {
         self.plan().is_some_and(|plan| plan.has_marks && plan.repository_path.is_some())
     }
@@ -104,6 +108,7 @@ impl RunSpec {
         self.plan().map(|plan| plan.identity().name()).or_else(|| self.sync()?.plan_name.clone())
     }
 
+    /// All the content that this spec refers to.
     pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
         let own = match &self.purpose {
             Purpose::Step { system_prompt, output_schema } => {
@@ -119,6 +124,7 @@ impl RunSpec {
     }
 }
 
+/// What kind of work a run was submitted to do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Purpose {
@@ -139,6 +145,7 @@ pub(crate) enum Purpose {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct SyncOrigin {
+    /// The same for every sync of one run.
     pub key: String,
     /// The commit to merge.
     pub onto: String,
@@ -147,9 +154,11 @@ pub(crate) struct SyncOrigin {
     pub plan_name: Option<String>,
 }
 
+/// The plan file that a run was made from, and how it was read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct PlanOrigin {
+    /// Identifies the plan from one submission to the next.
     pub key: Option<String>,
     pub sha256: String,
     /// A digest of the plan and every option but the budget and the deadline. A submission with an equal
@@ -163,7 +172,7 @@ pub(crate) struct PlanOrigin {
     /// Tells this reading of the file from another, where there can be several.
     #[serde(skip_serializing_if = "is_default")]
     pub reading_digest: String,
-    /// Some step is recorded as finished in a way that not every node knows.
+    /// Some step records that it is finished with a mark from `remuda_common::marks`, which older nodes cannot set.
     #[serde(skip_serializing_if = "is_default")]
     pub has_marks: bool,
     /// The plan's Validation Commands, which are tried on the base with the project's checks.
@@ -202,11 +211,13 @@ pub(crate) enum Place {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GitSpec {
+    /// The same for every run on one repository, so that nodes reuse their mirrors and caches.
     pub key: String,
     pub origin: Origin,
     pub branch: String,
     pub author_name: String,
     pub author_email: String,
+    /// The submitter's own commit, when the run's base was built on top of it.
     pub source_commit: String,
     /// The branch that the work is for, if the submitter named one.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -232,7 +243,7 @@ pub(crate) enum Origin {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Options {
-    /// Keys of `members`.
+    /// The providers that take a step which names none of its own. Each is a key of `members`.
     pub pool: Vec<String>,
     /// Every provider that some step may use, by the name that the submitter gave.
     pub members: BTreeMap<String, Member>,
@@ -241,6 +252,7 @@ pub(crate) struct Options {
     pub check_timeout: Duration,
     pub workspace: WorkspaceConfig,
     pub attempts: u32,
+    /// The most turns that may run at once.
     pub jobs: Option<u32>,
     pub labels: BTreeMap<String, String>,
     pub push: bool,
@@ -273,6 +285,7 @@ pub(crate) struct ReviewOptions {
     pub finalize: bool,
     pub max_iterations: u32,
     pub max_external_iterations: u32,
+    /// The external review ends after this many rounds in a row that change nothing.
     pub patience: Option<u32>,
     pub model: BindingSettings,
     pub external_model: BindingSettings,
@@ -290,13 +303,14 @@ pub(crate) struct RunState {
     pub ended: Option<Moment>,
     pub stage: Stage,
     pub review: ReviewState,
-    /// A name until a node has resolved it, when the origin is a URL.
+    /// The commit that the run starts from. For a repository given by URL, it is a ref's name until a node resolves it.
     pub base: String,
     pub head: String,
-    /// What this run, or one that it goes on from, last pushed.
+    /// The commit that this run, or an earlier run that it continues, last pushed.
     pub pushed: Option<String>,
     pub budget: Cap,
     pub alert: Alert,
+    /// The run fails, rather than pauses, when a budget stops it.
     pub fail_on_budget: bool,
     pub deadline: Option<Moment>,
     /// The most expensive request so far, by binding.
@@ -308,10 +322,14 @@ pub(crate) struct RunState {
 
     // Totals, so that a run can be listed without its steps.
     pub spent: Amount,
+    /// The part of `spent` that is an estimate.
     pub estimated: Amount,
+    /// Some attempt's cost in dollars is unknown, so `spent` may be too low.
     pub cost_incomplete: bool,
+    /// This and `finished_steps` leave out chores, such as `@base`.
     pub step_count: u32,
     pub finished_steps: u32,
+    /// The sequence number of the run's latest event.
     pub last_event: u64,
 }
 
@@ -377,6 +395,7 @@ pub(crate) struct ReviewState {
     pub idle_rounds: u32,
     /// The external review led to work that the reviewers have not seen.
     pub needs_another_look: bool,
+    /// Some phase ended without a clean verdict. The run's warnings say why.
     pub unresolved: bool,
 }
 
@@ -388,6 +407,7 @@ pub(crate) enum ReviewPhase {
     First,
     Second,
     External,
+    /// The second review is repeated, to look at the work that the external review led to.
     SecondAgain,
     Finalize,
     Over,

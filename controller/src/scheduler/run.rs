@@ -1,4 +1,4 @@
-//! Holds one run in memory: its rows, which of them are unsaved, and the indexes that spare commands a scan.
+//! One run in the scheduler's memory: its stored data, which parts of that are unsaved, and indexes over its steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -17,6 +17,7 @@ use crate::model::{
     StepIndex, StepSpec, StepState, StepStatus, work_to_resume,
 };
 
+/// A step's stored data, and its place in the graph of prerequisites, which is rebuilt when the run is loaded.
 pub(crate) struct Step {
     pub spec: StepSpec,
     pub state: StepState,
@@ -63,24 +64,28 @@ pub(crate) struct Run {
     /// The attempts that are on nodes.
     pub running: BTreeMap<AttemptIndex, Progress>,
     pub history: History,
-    /// Steps of earlier runs that have boxes to tick.
+    /// Steps that an earlier run finished, and that may still have to be ticked in this run's plan file.
     pub carried_ticks: Vec<StepIndex>,
+    /// The bindings and environment of the local command that follows this run, if any.
     pub caller: Option<LocalCaller>,
 
     /// Work that could start now, by the lane that it waits in.
     pub(super) ready: BTreeMap<Arc<Need>, BTreeSet<Ready>>,
-    /// Its places in the lanes' queues.
+    /// The run's place in the queue of each lane in which it waits.
     pub(super) tickets: BTreeMap<Arc<Need>, u64>,
-    /// Held steps whose holds end without a person: a back-off, or a path that another step writes.
+    /// Steps whose wait ends by itself: they wait to retry, or for a path that another step is writing.
     pub(super) delayed: BTreeSet<StepIndex>,
     /// Steps that wait for a person.
     pub(super) stuck: BTreeSet<StepIndex>,
     pub(super) failed: BTreeSet<StepIndex>,
+    /// How many steps are pending, awaiting approval, running or merging.
     pub(super) open_steps: usize,
     pub(super) running_turns: u32,
+    /// How many attempts were on a node whose lease ran out. A late report of one can still change the run's spend.
     pub(super) lost_attempts: usize,
+    /// The sum of its attempts' allowances that is still reserved.
     pub(super) reserved: Amount,
-    /// Its own budget is promised to its running turns, so nothing starts until one reports.
+    /// What is left of the run's budget is reserved for its running turns, so no further turn starts for now.
     pub(super) throttled: bool,
     pub(super) merge_queue: MergeQueue,
     /// The node most likely to have the head already.
@@ -192,7 +197,7 @@ impl Run {
         &self.attempts[position.0]
     }
 
-    /// Those of all the steps that it has now.
+    /// The indexes of all the steps that the run has now.
     pub(crate) fn indexes(&self) -> impl Iterator<Item = StepIndex> + use<> {
         StepIndex::range(0..self.steps.len())
     }
@@ -225,6 +230,7 @@ impl Run {
         if step.task.is_chore() { &[] } else { step.pool.as_ref().unwrap_or(&self.spec.options.pool) }
     }
 
+    /// Whether any provider that may take the step is an agent, rather than `shell`.
     pub(super) fn has_agent_for(&self, index: StepIndex) -> bool {
         let members = self.pool_of(index).iter().filter_map(|name| self.spec.options.members.get(name));
         members
@@ -271,7 +277,7 @@ impl Run {
         self.attempts.push(attempt);
     }
 
-    /// Sets a step's status and updates the run's totals. Call `Fleet::set_status`, which does the rest too.
+    /// Sets a step's status and updates the run's totals, and nothing else. Other code calls `Fleet::set_status`.
     pub(super) fn set_status(&mut self, index: StepIndex, status: StepStatus) {
         self.uncount(index);
         self.state_mut(index).status = status;

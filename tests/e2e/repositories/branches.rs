@@ -1,4 +1,5 @@
-//! A plan's branch is its own, can be merged as the run says, and goes to the right place.
+//! Tests the delivery of branches: each plan gets its own, the printed merge command works, pull requests have the
+//! right target, and a repository URL with a secret in it is refused.
 
 use std::fs;
 
@@ -51,7 +52,7 @@ fn at_origin(sandbox: &Sandbox, arguments: &[&str]) -> String {
     sandbox.git(&[&["--git-dir=$SANDBOX/origin.git"], arguments].concat())
 }
 
-/// As on another machine: no run is remembered.
+/// Deletes Remuda's state, as if the next command ran on another machine.
 fn forget_runs(sandbox: &Sandbox) {
     fs::remove_dir_all(sandbox.path("state")).unwrap();
 }

@@ -1,4 +1,5 @@
-//! Makes up, from a seed, a shell script that leaves an awkward tree, and says what should become of its files.
+//! Generates the turns for `random_trees.rs`. From a seed, it makes a shell script that leaves files which git may
+//! find hard to commit, and says what should become of each.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -31,7 +32,7 @@ pub(super) fn prepare_repository(sandbox: &Sandbox) {
     UnixListener::bind(sandbox.path("socket")).unwrap();
 }
 
-/// One thing that a turn does. Each is listed with the kinds that git has no trouble with, or with the rest.
+/// One thing that a turn does. A new variant must also be listed in `TAME` or `AWKWARD`, or it is never chosen.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Action {
     File,
@@ -61,7 +62,7 @@ pub(super) enum Action {
 }
 
 impl Action {
-    /// What git takes as it is.
+    /// The actions whose results git can commit as they are.
     pub(super) const TAME: [Self; 8] = [
         Self::File,
         Self::Folder,
@@ -98,7 +99,7 @@ pub(super) enum Fate {
     Delivered,
     /// The work of a linked worktree may arrive at another path.
     DeliveredSomewhere,
-    /// Git cannot take it as it is, so it may be left out, but not in silence.
+    /// Git cannot commit it as it is. It may be left out, but then Remuda must name it.
     DeliveredOrNamed,
     Ignored,
 }
@@ -373,7 +374,7 @@ impl Turn {
         choices[self.random.usize(..choices.len())].clone()
     }
 
-    /// False when an earlier action had this path.
+    /// Claims a path with a fixed name. Returns false if an earlier action has claimed it.
     fn take(&mut self, path: &Path) -> bool {
         self.taken.insert(path.to_owned())
     }

@@ -18,7 +18,7 @@ use super::{Plan, PlanError, one_line};
 struct Reader {
     /// As `--format` takes it.
     name: &'static str,
-    /// What its tool keeps beside a plan.
+    /// The files that this format's tool keeps beside a plan. Prompts point the agent to them.
     documents: &'static [&'static str],
     recognises: fn(&Input<'_>) -> bool,
     /// It may be given a file that it does not recognise, by `--format`.

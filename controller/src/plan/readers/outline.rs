@@ -1,4 +1,9 @@
 //! The outline format: list items under headings. Bullets run together and numbers in order.
+//!
+//! This reader takes any file that no other reader recognises, so much of it warns about files that were not
+//! written as plans. A *leaf* is a section with no subheading. An outline is *strict* if every leaf opens with a
+//! list. A *span* is inline code that names a check, such as `accept: cargo test`. A *doubt* is a warning that the
+//! user must accept before the plan runs.
 
 use std::ops::Range;
 
@@ -40,7 +45,7 @@ const CONTEXT_HEADINGS: &[&str] = &[
     "tl;dr",
 ];
 
-/// In a strict outline every leaf holds steps. In any other, some are context.
+/// In a strict outline, every leaf's list is read as steps. Otherwise, lists under [`CONTEXT_HEADINGS`] are not.
 fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
     let (source, options, document) = (input.source, input.options, input.document()?);
     let strict = document.is_strict();
@@ -60,7 +65,7 @@ fn read(input: &Input<'_>, warnings: &mut Warnings) -> Result<Plan, PlanError> {
             ..Reading::default()
         },
     };
-    // With no list in any leaf, the lists above subheadings can only be the steps.
+    // Steps normally come only from leaves. If no leaf has any, the lists above subheadings are the steps.
     let leaves_only =
         document.sections.iter().any(|s| s.is_leaf && !s.items.is_empty() && (strict || !is_context(s)));
     let mut positions = Positions::default();
@@ -129,7 +134,8 @@ pub(super) fn opens_with_list(input: &Input<'_>, lines: Range<usize>) -> bool {
     first.is_some_and(|line| lines::list_item(line.text).is_some())
 }
 
-/// A strict outline, or one with checks, was written for this format. Any other may be a document.
+/// Warns where the file may have been misread. An outline that is strict, or has checks, was probably written
+/// as a plan. Any other may be an ordinary document that happens to have lists, so it is doubted more readily.
 fn note_doubts(input: &Input<'_>, document: &Document<'_>, plan: &Plan, warnings: &mut Warnings) {
     let steps: Vec<_> = plan.steps.iter().map(|step| step.line as usize - 1..step.line as usize).collect();
     if document.is_strict() {
@@ -219,6 +225,8 @@ impl Positions {
     }
 }
 
+/// Whether a section's heading says that its list is not work. Under one of [`CONTEXT_HEADINGS`], an item with a
+/// check, a `ralph-task` block or a script shows that the list is work after all.
 fn is_context(section: &Section) -> bool {
     let heading = section.heading.trim().trim_end_matches(':');
     let is_marked =
