@@ -24,7 +24,7 @@ pub(crate) struct RunSpec {
     pub idempotency_key: Option<String>,
     /// Tells a repeat of the request from another one under the same key.
     pub request_digest: String,
-    /// The earlier run that this one continues.
+    /// The earlier run that this one continues or syncs.
     pub previous: Option<RunId>,
     /// The plan's overview, for every step's prompt.
     pub context: Content,

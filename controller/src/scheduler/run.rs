@@ -83,7 +83,7 @@ pub(crate) struct Run {
     pub(super) running_turns: u32,
     /// How many attempts were on a node whose lease ran out. A late report of one can still change the run's spend.
     pub(super) lost_attempts: usize,
-    /// The sum of its attempts' allowances that is still reserved.
+    /// The unspent allowances of its attempts that are on nodes.
     pub(super) reserved: Amount,
     /// What is left of the run's budget is reserved for its running turns, so no further turn starts for now.
     pub(super) throttled: bool,
