@@ -194,7 +194,7 @@ impl FakeNode {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_node_cannot_report_on_or_read_anothers_attempt_and_case_w5_a_missing_blob_is_no_success() {
+async fn a_node_cannot_report_on_or_read_anothers_attempt_and_a_missing_blob_is_no_success() {
     let mut sandbox = Sandbox::new();
     let fleet = Fleet::start_secure(&mut sandbox, &[]);
     let connection = || connect(&sandbox, &fleet, fleet.node_token.as_deref());
