@@ -125,7 +125,12 @@ impl Scheduler {
         let limit = self.fleet.policy.max_queued_steps;
         let queued = self.fleet.queued_steps.get(project).copied().unwrap_or(0);
         if queued.saturating_sub(freed_steps) + image.steps.len() > limit {
-            let fix = "wait, or raise `max_queued_steps`";
+            let fix = match image.steps.len() {
+                steps if steps > limit => {
+                    format!("this run alone has {steps}, so split it or raise `max_queued_steps`")
+                }
+                _ => "wait, or raise `max_queued_steps`".to_owned(),
+            };
             return Err(Refusal::Full(format!(
                 "project `{project}` may have {limit} steps in unfinished runs; {fix}"
             )));
