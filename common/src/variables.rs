@@ -1,6 +1,7 @@
 //! Which environment variables reach set-up, turns and checks. Each list holds names, and prefixes
 //! that end in `*`.
 
+use crate::binding::ProviderTraits;
 use crate::config::matches_pattern;
 use crate::text::excerpt;
 
@@ -32,14 +33,16 @@ const NOT_TOOLCHAINS: &str = "UV_PROJECT* UV_WORKING_DIR* PYENV_DIR npm_config_l
 const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH"];
 /// Remuda's own settings and the node's way into git, which nothing can pass or set.
 const RESERVED: &str = "REMUDA_* GIT_ASKPASS GIT_CONFIG_* GIT_SSH GIT_SSH_COMMAND SSH_ASKPASS SSH_AUTH_SOCK";
-const VENDORS: &str = "ANTHROPIC_* CLAUDE_* OPENAI_* CODEX_* OPENCODE_* GEMINI_* COPILOT_* PI_* OPENROUTER_* \
-    GOOGLE_GEMINI_* GOOGLE_GENAI_*";
 /// How providers sign in through a cloud or a code host.
 const CLOUD_CREDENTIALS: &str = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN \
     AWS_BEARER_TOKEN_BEDROCK GOOGLE_APPLICATION_CREDENTIALS GH_TOKEN GITHUB_TOKEN";
 
 fn is_in(list: &str, name: &str) -> bool {
     list.split_whitespace().any(|pattern| matches_pattern(pattern, name))
+}
+
+fn is_a_vendors(name: &str) -> bool {
+    ProviderTraits::all().any(|provider| is_in(provider.variables, name))
 }
 
 /// Whether a variable is passed although nobody named it. A toolchain's credentials are not, nor a
@@ -61,12 +64,12 @@ pub fn is_reserved(name: &str) -> bool {
 
 /// Whether a variable that a binding names is for its provider alone, and so is kept from checks.
 pub fn is_a_providers_own(name: &str) -> bool {
-    is_in(VENDORS, name) || is_in(CLOUD_CREDENTIALS, name) || name.ends_with("_API_KEY")
+    is_a_vendors(name) || is_in(CLOUD_CREDENTIALS, name) || name.ends_with("_API_KEY")
 }
 
 /// Whether a variable decides where a provider's CLI finds its settings or sends its requests.
 pub fn steers_a_provider(name: &str) -> bool {
-    is_in(VENDORS, name) || is_in(NETWORK, name) || is_in("HOME XDG_*", name)
+    is_a_vendors(name) || is_in(NETWORK, name) || is_in("HOME XDG_*", name)
 }
 
 pub fn check_assignment(name: &str, value: &str) -> Result<(), String> {

@@ -6,14 +6,12 @@ use remuda_common::{marks, text};
 
 use crate::plan::{self, Choices, Options};
 
-/// The values of `--format`. The first leaves the choice to the file.
-const FORMATS: [&str; 9] = ["", "cursor", "kiro", "openspec", "outline", "prd", "prose", "spec-kit", "tasks"];
-
 /// Any file is either refused in one printable line, or read as a sound graph of steps. Recording a step as
 /// finished does not panic either. The file's length chooses the options, so that a plan is a seed as it is.
 pub fn plans(file: &[u8]) {
     let options = Options { file_name: "tasks.md".to_owned(), validation_commands: true };
-    let named = FORMATS[file.len() % FORMATS.len()];
+    let formats = plan::format_names();
+    let named = formats[file.len() % formats.len()];
     for format in ["", named] {
         let is_even = file.len().is_multiple_of(2);
         let choices = Choices { format: format.to_owned(), optional: is_even, split_tasks: is_even };
@@ -44,14 +42,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_format_exists_and_reads_a_plain_plan_soundly() {
-        for (padding, format) in FORMATS.into_iter().enumerate() {
-            let file = format!("# Plan\n\n- [ ] 1. One\n- [ ] 2. Two\n{}", "\n".repeat(padding));
-            plans(file.as_bytes());
-            let options = Options { file_name: String::new(), validation_commands: true };
-            let choices = Choices { format: format.to_owned(), ..Choices::default() };
-            let refusal = plan::parse_with(file.as_bytes(), &options, &choices).err();
-            assert!(!refusal.is_some_and(|error| error.message.contains("there is no format")), "{format}");
+    fn every_format_reads_a_plain_plan_soundly() {
+        for padding in 0..plan::format_names().len() {
+            plans(format!("# Plan\n\n- [ ] 1. One\n- [ ] 2. Two\n{}", "\n".repeat(padding)).as_bytes());
         }
     }
 }

@@ -8,6 +8,8 @@ pub struct ProviderTraits {
     pub name: &'static str,
     /// What messages call it.
     pub title: &'static str,
+    /// The prefixes of its own and its vendor's environment variables, which are kept from checks.
+    pub variables: &'static str,
     /// It can take several steps in one turn. A node's offer overrides this.
     pub fans_out: bool,
     pub delegation: Delegation,
@@ -29,13 +31,24 @@ pub enum Delegation {
 
 impl ProviderTraits {
     /// Those of a provider with nothing special about it.
-    const fn plain(name: &'static str, title: &'static str) -> Self {
-        Self { name, title, fans_out: false, delegation: Delegation::Plain, takes_claude_md: false }
+    const fn plain(name: &'static str, title: &'static str, variables: &'static str) -> Self {
+        Self {
+            name,
+            title,
+            variables,
+            fans_out: false,
+            delegation: Delegation::Plain,
+            takes_claude_md: false,
+        }
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        ROWS.into_iter()
     }
 
     /// The row for a type of binding. A type that is not shipped gets a plain one.
     pub fn of(kind: &str) -> Self {
-        ROWS.into_iter().find(|row| row.name == kind).unwrap_or(Self::plain("", ""))
+        Self::all().find(|row| row.name == kind).unwrap_or(Self::plain("", "", ""))
     }
 }
 
@@ -43,17 +56,20 @@ const ROWS: [ProviderTraits; 6] = [
     ProviderTraits {
         fans_out: true,
         delegation: Delegation::TaskTool,
-        ..ProviderTraits::plain("claude", "Claude")
+        ..ProviderTraits::plain("claude", "Claude", "CLAUDE_* ANTHROPIC_*")
     },
     ProviderTraits {
         delegation: Delegation::SpawnAgent,
         takes_claude_md: true,
-        ..ProviderTraits::plain("codex", "Codex")
+        ..ProviderTraits::plain("codex", "Codex", "CODEX_* OPENAI_*")
     },
-    ProviderTraits { fans_out: true, ..ProviderTraits::plain("opencode", "OpenCode") },
-    ProviderTraits::plain("gemini", "Gemini"),
-    ProviderTraits::plain("copilot", "Copilot"),
-    ProviderTraits::plain("pi", "Pi"),
+    ProviderTraits {
+        fans_out: true,
+        ..ProviderTraits::plain("opencode", "OpenCode", "OPENCODE_* OPENROUTER_*")
+    },
+    ProviderTraits::plain("gemini", "Gemini", "GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_*"),
+    ProviderTraits::plain("copilot", "Copilot", "COPILOT_*"),
+    ProviderTraits::plain("pi", "Pi", "PI_*"),
 ];
 
 /// Bindings that need no configuration. Each is also the name of its type and of its binary.

@@ -28,6 +28,8 @@ use remuda_common::money::Usd;
 use remuda_common::{limits, text};
 
 use self::lines::Source;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::readers::format_names;
 pub(crate) use self::reading::{Choices, Reading};
 use self::warnings::Warnings;
 use crate::model::{Check, Input, Tick, Warning};

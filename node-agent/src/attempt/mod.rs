@@ -163,7 +163,7 @@ pub(crate) async fn conclude(
     if let Some(Abandoned { workspace: Workspace { checkout: Some(checkout), .. }, rules }) = &mut abandoned {
         let mut work = SavedWork::default();
         let save = async {
-            checkout.take_stock().await?;
+            checkout.read_tracked_files().await?;
             save(&services, &report.attempt_id, checkout, rules, &mut work, &mut Notes::default()).await
         };
         if let Err(failure) =

@@ -46,7 +46,7 @@ impl Attempt<'_> {
         if work.read_only {
             return result;
         }
-        let filler = self.services.workspaces.remove_filler(workspace, began).await?;
+        let filler = self.services.workspaces.remove_large_new_files(workspace, began).await?;
         filler.iter().for_each(|file| self.findings.notes.add(NoteKind::FilledDisk, file));
         let failure = match result {
             _ if !filler.is_empty() => Failure::because(Category::Workspace, Cause::DiskFull),

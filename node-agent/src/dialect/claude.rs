@@ -195,7 +195,8 @@ impl Claude {
             "api_retry" => {
                 self.is_retrying = true;
                 if frame.count("attempt") >= HOPELESS_RETRY
-                    && let Some(cause @ (Cause::Authentication | Cause::Quota)) = typed(&frame.word("error"))
+                    && let Some(cause @ (Cause::Authentication | Cause::Quota)) =
+                        cause_of_code(&frame.word("error"))
                 {
                     return Err(rejected(cause));
                 }
@@ -250,7 +251,7 @@ impl Claude {
     fn assistant(&mut self, frame: &Frame<'_>, facts: &mut Facts) {
         if let Some(code) = frame.text("error") {
             let is_network = matches!(&*frame.word("api_error"), "connection_failed" | "request_timeout");
-            self.error_code = if is_network { Some(Cause::Network) } else { typed(&code) };
+            self.error_code = if is_network { Some(Cause::Network) } else { cause_of_code(&code) };
             return;
         }
         let message = frame.object("message");
@@ -410,7 +411,7 @@ pub(super) fn tokens(usage: &Frame<'_>) -> Tokens {
 }
 
 /// The cause that one of Claude's error codes stands for.
-fn typed(code: &str) -> Option<Cause> {
+fn cause_of_code(code: &str) -> Option<Cause> {
     match code {
         "authentication_failed" => Some(Cause::Authentication),
         "billing_error" => Some(Cause::Quota),

@@ -281,7 +281,7 @@ impl Dialect for Codex {
             "task_complete" | "turn_aborted" if is_subagent => {
                 self.subagent_turns.remove(&fingerprint(&turn));
             }
-            "task_complete" => self.recorded_cause = typed(&payload.object("error")),
+            "task_complete" => self.recorded_cause = cause_of_code(&payload.object("error")),
             _ => {}
         }
         facts.observe(Observation::Subagents(self.subagent_turns.len()));
@@ -381,7 +381,7 @@ fn tokens(usage: &Frame<'_>) -> Tokens {
 }
 
 /// The cause that an error's `codex_error_info` stands for. That is a code, or an object whose one key is the code.
-fn typed(error: &Frame<'_>) -> Option<Cause> {
+fn cause_of_code(error: &Frame<'_>) -> Option<Cause> {
     let detailed = error.object("codex_error_info");
     let status =
         detailed.objects().find_map(|(_, details)| cause::of_status(details.number("http_status_code")?));

@@ -5,8 +5,8 @@
 //! [`Reader`] cuts the output into frames, and [`Facts`] adds the observations up.
 //!
 //! To add a provider, write one file like `pi.rs`, with a [`Kind`] and a [`Dialect`], and list it in
-//! [`KINDS`]. Then add it to `common/src/binding/shipped.rs`, for the controller, and the prefix of its
-//! variables to `common/src/variables.rs`. "Adding things" in `docs/architecture.md` has the whole list.
+//! [`KINDS`]. Then give it a row in `common/src/binding/shipped.rs`, for the controller. "Adding things" in
+//! `docs/architecture.md` says how to test and document it.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -153,16 +153,23 @@ fn append(answer: &mut String, text: &str) -> Result<(), Failure> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use remuda_common::binding::SHIPPED;
+    use remuda_common::variables::is_a_providers_own;
+
     use super::*;
 
     #[test]
     fn the_controller_knows_each_shipped_cli_by_name() {
-        let shipped: Vec<_> =
-            KINDS.iter().filter(|kind| kind.shipped.is_some()).map(|kind| kind.name).collect();
-        assert_eq!(
-            shipped,
-            remuda_common::binding::SHIPPED,
-            "give it a row in common/src/binding/shipped.rs"
-        );
+        let shipped = KINDS.iter().filter(|kind| kind.shipped.is_some());
+        let names: BTreeSet<_> = shipped.map(|kind| kind.name).collect();
+        assert_eq!(names, SHIPPED.into(), "give it a row in common/src/binding/shipped.rs");
+    }
+
+    #[test]
+    fn no_shipped_clis_key_reaches_a_check() {
+        let keys = KINDS.iter().filter_map(|kind| kind.shipped.as_ref()).flat_map(|cli| cli.keys);
+        assert_eq!(keys.filter(|key| !is_a_providers_own(key)).collect::<Vec<_>>(), [&""; 0]);
     }
 }

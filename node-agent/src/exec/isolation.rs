@@ -42,6 +42,8 @@ impl Isolation {
     /// A key that sorts the strictest last. Files count for most, then signals, then memory. An attempt with no
     /// binding gets the isolation that sorts last, so a new field belongs in this key too.
     pub(crate) fn strictness(&self) -> impl Ord + use<> {
-        (self.is_confined(), self.limits_signals, self.memory_limit.is_some())
+        // Every field is named, so that a new one cannot be forgotten.
+        let Self { files, limits_signals, memory_limit } = self;
+        (*files != Files::Unrestricted, *limits_signals, memory_limit.is_some())
     }
 }

@@ -14,12 +14,12 @@ use remuda_common::failure::{Cause, Failure};
 use super::git::{self, Git};
 use super::merge::UnfinishedMerge;
 use super::mirror::{Mirror, Refs};
-use super::projects::Stock;
+use super::projects::TrackedFiles;
 use super::slots::Slot;
 use super::spec::{Origin, Spec, refuse};
 use super::stage::Staging;
 use super::submodules::Submodule;
-use super::{Home, files, filters};
+use super::{Storage, files, filters};
 use crate::disk::{disk_failure, off_thread};
 use crate::notes::Notes;
 
@@ -45,7 +45,7 @@ pub(crate) struct Checkout {
     pub(super) filter_settings: Vec<u8>,
     /// Its LFS files come from, and go to, the repository's URL.
     pub(super) uses_lfs: bool,
-    pub(super) stock: Stock,
+    pub(super) tracked: TrackedFiles,
     pub(super) submodules: Vec<Submodule>,
     /// What package managers fill. It is never committed, and the checks may use it.
     pub(super) dependencies: Vec<PathBuf>,
@@ -56,10 +56,11 @@ pub(crate) struct Checkout {
 }
 
 impl Checkout {
-    pub(super) fn at(slot: &Slot, spec: Spec, home: &Home) -> Self {
+    pub(super) fn at(slot: &Slot, spec: Spec, storage: &Storage) -> Self {
         let root = slot.tree();
         let own = slot.git_directory();
-        let mut git = home.mirror.git().elsewhere(&root).with("GIT_DIR", &own).with("GIT_WORK_TREE", &root);
+        let mut git =
+            storage.mirror.git().elsewhere(&root).with("GIT_DIR", &own).with("GIT_WORK_TREE", &root);
         git = git.with("GIT_OBJECT_DIRECTORY", root.join(".git/objects"));
         for role in ["AUTHOR", "COMMITTER"] {
             git = git.with(&format!("GIT_{role}_NAME"), &spec.author.name);
@@ -68,20 +69,20 @@ impl Checkout {
         if let Some(path) = &spec.search_path {
             git = git.with("PATH", path);
         }
-        let large_files = filters::large_file_settings(&home.mirror.path().join("lfs"));
+        let large_files = filters::large_file_settings(&storage.mirror.path().join("lfs"));
         Self {
             current: spec.head.clone(),
             uses_lfs: fs::read(own.join("config")).is_ok_and(|config| config.ends_with(&large_files)),
             spec,
-            mirror: home.mirror.clone(),
-            modules: home.modules.clone(),
+            mirror: storage.mirror.clone(),
+            modules: storage.modules.clone(),
             root,
             own,
             tools: slot.tools(),
             git,
             refs: Arc::default(),
             filter_settings: Vec::new(),
-            stock: Stock::default(),
+            tracked: TrackedFiles::default(),
             submodules: Vec::new(),
             dependencies: Vec::new(),
             prepared: Vec::new(),

@@ -149,7 +149,7 @@ impl Checkout {
         }
         self.check_out(&merged.tree).await?;
         self.copy_in().await?;
-        self.take_stock().await?;
+        self.read_tracked_files().await?;
         self.present()?;
         let entries = merged.stages.iter().filter_map(|line| Entry::parse(line));
         let removals = entries.flat_map(|entry| Entry { mode: "0", ..entry }.index_info());

@@ -77,11 +77,11 @@ pub(crate) struct Workspaces {
     checkouts: Semaphore,
     runner: Arc<Runner>,
     policy: Policy,
-    homes: Mutex<HashMap<PathBuf, Arc<Home>>>,
+    storages: Mutex<HashMap<PathBuf, Arc<Storage>>>,
 }
 
 /// The folders of one repository in one project, or of a project's scratch space.
-struct Home {
+struct Storage {
     slots: Arc<Slots>,
     /// Folders for merges that need no files. They are separate, so as not to disturb the caches kept in `slots`.
     merges: Arc<Slots>,
@@ -90,7 +90,7 @@ struct Home {
     modules: Arc<Mirror>,
 }
 
-impl Home {
+impl Storage {
     fn is_in_use(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1 || !self.slots.is_idle() || !self.merges.is_idle()
     }
@@ -180,7 +180,7 @@ impl Workspaces {
             checkouts: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
             runner,
             policy,
-            homes: Mutex::default(),
+            storages: Mutex::default(),
         })
     }
 
@@ -202,7 +202,7 @@ impl Workspaces {
 
     /// If the disk is full, removes the largest files that were written in `workspace` since `since`, and returns
     /// their paths. It removes nothing unless the large new files add up to the disk's reserve.
-    pub(crate) async fn remove_filler(
+    pub(crate) async fn remove_large_new_files(
         &self,
         workspace: &Workspace,
         since: SystemTime,
@@ -238,11 +238,11 @@ impl Workspaces {
         .await
     }
 
-    fn homes(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Home>>> {
-        self.homes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn storages(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Storage>>> {
+        self.storages.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn home(&self, project: &str, spec: Option<&Spec>) -> Result<Arc<Home>, Failure> {
+    fn storage(&self, project: &str, spec: Option<&Spec>) -> Result<Arc<Storage>, Failure> {
         if !is_name(project) {
             return Err(refuse(Cause::Repository, "the project's name is malformed"));
         }
@@ -250,21 +250,21 @@ impl Workspaces {
             .root
             .join(project)
             .join(spec.map_or(SCRATCH.to_owned(), |spec| format!("repo-{}", spec.key)));
-        let mut homes = self.homes();
+        let mut storages = self.storages();
         if spec.is_some() {
             // The folder's time says when the repository was last used.
             let _ = fs::File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
         }
-        let home = homes.entry(folder).or_insert_with_key(|folder| {
+        let storage = storages.entry(folder).or_insert_with_key(|folder| {
             let slots = Slots::new(if spec.is_some() { folder.join(SLOTS) } else { folder.clone() });
-            Arc::new(Home {
+            Arc::new(Storage {
                 slots,
                 merges: Slots::new(folder.join(MERGES)),
                 mirror: Arc::new(Mirror::new(self.runner.clone(), folder.join("mirror.git"))),
                 modules: Arc::new(Mirror::new(self.runner.clone(), folder.join("modules.git"))),
             })
         });
-        Ok(home.clone())
+        Ok(storage.clone())
     }
 
     /// Opens the workspace that `site` describes: a named directory, an empty one, or a clone at the run's head.
@@ -281,25 +281,25 @@ impl Workspaces {
             Purpose::Files { session } => session,
             Purpose::MergeOnly => None,
         };
-        let home = self.home(&site.project, site.repository())?;
+        let storage = self.storage(&site.project, site.repository())?;
         let Some(mut spec) = site.repository().cloned() else {
-            return Workspace::empty(home.slots.take(session), &site.dir).await;
+            return Workspace::empty(storage.slots.take(session), &site.dir).await;
         };
         if spec.head.is_empty()
             && let Some(url) = spec.url()
         {
-            spec.head = home.mirror.resolve(url, &spec.base, downloads.scope).await?;
+            spec.head = storage.mirror.resolve(url, &spec.base, downloads.scope).await?;
             spec.base.clone_from(&spec.head);
         }
-        home.mirror.obtain(&spec, downloads).await?;
+        storage.mirror.obtain(&spec, downloads).await?;
         let only_merges = matches!(purpose, Purpose::MergeOnly);
         let slot = if only_merges {
             spec.cache.clear();
-            home.merges.take(None)
+            storage.merges.take(None)
         } else {
-            home.slots.take(session)
+            storage.slots.take(session)
         };
-        let mut checkout = Checkout::at(&slot, spec, &home);
+        let mut checkout = Checkout::at(&slot, spec, &storage);
         let filled = if only_merges {
             checkout.fill_for_merging().await
         } else {
@@ -333,17 +333,17 @@ impl Workspaces {
         downloads: Downloads<'_>,
     ) -> Result<(), Failure> {
         let spec = site.repository().filter(|spec| !spec.head.is_empty()).ok_or(Category::Workspace)?;
-        let home = self.home(&site.project, Some(spec))?;
-        home.mirror.obtain(spec, downloads).await?;
-        home.mirror.push(spec, replaces, downloads.scope).await
+        let storage = self.storage(&site.project, Some(spec))?;
+        storage.mirror.obtain(spec, downloads).await?;
+        storage.mirror.push(spec, replaces, downloads.scope).await
     }
 
     /// The workspace that this attempt was using when the node agent last stopped, if it is still there.
     pub(crate) fn reclaim(&self, attempt_id: &str, site: &Site) -> Option<Workspace> {
         let spec = site.repository()?.clone();
-        let home = self.home(&site.project, Some(&spec)).ok()?;
-        let slot = home.slots.take_marked(attempt_id)?;
-        let mut checkout = Checkout::at(&slot, spec, &home);
+        let storage = self.storage(&site.project, Some(&spec)).ok()?;
+        let slot = storage.slots.take_marked(attempt_id)?;
+        let mut checkout = Checkout::at(&slot, spec, &storage);
         checkout.staging.has_begun = true;
         Some(Workspace::of(slot, checkout))
     }
@@ -375,8 +375,8 @@ impl Workspaces {
     /// Removes the trash, what a crash left, and repositories unused for `retention`. It blocks.
     pub(crate) fn sweep(&self, retention: Duration) {
         for folder in files::children(&self.root).flat_map(|project| files::children(&project)) {
-            let mut homes = self.homes();
-            if homes.get(&folder).is_some_and(Home::is_in_use) {
+            let mut storages = self.storages();
+            if storages.get(&folder).is_some_and(Storage::is_in_use) {
                 continue;
             }
             let age = fs::metadata(&folder)
@@ -386,7 +386,7 @@ impl Workspaces {
             if folder.ends_with(SCRATCH) {
                 files::children(&folder).for_each(|slot| drop(self.trash.take(&slot)));
             } else if age.is_some_and(|age| age > retention) {
-                homes.remove(&folder);
+                storages.remove(&folder);
                 self.trash.take(&folder);
             } else {
                 // A tree that was kept for its caches has no `.git`.

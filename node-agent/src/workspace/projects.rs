@@ -13,21 +13,21 @@ use super::git::{self, Entry};
 
 /// The entries of the index that decide how a tree is readied, each with its object's id.
 #[derive(Default)]
-pub(super) struct Stock {
+pub(super) struct TrackedFiles {
     manifests: BTreeMap<PathBuf, String>,
     pub(super) gitlinks: BTreeMap<PathBuf, String>,
 }
 
 impl Checkout {
     /// Notes the manifests and submodules in the index and, if detection is on, the projects' dependency folders.
-    pub(crate) async fn take_stock(&mut self) -> Result<(), Failure> {
+    pub(crate) async fn read_tracked_files(&mut self) -> Result<(), Failure> {
         let listing = self.git.call(&["ls-files", "-z", "--stage"]).run().await?;
-        self.stock = Stock::default();
+        self.tracked = TrackedFiles::default();
         for Entry { mode, id, path } in git::fields(&listing).filter_map(Entry::parse) {
             if mode == git::GITLINK {
-                self.stock.gitlinks.insert(path.to_owned(), id.to_owned());
+                self.tracked.gitlinks.insert(path.to_owned(), id.to_owned());
             } else if is_manifest(path) {
-                self.stock.manifests.insert(path.to_owned(), id.to_owned());
+                self.tracked.manifests.insert(path.to_owned(), id.to_owned());
             }
         }
         if self.spec.detects {
@@ -44,7 +44,7 @@ impl Checkout {
     }
 
     pub(crate) fn manifests(&self) -> Manifests {
-        self.stock.manifests.keys().collect()
+        self.tracked.manifests.keys().collect()
     }
 
     pub(crate) fn projects(&self) -> Vec<Project> {
@@ -53,7 +53,7 @@ impl Checkout {
 
     /// Changes whenever a file that lists the project's dependencies does.
     pub(crate) fn digest_of(&self, project: &Project) -> String {
-        let own = self.stock.manifests.iter().filter(|(file, _)| lists_dependencies(project, file));
+        let own = self.tracked.manifests.iter().filter(|(file, _)| lists_dependencies(project, file));
         sha256(own.map(|(file, id)| format!("{id} {}\n", file.display())).collect::<String>().as_bytes())
     }
 

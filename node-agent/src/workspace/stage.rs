@@ -115,7 +115,7 @@ impl Checkout {
         let is_judged_apart = |path: &PathBuf| {
             // Git ends with a slash the name of a folder that is a repository: a worktree, or a new submodule.
             path.as_os_str().as_bytes().ends_with(b"/")
-                || (self.stock.gitlinks.contains_key(path) && files::is_real_directory(&root.join(path)))
+                || (self.tracked.gitlinks.contains_key(path) && files::is_real_directory(&root.join(path)))
         };
         let paths: BTreeSet<_> = paths
             .into_iter()

@@ -36,7 +36,7 @@ pub(super) struct Submodule {
 }
 
 impl Checkout {
-    /// Call it after [`Self::take_stock`] and [`Self::present`].
+    /// Call it after [`Self::read_tracked_files`] and [`Self::present`].
     pub(crate) async fn fill_submodules(
         &mut self,
         policy: &Policy,
@@ -44,7 +44,7 @@ impl Checkout {
         notes: &mut Notes,
     ) -> Result<(), Failure> {
         self.submodules.clear();
-        let mut pending: VecDeque<_> = self.stock.gitlinks.clone().into_iter().collect();
+        let mut pending: VecDeque<_> = self.tracked.gitlinks.clone().into_iter().collect();
         let is_from_url = self.spec.url().is_some();
         if is_from_url && !pending.is_empty() {
             remote::check_out_submodules(&self.git, &self.root, policy, downloads.scope).await?;
@@ -172,7 +172,7 @@ impl Checkout {
             declared.lines().filter_map(|line| line.trim().strip_prefix("path = ")).map(Path::new).collect();
         for folder in repositories.iter().filter(|folder| declared.contains(&folder.as_path())) {
             if !self.submodules.iter().any(|known| known.path == *folder) {
-                let commit = self.stock.gitlinks.get(folder).cloned().unwrap_or_default();
+                let commit = self.tracked.gitlinks.get(folder).cloned().unwrap_or_default();
                 self.submodules.push(self.new_submodule(folder.clone(), commit));
             }
         }

@@ -75,7 +75,7 @@ impl Checkout {
     /// The worktree's files, as a tree. They are screened once they are among the step's own.
     async fn files_of(&self, worktree: &Worktree, start: &str, notes: &mut Notes) -> Result<String, Failure> {
         let nested = self.survey(&worktree.tree, notes).await?.repositories;
-        for folder in nested.iter().filter(|folder| !self.stock.gitlinks.contains_key(*folder)) {
+        for folder in nested.iter().filter(|folder| !self.tracked.gitlinks.contains_key(*folder)) {
             let _ = files::remove(&worktree.tree.join(folder).join(".git"));
         }
         let index = self.own.join("worktree-index");
@@ -86,7 +86,7 @@ impl Checkout {
         let changed =
             git.call(&["ls-files", "-z", "--others", "--modified", "--exclude-standard"]).paths().await?;
         let is_file = |path: &PathBuf| {
-            !self.stock.gitlinks.contains_key(path) && !is_repository(&worktree.tree.join(path))
+            !self.tracked.gitlinks.contains_key(path) && !is_repository(&worktree.tree.join(path))
         };
         let changed: Vec<_> = changed.into_iter().filter(is_file).collect();
         let add = git.call(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);

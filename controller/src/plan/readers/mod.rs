@@ -71,11 +71,17 @@ fn documents(input: &Input<'_>, reader: &Reader) -> &'static [&'static str] {
 
 fn named(name: &str) -> Result<&'static Reader, PlanError> {
     READERS.iter().find(|reader| reader.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-        let mut names: Vec<_> = READERS.iter().map(|reader| reader.name).collect();
-        names.sort_unstable();
-        names.dedup();
-        PlanError::whole(format!("there is no format `{}`; use one of {}", one_line(name), names.join(", ")))
+        let names = format_names().join(", ");
+        PlanError::whole(format!("there is no format `{}`; use one of {names}", one_line(name)))
     })
+}
+
+/// What `--format` takes, in alphabetical order.
+pub(crate) fn format_names() -> Vec<&'static str> {
+    let mut names: Vec<_> = READERS.iter().map(|reader| reader.name).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
 }
 
 /// The refusal of a file that has nothing of the format that was asked for.

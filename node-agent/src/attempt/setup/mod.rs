@@ -52,7 +52,7 @@ impl<'a> Attempt<'a> {
     ) -> Result<(), Failure> {
         self.readiness = Readiness::default();
         if let Some(checkout) = &mut workspace.checkout {
-            checkout.take_stock().await?;
+            checkout.read_tracked_files().await?;
             checkout.present()?;
             checkout
                 .fill_submodules(
@@ -115,7 +115,7 @@ impl<'a> Attempt<'a> {
         }
         checkout.match_commit(snapshot).await?;
         if snapshot.changes_dependencies() {
-            checkout.take_stock().await?;
+            checkout.read_tracked_files().await?;
         }
         workspace.ensure_directory()?;
         let has_installed = self.ready_projects(workspace, Timing::AfterTurn).await?;
