@@ -71,6 +71,8 @@ impl Scheduler {
             Succession::Link | Succession::Supersede { .. }
                 if state.last_event != earlier.state.last_event =>
             {
+                // This has the store catch up before the caller reads the run again.
+                self.fleet.dirty.insert(id);
                 Ok(Resubmitted::Outdated(Box::new(new)))
             }
             Succession::Link => {
