@@ -302,3 +302,21 @@ fn two_plans_that_the_release_gave_one_branch_get_one_each_with_no_step_done_aga
     assert_eq!(sandbox.lines("ran"), ["login", "export"]);
     assert_eq!(sandbox.git(&["show", "remuda/login-tasks:login.txt", "remuda/tasks:export.txt"]), "");
 }
+
+#[test]
+#[ignore = "needs the released binary"]
+fn todays_client_builds_on_an_earlier_run_of_the_released_controller() {
+    let mut sandbox = sandbox_with(release());
+    let mut fleet = Fleet::start(&mut sandbox, &[]);
+    fleet.add_node(&sandbox, "a", &[]);
+    sandbox.use_binary(REMUDA);
+    write_plan(&sandbox, "two", "cp fix two");
+    sandbox.run(&RUN).exits(1);
+
+    sandbox.write("repo/fix", "2\n");
+    sandbox.commit_all();
+    sandbox.run(&RUN).exits(0);
+
+    assert_eq!(sandbox.lines("ran"), ["one"]);
+    assert_eq!(sandbox.git(&["show", "remuda/plan:three"]), "1\n2");
+}
