@@ -1,5 +1,7 @@
 //! Converts the controller's runs, steps, nodes, budgets and tokens into the API's messages.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 use remuda_common::config::Period;
 use remuda_common::content::Content;
 use remuda_common::git;
