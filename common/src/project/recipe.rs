@@ -106,8 +106,7 @@ impl Project {
         // pnpm's usual hard links would carry an edit in `node_modules` to its store and the user's checkout.
         let pnpm = |lock: &str| {
             format!(
-                "pnpm install {lock} --prefer-offline --package-import-method=clone-or-copy \
-                 --config.confirmModulesPurge=false"
+                "pnpm install {lock} --prefer-offline --package-import-method=copy --config.confirmModulesPurge=false"
             )
         };
         let locked = pnpm("--frozen-lockfile");

@@ -7,7 +7,7 @@ use crate::support::{Outcome, beside_stub_as_ordinary_user, of_steps};
 /// Runs a plan with a shell step for each script, one after the other and with one attempt each.
 fn run_steps(project: &Project, name: &str, scripts: &[&str]) -> Outcome {
     let steps =
-        scripts.iter().enumerate().map(|(n, script)| format!("- step {n}\n  ```sh\n  {script}\n  ```\n"));
+        scripts.iter().enumerate().map(|(n, script)| format!("1. step {n}\n   ```sh\n   {script}\n   ```\n"));
     let plan = format!("{name}.md");
     project.sandbox.write(&format!("repo/{plan}"), &format!("# {name}\n\n{}", steps.collect::<String>()));
     project.sandbox.commit_all();
@@ -136,6 +136,21 @@ fn an_edit_in_node_modules_verifies_nothing_and_reaches_nobody() {
         assert_failed_with(&project, "NaN == 6", "the turn changed node_modules");
         project.shell("grep two node_modules/is-number/index.js").exits(1);
     }
+}
+
+#[test]
+#[ignore = "needs the ecosystems' tools"]
+fn an_edit_in_a_package_that_uv_installed_does_not_reach_uvs_cache() {
+    if !beside_stub_as_ordinary_user() {
+        return;
+    }
+    const MODULE: &str = ".venv/lib/*/site-packages/pytest/__init__.py";
+    let project = sample_projects::uv("uv run pytest -q");
+    project.shell("rm -r .venv").exits(0);
+
+    run_steps(&project, "edit", &[&format!("echo '# edited' | tee -a {MODULE} > note")]).exits(0);
+
+    project.shell(&format!("uv sync && grep edited {MODULE}")).exits(1);
 }
 
 #[test]

@@ -126,6 +126,8 @@ impl Attempt<'_> {
         if job.project.ecosystem == Ecosystem::Python {
             environment::activate(&mut environment, &job.folder);
             environment.set("UV_PROJECT_ENVIRONMENT", &job.folder);
+            // uv's usual hard links would carry an edit in the virtualenv to its cache, and so to the user.
+            environment.set("UV_LINK_MODE", "copy");
         }
         let folder = workspace.root.join(&job.project.folder);
         let install = self.run_line_in(workspace, &job.line, &folder, environment);
