@@ -172,9 +172,10 @@ impl World {
             }
         }
         // A frozen leader is replaced if it stays so for long. One that loses its lock never notices by itself.
-        let Some(term) = self.terms.len().checked_sub(1).filter(|_| self.next_election.is_none()) else {
+        if self.next_election.is_some() {
             return;
-        };
+        }
+        let Some(term) = self.terms.len().checked_sub(1) else { return };
         if self.one_in(200) {
             let frozen = self.rng.u64(..20_000);
             self.terms[term].frozen_until = self.now + frozen;
