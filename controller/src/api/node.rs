@@ -148,7 +148,7 @@ impl NodeService for Api {
         // The reply owns `open`, so `listen` stops when the reply is dropped, as when its token is revoked.
         let outbound = ReceiverStream::new(outbound).map(move |message| {
             let _ = &open;
-            Ok(message)
+            Ok(*message)
         });
         Ok(Response::new(Box::pin(outbound)))
     }

@@ -68,7 +68,7 @@ impl Handle {
         message: pb::LinkResponse,
     ) -> Result<bool, EngineError> {
         self.call(move |state| match state.term.welcomed_stream(&node) {
-            Some(stream) => state.try_send(&stream, message),
+            Some(stream) => state.try_send(&stream, Box::new(message)),
             None => false,
         })
         .await
@@ -78,7 +78,7 @@ impl Handle {
     pub(crate) async fn connect(
         &self,
         hello: Hello,
-        outbox: mpsc::Sender<pb::LinkResponse>,
+        outbox: super::Outbox,
     ) -> Result<Result<StreamId, Refusal>, EngineError> {
         self.call(|state| state.connect(hello, outbox)).await
     }

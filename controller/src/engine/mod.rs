@@ -41,18 +41,22 @@ enum Input {
     StreamEnded(StreamId),
 }
 
+/// The messages that wait to be sent to one node. They are boxed because a queue reserves room for dozens at
+/// a time, an assignment is large, and there may be thousands of queues.
+type Outbox = mpsc::Sender<Box<pb::LinkResponse>>;
+
 /// What a call may change.
 struct State {
     term: Term,
     /// Rows that are not the scheduler's, to go in the next transaction.
     rows: Vec<Statement>,
     /// The sending end of each open stream, by its serial number.
-    outboxes: HashMap<u64, mpsc::Sender<pb::LinkResponse>>,
+    outboxes: HashMap<u64, Outbox>,
     last_serial: u64,
 }
 
 impl State {
-    fn connect(&mut self, hello: Hello, outbox: mpsc::Sender<pb::LinkResponse>) -> Result<StreamId, Refusal> {
+    fn connect(&mut self, hello: Hello, outbox: Outbox) -> Result<StreamId, Refusal> {
         self.last_serial += 1;
         let stream = self.term.connect(hello, self.last_serial)?;
         self.outboxes.insert(stream.serial, outbox);
@@ -65,7 +69,7 @@ impl State {
     }
 
     /// False when the stream is closed or its queue is full.
-    fn try_send(&self, stream: &StreamId, message: pb::LinkResponse) -> bool {
+    fn try_send(&self, stream: &StreamId, message: Box<pb::LinkResponse>) -> bool {
         let Some(outbox) = self.outboxes.get(&stream.serial) else { return false };
         outbox.try_send(message).is_ok()
     }
@@ -74,7 +78,7 @@ impl State {
     fn deliver(&mut self, delivery: Delivery) {
         match delivery {
             Delivery::Send(stream, message) => {
-                let is_sent = self.try_send(&stream, *message);
+                let is_sent = self.try_send(&stream, message);
                 if !is_sent {
                     self.close(&stream);
                 }
