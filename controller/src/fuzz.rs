@@ -1,4 +1,4 @@
-//! What the plan target in `fuzz/` runs.
+//! What the plan target in `.fuzz/` runs.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! What the targets in `fuzz/` run. Each function takes any bytes, and panics if a rule is broken.
+//! What the targets in `.fuzz/` run. Each function takes any bytes, and panics if a rule is broken.
 
 use std::convert::Infallible;
 use std::path::Path;
