@@ -226,7 +226,7 @@ impl Claude {
                 facts.observe(Observation::Model(&message.word("model")));
                 // Without an id the opening usage could not be told from the rest, and would count twice.
                 if let Some(id) = id {
-                    let reading = Reading { id: Some(&id), model: model.as_deref(), tokens, cost: None };
+                    let reading = Reading::unpriced(Some(&id), model.as_deref(), tokens);
                     facts.observe(Observation::RequestOpened(reading));
                     self.open_message = Some(id.into_owned());
                 }
@@ -237,12 +237,11 @@ impl Claude {
                 let tokens = tokens(&event.object("usage"));
                 let is_last = event.object("delta").word("stop_reason") == "end_turn";
                 facts.observe(Observation::ReplyEnded { is_last });
-                facts.observe(Observation::Billed(Reading {
-                    id: id.as_deref(),
-                    model: model.as_deref(),
+                facts.observe(Observation::Billed(Reading::unpriced(
+                    id.as_deref(),
+                    model.as_deref(),
                     tokens,
-                    cost: None,
-                }));
+                )));
             }
             _ => {}
         }
@@ -393,12 +392,7 @@ fn bill(message: &Frame<'_>, facts: &mut Facts) {
     let id = message.text("id");
     let model = message.text("model").or(facts.model().map(str::to_owned).map(Into::into));
     let tokens = tokens(&message.object("usage"));
-    facts.observe(Observation::Billed(Reading {
-        id: id.as_deref(),
-        model: model.as_deref(),
-        tokens,
-        cost: None,
-    }));
+    facts.observe(Observation::Billed(Reading::unpriced(id.as_deref(), model.as_deref(), tokens)));
 }
 
 pub(super) fn tokens(usage: &Frame<'_>) -> Tokens {

@@ -265,12 +265,11 @@ impl Dialect for Codex {
             let id = payload.text("response_id");
             let model = payload.text("model");
             let tokens = tokens(&payload.object("usage"));
-            return facts.observe(Observation::Billed(Reading {
-                id: id.as_deref(),
-                model: model.as_deref(),
+            return facts.observe(Observation::Billed(Reading::unpriced(
+                id.as_deref(),
+                model.as_deref(),
                 tokens,
-                cost: None,
-            }));
+            )));
         }
         let turn = payload.word("turn_id");
         let is_subagent = payload.text("root_turn_id").is_some_and(|root| root != turn);

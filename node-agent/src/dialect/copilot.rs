@@ -184,12 +184,7 @@ impl Dialect for Copilot {
             });
             let id = record.text("spanId");
             let model = span.text("gen_ai.response.model").or(span.text("gen_ai.request.model"));
-            facts.observe(Observation::Billed(Reading {
-                id: id.as_deref(),
-                model: model.as_deref(),
-                tokens,
-                cost: None,
-            }));
+            facts.observe(Observation::Billed(Reading::unpriced(id.as_deref(), model.as_deref(), tokens)));
         }
     }
 

@@ -301,7 +301,7 @@ impl Facts<'_> {
         let has_records = self.meter().requests() > 0;
         for (model, tokens) in std::mem::take(&mut self.waiting_totals) {
             if model.is_some() || !has_records {
-                self.guard.settle(Reading { id: None, model: model.as_deref(), tokens, cost: None });
+                self.guard.settle(Reading::unpriced(None, model.as_deref(), tokens));
             }
         }
     }

@@ -141,12 +141,7 @@ impl Dialect for Gemini {
             });
             let id = record.text("id");
             let model = record.text("model");
-            facts.observe(Observation::Billed(Reading {
-                id: id.as_deref(),
-                model: model.as_deref(),
-                tokens,
-                cost: None,
-            }));
+            facts.observe(Observation::Billed(Reading::unpriced(id.as_deref(), model.as_deref(), tokens)));
         }
     }
 

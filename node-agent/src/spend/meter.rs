@@ -22,6 +22,13 @@ pub struct Reading<'a> {
     pub cost: Option<Usd>,
 }
 
+impl<'a> Reading<'a> {
+    /// A reading from a CLI that counts a request's tokens and does not say what they cost.
+    pub(crate) fn unpriced(id: Option<&'a str>, model: Option<&'a str>, tokens: Tokens) -> Self {
+        Self { id, model, tokens, cost: None }
+    }
+}
+
 /// A recent request, kept so that a second reading of it adds only what is new.
 struct Seen {
     id: u64,
