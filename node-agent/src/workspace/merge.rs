@@ -55,6 +55,16 @@ impl MergedTree {
 }
 
 impl Checkout {
+    /// Bundles carry only LFS pointers, so the files of a commit that is merged come from the origin.
+    async fn fetch_large_files_of(&self, commit: &str, downloads: Downloads<'_>) -> Result<(), Failure> {
+        match self.spec.url() {
+            Some(url) if self.uses_lfs => {
+                remote::fetch_large_files(&self.mirror, url, commit, downloads.scope).await
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Fills the tree with only the head's `.gitattributes` files, which can say how others merge.
     pub(super) async fn fill_for_merging(&mut self) -> Result<(), Failure> {
         self.start_empty().await?;
@@ -100,11 +110,7 @@ impl Checkout {
                 commit.stdin(commit_message(message, "Merge a step's work")).id().await?
             }
         };
-        if self.uses_lfs
-            && let Some(url) = self.spec.url()
-        {
-            remote::fetch_large_files(&self.mirror, url, theirs, downloads.scope).await?;
-        }
+        self.fetch_large_files_of(theirs, downloads).await?;
         // Git reads attributes from the files, and the next merge must follow these.
         let compare = ["--no-literal-pathspecs", "diff-tree", "-r", "--quiet", &ours, &self.current, "--"];
         if !self.git.call(&compare).args([git::ATTRIBUTE_FILES]).succeeds().await? {
@@ -142,11 +148,7 @@ impl Checkout {
         downloads: Downloads<'_>,
     ) -> Result<Vec<String>, Failure> {
         let merged = self.merge_trees(&self.current, theirs).await?;
-        if self.uses_lfs
-            && let Some(url) = self.spec.url()
-        {
-            remote::fetch_large_files(&self.mirror, url, theirs, downloads.scope).await?;
-        }
+        self.fetch_large_files_of(theirs, downloads).await?;
         self.check_out(&merged.tree).await?;
         self.copy_in().await?;
         self.read_tracked_files().await?;

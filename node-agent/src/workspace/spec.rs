@@ -38,14 +38,16 @@ pub(super) enum Place {
 
 impl Site {
     pub(crate) fn from_wire(assignment: &pb::Assignment, policy: &Policy) -> Result<Self, Failure> {
-        let pb::Workspace { place, settings } = assignment.workspace.clone().unwrap_or_default();
-        let settings = settings.unwrap_or_default();
-        let dir = working_folder(&settings)?;
-        let place = match place {
+        let workspace = assignment.workspace.as_ref();
+        let no_settings = pb::WorkspaceSettings::default();
+        let settings = workspace.and_then(|workspace| workspace.settings.as_ref()).unwrap_or(&no_settings);
+        let dir = working_folder(settings)?;
+        let place = match workspace.and_then(|workspace| workspace.place.as_ref()) {
             None => Place::Scratch,
-            Some(pb::workspace::Place::Directory(path)) => Place::Directory(policy.check_path(&path)?),
+            Some(pb::workspace::Place::Directory(path)) => Place::Directory(policy.check_path(path)?),
             Some(pb::workspace::Place::Git(git)) => {
-                Place::Repository(Box::new(Spec::new(&git, &settings, assignment.caller.as_ref(), policy)?))
+                let spec = Spec::new(git, settings, dir.clone(), assignment.caller.as_ref(), policy)?;
+                Place::Repository(Box::new(spec))
             }
         };
         Ok(Self { project: assignment.project.clone(), place, dir })
@@ -144,6 +146,7 @@ impl Spec {
     fn new(
         workspace: &pb::GitWorkspace,
         settings: &pb::WorkspaceSettings,
+        dir: PathBuf,
         caller: Option<&pb::LocalCaller>,
         policy: &Policy,
     ) -> Result<Self, Failure> {
@@ -190,7 +193,7 @@ impl Spec {
             },
             cache: paths(&settings.cache)?,
             copy: paths(&settings.copy)?,
-            dir: working_folder(settings)?,
+            dir,
             detects: settings.setup.is_empty() && !settings.no_detection,
             max_file_bytes: Some(settings.max_file_bytes)
                 .filter(|&bytes| bytes > 0)
