@@ -5,6 +5,7 @@ mod catalogue;
 mod names;
 mod operator;
 mod shipped;
+mod table;
 
 use crate::money::Usd;
 use crate::usage::Price;
@@ -19,6 +20,8 @@ pub use operator::operator_rates;
 #[doc(hidden)]
 pub use shipped::{ModelLimits, SearchFee, fast_percent, limits, search_fee, shipped_rates};
 pub use shipped::{shipped, shipped_for};
+#[doc(hidden)]
+pub use table::read_table;
 
 /// A model's prices, for a request of any length.
 #[doc(hidden)]
