@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 mod api;
+mod gateway;
 mod git;
 mod output;
 mod scale;
@@ -17,7 +18,7 @@ mod usage;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const PARTS: [&str; 6] = ["steps", "postgres", "git", "output", "scale", "soak"];
+const PARTS: [&str; 7] = ["steps", "postgres", "git", "output", "gateway", "scale", "soak"];
 
 #[tokio::main]
 async fn main() {
@@ -32,6 +33,7 @@ async fn main() {
             "postgres" => steps::measure(&["--database", &support::Postgres::start(&[]).url]).await,
             "git" => git::measure(),
             "output" => output::measure(),
+            "gateway" => gateway::measure(),
             "scale" => scale::measure().await,
             _ => soak::measure().await,
         }

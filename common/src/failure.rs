@@ -129,6 +129,10 @@ vocabulary! {
             "the step's notes name it; change a submodule in a run of its own repository";
         Filter = "filter", "a file needs a git filter that the node cannot run",
             "run the plan locally, or define the filter in the node user's git configuration";
+        UnboundedRequest = "unbounded_request", "a request has no limit on its cost, so a hard cap cannot hold",
+            "turn off the vendor's own tools in the CLI, or set `gateway = false` on the binding";
+        NoGateway = "no_gateway", "the cap must be hard, and the turn does not go through the gateway",
+            "run `remuda doctor` on the node to see why, or drop the demand for a hard cap";
     }
 }
 

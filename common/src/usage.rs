@@ -49,6 +49,12 @@ impl Amount {
         Self { usd: self.usd.times(factor), tokens: self.tokens.saturating_mul(factor) }
     }
 
+    /// Rounded down. `divisor` must not be zero.
+    #[doc(hidden)]
+    pub fn divided_by(self, divisor: u64) -> Self {
+        Self { usd: Usd::from_micros(self.usd.micros() / divisor), tokens: self.tokens / divisor }
+    }
+
     /// The larger value in each unit.
     pub fn max(self, other: Self) -> Self {
         Self { usd: self.usd.max(other.usd), tokens: self.tokens.max(other.tokens) }

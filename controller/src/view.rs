@@ -290,6 +290,7 @@ pub(crate) fn budget(budget: BudgetView) -> pb::Budget {
     pb::Budget {
         scope: Some(scope),
         limit: Some(budget.cap.into()),
+        hard: budget.is_hard,
         spent: Some(budget.spent.into()),
         reserved: Some(budget.reserved.into()),
         reset_time: budget.resets.map(Into::into),

@@ -3,18 +3,22 @@
 use std::convert::Infallible;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use remuda_common::binding::BindingConfig;
 use remuda_common::failure::Failure;
+use remuda_common::money::Usd;
 use remuda_common::usage::{Amount, Cap, Usage};
 
 use crate::dialect::{Call, Framing, KINDS, Reader};
 use crate::exec::{ExitStatus, OutputStream};
 use crate::lines::{Assembler, Piece};
 use crate::provider::{Binding, Providers};
-use crate::spend::{Guard, Tariff};
+use crate::spend::{Guard, Reservations, Tariff};
 use crate::turn::TurnRequest;
+use crate::vendor::{Anchors, Limits, Operation, ReplyReader, Request};
 
 /// A binding of each kind, named for its kind.
 static PROVIDERS: LazyLock<Providers> = LazyLock::new(|| {
@@ -92,6 +96,41 @@ fn replay(
     let result = result.map_err(|failure| reader.explain(failure));
     drop(reader);
     (result, guard.take_stock())
+}
+
+/// Each vendor's reader takes any body without a panic. A request that the gateway would send fits its allowance,
+/// and reads back with the limit that it was given and the same input. The same bytes are then read as a reply,
+/// which must not depend on how they are cut.
+pub fn requests(input: &[u8]) {
+    let allowance = Cap { usd: Some(Usd::from_micros(50_000_000)), tokens: None };
+    for path in ["/messages", "/responses", "/chat/completions", "/models/gemini-2.5-flash:generateContent"] {
+        let Operation::Generate { api, model } = Operation::of("POST", path) else { unreachable!("{path}") };
+        let request = Request::read(api, model, Bytes::copy_from_slice(input));
+        let is_bounded = request.is_bounded();
+        let size = request.size(&Anchors::default());
+
+        let mut reservations = Reservations::new(Tariff::default(), allowance);
+        let _ = reservations.hold(&size);
+        let in_flight = reservations.decide(Duration::ZERO).demand.unwrap_or_default().in_flight;
+        assert!(allowance.covers(in_flight), "{path}");
+
+        let (limited, _) = request.limit(Limits { output: Some(4321), is_capped: true });
+        if is_bounded {
+            let again = Request::read(api, model, limited).size(&Anchors::default());
+            assert_eq!((again.output_limit, &again.model), (Some(4321), &size.model), "{path}");
+            assert_eq!((again.input.is_some(), again.extras), (size.input.is_some(), size.extras), "{path}");
+        }
+
+        for is_stream in [false, true] {
+            let usage_in_reads_of = |bytes: usize| {
+                let mut reader = ReplyReader::new(api, &size, is_stream);
+                input.chunks(bytes).for_each(|read| reader.push(read));
+                reader.finish();
+                (reader.reply().tokens, reader.reply().extras, reader.reply().has_final_usage())
+            };
+            assert_eq!(usage_in_reads_of(usize::MAX), usage_in_reads_of(7), "{path}");
+        }
+    }
 }
 
 #[cfg(test)]

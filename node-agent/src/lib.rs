@@ -8,18 +8,22 @@ mod attempt;
 mod dialect;
 mod disk;
 mod exec;
+mod frame;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod gateway;
 mod lines;
 mod link;
 mod notes;
 pub mod provider;
+mod random;
 mod spend;
 mod spool;
 #[cfg(test)]
 mod testing;
 mod transfer;
 mod turn;
+mod vendor;
 mod workspace;
 
 pub use self::agent::{Node, NodeError, NodeOptions};
@@ -34,5 +38,8 @@ pub mod shim {
 #[doc(hidden)]
 pub mod simulation {
     pub use crate::link::{Action, Input, Link, Recovered, failed};
-    pub use crate::spend::{Decision, Guard, Reading, Stage, Tariff, Verdict, wanted};
+    pub use crate::spend::{
+        Answer, Charge, Decision, Decisions, Demand, Extras, Guard, Permit, Reading, RequestSize,
+        Reservations, Stage, Tariff, Ticket, Tier, Verdict, wanted,
+    };
 }

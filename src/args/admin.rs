@@ -38,8 +38,12 @@ pub(crate) struct BudgetSet {
     /// The cap in tokens
     #[arg(long, group = "limit", value_name = "N")]
     pub tokens: Option<u64>,
+    /// Spend it only on turns that go through the gateway, and so cannot pass it
+    #[arg(long, group = "limit", conflicts_with = "step", require_equals = true, num_args = 0..=1)]
+    #[arg(default_missing_value = "true", value_name = "BOOL")]
+    pub hard: Option<bool>,
     /// Remove the budget
-    #[arg(long, group = "limit", conflicts_with_all = ["usd", "tokens"])]
+    #[arg(long, group = "limit", conflicts_with_all = ["usd", "tokens", "hard"])]
     pub remove: bool,
     /// Cap only this binding
     #[arg(long, value_name = "NAME")]

@@ -27,6 +27,11 @@ pub(super) async fn nodes(client: &mut Client, action: Option<NodesAction>, as_j
     }
     let row = |node: &pb::Node| {
         let labels = node.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let with_cap = |firmness| node.offers.iter().filter(move |offer| json::cap(offer) == Some(firmness));
+        let caps = ["hard", "estimated"].into_iter().filter_map(|firmness| {
+            let names = join(with_cap(firmness).map(|offer| &offer.name), ",");
+            (!names.is_empty()).then(|| format!("{firmness}: {names}"))
+        });
         let unavailable = node.unavailable.iter().map(|failure| failure.summary.clone());
         let sidelined =
             node.sidelined.iter().map(|(name, why)| format!("{name} is sidelined: {}", why.summary));
@@ -35,13 +40,14 @@ pub(super) async fn nodes(client: &mut Client, action: Option<NodesAction>, as_j
             short_name(node.state().as_str_name(), "NODE_STATE_"),
             format!("{}/{}", node.running_attempts, node.slots),
             join(node.offers.iter().map(|offer| &offer.name), ","),
+            join(caps, "; "),
             harmless(&join(labels, ",")),
             harmless(&node.containment.join(",")),
             join(unavailable.chain(sidelined), "; "),
         ]
     };
     output::print(table(
-        ["NODE", "STATE", "BUSY", "PROVIDERS", "LABELS", "CONTAINMENT", "NOTE"],
+        ["NODE", "STATE", "BUSY", "PROVIDERS", "CAPS", "LABELS", "CONTAINMENT", "NOTE"],
         nodes.iter().map(row),
     ));
     Ok(())

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::ledger;
 use crate::args::{BudgetAction, BudgetList, BudgetSet};
 use crate::client::Client;
-use crate::exit::Result;
+use crate::exit::{Failure, Result};
 use crate::output::{self, harmless, join, json, local_time, table};
 
 pub(super) async fn run(client: &mut Client, action: BudgetAction, as_json: bool) -> Result<()> {
@@ -34,7 +34,10 @@ async fn set(client: &mut Client, args: BudgetSet, as_json: bool) -> Result<()> 
     let before = if args.remove { Cap::NONE } else { Cap::from(before.and_then(|budget| budget.limit)) };
     // The unit that is not named keeps its limit: raising the dollars must not lift a cap on tokens.
     let limit = Cap { usd: args.usd.or(before.usd), tokens: args.tokens.or(before.tokens) };
-    let request = pb::SetBudgetRequest { scope: Some(scope), limit: Some(limit.into()) };
+    if args.hard.is_some() && !limit.is_set() {
+        return Err(Failure::usage("there is no such budget yet; give it a cap with --usd or --tokens"));
+    }
+    let request = pb::SetBudgetRequest { scope: Some(scope), limit: Some(limit.into()), hard: args.hard };
     let answer = client.ask(async |c| c.admin.set_budget(request.clone()).await).await?;
     let budget = answer.budget.unwrap_or_default();
     output::print(if as_json { json::budget(&budget).to_string() } else { budget_table(&[budget]) });
@@ -94,6 +97,7 @@ fn budget_table(budgets: &[pb::Budget]) -> String {
         };
         let covers = if named.is_empty() { "fleet".to_owned() } else { harmless(&named.join(", ")) };
         let cap = if limit.is_set() { show(limit.amount()) } else { "none".to_owned() };
+        let cap = if budget.hard { format!("{cap} (hard)") } else { cap };
         [
             covers,
             json::period(&scope),

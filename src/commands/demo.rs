@@ -1,5 +1,6 @@
 //! `demo`: the main job in a scratch repository, on a controller and two nodes.
 
+use remuda_common::config::Config;
 use std::fs;
 
 use super::work::{plan_work, submit_and_follow};
@@ -24,8 +25,8 @@ pub(super) async fn run(mut settings: Settings, args: DemoArgs) -> Result<Exit> 
 
     // Only the operator's bindings and prices apply: their checks, caps and hooks are about other work.
     let config = std::mem::take(&mut settings.config);
+    settings.config = Config::default().with_prices_of(&config);
     settings.config.bindings = config.bindings;
-    settings.config.prices = config.prices;
     settings.global.controller = None;
     settings.global.state_dir = Some(state.path().to_owned());
     let repo = Some(scratch.path().display().to_string());

@@ -72,6 +72,7 @@ impl<'a> Layers<'a> {
             attempts: args.attempts.or_else(|| self.first(|config| config.attempts)).unwrap_or_default(),
             jobs: args.jobs.or_else(|| self.first(|config| config.jobs)).unwrap_or_default(),
             budget: budget.is_set().then(|| budget.into()),
+            hard_budget: args.hard_budget,
             on_budget: on_budget.into(),
             deadline: args.deadline.map(wire::duration),
             node_labels: args.label.iter().cloned().collect(),

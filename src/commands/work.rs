@@ -143,6 +143,14 @@ fn announce(work: &Work, submitted: &pb::SubmitRunResponse) {
     if !run.reading.is_empty() {
         output::note(format_args!("The plan was {}.", output::harmless(&run.reading)));
     }
+    for pb::ProviderCap { provider, hard } in &submitted.caps {
+        let firmness = if *hard {
+            "hard: each request is paid for before it is sent"
+        } else {
+            "estimated: usage is read after it is billed (`remuda doctor` says why)"
+        };
+        output::note(format_args!("The cap on `{provider}` is {firmness}."));
+    }
     plan::warn(work.plan().map_or("", |plan| &plan.file_name), &run.warnings);
     if work.place.repository().is_some_and(|repository| repository.is_checked_out(&run.branch)) {
         output::note(format_args!(

@@ -1,5 +1,6 @@
 //! The JSON that `--json` prints. Keys may be added; none may change.
 
+use remuda_common::binding::{Metering, Offer};
 use remuda_common::failure::Failure;
 use remuda_common::money::Usd;
 use remuda_common::usage::{Amount, Cap, Tokens, Usage};
@@ -136,6 +137,15 @@ fn tokens(tokens: Tokens) -> Value {
     })
 }
 
+/// How firm a cap is on a binding's own model. `None` for a binding that no cap applies to.
+pub(crate) fn cap(offer: &pb::Offer) -> Option<&'static str> {
+    let offer = Offer::try_from(offer.clone()).ok()?;
+    if offer.metering.is_free() || offer.metering == Metering::None {
+        return None;
+    }
+    Some(if offer.has_hard_cap(offer.settings.resolved_model()) { "hard" } else { "estimated" })
+}
+
 pub(crate) fn node(node: &pb::Node) -> Value {
     json!({
         "name": node.name,
@@ -148,6 +158,7 @@ pub(crate) fn node(node: &pb::Node) -> Value {
         "bindings": node.offers.iter().map(|offer| json!({
             "name": offer.name,
             "version": offer.version,
+            "cap": cap(offer),
             "account": offer.account.as_ref().unwrap_or(&offer.name),
             "sidelined": node.sidelined.get(&offer.name).map(|failure| &failure.summary),
         })).collect::<Value>(),
@@ -179,6 +190,7 @@ pub(crate) fn budget(budget: &pb::Budget) -> Value {
         "period": period(&scope),
         "usd": limit.usd.map(|usd| usd.dollars()),
         "tokens": limit.tokens,
+        "hard": budget.hard,
         "spent_usd": spent.usd.dollars(),
         "spent_tokens": spent.tokens,
         "reserved_usd": reserved.usd.dollars(),

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod agents;
+mod billing;
 mod chart;
 mod clients;
 mod dashboard;

@@ -32,7 +32,6 @@ PRICES = {
     "claude-sonnet-5-6": Rates(2, 10, 0.1, 2.5),
     "gemini-2.5-flash": Rates(0.3, 2.5, 0.03),
     "gemini-2.5-flash-lite": Rates(0.1, 0.4, 0.01),
-    "gemini-2.5-pro": Rates(0.75, 3.75, 0.075),
     "gemini-3-flash-preview": Rates(0.5, 3, 0.05),
     "gemini-3.1-flash-lite": Rates(0.25, 1.5, 0.025),
     "gemini-3.1-pro-preview": Rates(2, 12, 0.2),

@@ -64,6 +64,47 @@ pub struct BindingConfig {
     pub supports_resume: Option<bool>,
     pub pass_claude_md: Option<bool>,
     pub usage: Option<UsageFields>,
+    // Left out when they are not set, so that a process of the first release can still read the rest.
+    #[serde(skip_serializing_if = "GatewayMode::is_auto")]
+    pub gateway: GatewayMode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<String>,
+}
+
+/// Whether a binding's turns go through the node's gateway: `"auto"`, `true` or `false`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GatewayMode {
+    /// They do if they have an API key, and it is certain where the CLI would have sent it.
+    #[default]
+    Auto,
+    Required,
+    Off,
+}
+
+impl GatewayMode {
+    fn is_auto(&self) -> bool {
+        *self == Self::Auto
+    }
+}
+
+impl Serialize for GatewayMode {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Auto => serializer.serialize_str("auto"),
+            mode => serializer.serialize_bool(*mode == Self::Required),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for GatewayMode {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::Boolean(true) => Ok(Self::Required),
+            toml::Value::Boolean(false) => Ok(Self::Off),
+            toml::Value::String(word) if word == "auto" => Ok(Self::Auto),
+            _ => Err(serde::de::Error::custom("`gateway` must be \"auto\", true or false")),
+        }
+    }
 }
 
 /// Where a declarative binding's JSON lines hold their usage. Each place is a JSON pointer.

@@ -6,11 +6,12 @@ mod shipped;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::config::{BindingConfig, UsageFields};
+pub use self::config::{BindingConfig, GatewayMode, UsageFields};
 pub use self::settings::{BindingSettings, InvalidSetting};
 pub use self::shipped::SHIPPED;
 #[doc(hidden)]
 pub use self::shipped::{Delegation, ProviderTraits};
+use crate::config::matches_pattern;
 use crate::money::Usd;
 
 /// The binding used when none is named.
@@ -72,4 +73,15 @@ pub struct Offer {
     pub limits_tools: bool,
     pub appends_system_prompt: bool,
     pub metering: Metering,
+    /// Patterns for the models whose turns go through the node's gateway.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gateway_models: Vec<String>,
+}
+
+impl Offer {
+    /// Whether a turn on `model` goes through the gateway, and so cannot pass a cap.
+    #[doc(hidden)]
+    pub fn has_hard_cap(&self, model: Option<&str>) -> bool {
+        self.gateway_models.iter().any(|pattern| matches_pattern(pattern, model.unwrap_or_default()))
+    }
 }

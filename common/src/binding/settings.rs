@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::TIERS;
 use crate::limits::{MAX_STALL_TIMEOUT, MAX_TURN_TIMEOUT, is_identifier};
 use crate::{duration, text};
 
+/// The tier whose model is used when a request names none, or one that has no model.
+const FALLBACK_TIER: &str = "sonnet";
 const MAX_TOOLS: usize = 256;
 const MAX_TOOL_BYTES: usize = 256;
 
@@ -46,6 +49,20 @@ pub struct InvalidSetting {
 }
 
 impl BindingSettings {
+    /// The model that these ask for. A tier with no key stays a tier, for the dialect to read.
+    #[doc(hidden)]
+    pub fn resolved_model(&self) -> Option<&str> {
+        let tier = |name: &str| self.model_tiers.get(name);
+        let model = match &self.model {
+            Some(model) if TIERS.contains(&model.as_str()) => {
+                tier(model).or(tier(FALLBACK_TIER)).or(Some(model))
+            }
+            Some(model) => Some(model),
+            None => tier(FALLBACK_TIER),
+        };
+        model.map(String::as_str)
+    }
+
     /// Reads `model[:effort]`, either half of which may be missing. What follows the last colon is an
     /// effort only if it is a word that some CLI uses for one, since model ids have colons too.
     pub fn for_model(text: &str) -> Self {

@@ -7,6 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::rules::{Fault, is_written};
 use super::{Config, Trust};
+use crate::prices::{self, PriceList};
 use crate::text;
 
 /// Why a file cannot be used, and where in it.
@@ -44,7 +45,7 @@ impl Config {
         Self::parse(&text, path, trust)
     }
 
-    /// `path` is only for messages.
+    /// `path` is for messages, and says where a relative `price_table` starts from.
     pub fn parse(text: &str, path: &Path, trust: Trust) -> Result<Self, ConfigError> {
         let error = |offset: Option<usize>, problem| {
             let line =
@@ -60,12 +61,27 @@ impl Config {
             config.check_shared(&table).map_err(broken)?;
         }
         config.check().map_err(broken)?;
+        if let Some(file) = &config.price_table {
+            let file = path.parent().unwrap_or(path).join(file);
+            let unusable = |problem| Fault {
+                key: vec!["price_table".to_owned()],
+                problem: format!("cannot use the price table {}: {problem}", file.display()),
+            };
+            config.table_rates = read_price_table(&file).map_err(unusable).map_err(broken)?.into();
+        }
         // `setup = []` says that there is no set-up, which differs from saying nothing.
         if config.workspace.setup.is_empty() && is_written(&table, "workspace", "setup") {
             config.workspace.detect.get_or_insert(false);
         }
         Ok(config)
     }
+}
+
+fn read_price_table(file: &Path) -> Result<PriceList, String> {
+    let bytes =
+        fs::read(file).map_err(|cause| format!("{cause}; download it there, or correct `price_table`"))?;
+    let text = text::decode(&bytes).map_err(|cause| cause.to_string())?;
+    Ok(prices::read_table(&text)?.into_iter().collect())
 }
 
 /// Where the key `name` is written, and its value.

@@ -4,6 +4,8 @@ mod load;
 mod rules;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,7 @@ pub use self::rules::Trust;
 use crate::binding::{BindingConfig, BindingSettings};
 use crate::duration;
 use crate::money::Dollars;
+use crate::prices::{self, PriceList, Rates};
 use crate::usage::{Cap, Price};
 
 /// One configuration file. `docs/configuration.md` describes every key.
@@ -46,6 +49,12 @@ pub struct Config {
     // The operator's file only.
     pub budgets: Vec<BudgetConfig>,
     pub prices: BTreeMap<String, PriceConfig>,
+    /// A file of prices in the format of models.dev or LiteLLM.
+    pub price_table: Option<PathBuf>,
+    /// What `price_table` held when the configuration was read.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub table_rates: Arc<PriceList>,
     pub webhooks: Vec<WebhookConfig>,
     pub controller: ControllerConfig,
     pub node: NodeConfig,
@@ -69,7 +78,20 @@ impl Config {
     }
 
     pub fn prices(&self) -> BTreeMap<String, Price> {
-        self.prices.iter().map(|(model, price)| (model.clone(), price.price())).collect()
+        self.prices.iter().map(|(model, price)| (model.clone(), price.rates(model).ordinary)).collect()
+    }
+
+    /// The prices under `[prices]`, and those of `price_table` for the other models.
+    #[doc(hidden)]
+    pub fn price_list(&self) -> PriceList {
+        let entries = self.prices.iter().map(|(model, price)| (model.clone(), price.rates(model)));
+        PriceList::from_iter(entries).over(&self.table_rates)
+    }
+
+    /// Takes all of `other`'s prices in place of its own.
+    #[doc(hidden)]
+    pub fn with_prices_of(self, other: &Self) -> Self {
+        Self { prices: other.prices.clone(), table_rates: other.table_rates.clone(), ..self }
     }
 }
 
@@ -152,6 +174,8 @@ pub struct BudgetConfig {
     pub usd: Option<Dollars>,
     pub tokens: Option<u64>,
     pub period: Period,
+    /// Only turns that go through a node's gateway may spend it.
+    pub hard: bool,
 }
 
 impl BudgetConfig {
@@ -171,14 +195,9 @@ pub struct PriceConfig {
 }
 
 impl PriceConfig {
-    /// Cached tokens with no price of their own cost what other input does: unknown is not zero.
-    fn price(self) -> Price {
-        Price {
-            input: self.input.0,
-            output: self.output.0,
-            cache_read: self.cache_read.unwrap_or(self.input).0,
-            cache_write: self.cache_write.unwrap_or(self.input).0,
-        }
+    fn rates(self, model: &str) -> Rates {
+        let [cache_read, cache_write] = [self.cache_read, self.cache_write].map(|price| Some(price?.0));
+        prices::operator_rates(model, self.input.0, self.output.0, cache_read, cache_write)
     }
 }
 

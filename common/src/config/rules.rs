@@ -17,7 +17,7 @@ pub enum Trust {
     Shared,
 }
 
-const OPERATOR_TABLES: [&str; 5] = ["budgets", "prices", "webhooks", "controller", "node"];
+const OPERATOR_TABLES: [&str; 6] = ["budgets", "prices", "price_table", "webhooks", "controller", "node"];
 /// Listed, so that a key added to bindings later is the operator's until someone decides otherwise.
 const SHARED_BINDING_KEYS: [&str; 15] = [
     "type",

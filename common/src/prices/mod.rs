@@ -2,6 +2,7 @@
 
 mod aliases;
 mod catalogue;
+mod list;
 mod names;
 mod operator;
 mod shipped;
@@ -12,6 +13,8 @@ use crate::usage::Price;
 
 #[doc(hidden)]
 pub use aliases::is_alias_for;
+#[doc(hidden)]
+pub use list::PriceList;
 pub use names::base_name;
 #[doc(hidden)]
 pub use names::canonical_name;

@@ -8,6 +8,8 @@ use crate::binding::{BindingSettings, BindingTerms, Metering, Offer};
 use crate::limits::{NAME_RULE, is_identifier, is_name};
 use crate::money::Usd;
 
+const MAX_GATEWAY_MODELS: usize = 16;
+
 impl From<BindingSettings> for pb::BindingSettings {
     fn from(settings: BindingSettings) -> Self {
         Self {
@@ -70,6 +72,7 @@ impl From<Offer> for pb::Offer {
             appends_system_prompt: offer.appends_system_prompt,
             metering: metering.into(),
             flat_usd_micros: flat.to_wire(),
+            gateway_models: offer.gateway_models,
         }
     }
 }
@@ -104,6 +107,7 @@ impl TryFrom<pb::Offer> for Offer {
             limits_tools: offer.limits_tools,
             appends_system_prompt: offer.appends_system_prompt,
             metering,
+            gateway_models: offer.gateway_models.into_iter().take(MAX_GATEWAY_MODELS).collect(),
         })
     }
 }

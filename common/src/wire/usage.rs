@@ -5,6 +5,7 @@ use remuda_proto::v1 as pb;
 use super::Malformed;
 use crate::limits::is_identifier;
 use crate::money::Usd;
+use crate::prices::{LongContext, Rates};
 use crate::usage::{Amount, Cap, CostBasis, ModelUsage, Price, Tokens, Usage};
 
 /// A peer's negative figure is worth nothing; it must never refund a budget.
@@ -138,6 +139,7 @@ impl From<Price> for pb::Price {
             output_usd_micros: price.output.to_wire(),
             cache_read_usd_micros: price.cache_read.to_wire(),
             cache_write_usd_micros: price.cache_write.to_wire(),
+            long_context: None,
         }
     }
 }
@@ -150,5 +152,33 @@ impl From<pb::Price> for Price {
             cache_read: usd(price.cache_read_usd_micros),
             cache_write: usd(price.cache_write_usd_micros),
         }
+    }
+}
+
+impl From<Rates> for pb::Price {
+    fn from(rates: Rates) -> Self {
+        let long_context = rates.long_context.map(|LongContext { above, price }| pb::LongContextPrice {
+            above_tokens: above,
+            input_usd_micros: price.input.to_wire(),
+            output_usd_micros: price.output.to_wire(),
+            cache_read_usd_micros: price.cache_read.to_wire(),
+            cache_write_usd_micros: price.cache_write.to_wire(),
+        });
+        Self { long_context, ..rates.ordinary.into() }
+    }
+}
+
+impl From<pb::Price> for Rates {
+    fn from(price: pb::Price) -> Self {
+        let long_context = price.long_context.map(|long| LongContext {
+            above: long.above_tokens,
+            price: Price {
+                input: usd(long.input_usd_micros),
+                output: usd(long.output_usd_micros),
+                cache_read: usd(long.cache_read_usd_micros),
+                cache_write: usd(long.cache_write_usd_micros),
+            },
+        });
+        Self { ordinary: price.into(), long_context }
     }
 }

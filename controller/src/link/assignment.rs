@@ -167,6 +167,7 @@ fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
         tool_timeout: Some(wire::duration(turn.tool_timeout)),
         allowance: attempt.allowance.is_set().then(|| attempt.allowance.into()),
         request_estimate: run.state.largest_request.get(&turn.binding).map(|&largest| largest.into()),
+        needs_gateway: turn.needs_hard_cap,
         subagents: attempt.steps.len() > 1 || first.spec.uses_subagents(),
         read_only: first.spec.task.is_read_only(),
         pass_claude_md: run.spec.options.pass_claude_md,

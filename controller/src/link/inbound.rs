@@ -18,7 +18,7 @@ use crate::model::{
     ChangeKind, Changes, Check, FailedCheck, FileChange, NodeName, NodeProfile, NodeStatus, Report,
     TurnResult,
 };
-use crate::scheduler::{Hello, Progress, Scheduler};
+use crate::scheduler::{Ask, Hello, Progress, Scheduler};
 
 const MAX_PROFILE_BYTES: usize = 64 * 1024;
 const MAX_JOURNALLED: usize = 8 * NODE_SLOTS as usize;
@@ -95,7 +95,9 @@ pub(crate) fn apply(scheduler: &mut Scheduler, node: &NodeName, message: Message
         }
         Message::Usage(update) => {
             let usage = update.usage.as_ref().into();
-            scheduler.handle_usage(node, &update.attempt_id, update.sequence, usage, update.wanted.into());
+            let ask =
+                Ask { wanted: update.wanted.into(), needed: update.needed.map(|needed| Some(needed).into()) };
+            scheduler.handle_usage(node, &update.attempt_id, update.sequence, usage, ask);
         }
         Message::Report(report) => {
             scheduler.handle_report(node, report.attempt_id.as_str().into(), read_report(report))
@@ -129,6 +131,7 @@ pub(crate) fn read_report(report: pb::Report) -> Report {
             .or((!succeeded).then(|| Category::ProviderRuntime.into())),
         usage: report.usage.as_ref().into(),
         usage_incomplete: report.usage_incomplete,
+        shortfall: report.shortfall.into(),
         result: TurnResult {
             output: if refusal.is_none() { output.ok().flatten() } else { None },
             summary: tail(&report.summary, SUMMARY_BYTES),

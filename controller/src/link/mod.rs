@@ -6,9 +6,7 @@
 mod assignment;
 mod inbound;
 
-use std::collections::BTreeMap;
-
-use remuda_common::usage::Price;
+use remuda_common::prices::PriceList;
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::link_response::Message;
@@ -18,8 +16,8 @@ pub(crate) use self::inbound::{apply, read_hello, read_report};
 use crate::model::Check;
 use crate::scheduler::{Effect, Scheduler};
 
-/// The prices in the operator's configuration, by model.
-pub(crate) type Prices = BTreeMap<String, Price>;
+/// The prices in the operator's configuration.
+pub(crate) type Prices = PriceList;
 
 /// What to send for an effect, if anything. Call it before the scheduler takes another command.
 pub(crate) fn message_for(
@@ -41,10 +39,11 @@ pub(crate) fn message_for(
             Message::Assignment(assignment(run, attempt))
         }
         Effect::Cancel(id) => Message::Cancel(pb::CancelAttempt { attempt_id: id.to_string() }),
-        Effect::Grant { attempt, sequence, allowance } => Message::Grant(pb::Grant {
+        Effect::Grant { attempt, sequence, allowance, more_may_come } => Message::Grant(pb::Grant {
             attempt_id: attempt.to_string(),
             sequence,
             allowance: Some(allowance.into()),
+            more_may_come,
         }),
         Effect::ReportAck(id) => Message::ReportAck(pb::ReportAck { attempt_id: id.to_string() }),
         Effect::Disconnect => return None,

@@ -40,6 +40,9 @@ pub(crate) struct Attempt {
     /// More may have been billed than `usage` shows, and no allowance bounds it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage_unknown: bool,
+    /// It stopped at a cap, and the next attempt cannot go on with a smaller allowance than this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shortfall: Amount,
 
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
@@ -84,6 +87,7 @@ impl Attempt {
             sequence: 0,
             booked: Vec::new(),
             usage_unknown: false,
+            shortfall: Amount::ZERO,
             failure: None,
             retry_at: None,
             failed_check: None,
@@ -165,6 +169,12 @@ pub(crate) struct Turn {
     pub account: String,
     pub domain: String,
     pub metering: Metering,
+    /// Its node said that it goes through the gateway, and so cannot spend more than its allowance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_hard_cap: bool,
+    /// A budget demands that it does.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_hard_cap: bool,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub allowed_tools: Vec<String>,
@@ -250,6 +260,7 @@ pub(crate) struct Report {
     pub failure: Option<Failure>,
     pub usage: Usage,
     pub usage_incomplete: bool,
+    pub shortfall: Amount,
     pub result: TurnResult,
     pub session: Option<String>,
     pub model: Option<String>,

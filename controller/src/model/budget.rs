@@ -7,7 +7,7 @@ use remuda_common::config::Period;
 use remuda_common::usage::{Cap, Usage};
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, Moment, NodeName, RunId};
+use super::{AttemptId, Moment, NodeName, RunId, is_default};
 
 const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
 
@@ -121,6 +121,9 @@ pub(crate) struct BudgetRecord {
     pub cap: Cap,
     /// What the configuration file last said. `budget set` stands until the file says something new.
     pub configured: Option<Cap>,
+    /// `budget set` has made it demand a hard cap. The configuration file can do so too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_hard: bool,
     pub alert: Alert,
     /// The first day of the period that `alert` is about.
     pub period_start: Day,

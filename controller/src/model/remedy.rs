@@ -13,9 +13,19 @@ use super::{BudgetTarget, NodeName};
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Remedy {
     /// The budget has less left than the `needed` that a turn starts with.
-    RaiseBudget { budget: BudgetTarget, cap: Cap, spent: Amount, needed: Amount },
+    RaiseBudget {
+        budget: BudgetTarget,
+        cap: Cap,
+        spent: Amount,
+        needed: Amount,
+        /// `needed` comes from a real request, and not from the binding's `first_request_usd`.
+        #[serde(default)]
+        is_measured: bool,
+    },
     /// The step is under a cap, and the binding does not report what it spends.
     MeterBinding { binding: String },
+    /// A budget demands a hard cap, and the binding's turn would not go through a gateway.
+    HardenBinding { binding: String },
     /// A turn under a cap used a model whose cost is not known.
     PriceModel { model: String, failure: Failure },
     /// The binding is sidelined on every node that could take the step, such as this one.
@@ -30,11 +40,14 @@ pub(crate) enum Remedy {
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::RaiseBudget { budget, cap, spent, needed } => {
-                f.write_str(&how_to_raise(budget, *cap, *spent, *needed))
+            Self::RaiseBudget { budget, cap, spent, needed, is_measured } => {
+                f.write_str(&how_to_raise(budget, *cap, *spent, *needed, *is_measured))
             }
             Self::MeterBinding { binding } => {
                 write!(f, "`{binding}`: {}; {}", Cause::Unmetered.summary(), Cause::Unmetered.hint())
+            }
+            Self::HardenBinding { binding } => {
+                write!(f, "`{binding}`: {}; {}", Cause::NoGateway.summary(), Cause::NoGateway.hint())
             }
             Self::PriceModel { model, failure } => {
                 write!(f, "model `{model}`: {failure}; {}", failure.hint())
@@ -48,7 +61,7 @@ impl fmt::Display for Remedy {
     }
 }
 
-fn how_to_raise(budget: &BudgetTarget, cap: Cap, spent: Amount, needed: Amount) -> String {
+fn how_to_raise(budget: &BudgetTarget, cap: Cap, spent: Amount, needed: Amount, is_measured: bool) -> String {
     let (unit, state) = match cap.usd {
         Some(limit) if spent.usd + needed.usd > limit => {
             ("usd", format!("{} of {limit} is spent and a turn needs {}", spent.usd, needed.usd))
@@ -62,7 +75,7 @@ fn how_to_raise(budget: &BudgetTarget, cap: Cap, spent: Amount, needed: Amount) 
     if matches!(budget, BudgetTarget::Run(_)) && unit == "usd" {
         fix += " (or `--budget N`)";
     }
-    if spent == Amount::ZERO {
+    if spent == Amount::ZERO && !is_measured {
         fix += &format!(", or lower the binding's `first_request_{unit}`");
     }
     format!("budget {budget} is reached: {state}; {fix}")
@@ -159,11 +172,12 @@ mod tests {
         let failure = Failure::because(Category::SpendCap, Cause::UnpricedModel);
         let spent = Amount { usd: Usd::from_micros(5), tokens: 6 };
         let cap = Cap { usd: Some(spent.usd), tokens: None };
-        let raise = |budget| Remedy::RaiseBudget { budget, cap, spent, needed: spent };
+        let raise = |budget| Remedy::RaiseBudget { budget, cap, spent, needed: spent, is_measured: true };
         for remedy in [
             raise(BudgetTarget::Shared(Scope::default())),
             raise(BudgetTarget::Step("r".into(), "1".to_owned())),
             Remedy::MeterBinding { binding: "b".to_owned() },
+            Remedy::HardenBinding { binding: "b".to_owned() },
             Remedy::PriceModel { model: "m".to_owned(), failure },
             Remedy::RepairBinding { binding: "b".to_owned(), node: "n".into(), failure },
             Remedy::UseAnotherMachine(WantedNode { allows_url: true, ..WantedNode::default() }),

@@ -309,12 +309,18 @@ pub(crate) struct RunState {
     /// The commit that this run, or an earlier run that it continues, last pushed.
     pub pushed: Option<String>,
     pub budget: Cap,
+    /// Its budget and those of its steps demand a hard cap.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_budget_hard: bool,
     pub alert: Alert,
     /// The run fails, rather than pauses, when a budget stops it.
     pub fail_on_budget: bool,
     pub deadline: Option<Moment>,
     /// The most expensive request so far, by binding.
     pub largest_request: BTreeMap<String, Amount>,
+    /// By binding: what a new session needed for its first request, when the gateway last had to refuse one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first_request: BTreeMap<String, Amount>,
     pub warnings: Vec<String>,
     /// In a sync: the earlier steps' checks that no longer held on the branch, before anything was merged.
     #[serde(skip_serializing_if = "is_default")]

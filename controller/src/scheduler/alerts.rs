@@ -39,13 +39,20 @@ impl Fleet {
     }
 
     /// Notes that a budget cannot pay for another turn, and gives the hold for the step that asked.
-    pub(super) fn budget_reached(&mut self, run: &mut Run, budget: &BudgetView, needed: Amount) -> Hold {
+    pub(super) fn budget_reached(
+        &mut self,
+        run: &mut Run,
+        budget: &BudgetView,
+        needed: Amount,
+        is_measured: bool,
+    ) -> Hold {
         self.alert(run, budget, Alert::Reached);
         let remedy = Remedy::RaiseBudget {
             budget: budget.target.clone(),
             cap: budget.cap,
             spent: budget.spent,
             needed,
+            is_measured,
         };
         Hold::Budget { remedy: Box::new(remedy), until: budget.resets }
     }

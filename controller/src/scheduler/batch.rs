@@ -63,7 +63,7 @@ pub(crate) enum Effect {
     HeartbeatAck(u64),
     Assign(AttemptId),
     Cancel(AttemptId),
-    Grant { attempt: AttemptId, sequence: u64, allowance: Cap },
+    Grant { attempt: AttemptId, sequence: u64, allowance: Cap, more_may_come: bool },
     ReportAck(AttemptId),
     Disconnect,
 }

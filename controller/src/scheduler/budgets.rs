@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use remuda_common::binding::Offer;
 use remuda_common::usage::{Amount, Cap};
 
 use super::holds::Release;
 use super::{Fleet, Refusal, Run, Scheduler};
-use crate::model::{Alert, Attempt, BudgetTarget, Event, EventKind, Moment, StepIndex};
+use crate::model::{Alert, Attempt, BudgetTarget, Event, EventKind, Member, Moment, StepIndex};
 
 /// A budget of any kind, as it stands.
 #[derive(Clone, Debug)]
@@ -15,6 +16,8 @@ pub(crate) struct BudgetView {
     /// The one project that it covers, if it covers only one.
     pub project: Option<String>,
     pub cap: Cap,
+    /// Only turns that go through a gateway may spend it.
+    pub is_hard: bool,
     pub spent: Amount,
     pub reserved: Amount,
     pub resets: Option<Moment>,
@@ -36,6 +39,7 @@ fn run_budget(run: &Run) -> BudgetView {
         target: BudgetTarget::Run(run.spec.id.clone()),
         project: Some(run.spec.project.clone()),
         cap: run.state.budget,
+        is_hard: run.state.is_budget_hard,
         spent: run.state.spent,
         reserved: run.reserved,
         resets: None,
@@ -64,10 +68,49 @@ impl Scheduler {
         self.shared_budgets().chain(own)
     }
 
+    /// For each of a run's providers that a budget covers and a node offers, whether the cap is hard.
+    pub(crate) fn caps_of(&self, run: &Run) -> Vec<(String, bool)> {
+        let has_step_budget = run.indexes().any(|index| run.step(index).state.budget.is_set());
+        let cap_of = |(name, member): (&String, &Member)| {
+            let budgets = self.fleet.budgets_over_run(run, &member.binding);
+            let offers: Vec<_> = match &run.caller {
+                Some(caller) => {
+                    caller.offers.all.iter().filter(|offer| offer.name == member.binding).collect()
+                }
+                None => self.nodes().filter_map(|node| node.record.profile.offer(&member.binding)).collect(),
+            };
+            if (budgets.is_empty() && !has_step_budget) || offers.iter().all(|offer| offer.metering.is_free())
+            {
+                return None;
+            }
+            let is_hard = |offer: &&Offer| {
+                offer.has_hard_cap(member.settings.clone().or(&offer.settings).resolved_model())
+            };
+            // A budget that demands it keeps the turns from the other nodes.
+            let is_demanded = budgets.iter().any(|budget| budget.is_hard);
+            Some((
+                name.clone(),
+                if is_demanded { offers.iter().any(is_hard) } else { offers.iter().all(is_hard) },
+            ))
+        };
+        run.spec.options.members.iter().filter_map(cap_of).collect()
+    }
+
     pub(crate) fn set_budget(
         &mut self,
         target: &BudgetTarget,
         cap: Cap,
+        actor: &str,
+    ) -> Result<BudgetView, Refusal> {
+        self.set_budget_and_hardness(target, cap, None, actor)
+    }
+
+    /// With no `is_hard`, the budget goes on demanding a hard cap if it did.
+    pub(crate) fn set_budget_and_hardness(
+        &mut self,
+        target: &BudgetTarget,
+        cap: Cap,
+        is_hard: Option<bool>,
         actor: &str,
     ) -> Result<BudgetView, Refusal> {
         let event = |view: &BudgetView| Event {
@@ -79,7 +122,7 @@ impl Scheduler {
             BudgetTarget::Run(id) => (id, None),
             BudgetTarget::Step(id, step) => (id, Some(step)),
             BudgetTarget::Shared(scope) => {
-                let view = self.fleet.set_shared_budget(scope, cap);
+                let view = self.fleet.set_shared_budget(scope, cap, is_hard);
                 self.fleet.emit(Event { project: view.project.clone().unwrap_or_default(), ..event(&view) });
                 self.apply_changed_budgets();
                 return Ok(view);
@@ -93,6 +136,7 @@ impl Scheduler {
                 }
                 None => {
                     run.state.budget = cap;
+                    run.state.is_budget_hard = is_hard.unwrap_or(run.state.is_budget_hard);
                     run.state.alert = Alert::None;
                     run_budget(run)
                 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use remuda_common::limits::FANOUT_STEPS;
 use remuda_common::usage::Cap;
 
+use super::allowances::Shortfall;
 use super::lanes::{EligibleNodes, Need};
-use super::metering::Shortfall;
 use super::run::Ready;
 use super::{Fleet, Run, Scheduler, resolve, retry};
 use crate::model::{Group, Hold, NodeName, Remedy, StepIndex, StepSpec, StepState, Work};
@@ -150,35 +150,68 @@ impl Fleet {
         member: usize,
     ) -> Result<(), Obstacle> {
         let eligible = &self.nodes.lanes().get(need).ok_or(Obstacle::Busy)?.eligible[member];
-        let node = self
-            .pick_node(run, Ready::Step(index), eligible)
-            .ok_or_else(|| self.why_no_node(need, member))?;
         let usable_nodes = eligible.usable.len();
+        let needs_hard_cap = self.demands_hard_cap(run, index, &need.bindings[member]);
+        let node = if needs_hard_cap && usable_nodes > 0 {
+            let with_gateway = self.with_hard_cap(run, index, need, member, eligible)?;
+            self.pick_node(run, Ready::Step(index), &with_gateway)
+        } else {
+            self.pick_node(run, Ready::Step(index), eligible)
+        };
+        let node = node.ok_or_else(|| self.why_no_node(need, member))?;
         let offer =
             self.nodes.get(&node).and_then(|node| need.offer(&node.record.profile, &need.bindings[member]));
         let offer = offer.ok_or(Obstacle::Busy)?;
         let provider = &run.pool_of(index)[member];
         let mut turn = resolve::turn_for(run, index, provider, &node, offer);
+        turn.needs_hard_cap = needs_hard_cap && !offer.metering.is_free();
         let fans_out = need.bindings.len() == 1
             && run.spec.options.pool.len() == 1
             && offer.fans_out
             && resolve::settings_for(run, index, provider, offer).native_fanout != Some(false);
-        let allowance = match self.first_allowance(run, index, offer) {
+        let allowance = match self.first_allowance(run, index, offer, &turn) {
             Ok(allowance) => allowance,
             Err(Shortfall::Promised { own: true }) => return Err(Obstacle::Throttled),
             Err(Shortfall::Promised { own: false }) => return Err(Obstacle::Busy),
             Err(Shortfall::Unmetered(hold)) => return Err(Obstacle::Held(hold)),
-            Err(Shortfall::Spent(budget, needed)) => {
-                return Err(Obstacle::Held(self.budget_reached(run, &budget, needed)));
+            Err(Shortfall::Spent { budget, needed, is_measured }) => {
+                return Err(Obstacle::Held(self.budget_reached(run, &budget, needed, is_measured)));
             }
         };
-        // Under a cap subagents are off, so a shared turn would only be a slower one.
+        // A shared turn lands whole or not at all, so one that stopped at a cap would lose its work.
         let steps =
             if fans_out && !allowance.is_set() { share(run, need, index, usable_nodes) } else { vec![index] };
         turn.probe = self.accounts.get(&turn.account).is_some_and(|account| account.parking.is_some());
         self.nodes.deal_next_after(need, member, self.now);
         self.start_attempt(run, node, steps, Work::Turn(Box::new(turn)), allowance);
         Ok(())
+    }
+
+    /// Those of `eligible` on which the step's turn could not pass a cap. If there are none, an operator must act.
+    fn with_hard_cap(
+        &self,
+        run: &Run,
+        index: StepIndex,
+        need: &Need,
+        member: usize,
+        eligible: &EligibleNodes,
+    ) -> Result<EligibleNodes, Obstacle> {
+        let binding = &need.bindings[member];
+        let is_hard = |name: &NodeName| {
+            let offer = self.nodes.get(name).and_then(|node| need.offer(&node.record.profile, binding));
+            offer.is_some_and(|offer| {
+                let settings = resolve::settings_for(run, index, &run.pool_of(index)[member], offer);
+                offer.metering.is_free() || offer.has_hard_cap(settings.resolved_model())
+            })
+        };
+        if !eligible.usable.iter().any(is_hard) {
+            return Err(Obstacle::Held(Hold::for_operator(Remedy::HardenBinding {
+                binding: binding.clone(),
+            })));
+        }
+        let mut free = eligible.free.clone();
+        free.values_mut().for_each(|nodes| nodes.retain(|(_, name)| is_hard(name)));
+        Ok(EligibleNodes { free, ..EligibleNodes::default() })
     }
 
     /// The node with the step's session, or else the least loaded. A tie goes to the node that last

@@ -1,51 +1,15 @@
-//! Manages each turn's allowance, which is its share of the budgets: reserves it before dispatch, tops it up
-//! as the turn goes, and returns the rest at the end.
-//!
-//! For every budget, what is spent plus what is reserved never passes the cap by anything that the
-//! controller does. Only a node reporting more than its allowance can take it over.
+//! Charges what turns use, as they go and when they end, and keeps every total in step with that.
 
-use remuda_common::binding::{Metering, Offer};
-use remuda_common::money::Usd;
-use remuda_common::usage::{Amount, Cap, Usage};
+use remuda_common::binding::Metering;
+use remuda_common::usage::{Amount, Usage};
 
 use super::holds::Release;
-use super::{BudgetView, Effect, Fleet, Run, Scheduler};
-use crate::model::{
-    Attempt, AttemptIndex, BudgetTarget, Day, Hold, NodeName, Remedy, Report, SpendKey, Standing, StepIndex,
-};
-
-/// Held back for a turn's first request, until the run has seen a real one.
-const FIRST_REQUEST: Amount = Amount { usd: Usd::from_micros(250_000), tokens: 50_000 };
-/// A node keeps room for two requests, so with fewer than three a turn would stop after its first.
-const REQUESTS_TO_START: u64 = 3;
-/// The most that the API can carry.
-const UNLIMITED: Amount = Amount { usd: Usd::from_micros(i64::MAX as u64), tokens: i64::MAX as u64 };
-
-/// Why a turn cannot be given an allowance.
-pub(super) enum Shortfall {
-    /// The money is reserved for running turns and may come back. `own` when the budget is the run's.
-    Promised {
-        own: bool,
-    },
-    /// This budget has less than this amount left.
-    Spent(Box<BudgetView>, Amount),
-    Unmetered(Hold),
-}
-
-fn room_in(budgets: &[BudgetView]) -> Cap {
-    budgets.iter().fold(Cap::NONE, |room, budget| room.tightest(budget.room()))
-}
+use super::{Ask, BudgetView, Effect, Fleet, Run, Scheduler};
+use crate::model::{Attempt, AttemptIndex, Day, NodeName, Report, SpendKey, Standing, StepIndex};
 
 impl Scheduler {
     /// Charges what a running turn has used so far, and answers its request for a larger allowance.
-    pub(crate) fn handle_usage(
-        &mut self,
-        node: &NodeName,
-        id: &str,
-        sequence: u64,
-        usage: Usage,
-        wanted: Cap,
-    ) {
+    pub(crate) fn handle_usage(&mut self, node: &NodeName, id: &str, sequence: u64, usage: Usage, ask: Ask) {
         self.with_attempt(node, id, |fleet, run, position| {
             let attempt = run.attempt(position);
             let Some(turn) = attempt.turn() else { return };
@@ -61,77 +25,19 @@ impl Scheduler {
             });
             run.throttled = false;
 
-            if let Some(allowance) = fleet.next_allowance(run, position, wanted) {
+            if let Some((allowance, more_may_come)) = fleet.next_allowance(run, position, ask) {
                 fleet.rebook(run, position, |attempt| attempt.allowance = allowance);
                 let attempt = run.attempt(position).id.clone();
-                fleet.out.effects.push((node.clone(), Effect::Grant { attempt, sequence, allowance }));
+                fleet
+                    .out
+                    .effects
+                    .push((node.clone(), Effect::Grant { attempt, sequence, allowance, more_may_come }));
             }
         });
     }
 }
 
 impl Fleet {
-    /// The allowance that a step's turn may start with. It is unset when no budget is over it.
-    pub(super) fn first_allowance(
-        &self,
-        run: &Run,
-        index: StepIndex,
-        offer: &Offer,
-    ) -> Result<Cap, Shortfall> {
-        if offer.metering.is_free() {
-            return Ok(Cap::NONE);
-        }
-        let budgets = self.budgets_over(run, index, &offer.name);
-        let room = room_in(&budgets);
-        if !room.is_set() {
-            return Ok(Cap::NONE);
-        }
-        // It cannot start with less than `least`, and is given no more than `most`.
-        let (least, most) = match (offer.metering, run.state.largest_request.get(&offer.name)) {
-            (Metering::Flat(usd), _) if room.tokens.is_none() => {
-                (Amount { usd, tokens: 0 }, Amount { usd, tokens: 0 })
-            }
-            (Metering::None | Metering::Flat(_), _) => {
-                let remedy = Remedy::MeterBinding { binding: offer.name.clone() };
-                return Err(Shortfall::Unmetered(Hold::for_operator(remedy)));
-            }
-            (Metering::Tokens | Metering::TokensAndCost, Some(largest)) => {
-                (largest.times(REQUESTS_TO_START), largest.times(REQUESTS_TO_START + 1))
-            }
-            (Metering::Tokens | Metering::TokensAndCost, None) => {
-                let first = Amount {
-                    usd: offer.terms.first_request_usd.unwrap_or(FIRST_REQUEST.usd),
-                    tokens: offer.terms.first_request_tokens.unwrap_or(FIRST_REQUEST.tokens),
-                };
-                // A second request may be in flight before the first is seen.
-                (first, first.times(2))
-            }
-        };
-        if let Some(budget) = budgets.iter().find(|budget| !budget.cap.covers(budget.spent + least)) {
-            return Err(Shortfall::Spent(Box::new(budget.clone()), least));
-        }
-        match budgets.iter().rfind(|budget| !budget.room().covers(least)) {
-            Some(budget) => {
-                Err(Shortfall::Promised { own: !matches!(budget.target, BudgetTarget::Shared(_)) })
-            }
-            None => Ok(room.tightest(room.with(most))),
-        }
-    }
-
-    /// As much of `wanted` as the budgets allow, in the units that the attempt's allowance already has.
-    fn next_allowance(&self, run: &Run, position: AttemptIndex, wanted: Cap) -> Option<Cap> {
-        let attempt = run.attempt(position);
-        if !attempt.allowance.is_set() || !wanted.is_set() {
-            return None;
-        }
-        let room = room_in(&self.budgets_over(run, attempt.steps[0], &attempt.turn()?.binding));
-        let held = attempt.allowance.amount().max(attempt.usage.charge());
-        let affordable = room.with(held + room.amount());
-        // A unit that no budget limits any more is simply granted.
-        let granted = affordable.tightest(wanted).tightest(attempt.allowance.with(UNLIMITED));
-        Some(attempt.allowance.with(granted.amount()))
-    }
-
     /// Records what an attempt cost in the end, and returns the rest of its allowance.
     pub(super) fn charge_in_full(
         &mut self,
@@ -140,17 +46,30 @@ impl Fleet {
         report: &Report,
         standing: Standing,
     ) {
+        let binding = run.attempt(position).turn().map(|turn| turn.binding.clone());
+        let largest = binding.as_ref().and_then(|binding| run.state.largest_request.get(binding)).copied();
         self.rebook(run, position, |attempt| {
             attempt.standing = standing;
             attempt.usage_unknown = false;
+            attempt.shortfall = report.shortfall;
             if report.usage_incomplete {
-                estimate_usage(attempt, &report.usage);
+                estimate_usage(attempt, &report.usage, largest);
             } else {
                 attempt.usage = report.usage.clone();
             }
         });
         let attempt = run.attempt(position);
-        run.state.cost_incomplete |= standing == Standing::Settled && attempt.cost().is_none();
+        let is_cost_unknown = standing == Standing::Settled && attempt.cost().is_none();
+        let is_new_session = attempt.turn().is_some_and(|turn| turn.has_hard_cap && turn.session.is_none());
+        let has_spent = !attempt.booked.is_empty();
+        run.state.cost_incomplete |= is_cost_unknown;
+        if is_new_session && !has_spent && report.shortfall != Amount::ZERO {
+            run.state.first_request.extend(binding.map(|binding| (binding, report.shortfall)));
+        }
+        // A step that is held for a budget says how much of that is spent, which may just have changed.
+        if has_spent {
+            self.holds.release_all(Release::Budget);
+        }
     }
 
     /// Changes an attempt's usage, allowance or standing, and moves every total with it.
@@ -224,6 +143,7 @@ impl Fleet {
             let Some(turn) = attempt.turn().filter(|turn| !turn.metering.is_free()) else { continue };
             let is_within = |budget: BudgetView| {
                 attempt.allowance.limits_units_of(budget.cap)
+                    && (turn.has_hard_cap || !budget.is_hard)
                     && budget.cap.covers(budget.spent + budget.reserved)
             };
             let budgets_over = |&index: &StepIndex| self.budgets_over(run, index, &turn.binding);
@@ -252,21 +172,31 @@ impl Figures {
 }
 
 /// For an attempt whose usage is incomplete: keeps the larger of the two figures, and adds what may have
-/// been billed since.
-fn estimate_usage(attempt: &mut Attempt, reported: &Usage) {
+/// been billed since. `runs_largest` is the largest request that its run has seen on its binding.
+fn estimate_usage(attempt: &mut Attempt, reported: &Usage, runs_largest: Option<Amount>) {
     if !reported.models.is_empty() && reported.tokens().total() >= attempt.usage.tokens().total() {
         attempt.usage = reported.clone();
     }
     let metered = Usage { estimate: Amount::ZERO, ..attempt.usage.clone() }.charge();
     let unspent = attempt.allowance.less(metered).amount();
-    attempt.usage.estimate = match attempt.turn().map(|turn| turn.metering) {
-        None => Amount::ZERO,
-        Some(Metering::Flat(usd)) => Amount { usd, tokens: 0 } - metered,
-        // Even past its allowance, a request may have been in flight.
-        Some(_) if attempt.allowance.is_set() => unspent.max(attempt.usage.largest_request),
-        Some(_) => {
+    let own_largest = attempt.usage.largest_request;
+    let Some(turn) = attempt.turn() else {
+        attempt.usage.estimate = Amount::ZERO;
+        return;
+    };
+    attempt.usage.estimate = match (turn.metering, runs_largest) {
+        (Metering::Flat(usd), _) => Amount { usd, tokens: 0 } - metered,
+        _ if !attempt.allowance.is_set() => {
             attempt.usage_unknown = attempt.usage.models.is_empty();
-            attempt.usage.largest_request
+            own_largest
         }
+        // The gateway sent nothing that the allowance does not cover.
+        _ if turn.has_hard_cap => unspent,
+        // The node has said what it saw before it died, which leaves only the request that was in flight.
+        (_, Some(largest)) if attempt.standing != Standing::Lost => {
+            reported.estimate + largest.max(own_largest)
+        }
+        // Even past its allowance, a request may have been in flight.
+        _ => unspent.max(own_largest),
     };
 }

@@ -12,6 +12,7 @@
 
 mod accounts;
 mod alerts;
+mod allowances;
 mod attempts;
 mod batch;
 mod budgets;
@@ -51,6 +52,7 @@ use remuda_common::binding::BindingTerms;
 use remuda_common::usage::{Amount, Cap};
 
 pub(crate) use self::accounts::Account;
+pub(crate) use self::allowances::Ask;
 pub(crate) use self::batch::{Batch, Effect, Records, RunRows};
 pub(crate) use self::budgets::BudgetView;
 pub(crate) use self::callers::{LocalCaller, Offers};
@@ -59,7 +61,6 @@ use self::holds::Holds;
 pub(crate) use self::joining::Hello;
 use self::node_table::Nodes;
 pub(crate) use self::nodes::{Node, Presence};
-pub(crate) use self::resolve::model_of;
 pub(crate) use self::run::{Progress, Run, Step};
 use self::shared_budgets::SharedBudgets;
 pub(crate) use self::submitting::{Resubmission, Resubmitted};
@@ -73,6 +74,8 @@ pub(crate) struct Policy {
     /// The controller and its one node live in a user's own process.
     pub local: bool,
     pub budgets: BTreeMap<Scope, Cap>,
+    /// Those of `budgets` that demand a hard cap.
+    pub hard_budgets: Vec<Scope>,
     /// The operator's settings for each binding, which override what a node says.
     pub binding_terms: BTreeMap<String, BindingTerms>,
     pub max_queued_steps: usize,

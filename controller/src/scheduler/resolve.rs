@@ -1,6 +1,6 @@
 //! Combines a run's settings for a provider with the chosen node's offer, to give the settings of one turn.
 
-use remuda_common::binding::{BindingSettings, Delegation, Offer, ProviderTraits, TIERS};
+use remuda_common::binding::{BindingSettings, Delegation, Offer, ProviderTraits};
 use remuda_common::limits::{
     DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT, is_identifier,
 };
@@ -8,8 +8,6 @@ use remuda_common::limits::{
 use super::Run;
 use crate::model::{NodeName, StepIndex, Task, Turn};
 use crate::templates;
-
-const FALLBACK_TIER: &str = "sonnet";
 
 pub(super) fn account_of(offer: &Offer) -> &str {
     offer.terms.account.as_deref().unwrap_or(&offer.name)
@@ -23,17 +21,6 @@ fn kind_of(offer: &Offer) -> &str {
 /// operator sets one.
 pub(super) fn domain_of(offer: &Offer) -> &str {
     offer.terms.independence_domain.as_deref().unwrap_or(&offer.name)
-}
-
-/// The model that settings ask for. A tier with no key stays a tier, for the dialect to read.
-pub(crate) fn model_of(settings: &BindingSettings) -> Option<String> {
-    let tier = |name: &str| settings.model_tiers.get(name);
-    let model = match &settings.model {
-        Some(model) if TIERS.contains(&model.as_str()) => tier(model).or(tier(FALLBACK_TIER)).or(Some(model)),
-        Some(model) => Some(model),
-        None => tier(FALLBACK_TIER),
-    };
-    model.cloned()
 }
 
 /// A step's settings. The review phase's override the run's for `provider`, which override the node's.
@@ -66,7 +53,9 @@ pub(super) fn turn_for(run: &Run, index: StepIndex, provider: &str, node: &NodeN
         account: account_of(offer).to_owned(),
         domain: domain_of(offer).to_owned(),
         metering: offer.metering,
-        model: model_of(&settings),
+        model: settings.resolved_model().map(str::to_owned),
+        has_hard_cap: offer.has_hard_cap(settings.resolved_model()),
+        needs_hard_cap: false,
         effort: settings
             .effort
             .as_ref()

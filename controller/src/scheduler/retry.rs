@@ -81,6 +81,8 @@ fn usual_retry_cost(failure: Failure, attempt: &Attempt, task: &Task) -> RetryCo
         (_, Some(Cause::Unsupported | Cause::InputMismatch | Cause::BundleTooLarge)) => RetryCost::Fatal,
         // No turn can supply what the node lacks.
         (_, Some(Cause::CannotCheck | Cause::Filter)) => RetryCost::Fatal,
+        // The same CLI would send the same request again.
+        (_, Some(Cause::UnboundedRequest)) => RetryCost::Fatal,
         // These retries need no limit, since each such turn has used up some of the budget.
         (Category::SpendCap, None) if !attempt.booked.is_empty() => RetryCost::Nothing,
         (Category::SpendCap | Category::NodeLost | Category::Canceled, _) => RetryCost::FreeRetry,
@@ -208,6 +210,9 @@ impl Fleet {
                 attempt.usage.unpriced_model().or(attempt.turn().and_then(|turn| turn.model.as_deref()));
             let model = model.filter(|model| !model.is_empty()).unwrap_or("unnamed");
             return Some(Hold::for_operator(Remedy::PriceModel { model: model.to_owned(), failure }));
+        }
+        if let (Some(Cause::NoGateway), Some(turn)) = (failure.cause(), attempt.turn()) {
+            return Some(Hold::for_operator(Remedy::HardenBinding { binding: turn.binding.clone() }));
         }
         (failures > 0).then(|| Hold::Backoff(self.now + backoff(failure, attempt, failures)))
     }

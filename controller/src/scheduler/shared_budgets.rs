@@ -14,11 +14,14 @@ pub(super) struct SharedBudgets {
     spend: BTreeMap<SpendKey, Amount>,
     /// By project and provider, so that a new budget knows what is already promised.
     pub reserved: BTreeMap<(String, String), Amount>,
+    /// The budgets that the configuration file makes hard.
+    configured_hard: Vec<Scope>,
 }
 
 #[derive(Default)]
 struct Budget {
     record: BudgetRecord,
+    is_hard: bool,
     /// In its current period.
     spent: Amount,
     reserved: Amount,
@@ -31,6 +34,7 @@ impl Budget {
             target: BudgetTarget::Shared(scope.clone()),
             project: scope.project.clone(),
             cap: self.record.cap,
+            is_hard: self.is_hard,
             spent: self.spent,
             reserved: self.reserved,
             resets: next_period.map(Day::start),
@@ -79,6 +83,7 @@ impl SharedBudgets {
         let reserved =
             self.reserved.iter().filter(|((project, provider), _)| scope.covers(project, provider));
         let budget = Budget {
+            is_hard: record.is_hard || self.configured_hard.contains(scope),
             record,
             spent: spent.map(|(_, amount)| *amount).sum(),
             reserved: reserved.map(|(_, amount)| *amount).sum(),
@@ -99,10 +104,12 @@ impl Scheduler {
 
 impl Fleet {
     /// A cap that is not set removes the budget.
-    pub(super) fn set_shared_budget(&mut self, scope: &Scope, cap: Cap) -> BudgetView {
+    pub(super) fn set_shared_budget(&mut self, scope: &Scope, cap: Cap, is_hard: Option<bool>) -> BudgetView {
+        let was_hard = self.budgets.record(scope).is_some_and(|record| record.is_hard);
         let configured = self.budgets.record(scope).and_then(|record| record.configured);
         if cap.is_set() || configured.is_some() {
-            let record = BudgetRecord { cap, configured, ..BudgetRecord::default() };
+            let is_hard = cap.is_set() && is_hard.unwrap_or(was_hard);
+            let record = BudgetRecord { cap, configured, is_hard, ..BudgetRecord::default() };
             self.budgets.open(scope, record, Day::of(self.now));
         } else {
             self.budgets.by_scope.remove(scope);
@@ -135,6 +142,7 @@ impl Fleet {
         spend: BTreeMap<SpendKey, Option<Amount>>,
     ) -> bool {
         let today = Day::of(self.now);
+        self.budgets.configured_hard.clone_from(&self.policy.hard_budgets);
         self.budgets.spend = spend.into_iter().filter_map(|(key, amount)| Some((key, amount?))).collect();
         for scope in self.policy.budgets.keys() {
             stored.entry(scope.clone()).or_default();
@@ -153,7 +161,8 @@ impl Fleet {
             }
         }
         self.timers.insert((today.end(), Timer::Midnight));
-        !self.out.records.budgets.is_empty()
+        // Nothing stores which budgets the file made hard before, so any that it does now may be new.
+        !self.out.records.budgets.is_empty() || !self.policy.hard_budgets.is_empty()
     }
 
     /// Starts afresh each budget whose period has ended.

@@ -116,7 +116,8 @@ impl Scheduler {
         self.set_stop_conditions(id, state.fail_on_budget, state.deadline)?;
         self.set_caller(id, new.caller);
         if state.budget.is_set() {
-            self.set_budget(&BudgetTarget::Run(id.clone()), state.budget, &spec.actor)?;
+            let is_hard = state.is_budget_hard.then_some(true);
+            self.set_budget_and_hardness(&BudgetTarget::Run(id.clone()), state.budget, is_hard, &spec.actor)?;
         }
         self.resume(id, &spec.actor)
     }
@@ -155,6 +156,7 @@ impl Scheduler {
 fn carry_budget(new: &mut RunState, earlier: &RunState) {
     let cap = if new.budget.is_set() { new.budget } else { earlier.budget };
     new.budget = cap.less(earlier.spent);
+    new.is_budget_hard |= earlier.is_budget_hard;
 }
 
 /// Steps that were done in a repository are not done outside one, nor the other way round.

@@ -115,7 +115,7 @@ impl Candidate {
         let open = certificates.is_none();
         let tokens = Arc::new(Tokens::new(tokens.into_values(), open, config.controller.clone(), clock));
         let (engine, handle) =
-            Engine::new(scheduler, config.prices(), clock, self.metrics.clone(), store.is_shared());
+            Engine::new(scheduler, config.price_list(), clock, self.metrics.clone(), store.is_shared());
         let over = self.stop.child_token();
         let api = Api::new(store.clone(), config.clone(), &policy, handle.clone(), tokens, clock, pin);
         let service = api.into_service().await;
@@ -144,12 +144,16 @@ impl Candidate {
     fn policy(&self) -> Policy {
         let config = &self.config;
         let mut budgets = BTreeMap::new();
+        let mut hard_budgets = Vec::new();
         for budget in &config.budgets {
             let scope = Scope {
                 project: budget.project.clone(),
                 provider: budget.provider.clone(),
                 period: budget.period,
             };
+            if budget.hard {
+                hard_budgets.push(scope.clone());
+            }
             let cap = budgets.entry(scope).or_insert(budget.cap());
             *cap = cap.tightest(budget.cap());
         }
@@ -157,6 +161,7 @@ impl Candidate {
             lease: self.lease,
             local: matches!(self.listen, Listen::Local(_)),
             budgets,
+            hard_budgets,
             binding_terms: config
                 .bindings
                 .iter()

@@ -60,7 +60,7 @@ impl Leader {
         let budgets = cap.is_set().then_some((Scope::default(), cap)).into_iter().collect();
         let policy = Policy { lease, budgets, max_queued_steps, ..Policy::default() };
         let scheduler = disk.restore(policy, Moment(now_millis));
-        Self { term: Term::new(scheduler, Prices::new(), true), epoch: disk.epoch() }
+        Self { term: Term::new(scheduler, Prices::default(), true), epoch: disk.epoch() }
     }
 
     /// Whether a real store would refuse this leader's commits.

@@ -30,7 +30,7 @@ impl Submissions {
         for _ in 0..MAX_READINGS {
             let Some(earlier) = self.earlier_run(&new.image.spec).await? else {
                 let run = self.start(new.image, new.caller).await?;
-                return Ok(pb::SubmitRunResponse { run: Some(run), created: true });
+                return Ok(pb::SubmitRunResponse { run: Some(run), created: true, caps: Vec::new() });
             };
             let (earlier_id, new_id) = (earlier.spec.id.clone(), new.image.spec.id.clone());
             let earlier = self.store.image(earlier).await?;
@@ -42,11 +42,13 @@ impl Submissions {
                 ))
             });
             match submitted.await?? {
-                (Resubmitted::Started, run) => return Ok(pb::SubmitRunResponse { run, created: true }),
+                (Resubmitted::Started, run) => {
+                    return Ok(pb::SubmitRunResponse { run, created: true, caps: Vec::new() });
+                }
                 (Resubmitted::Joined, _) => {
                     let joined = caller.visible_run(&self.store, &earlier_id).await?;
                     let run = Some(view::run(&joined.spec, &joined.state));
-                    return Ok(pb::SubmitRunResponse { run, created: false });
+                    return Ok(pb::SubmitRunResponse { run, created: false, caps: Vec::new() });
                 }
                 (Resubmitted::Outdated(unused), _) => new = *unused,
             }

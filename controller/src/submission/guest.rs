@@ -44,7 +44,7 @@ impl Submissions {
         let all = offers.into_iter().map(TryInto::try_into).collect::<Result<_, Malformed>>();
         let offers = Offers { digest, all: all.map_err(|error| malformed(error.within("caller.offers")))? };
         // Prices and budgets belong to the store, which the host has open.
-        let config = Config { bindings, prices: self.config.prices.clone(), ..Config::default() };
+        let config = Config { bindings, ..Config::default() }.with_prices_of(&self.config);
         Ok(Some(Guest { caller: LocalCaller { offers, message: Arc::new(message) }, config }))
     }
 }

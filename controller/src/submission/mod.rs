@@ -177,6 +177,7 @@ impl Submissions {
         let deadline = wire::positive_duration("options.deadline", request.deadline).map_err(malformed)?;
         let state = RunState {
             budget: Cap::checked("options.budget", request.budget).map_err(malformed)?,
+            is_budget_hard: request.hard_budget,
             fail_on_budget: request.on_budget() == pb::OnBudget::Fail,
             deadline: deadline.map(|deadline| spec.created + deadline),
             ..RunState::default()
@@ -217,7 +218,7 @@ impl Submissions {
             }
             return Ok(pb::SubmitRunResponse {
                 run: Some(view::run(&first.spec, &first.state)),
-                created: false,
+                ..Default::default()
             });
         }
 
@@ -261,7 +262,17 @@ impl Submissions {
         let _repository = self.claim_branch(&mut submission.image.spec, branch).await?;
         let image = submission.finish()?;
         let new = Resubmission { image, fresh, continues, caller: guest.map(|guest| guest.caller) };
-        self.start_or_join(caller, new).await
+        let mut response = self.start_or_join(caller, new).await?;
+        if let Some(run) = &response.run {
+            response.caps = self.caps_of(run.id.as_str().into()).await?;
+        }
+        Ok(response)
+    }
+
+    async fn caps_of(&self, id: RunId) -> Result<Vec<pb::ProviderCap>, SubmitError> {
+        let caps = self.engine.read(move |scheduler| scheduler.run(&id).map(|run| scheduler.caps_of(run)));
+        let caps = caps.await?.unwrap_or_default().into_iter();
+        Ok(caps.map(|(provider, hard)| pb::ProviderCap { provider, hard }).collect())
     }
 
     /// Hands a run to the scheduler, and answers once it is committed.

@@ -21,7 +21,7 @@ use super::guest::Guest;
 use super::{Submission, Submissions, SubmitError};
 use crate::access::DEFAULT_PROJECT;
 use crate::model::{BudgetTarget, Member};
-use crate::scheduler::{BudgetView, model_of};
+use crate::scheduler::BudgetView;
 use crate::templates;
 
 const FIELD: &str = "options.providers";
@@ -282,13 +282,10 @@ impl Submission<'_> {
         let cap = step_caps
             .fold(self.image.state.budget, Cap::tightest)
             .tightest(self.catalogue.cap_over(&self.image.spec.project, &offer.name));
-        let model = model_of(&member.settings.clone().or(&offer.settings))
-            .filter(|model| !TIERS.contains(&model.as_str()));
+        let settings = member.settings.clone().or(&offer.settings);
+        let model = settings.resolved_model().filter(|model| !TIERS.contains(model));
         let priced = |model: &str| {
-            let ours = &self.catalogue.config.prices;
-            ours.contains_key(model)
-                || ours.contains_key(prices::base_name(model))
-                || prices::shipped(model).is_some()
+            prices::shipped(model).is_some() || self.catalogue.config.price_list().find(model, None).is_some()
         };
         match (offer.metering, model) {
             (Metering::None, _) if cap.is_set() => {
@@ -299,7 +296,7 @@ impl Submission<'_> {
             }
             // On a fleet a node may have prices of its own, so there the node decides.
             (Metering::Tokens, Some(model))
-                if cap.usd.is_some() && self.service.is_local && !priced(&model) =>
+                if cap.usd.is_some() && self.service.is_local && !priced(model) =>
             {
                 refuse(format!(
                     "model `{model}`: {}; {}",

@@ -63,6 +63,7 @@ impl Submission<'_> {
         self.image.steps.push((step, StepState { saved: Some(onto), ..StepState::default() }));
         if !self.image.state.budget.is_set() {
             self.image.state.budget = earlier.state.budget.less(earlier.state.spent);
+            self.image.state.is_budget_hard |= earlier.state.is_budget_hard;
         }
         let spec = &mut self.image.spec;
         spec.title = title;

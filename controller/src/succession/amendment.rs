@@ -59,6 +59,7 @@ pub(crate) fn amend(
     // The budget is for the work as a whole, so the linked run gets what is left of it.
     let state = RunState {
         budget: earlier.state.budget.less(earlier.state.spent),
+        is_budget_hard: earlier.state.is_budget_hard,
         fail_on_budget: earlier.state.fail_on_budget,
         base: earlier.state.base.clone(),
         ..RunState::default()

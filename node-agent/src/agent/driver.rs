@@ -99,28 +99,28 @@ impl Driver {
         while !self.is_finished() {
             let dials = self.stream.is_none() && self.refusal.is_none();
             tokio::select! {
-                            Some(received) = async { Some(self.stream.as_mut()?.next().await) } => match received {
-                                Ok(message) => self.feed(Input::Message(Box::new(message))),
-                                Err(status) => self.stream_ended(&status),
-                            },
-                            Some(event) = self.events.recv() => self.handle_event(event),
-                            () = async { sleep_until(self.redial).await }, if dials => {
-            self.stream = Some(ControlStream::open(&self.endpoint));
-            self.dialled = Instant::now();
-                                self.feed(Input::Connected);
-                            }
-                            _ = ticks.tick() => self.tick(),
-                            changed = mode.changed(), if self.mode != Mode::Stop => {
-                                let asked = *mode.borrow();
-                                self.enter(if changed.is_ok() { asked } else { Mode::Stop });
-                            }
-                            Some(ended) = self.tasks.join_next() => {
-                                // The spool lets the next agent report the attempt, which this one no longer can.
-                                if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
-                                    std::panic::resume_unwind(panic);
-                                }
-                            }
-                        }
+                Some(received) = async { Some(self.stream.as_mut()?.next().await) } => match received {
+                    Ok(message) => self.feed(Input::Message(Box::new(message))),
+                    Err(status) => self.stream_ended(&status),
+                },
+                Some(event) = self.events.recv() => self.handle_event(event),
+                () = async { sleep_until(self.redial).await }, if dials => {
+                    self.stream = Some(ControlStream::open(&self.endpoint));
+                    self.dialled = Instant::now();
+                    self.feed(Input::Connected);
+                }
+                _ = ticks.tick() => self.tick(),
+                changed = mode.changed(), if self.mode != Mode::Stop => {
+                    let asked = *mode.borrow();
+                    self.enter(if changed.is_ok() { asked } else { Mode::Stop });
+                }
+                Some(ended) = self.tasks.join_next() => {
+                    // The spool lets the next agent report the attempt, which this one no longer can.
+                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+            }
         }
         self.stream = None;
         self.connected.send_replace(false);
@@ -259,10 +259,9 @@ impl Driver {
                 self.handles.get(&attempt_id)?.cancel(category);
             }
             Action::SetAllowance { attempt_id, allowance } => self.handles.get(&attempt_id)?.allow(allowance),
+            Action::Answer { attempt_id, answer } => self.handles.get(&attempt_id)?.answer(answer),
             Action::SetLease(end) => drop(self.lease.send_replace(end)),
-            Action::SetPrices(prices) => {
-                self.prices = Arc::new(services.prices.clone().into_iter().chain(prices).collect());
-            }
+            Action::SetPrices(prices) => self.prices = Arc::new(prices.over(&services.prices)),
             Action::Forget(attempt_id) => {
                 self.handles.remove(&attempt_id);
                 self.tasks.spawn(async move { services.spool.forget(&attempt_id).await });

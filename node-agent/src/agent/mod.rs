@@ -28,7 +28,8 @@ use crate::attempt::{Abandoned, CheckLocks, Services};
 use crate::exec::{Runner, RunnerSettings};
 use crate::link::Link;
 use crate::provider::Providers;
-use crate::spool::{self, Left, Spool};
+use crate::random::random_token;
+use crate::spool::{Left, Spool};
 use crate::transfer::Transfer;
 use crate::turn::Supervisor;
 use crate::workspace::{Policy, Workspaces};
@@ -129,7 +130,7 @@ impl Node {
         }
         let hello = pb::Hello {
             secret: spool.secret().to_owned(),
-            incarnation: spool::random_token().map_err(unusable)?,
+            incarnation: random_token().map_err(unusable)?,
             offers: providers.offers().into_iter().map(Into::into).collect(),
             containment: runner.containment().names().into_iter().map(str::to_owned).collect(),
             ..introduction(&options, &policy)
@@ -146,7 +147,7 @@ impl Node {
             transfer: Transfer::new(options.endpoint.connect(), spool.secret().to_owned()),
             check_locks: CheckLocks::new(&state_dir, shared_folder, options.endpoint.to_string()),
             workspace_config,
-            prices: config.prices(),
+            prices: config.price_list(),
             closing: CancellationToken::new(),
             supervisor: Supervisor::new(runner.clone(), &state_dir),
             providers: providers.clone(),

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Prices;
 use crate::exec::CancelScope;
+use crate::spend::Answer;
 use crate::turn::{Control, Progress};
 
 /// What the driver holds of a running attempt, to cancel it, raise its allowance and read its progress.
@@ -18,6 +19,7 @@ pub(crate) struct Handle {
     cancel: CancellationToken,
     reason: Arc<OnceLock<Category>>,
     allowance: watch::Sender<Cap>,
+    answer: watch::Sender<Option<Answer>>,
     phase: watch::Receiver<pb::Phase>,
     progress: watch::Receiver<Progress>,
 }
@@ -44,13 +46,14 @@ impl Handle {
         let turn = Control {
             scope: CancelScope { token: cancel.clone(), lease },
             allowance: allowance.subscribe(),
-            progress: watch::Sender::default(),
-            usage: watch::Sender::default(),
+            ..Control::default()
         };
         let phase = watch::Sender::new(pb::Phase::Preparing);
         let reason = Arc::<OnceLock<_>>::default();
         let progress = turn.progress.subscribe();
-        let handle = Self { cancel, reason: reason.clone(), allowance, phase: phase.subscribe(), progress };
+        let answer = turn.account.answer.clone();
+        let handle =
+            Self { cancel, reason: reason.clone(), allowance, answer, phase: phase.subscribe(), progress };
         (handle, Controls { turn, prices, reason, phase })
     }
 
@@ -61,6 +64,10 @@ impl Handle {
 
     pub(crate) fn allow(&self, allowance: Cap) {
         self.allowance.send_replace(allowance);
+    }
+
+    pub(crate) fn answer(&self, answer: Answer) {
+        self.answer.send_replace(Some(answer));
     }
 
     pub(crate) fn progress(&self, attempt_id: &str) -> pb::Progress {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use remuda_common::content::{Commits, Content};
 use remuda_common::failure::Failure;
 use remuda_common::signal::Signal;
-use remuda_common::usage::Usage;
+use remuda_common::usage::{Amount, Usage};
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
 
@@ -35,6 +35,7 @@ pub(super) struct TurnFindings {
     pub(super) usage: Option<Usage>,
     /// The turn was killed before it could say what it had used.
     pub(super) is_usage_lost: bool,
+    pub(super) shortfall: Amount,
     pub(super) duration: Option<Duration>,
     pub(super) output: Option<Content>,
     /// The end of the output.
@@ -72,6 +73,7 @@ impl Findings {
             failure: failure.map(Into::into),
             usage: turn.usage.as_ref().map(Into::into),
             usage_incomplete: turn.is_usage_lost,
+            shortfall: (turn.shortfall != Amount::ZERO).then(|| turn.shortfall.into()),
             turn_duration: turn.duration.map(wire::duration),
             output: turn.output.clone().map(Into::into),
             summary: turn.summary.clone(),

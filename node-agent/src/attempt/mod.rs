@@ -16,17 +16,17 @@ mod landing;
 mod merge;
 mod missing;
 mod setup;
+mod spending;
 mod step;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use remuda_common::config::WorkspaceConfig;
 use remuda_common::content::Commits;
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::prices::PriceList;
 use remuda_common::telemetry;
-use remuda_common::usage::Price;
 use remuda_proto::v1 as pb;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -57,7 +57,7 @@ const SAVING_PATIENCE: Duration = Duration::from_secs(30);
 /// How long the node may spend saving the work of an attempt that it finds after a restart.
 const RECOVERY_PATIENCE: Duration = Duration::from_mins(2);
 
-pub(crate) type Prices = Arc<BTreeMap<String, Price>>;
+pub(crate) type Prices = Arc<PriceList>;
 
 /// What every attempt on a node shares.
 pub(crate) struct Services {
@@ -71,7 +71,7 @@ pub(crate) struct Services {
     /// A fleet node's own `[workspace]` table. Only its variables are used.
     pub(crate) workspace_config: WorkspaceConfig,
     /// Prices from the node's configuration. The controller's prices override them.
-    pub(crate) prices: BTreeMap<String, Price>,
+    pub(crate) prices: PriceList,
     pub(crate) events: mpsc::Sender<Event>,
     /// Cancelled when the node agent is about to exit. Whatever is in the spool is then sent after its next start.
     pub(crate) closing: CancellationToken,

@@ -8,7 +8,7 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::INLINE_BYTES;
 use remuda_common::note::NoteKind;
 use remuda_common::signal::Signal;
-use remuda_common::usage::{Amount, Usage};
+use remuda_common::usage::Usage;
 use remuda_proto::v1 as pb;
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
@@ -16,9 +16,7 @@ use tracing::{Instrument, Span};
 use super::assignment::TurnWork;
 use super::findings::Findings;
 use super::{Attempt, record_failure, save};
-use crate::link::Input;
 use crate::provider::Binding;
-use crate::spend;
 use crate::turn::{TurnReport, TurnRequest};
 use crate::workspace::{Merge, Workspace};
 
@@ -106,6 +104,7 @@ impl Attempt<'_> {
             isolation: self.isolation_in(workspace),
             prices: self.controls.prices.clone(),
             request_estimate: work.request_estimate,
+            needs_gateway: work.needs_gateway,
         })
     }
 
@@ -163,6 +162,7 @@ impl Attempt<'_> {
         );
         let started = Instant::now();
         let relay = self.relay_usage(request.request_estimate);
+        let gateway_relay = self.relay_demands();
         let turn = self
             .services
             .supervisor
@@ -171,6 +171,7 @@ impl Attempt<'_> {
         let report = tokio::select! {
             report = turn => report,
             never = relay => match never {},
+            never = gateway_relay => match never {},
         };
         self.findings.turn.duration = Some(started.elapsed());
         record_usage(&span, &report);
@@ -182,38 +183,10 @@ impl Attempt<'_> {
         report
     }
 
-    /// Journals and passes on each change in what the turn has used or needs.
-    fn relay_usage(&self, estimate: Amount) -> impl Future<Output = std::convert::Infallible> {
-        let control = &self.controls.turn;
-        let mut usages = control.usage.subscribe();
-        let mut progress = control.progress.subscribe();
-        let first_allowance = control.allowance.borrow().amount();
-        async move {
-            let mut needed = Amount::ZERO;
-            loop {
-                tokio::select! {
-                    _ = usages.changed() => {}
-                    () = async { drop(progress.wait_for(|progress| progress.needed != needed).await) } => {}
-                }
-                let usage = usages.borrow_and_update().clone();
-                needed = progress.borrow().needed;
-                let wanted = spend::wanted(&usage, needed, estimate, first_allowance);
-                self.services.spool.note_usage(&self.assignment.attempt_id, &usage, false).await;
-                self.tell_usage(usage, wanted).await;
-            }
-        }
-    }
-
-    async fn tell_usage(&self, usage: Usage, wanted: Amount) {
-        let wanted = self.controls.turn.allowance.borrow().with(wanted);
-        self.services
-            .tell(Input::Usage { attempt_id: self.assignment.attempt_id.clone(), usage, wanted })
-            .await;
-    }
-
     fn record_turn(&mut self, turn: TurnReport) -> Result<(), Failure> {
         let found = &mut self.findings.turn;
         found.usage = Some(turn.usage);
+        found.shortfall = turn.shortfall;
         found.session_id = turn.session_id;
         found.model = turn.model;
         found.permission_denials = turn.permission_denials;

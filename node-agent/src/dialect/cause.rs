@@ -1,9 +1,14 @@
 //! From a provider's error fields to a cause: its specific wording, then its status, then keywords.
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use remuda_common::failure::Cause::{
     self, Authentication, ContextWindow, Generic, InvalidRequest, ModelAccess, Network, ProviderService,
     Quota, RateLimit,
 };
+use remuda_common::failure::Failure;
+
+use super::{rejected, reset};
 
 const INSPECTED_BYTES: usize = 64 * 1024;
 /// How many words a `*` in a phrase may stand for.
@@ -99,17 +104,27 @@ const ONLY_A_WARNING: &str = "warning, warn, ignoring, ignored";
 
 /// A provider's error fields.
 #[derive(Clone, Copy, Default)]
-pub(super) struct ErrorFields<'a> {
-    pub(super) text: &'a str,
+pub(crate) struct ErrorFields<'a> {
+    pub(crate) text: &'a str,
     /// What the provider's own error code means, if it means one thing.
-    pub(super) typed: Option<Cause>,
-    pub(super) status: Option<u64>,
+    pub(crate) typed: Option<Cause>,
+    pub(crate) status: Option<u64>,
 }
 
 impl<'a> ErrorFields<'a> {
     pub(super) fn text(text: &'a str) -> Self {
         Self { text, ..Self::default() }
     }
+}
+
+/// The failure that a provider's error describes. `zone` gives the one in which the error tells the time.
+pub(crate) fn rejection(error: ErrorFields<'_>, now: Timestamp, zone: impl FnOnce() -> TimeZone) -> Failure {
+    let cause = classify(error);
+    let resets_at = match cause {
+        Quota | RateLimit => reset::find(error.text, now, &zone()),
+        _ => None,
+    };
+    Failure { resets_at, ..rejected(cause) }
 }
 
 pub(super) fn classify(complaint: ErrorFields<'_>) -> Cause {

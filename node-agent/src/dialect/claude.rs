@@ -8,14 +8,16 @@ use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::money::Usd;
 use remuda_common::usage::{Tokens, Usage};
+use serde_json::json;
 
 use super::cause::{self, ErrorFields};
 use super::{
     ARGUMENT_BYTES, Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, RootRefusal,
-    STREAMING_CEILING_BYTES, Shipped, UsageLog, rejected, reset,
+    Routing, STREAMING_CEILING_BYTES, Shipped, USUAL_SEARCHES, UsageLog, Vendor, rejected, reset,
 };
-use crate::exec::{Environment, ExitStatus};
-use crate::spend::{Reading, fingerprint};
+use crate::exec::{Environment, ExitStatus, Flush};
+use crate::spend::{Extras, Reading, fingerprint};
+use crate::vendor::read_anthropic_usage;
 
 pub(super) const KIND: Kind = Kind {
     name: "claude",
@@ -32,6 +34,15 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: true,
         keys: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
         reroutes: "ANTHROPIC_BASE_URL CLAUDE_CODE_USE_*",
+        routing: Routing {
+            vendors: &[Vendor { keys: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"], ..Vendor::ANTHROPIC }],
+            settings: |environment| vec![home(environment).join("settings.json"), MANAGED_SETTINGS.into()],
+            other_server: "ANTHROPIC_BASE_URL ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN apiKeyHelper --settings \
+                HTTPS_PROXY https_proxy _CERT $CLAUDE_CODE_CLIENT_CERT $ANTHROPIC_UNIX_SOCKET",
+            cloud: "CLAUDE_CODE_USE_BEDROCK CLAUDE_CODE_USE_VERTEX CLAUDE_CODE_USE_FOUNDRY $CLAUDE_CODE_USE_BEDROCK \
+                $CLAUDE_CODE_USE_VERTEX $CLAUDE_CODE_USE_FOUNDRY $CLAUDE_CODE_USE_MANTLE $CLAUDE_CODE_USE_ANTHROPIC_AWS",
+            ..Routing::NONE
+        },
         root_refusal: Some(RootRefusal {
             unless: "IS_SANDBOX",
             detail: "Claude refuses to run unattended as root",
@@ -48,6 +59,7 @@ pub(super) const KIND: Kind = Kind {
 /// once or twice, but Claude would go on retrying a bad key for three minutes.
 const HOPELESS_RETRY: u64 = 3;
 const MAX_SUBAGENTS: usize = 256;
+const MANAGED_SETTINGS: &str = "/etc/claude-code/managed-settings.json";
 
 fn home(environment: &Environment) -> PathBuf {
     environment.directory("CLAUDE_CONFIG_DIR", ".claude")
@@ -92,6 +104,17 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     launch.option("--resume", call.resume);
     let fits_an_argument = |schema: &&str| schema.len() <= ARGUMENT_BYTES;
     launch.option("--json-schema", call.schema.filter(fits_an_argument));
+    if let Some(gateway) = call.gateway {
+        // A repository's settings beat the environment, and these beat a repository's.
+        let value = |name| call.variable(name).unwrap_or_default();
+        let env = json!({
+            "ANTHROPIC_BASE_URL": gateway.url(),
+            "ANTHROPIC_API_KEY": value("ANTHROPIC_API_KEY"),
+            "ANTHROPIC_AUTH_TOKEN": value("ANTHROPIC_AUTH_TOKEN"),
+        });
+        let settings = launch.file(call, "settings.json", json!({ "env": env }).to_string());
+        launch.option("--settings", Some(settings));
+    }
     launch.args.extend_from_slice(call.args());
     launch.stdin = Some(call.prompt_after(None, call.schema.filter(|schema| !fits_an_argument(schema))));
 
@@ -113,6 +136,8 @@ struct Claude {
     /// When this turn began, if it resumes a session. That session's totals and files include its earlier turns.
     resumed_at: Option<Timestamp>,
     capped: bool,
+    /// The model as Claude names it, which is how its totals name it too. A reply may name it otherwise.
+    asked_model: String,
     /// The id of the message that is being streamed.
     open_message: Option<String>,
     /// Fingerprints of the ids of the tool calls that are running subagents.
@@ -178,6 +203,11 @@ impl Dialect for Claude {
         let is_requesting = self.open_message.is_some() || (facts.may_be_requesting() && !self.is_retrying);
         facts.subagents() + u64::from(is_requesting)
     }
+
+    /// It prints its totals when it is interrupted.
+    fn flush(&self, facts: &Facts) -> Option<Flush> {
+        facts.meter().awaits_totals().then_some(Flush::Interrupt)
+    }
 }
 
 impl Claude {
@@ -185,11 +215,13 @@ impl Claude {
         match &*frame.word("subtype") {
             "init" => {
                 facts.observe(Observation::Model(&frame.word("model")));
+                self.asked_model = without_context_suffix(facts.model().unwrap_or_default()).to_owned();
                 if !matches!(&*frame.word("apiKeySource"), "" | "none") {
                     facts.observe(Observation::KeyInUse);
                 }
             }
             "status" if frame.word("status") == "requesting" => self.begin_request(facts),
+            "compact_boundary" => facts.observe(Observation::SideRequest { searches: 0 }),
             "task_started" => self.follow_subagents(facts),
             "permission_denied" => facts.observe(Observation::ToolDenied),
             "api_retry" => {
@@ -222,11 +254,10 @@ impl Claude {
                 let message = event.object("message");
                 let id = message.text("id");
                 let model = message.text("model");
-                let tokens = tokens(&message.object("usage"));
                 facts.observe(Observation::Model(&message.word("model")));
                 // Without an id the opening usage could not be told from the rest, and would count twice.
                 if let Some(id) = id {
-                    let reading = Reading::unpriced(Some(&id), model.as_deref(), tokens);
+                    let reading = reading_of(Some(&id), model.as_deref(), &message);
                     facts.observe(Observation::RequestOpened(reading));
                     self.open_message = Some(id.into_owned());
                 }
@@ -234,14 +265,9 @@ impl Claude {
             "message_delta" => {
                 let id = self.open_message.take();
                 let model = facts.model().map(str::to_owned);
-                let tokens = tokens(&event.object("usage"));
                 let is_last = event.object("delta").word("stop_reason") == "end_turn";
                 facts.observe(Observation::ReplyEnded { is_last });
-                facts.observe(Observation::Billed(Reading::unpriced(
-                    id.as_deref(),
-                    model.as_deref(),
-                    tokens,
-                )));
+                facts.observe(Observation::Billed(reading_of(id.as_deref(), model.as_deref(), event)));
             }
             _ => {}
         }
@@ -265,10 +291,16 @@ impl Claude {
             "tool_use" => {
                 let id = block.word("id");
                 facts.observe(Observation::ToolStarted(&id));
-                if matches!(&*block.word("name"), "Agent" | "Task") && self.subagents.len() < MAX_SUBAGENTS {
-                    self.subagents.push(fingerprint(&id));
-                    facts.observe(Observation::Subagents(self.subagents.len()));
-                    self.follow_subagents(facts);
+                match &*block.word("name") {
+                    "Agent" | "Task" if self.subagents.len() < MAX_SUBAGENTS => {
+                        self.subagents.push(fingerprint(&id));
+                        facts.observe(Observation::Subagents(self.subagents.len()));
+                        self.follow_subagents(facts);
+                    }
+                    "WebSearch" => facts.observe(Observation::SideRequest { searches: USUAL_SEARCHES }),
+                    // A small model reads the page.
+                    "WebFetch" => facts.observe(Observation::SideRequest { searches: 0 }),
+                    _ => {}
                 }
             }
             _ => {}
@@ -352,17 +384,11 @@ impl Claude {
         } else {
             let model = facts.meter().first_model().or(facts.model()).map(str::to_owned);
             let cost = if is_fresh { frame.dollars("total_cost_usd") } else { None };
-            let tokens = tokens(&frame.object("usage"));
-            return facts.observe(Observation::Total(Reading {
-                id: None,
-                model: model.as_deref(),
-                tokens,
-                cost,
-            }));
+            return facts
+                .observe(Observation::Total(Reading { cost, ..reading_of(None, model.as_deref(), frame) }));
         };
         for (model, used) in by_model.objects() {
-            // A request names the model without the suffix that asks for a longer context.
-            let model = model.split('[').next().unwrap_or(model);
+            let model = without_context_suffix(model);
             if self.totals.len() == Usage::MAX_MODELS && !self.totals.contains_key(model) {
                 continue;
             }
@@ -378,30 +404,33 @@ impl Claude {
             // For a model that it does not know, the CLI's figure is a guess.
             let reported = if used.word("costBasis") == "unknown" { None } else { used.dollars("costUSD") };
             *cost = cost.zip(reported).map(|(sum, more)| sum + more);
+            let was_renamed = model == self.asked_model && !facts.meter().has_used(model);
+            let answered = if was_renamed { facts.meter().first_model().map(str::to_owned) } else { None };
+            let model = answered.as_deref().unwrap_or(model);
             facts.observe(Observation::Total(Reading {
-                id: None,
-                model: Some(model),
-                tokens: *tokens,
                 cost: *cost,
+                ..Reading::unpriced(None, Some(model), *tokens)
             }));
         }
     }
 }
 
+/// A request names the model without the suffix that asks for a longer context.
+fn without_context_suffix(model: &str) -> &str {
+    model.split('[').next().unwrap_or(model)
+}
+
 fn bill(message: &Frame<'_>, facts: &mut Facts) {
     let id = message.text("id");
     let model = message.text("model").or(facts.model().map(str::to_owned).map(Into::into));
-    let tokens = tokens(&message.object("usage"));
-    facts.observe(Observation::Billed(Reading::unpriced(id.as_deref(), model.as_deref(), tokens)));
+    facts.observe(Observation::Billed(reading_of(id.as_deref(), model.as_deref(), message)));
 }
 
-pub(super) fn tokens(usage: &Frame<'_>) -> Tokens {
-    Tokens {
-        input: usage.count("input_tokens"),
-        cache_read: usage.count("cache_read_input_tokens"),
-        cache_write: usage.count("cache_creation_input_tokens"),
-        output: usage.count("output_tokens"),
-    }
+/// `holder` has a `usage` as Anthropic's API writes it.
+pub(super) fn reading_of<'a>(id: Option<&'a str>, model: Option<&'a str>, holder: &Frame<'_>) -> Reading<'a> {
+    let mut extras = Extras::default();
+    let tokens = read_anthropic_usage(&holder.object("usage"), &mut extras);
+    Reading { id, model, tokens, extras, cost: None }
 }
 
 /// The cause that one of Claude's error codes stands for.

@@ -12,13 +12,12 @@ use remuda_common::failure::{Category, Cause, Causes, Failure};
 use remuda_common::usage::Tokens;
 
 use super::cause::{self, ErrorFields};
-use super::usage_fields::without_cached_input;
 use super::{
-    ARGUMENT_BYTES, Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, MIB, Observation, Shipped,
-    UsageLog, rejected,
+    ARGUMENT_BYTES, Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, MIB, Observation, Routing,
+    Shipped, UsageLog, Vendor, rejected,
 };
 use crate::exec::{Environment, ExitStatus};
-use crate::spend::{Reading, fingerprint};
+use crate::spend::{Extras, Reading, Tier, fingerprint, without_cached_input};
 
 pub(super) const KIND: Kind = Kind {
     name: "codex",
@@ -33,6 +32,18 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: true,
         keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
         reroutes: "OPENAI_BASE_URL",
+        routing: Routing {
+            vendors: &[Vendor { keys: &["CODEX_API_KEY"], ..Vendor::OPENAI }],
+            key_for_other_servers: Some("OPENAI_API_KEY"),
+            settings: |environment| {
+                let home = home(environment);
+                vec![home.join("config.toml"), home.join("auth.json"), "/etc/codex/config.toml".into()]
+            },
+            // Earlier versions followed the variable, and this one does not.
+            other_server: "model_provider openai_base_url --oss --local-provider --profile $OPENAI_BASE_URL",
+            stored_key: r#""auth_mode":"apikey""#,
+            ..Routing::NONE
+        },
         login: Login::Command(&["login", "status"]),
         how_to_sign_in: "run `codex login`",
         state: |environment| vec![home(environment)],
@@ -49,6 +60,7 @@ const PROMPT_CHARS: usize = 1 << 20;
 /// the five built-in reviewers.
 const CAPPED_SUBAGENTS: u32 = 6;
 const MAX_SUBAGENTS: usize = 256;
+const TOKEN_VARIABLE: &str = "REMUDA_GATEWAY_TOKEN";
 const REVIEWER: &str = "Reviews a change as its task describes, edits nothing, and reports what it finds.";
 
 fn home(environment: &Environment) -> PathBuf {
@@ -103,6 +115,12 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let schema_file = call.schema.filter(is_accepted).map(|schema| launch.file(call, "schema.json", schema));
     launch.option("--output-schema", schema_file);
     launch.args.extend_from_slice(call.args());
+    // These come after the operator's arguments, since the last setting of a key wins.
+    if let Some(gateway) = call.gateway {
+        launch.env.push((TOKEN_VARIABLE, gateway.token.clone()));
+        launch.option("-c", Some(r#"model_provider="remuda""#));
+        launch.option("-c", Some(gateway_provider(gateway.url())));
+    }
     launch.option("resume", call.resume);
     launch.arg("-");
     let system_prompt = if instructions.is_some() { None } else { call.system_prompt };
@@ -112,6 +130,15 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     }
     launch.stdin = Some(prompt);
     Ok(launch)
+}
+
+/// The setting that defines the gateway as a provider. It has the headers that Codex's own provider has.
+fn gateway_provider(url: &str) -> String {
+    let headers = r#"{OpenAI-Organization="OPENAI_ORGANIZATION",OpenAI-Project="OPENAI_PROJECT"}"#;
+    format!(
+        r#"model_providers.remuda={{name="remuda",base_url={},env_key="{TOKEN_VARIABLE}",wire_api="responses",env_http_headers={headers}}}"#,
+        quote(url)
+    )
 }
 
 /// Quotes `text` as a TOML string. JSON's escapes are valid TOML, but TOML also needs DEL escaped.
@@ -159,10 +186,10 @@ impl Diagnostics {
     /// `holder` is the object with the `message`.
     fn inspect(&mut self, frame: &Frame<'_>, holder: &Frame<'_>, facts: &Facts) {
         self.frames += 1;
-        self.bytes += frame.byte_length();
+        self.bytes += frame.source().len();
         self.is_spent |= self.frames > DIAGNOSTIC_FRAMES
             || self.bytes > DIAGNOSTIC_BYTES
-            || frame.byte_length() > DIAGNOSTIC_FRAME_BYTES;
+            || frame.source().len() > DIAGNOSTIC_FRAME_BYTES;
         if !self.is_spent {
             self.note(holder, facts);
         }
@@ -197,6 +224,8 @@ struct Codex {
     follows_subagents: bool,
     /// Turns of subagents that have started and not ended.
     subagent_turns: BTreeSet<u64>,
+    /// The thread's service tier, which its usage records do not repeat.
+    tier: Tier,
     diagnostics: Diagnostics,
     /// The cause that the error code in Codex's usage log gives.
     recorded_cause: Option<Cause>,
@@ -265,11 +294,9 @@ impl Dialect for Codex {
             let id = payload.text("response_id");
             let model = payload.text("model");
             let tokens = tokens(&payload.object("usage"));
-            return facts.observe(Observation::Billed(Reading::unpriced(
-                id.as_deref(),
-                model.as_deref(),
-                tokens,
-            )));
+            let extras = Extras { tier: self.tier, ..Extras::default() };
+            let reading = Reading { extras, ..Reading::unpriced(id.as_deref(), model.as_deref(), tokens) };
+            return facts.observe(Observation::Billed(reading));
         }
         let turn = payload.word("turn_id");
         let is_subagent = payload.text("root_turn_id").is_some_and(|root| root != turn);
@@ -279,6 +306,11 @@ impl Dialect for Codex {
             }
             "task_complete" | "turn_aborted" if is_subagent => {
                 self.subagent_turns.remove(&fingerprint(&turn));
+            }
+            "thread_settings_applied" => {
+                // A tier that is not known is not taken for the cheap one.
+                let name = payload.object("thread_settings").word("service_tier");
+                self.tier = Tier::named(&name).unwrap_or(Tier::Fast);
             }
             "task_complete" => self.recorded_cause = cause_of_code(&payload.object("error")),
             _ => {}

@@ -5,13 +5,12 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
 
 use super::cause::ErrorFields;
-use super::usage_fields::without_cached_input;
 use super::{
-    Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, STREAMING_CEILING_BYTES, Shipped,
-    UsageLog,
+    Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, Routing, STREAMING_CEILING_BYTES,
+    Shipped, UsageLog, Vendor,
 };
 use crate::exec::{ExitStatus, Flush};
-use crate::spend::Reading;
+use crate::spend::{Reading, without_cached_input};
 
 pub(super) const KIND: Kind = Kind {
     name: "copilot",
@@ -28,6 +27,17 @@ pub(super) const KIND: Kind = Kind {
         keys: &["COPILOT_PROVIDER_API_KEY", "COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"],
         subscription_keys: &["COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"],
         reroutes: "COPILOT_PROVIDER_*",
+        routing: Routing {
+            vendors: &[Vendor {
+                name: "",
+                keys: &["COPILOT_PROVIDER_API_KEY", "COPILOT_PROVIDER_BEARER_TOKEN"],
+                url_variable: "COPILOT_PROVIDER_BASE_URL",
+                default_url: None,
+                version: "/v1",
+            }],
+            cloud: "$COPILOT_PROVIDER_TYPE=azure",
+            ..Routing::NONE
+        },
         login: Login::File("config.json", "\"login\""),
         how_to_sign_in: "run `copilot login`",
         state: |environment| {

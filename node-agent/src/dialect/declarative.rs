@@ -82,6 +82,8 @@ fn launch(call: &Call<'_>, dialect: impl Dialect + 'static, answer: AnswerIn) ->
         "prompt" => Some(call.prompt_after(call.system_prompt, schema)),
         "system_prompt" => call.system_prompt.map(str::to_owned),
         "user_prompt" => Some(call.prompt_after(None, schema)),
+        "gateway_url" => call.gateway.map(|gateway| gateway.url().to_owned()),
+        "gateway_token" => call.gateway.map(|gateway| gateway.token.clone()),
         _ => None,
     };
     launch.args = template::expand_arguments(call.args(), &value);
@@ -114,10 +116,9 @@ pub(super) fn require_success(status: ExitStatus, facts: &mut Facts) -> Result<(
 
 /// Counts the totals of a Claude-like `result` frame. They come too late for a cap, but they were spent.
 pub(super) fn settle_totals(result: &Frame<'_>, facts: &mut Facts) {
-    let tokens = claude::tokens(&result.object("usage"));
     let cost = result.dollars("total_cost_usd");
     let model = facts.model().map(str::to_owned);
-    facts.observe(Observation::Total(Reading { id: None, model: model.as_deref(), tokens, cost }));
+    facts.observe(Observation::Total(Reading { cost, ..claude::reading_of(None, model.as_deref(), result) }));
 }
 
 struct PlainStdout;

@@ -8,7 +8,7 @@ use remuda_common::usage::{Tokens, Usage};
 
 use super::cause::{self, ErrorFields};
 use super::startup::StartupOutput;
-use super::{Observation, OutputRules, UsageLog, rejected, reset};
+use super::{Observation, OutputRules, UsageLog, rejected};
 use crate::exec::ExitStatus;
 use crate::lines::Tail;
 use crate::spend::{Guard, Meter, Reading, Stage, fingerprint};
@@ -98,6 +98,7 @@ impl<'a> Facts<'a> {
             }
             Observation::Billed(reading) => self.guard.bill(reading),
             Observation::Unrecorded { requests } => self.guard.charge_unrecorded(requests),
+            Observation::SideRequest { searches } => self.guard.charge_side_request(searches),
             Observation::Total(reading) => self.guard.settle(reading),
             Observation::TotalAfterLogs { model, tokens } => {
                 if self.waiting_totals.len() < Usage::MAX_MODELS {
@@ -235,12 +236,7 @@ impl Facts<'_> {
 impl Facts<'_> {
     /// The failure that a provider's error describes.
     pub(super) fn reject(&self, error: ErrorFields<'_>) -> Failure {
-        let cause = cause::classify(error);
-        let resets_at = match cause {
-            Cause::Quota | Cause::RateLimit => reset::find(error.text, self.now, &self.rules.time_zone()),
-            _ => None,
-        };
-        Failure { resets_at, ..rejected(cause) }
+        cause::rejection(error, self.now, || self.rules.time_zone())
     }
 
     /// The CLI does not know the session that it was asked to resume.

@@ -8,13 +8,12 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
 
 use super::cause::ErrorFields;
-use super::usage_fields::without_cached_input;
 use super::{
-    Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, STREAMING_CEILING_BYTES, Shipped,
-    UsageLog, append, rejected,
+    Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, Routing, STREAMING_CEILING_BYTES,
+    Shipped, USUAL_SEARCHES, UsageLog, Vendor, append, rejected,
 };
 use crate::exec::{Environment, ExitStatus};
-use crate::spend::Reading;
+use crate::spend::{Reading, without_cached_input};
 
 pub(super) const KIND: Kind = Kind {
     name: "gemini",
@@ -28,6 +27,17 @@ pub(super) const KIND: Kind = Kind {
         model_variable: Some("GEMINI_MODEL"),
         keys: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
         reroutes: "GOOGLE_GEMINI_BASE_URL GOOGLE_GENAI_USE_* GOOGLE_APPLICATION_CREDENTIALS",
+        routing: Routing {
+            vendors: &[Vendor::GOOGLE],
+            settings: |environment| {
+                let home = home(environment);
+                vec![home.join("settings.json"), home.join(".env"), "/etc/gemini-cli/settings.json".into()]
+            },
+            other_server: "baseUrl GOOGLE_GEMINI_BASE_URL",
+            subscription: "oauth-personal $GOOGLE_GENAI_USE_GCA",
+            cloud: "vertex-ai compute-default-credentials cloud-shell $GOOGLE_GENAI_USE_VERTEXAI",
+            ..Routing::NONE
+        },
         login: Login::File("oauth_creds.json", "token"),
         how_to_sign_in: "run `gemini` and sign in",
         state: |environment| vec![home(environment)],
@@ -87,7 +97,16 @@ impl Dialect for Gemini {
                 facts.observe(Observation::Said(&text));
                 append(&mut self.text, &text)?;
             }
-            "tool_use" => facts.observe(Observation::ToolStarted(&frame.word("tool_id"))),
+            "tool_use" => {
+                facts.observe(Observation::ToolStarted(&frame.word("tool_id")));
+                match &*frame.word("tool_name") {
+                    "google_web_search" => {
+                        facts.observe(Observation::SideRequest { searches: USUAL_SEARCHES })
+                    }
+                    "web_fetch" => facts.observe(Observation::SideRequest { searches: 0 }),
+                    _ => {}
+                }
+            }
             "tool_result" => {
                 facts.observe(Observation::ToolEnded(&frame.word("tool_id")));
                 self.text.clear();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use remuda_common::binding::{Metering, ProviderTraits};
 use remuda_common::failure::Failure;
 
-use super::{Call, Launch, unsupported};
+use super::{Call, Launch, Routing, unsupported};
 use crate::exec::{Environment, Wiring};
 
 pub(super) const MIB: usize = 1024 * 1024;
@@ -105,6 +105,7 @@ pub(crate) struct Shipped {
     pub(crate) subscription_keys: &'static [&'static str],
     /// The variables that send it to another server or account. Like its keys, they need `pass_env`.
     pub(crate) reroutes: &'static str,
+    pub(crate) routing: Routing,
     pub(crate) root_refusal: Option<RootRefusal>,
     pub(crate) login: Login,
     pub(crate) how_to_sign_in: &'static str,
@@ -127,6 +128,7 @@ impl Shipped {
         keys: &[],
         subscription_keys: &[],
         reroutes: "",
+        routing: Routing::NONE,
         root_refusal: None,
         login: Login::Command(&[]),
         how_to_sign_in: "",

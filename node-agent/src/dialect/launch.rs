@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use remuda_common::binding::BindingConfig;
 
-use super::Dialect;
+use super::{Dialect, GatewayAccess};
 use crate::exec::Environment;
 
 /// Everything that a command is built from. It has no `Debug`, so that a prompt cannot reach a log.
@@ -32,8 +32,10 @@ pub(crate) struct Call<'a> {
     /// The id of the session to resume.
     pub(crate) resume: Option<&'a str>,
 
-    /// The turn has a spend cap, so whatever cannot be metered must be turned off.
+    /// The turn has a spend cap and no gateway, so whatever the CLI does not report must be turned off.
     pub(crate) capped: bool,
+    /// Where its requests must go. The environment's keys and base URLs already lead there.
+    pub(crate) gateway: Option<&'a GatewayAccess>,
     /// The CLI's files are confined.
     pub(crate) confined: bool,
     /// The prompt asks for subagents.

@@ -16,7 +16,6 @@ mod codex;
 mod copilot;
 mod declarative;
 mod facts;
-mod frame;
 mod gemini;
 mod kind;
 mod launch;
@@ -27,6 +26,7 @@ mod questions;
 mod reader;
 mod reset;
 mod review_script;
+mod routing;
 mod shell;
 mod startup;
 mod template;
@@ -37,8 +37,8 @@ use remuda_common::binding::BindingConfig;
 use remuda_common::failure::{Category, Cause, Causes, Failure};
 use remuda_common::limits::OUTPUT_BYTES;
 
+pub(crate) use self::cause::{ErrorFields, rejection};
 pub(crate) use self::facts::{Facts, Summary};
-use self::frame::Frame;
 pub(crate) use self::kind::{COMMON_KEYS, Framing, Kind, Login, MAX_LINE_BYTES, Shipped};
 use self::kind::{MIB, RootRefusal, STREAMING_CEILING_BYTES};
 pub(crate) use self::launch::{Call, Launch};
@@ -46,11 +46,18 @@ use self::observation::Observation;
 pub(crate) use self::observation::UsageLog;
 pub(crate) use self::questions::QUESTION_SILENCE;
 pub(crate) use self::reader::{OutputRules, Reader};
+pub(crate) use self::reset::is_plausible as is_plausible_reset;
+pub(crate) use self::routing::{
+    GATEWAY_TOKENS, GatewayAccess, GatewayUrl, Routing, STANDARD_VENDORS, Vendor,
+};
 pub(crate) use self::template::uses_token;
 use crate::exec::{ExitStatus, Flush};
+use crate::frame::Frame;
 
 /// Linux refuses an argument of 128 KiB.
 const ARGUMENT_BYTES: usize = 120 * 1024;
+/// How many searches one call of a CLI's search tool is taken to make, when the CLI does not say.
+const USUAL_SEARCHES: u64 = 2;
 
 /// Every type of binding.
 pub(crate) const KINDS: &[&Kind] = &[

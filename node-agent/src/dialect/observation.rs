@@ -32,6 +32,10 @@ pub(super) enum Observation<'a> {
     Unrecorded {
         requests: u64,
     },
+    /// The CLI is making a request, with about that many web searches, that will show only in its totals.
+    SideRequest {
+        searches: u64,
+    },
     /// The CLI's own total for a model.
     Total(Reading<'a>),
     /// A total that must wait until the usage logs have been read, or their records would count twice.

@@ -1,5 +1,7 @@
 //! How to call OpenCode, and what each line of its JSON output means.
 
+use std::path::PathBuf;
+
 use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
@@ -7,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::cause::ErrorFields;
 use super::{
-    Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, Shipped, append,
-    rejected,
+    Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, GatewayAccess, Kind, Launch, Login, Observation,
+    Routing, Shipped, Vendor, append, rejected,
 };
-use crate::exec::{ExitStatus, Flush};
+use crate::exec::{Environment, ExitStatus, Flush};
 use crate::spend::Reading;
 
 pub(super) const KIND: Kind = Kind {
@@ -28,6 +30,17 @@ pub(super) const KIND: Kind = Kind {
         model_variable: Some("OPENCODE_MODEL"),
         keys: COMMON_KEYS,
         reroutes: "ANTHROPIC_BASE_URL OPENAI_BASE_URL",
+        routing: Routing {
+            vendors: &[
+                Vendor { name: "anthropic", version: "/v1", ..Vendor::ANTHROPIC },
+                Vendor { name: "openai", ..Vendor::OPENAI },
+                Vendor { name: "google", version: "/v1beta", ..Vendor::GOOGLE },
+            ],
+            settings,
+            settings_variables: &["OPENCODE_CONFIG_CONTENT"],
+            other_server: r#"baseURL apiKey "api": "npm": $GOOGLE_GEMINI_BASE_URL $GOOGLE_GENERATIVE_AI_API_KEY"#,
+            ..Routing::NONE
+        },
         login: Login::File("auth.json", "\"type\""),
         how_to_sign_in: "run `opencode auth login`",
         state: |environment| {
@@ -53,6 +66,15 @@ const STEP: &str = "step";
 /// OpenCode never ends a step whose shell dies of a signal, so that step's usage would be lost with a
 /// killed turn. This shell outlives its command, and exits with a code.
 const SHELL: &str = "#!/bin/sh\nSHELL=$(command -v bash || echo /bin/sh)\n\"$SHELL\" \"$@\"\nexit $?\n";
+
+fn settings(environment: &Environment) -> Vec<PathBuf> {
+    let own = environment.directory("XDG_CONFIG_HOME", ".config").join("opencode");
+    let folders = [own, environment.directory("OPENCODE_CONFIG_DIR", ".opencode")];
+    let files = folders
+        .iter()
+        .flat_map(|folder| ["config.json", "opencode.json", "opencode.jsonc"].map(|name| folder.join(name)));
+    files.chain(environment.get("OPENCODE_CONFIG").map(PathBuf::from)).collect()
+}
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     // Without a title it makes one more request, and does not report it.
@@ -111,10 +133,26 @@ fn configuration(call: &Call<'_>, instructions: Option<String>) -> Option<String
         .chain(ours.iter().map(|(tool, rule)| member(tool, json!(rule))));
     let permission = format!("{{{}}}", rules.collect::<Vec<_>>().join(","));
 
-    let others = theirs.members().filter(|(key, _)| !["permission", "instructions"].contains(key));
+    let mut settings = vec![("instructions", json!(files).to_string()), ("permission", permission)];
+    if let Some(gateway) = call.gateway {
+        settings.push(("provider", providers(theirs.raw("provider").unwrap_or("{}"), gateway)?.to_string()));
+    }
+    let others = theirs.members().filter(|(key, _)| settings.iter().all(|(ours, _)| ours != key));
     let mut members: Vec<_> = others.map(|(key, value)| member(key, value)).collect();
-    members.extend([member("instructions", json!(files)), member("permission", permission)]);
+    members.extend(settings.iter().map(|(key, value)| member(key, value)));
     Some(format!("{{{}}}", members.join(",")))
+}
+
+/// The user's inline providers, with each that has a route led to the gateway.
+fn providers(theirs: &str, gateway: &GatewayAccess) -> Option<Value> {
+    let mut providers: Value = serde_json::from_str(theirs).ok()?;
+    for route in &gateway.urls {
+        let provider = providers.as_object_mut()?.entry(route.vendor).or_insert(json!({}));
+        let options = provider.as_object_mut()?.entry("options").or_insert(json!({})).as_object_mut()?;
+        options.insert("baseURL".to_owned(), json!(route.url));
+        options.insert("apiKey".to_owned(), json!(gateway.token));
+    }
+    Some(providers)
 }
 
 fn member(key: &str, value: impl std::fmt::Display) -> String {
@@ -210,7 +248,7 @@ fn bill(part: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
         cache_write: count(&cache, "write"),
         output: count(&used, "output").saturating_add(count(&used, "reasoning")),
     };
-    facts.observe(Observation::Billed(Reading { id: None, model: None, tokens, cost }));
+    facts.observe(Observation::Billed(Reading { tokens, cost, ..Reading::default() }));
     if is_valid { Ok(()) } else { Err(Category::ProviderRuntime.into()) }
 }
 

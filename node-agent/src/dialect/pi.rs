@@ -1,15 +1,18 @@
 //! How to call Pi, and what each line of its JSON output means.
 
+use std::path::PathBuf;
+
 use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::Tokens;
+use serde_json::json;
 
 use super::cause::ErrorFields;
 use super::{
-    Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation,
-    STREAMING_CEILING_BYTES, Shipped, rejected,
+    Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, GatewayAccess, GatewayUrl, Kind, Launch, Login,
+    Observation, Routing, STREAMING_CEILING_BYTES, Shipped, Vendor, rejected,
 };
-use crate::exec::ExitStatus;
+use crate::exec::{Environment, ExitStatus};
 use crate::spend::Reading;
 
 pub(super) const KIND: Kind = Kind {
@@ -24,13 +27,41 @@ pub(super) const KIND: Kind = Kind {
         appends_system_prompt: true,
         model_variable: Some("PI_MODEL"),
         keys: COMMON_KEYS,
+        routing: Routing {
+            vendors: &[
+                Vendor { name: "anthropic", ..Vendor::ANTHROPIC },
+                Vendor { name: "openai", ..Vendor::OPENAI },
+                Vendor { name: "google", version: "/v1beta", ..Vendor::GOOGLE },
+            ],
+            vendor_variable: Some("PI_PROVIDER"),
+            settings: |environment| vec![home(environment).join("models.json")],
+            settings_variables: &["PI_EXTRA_ARGS"],
+            // Pi ignores the variables, so it is not clear what an operator who passes one means.
+            other_server: "baseUrl apiKey --api-key --provider $ANTHROPIC_BASE_URL $OPENAI_BASE_URL \
+                $GOOGLE_GEMINI_BASE_URL",
+            subscription: "$ANTHROPIC_OAUTH_TOKEN",
+            ..Routing::NONE
+        },
         login: Login::File("auth.json", "\"type\""),
         how_to_sign_in: "run `pi` and `/login`",
-        state: |environment| vec![environment.directory("PI_CODING_AGENT_DIR", ".pi/agent")],
+        state: |environment| vec![home(environment)],
         ..Shipped::DEFAULT
     }),
     ..Kind::DEFAULT
 };
+
+fn home(environment: &Environment) -> PathBuf {
+    environment.directory("PI_CODING_AGENT_DIR", ".pi/agent")
+}
+
+/// An extension that leads each vendor with a route to the gateway. Pi has no setting for one run that does it.
+fn gateway_extension(gateway: &GatewayAccess) -> String {
+    let register = |route: &GatewayUrl| {
+        let options = json!({ "baseUrl": route.url, "apiKey": gateway.token });
+        format!("  pi.registerProvider({}, {options});\n", json!(route.vendor))
+    };
+    format!("export default function (pi) {{\n{}}}\n", gateway.urls.iter().map(register).collect::<String>())
+}
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let mut launch = Launch::new(Pi::default(), "-p --mode json");
@@ -50,6 +81,12 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
         .args
         .extend(call.variable("PI_EXTRA_ARGS").unwrap_or_default().split_whitespace().map(str::to_owned));
     launch.args.extend_from_slice(call.args());
+    if let Some(gateway) = call.gateway {
+        let extension = launch.file(call, "gateway.js", gateway_extension(gateway));
+        launch.option("--extension", Some(extension));
+        // Only this beats a key that Pi has stored.
+        launch.option("--api-key", Some(&gateway.token));
+    }
     launch.stdin = Some(call.prompt_after(None, call.schema));
     launch.default_variable(call, "PI_SKIP_VERSION_CHECK", 1);
     Ok(launch)
@@ -130,5 +167,5 @@ fn bill(holder: &Frame<'_>, facts: &mut Facts) {
     let is_guess = facts.terminal_text().contains("Using custom model id");
     let cost = if is_guess { None } else { used.object("cost").dollars("total") };
     let model = facts.model().map(str::to_owned);
-    facts.observe(Observation::Billed(Reading { id: None, model: model.as_deref(), tokens, cost }));
+    facts.observe(Observation::Billed(Reading { cost, ..Reading::unpriced(None, model.as_deref(), tokens) }));
 }

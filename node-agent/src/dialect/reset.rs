@@ -49,7 +49,7 @@ pub(super) fn find(text: &str, now: Timestamp, zone: &TimeZone) -> Option<Timest
     epoch().or_else(iso).or_else(clock).or_else(delay).filter(|&time| is_plausible(time, now))
 }
 
-pub(super) fn is_plausible(time: Timestamp, now: Timestamp) -> bool {
+pub(crate) fn is_plausible(time: Timestamp, now: Timestamp) -> bool {
     time.duration_since(now).abs() <= LONGEST_WAIT
 }
 

@@ -1,6 +1,6 @@
 //! `{token}`s in a declarative binding's arguments.
 
-pub(super) const TOKENS: [&str; 11] = [
+pub(super) const TOKENS: [&str; 13] = [
     "model",
     "effort",
     "prompt_file",
@@ -12,6 +12,8 @@ pub(super) const TOKENS: [&str; 11] = [
     "prompt",
     "system_prompt",
     "user_prompt",
+    "gateway_url",
+    "gateway_token",
 ];
 
 #[derive(Clone, Copy)]

@@ -4,9 +4,9 @@ use remuda_common::binding::UsageFields;
 use remuda_common::money::Usd;
 use remuda_common::usage::Tokens;
 
-use super::frame::{decode, whole_number};
 use super::{Facts, Frame, Observation};
-use crate::spend::{Reading, each_kind};
+use crate::frame::{decode, whole_number};
+use crate::spend::{Reading, each_kind, without_cached_input};
 
 pub(super) fn validate(fields: &UsageFields) -> Result<(), String> {
     let UsageFields { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd, .. } =
@@ -64,14 +64,9 @@ impl<'a> UsageReader<'a> {
         // What a cumulative line adds is new, even if the line names a request that was seen before.
         let id = if fields.cumulative { None } else { find(&fields.request_id) };
         let model = facts.model().map(str::to_owned);
-        facts.observe(Observation::Billed(Reading { id, model: model.as_deref(), tokens, cost }));
-    }
-}
-
-/// For providers whose input count includes cached tokens.
-pub(super) fn without_cached_input(tokens: Tokens) -> Tokens {
-    Tokens {
-        input: tokens.input.saturating_sub(tokens.cache_read).saturating_sub(tokens.cache_write),
-        ..tokens
+        facts.observe(Observation::Billed(Reading {
+            cost,
+            ..Reading::unpriced(id, model.as_deref(), tokens)
+        }));
     }
 }

@@ -30,7 +30,8 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let dialect = Wrapper { reads_totals: call.config.usage.is_none(), text: String::new() };
     let mut launch = Launch::new(dialect, DEFAULT_ARGS);
     if let Some(args) = &call.config.args {
-        launch.args.clone_from(args);
+        let fill_in = |arg: &String| call.gateway.map_or_else(|| arg.clone(), |gateway| gateway.fill_in(arg));
+        launch.args = args.iter().map(fill_in).collect();
     }
     let (model, effort) = match call.model.and_then(|model| model.rsplit_once(':')) {
         Some((model, effort)) if EFFORTS.contains(&effort) => (Some(model), Some(effort)),

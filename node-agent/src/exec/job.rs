@@ -60,4 +60,6 @@ pub(crate) enum Flush {
     KillTools,
     /// Ask the CLI to stop.
     Terminate,
+    /// Interrupt the CLI, as Ctrl-C would.
+    Interrupt,
 }

@@ -39,7 +39,9 @@ pub(crate) use self::scratch::Scratch;
 #[cfg(test)]
 pub(crate) use self::system::OWN_EXECUTABLE;
 pub use self::system::enter_shim;
-pub(crate) use self::system::{Containment, Process, is_root, untrusted_file, uptime};
+pub(crate) use self::system::{
+    Containment, Process, boot_id, hide_own_memory, is_root, untrusted_file, uptime,
+};
 pub(crate) use self::transcripts::{Transcript, Transcripts};
 pub(crate) use self::watchdog::Watchdog;
 

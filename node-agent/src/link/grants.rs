@@ -3,12 +3,16 @@
 use remuda_common::usage::{Cap, Usage};
 use remuda_proto::v1 as pb;
 
+use crate::spend::{Answer, Demand};
+
 pub(super) struct Allowance {
     held: Cap,
     wanted: Cap,
     latest: Option<pb::UsageUpdate>,
     /// A grant for an earlier update may name money that has since been given back.
     oldest_valid_grant: u64,
+    /// The revision of the gateway's demand, if `latest` came from one.
+    revision: Option<u64>,
 }
 
 impl Allowance {
@@ -17,7 +21,7 @@ impl Allowance {
             Some(pb::assignment::Work::Turn(turn)) => turn.allowance.into(),
             _ => Cap::NONE,
         };
-        Self { held, wanted: held, latest: None, oldest_valid_grant: 0 }
+        Self { held, wanted: held, latest: None, oldest_valid_grant: 0, revision: None }
     }
 
     pub(super) fn latest(&self) -> Option<&pb::UsageUpdate> {
@@ -46,9 +50,29 @@ impl Allowance {
             sequence,
             usage: Some(usage.into()),
             wanted: wanted.is_set().then(|| wanted.into()),
+            needed: None,
         };
         self.latest = Some(update.clone());
+        self.revision = None;
         (self.hold(self.held.tightest(wanted)), update)
+    }
+
+    /// The update that passes on a gateway's demand.
+    pub(super) fn demand(&mut self, attempt_id: &str, demand: &Demand) -> pb::UsageUpdate {
+        let (_, mut update) = self.update(attempt_id, &demand.usage, self.held.with(demand.wanted));
+        update.needed = Some(demand.needed.into());
+        self.latest = Some(update.clone());
+        self.revision = Some(demand.revision);
+        update
+    }
+
+    /// The grant as an answer to the gateway, if it is for the gateway's latest demand.
+    pub(super) fn answer(&self, grant: &pb::Grant) -> Option<Answer> {
+        if grant.sequence != self.sequence() {
+            return None;
+        }
+        let allowance = self.in_own_units(grant.allowance.into());
+        Some(Answer { revision: self.revision?, allowance, more_may_come: grant.more_may_come })
     }
 
     /// The new allowance, if the grant changes it.

@@ -1,13 +1,14 @@
 //! What goes into the link's state machine, and what comes out.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use remuda_common::failure::Category;
-use remuda_common::usage::{Cap, Price, Usage};
+use remuda_common::prices::PriceList;
+use remuda_common::usage::{Cap, Usage};
 use remuda_proto::v1 as pb;
 
 use super::{FromController, ToController};
+use crate::spend::{Answer, Demand};
 
 /// What the spool holds about an attempt that an earlier agent left.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,6 +37,11 @@ pub enum Input {
         attempt_id: String,
         usage: Usage,
         wanted: Cap,
+    },
+    /// The same from a turn that goes through the gateway, which lowers its own allowance.
+    Demand {
+        attempt_id: String,
+        demand: Box<Demand>,
     },
     Progress(pb::Progress),
     /// Answers [`Action::Start`] and [`Action::Conclude`]: the report is spooled and its blobs stored.
@@ -66,9 +72,14 @@ pub enum Action {
         attempt_id: String,
         allowance: Cap,
     },
+    /// Answers [`Input::Demand`].
+    Answer {
+        attempt_id: String,
+        answer: Answer,
+    },
     /// When the lease ends.
     SetLease(Duration),
-    SetPrices(BTreeMap<String, Price>),
+    SetPrices(PriceList),
     /// Remove the attempt from the spool.
     Forget(String),
     /// Answer with a `Transcript`.

@@ -157,6 +157,12 @@ impl Link {
                 }
             }
             Input::Usage { attempt_id, usage, wanted } => self.update_usage(attempt_id, &usage, wanted),
+            Input::Demand { attempt_id, demand } => {
+                if let Some(AttemptState::Running(running)) = self.attempts.get_mut(&attempt_id) {
+                    let update = running.allowance.demand(&attempt_id, &demand);
+                    self.send(ToController::Usage(update));
+                }
+            }
             Input::Progress(progress) => self.update_progress(now, progress),
             Input::Reported(report) => self.report(report),
             Input::DiskFull(full) => self.change_status(|link| link.disk_full = full),
@@ -257,13 +263,7 @@ impl Link {
             FromController::HeartbeatAck(ack) => self.renew(ack.sequence),
             FromController::Assignment(assignment) => self.accept(assignment),
             FromController::Cancel(cancel) => self.cancel(cancel.attempt_id),
-            FromController::Grant(grant) => {
-                if let Some(AttemptState::Running(running)) = self.attempts.get_mut(&grant.attempt_id)
-                    && let Some(allowance) = running.allowance.grant(&grant)
-                {
-                    self.actions.push(Action::SetAllowance { attempt_id: grant.attempt_id, allowance });
-                }
-            }
+            FromController::Grant(grant) => self.take_grant(grant),
             FromController::ReportAck(ack) => self.settle(ack.attempt_id),
             FromController::TranscriptRequest(request) => self.actions.push(Action::ReadTranscript(request)),
         }
@@ -410,6 +410,16 @@ impl Link {
         let (lowered, update) = running.allowance.update(&attempt_id, usage, wanted);
         self.actions.extend(lowered.map(|allowance| Action::SetAllowance { attempt_id, allowance }));
         self.send(ToController::Usage(update));
+    }
+
+    fn take_grant(&mut self, grant: pb::Grant) {
+        let Some(AttemptState::Running(running)) = self.attempts.get_mut(&grant.attempt_id) else { return };
+        let attempt_id = grant.attempt_id.clone();
+        if let Some(answer) = running.allowance.answer(&grant) {
+            self.actions.push(Action::Answer { attempt_id, answer });
+        } else if let Some(allowance) = running.allowance.grant(&grant) {
+            self.actions.push(Action::SetAllowance { attempt_id, allowance });
+        }
     }
 
     fn update_progress(&mut self, now: Duration, progress: pb::Progress) {

@@ -71,7 +71,12 @@ impl Rig {
 
     fn grant(&mut self, sequence: u64, amount: u64) -> Vec<Action> {
         let allowance = Some(dollars(amount).into());
-        self.receive(FromController::Grant(pb::Grant { attempt_id: "a".into(), sequence, allowance }))
+        self.receive(FromController::Grant(pb::Grant {
+            attempt_id: "a".into(),
+            sequence,
+            allowance,
+            more_may_come: false,
+        }))
     }
 }
 

@@ -12,9 +12,11 @@ use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
 use tokio::sync::OnceCell;
 
+use super::routes::{SettingsMarks, names_gateway};
 use super::version::Version;
 use crate::dialect::{self, Framing, KINDS, Kind, MAX_LINE_BYTES, OutputRules};
 use crate::exec::{Environment, Files, Isolation};
+use crate::gateway::parse_upstream;
 
 const MAX_RETRIES: u32 = 10;
 
@@ -31,6 +33,7 @@ pub(crate) struct Binding {
     /// The limits on its turns and on their checks.
     pub(crate) isolation: Isolation,
     pub(super) version: Arc<OnceCell<Version>>,
+    pub(super) marks: SettingsMarks,
 }
 
 pub(super) fn kind_of(name: &str, config: &BindingConfig) -> Result<&'static Kind, String> {
@@ -56,7 +59,14 @@ impl Binding {
 
         let passed = kind.variables.split_whitespace().chain(config.pass_env.iter().map(String::as_str));
         let mut environment = node.allowed(passed);
-        environment.extend(&config.env);
+        for (name, value) in &config.env {
+            // Until a turn has its gateway, such a variable holds the key or the URL that the gateway stands in for.
+            match (names_gateway(value), node.get(name)) {
+                (false, _) => environment.set(name, value),
+                (true, Some(real)) => environment.set(name, real),
+                (true, None) => {}
+            }
+        }
         let binary = match (config.binary.as_deref(), &kind.shipped) {
             (None, Some(_)) => environment.find_program(kind.name),
             (None, None) => {
@@ -69,7 +79,9 @@ impl Binding {
                 )
             })?),
         };
-        Ok(binary.map(|binary| Self {
+        let Some(binary) = binary else { return Ok(None) };
+        let marks = kind.shipped.as_ref().map(|cli| SettingsMarks::read(cli, config, &environment));
+        let binding = Self {
             name: name.to_owned(),
             kind,
             binary,
@@ -78,7 +90,14 @@ impl Binding {
             output,
             isolation,
             version: Arc::default(),
-        }))
+            marks: marks.unwrap_or_default(),
+        };
+        if binding.requires_gateway()
+            && let Err(reason) = binding.routes()
+        {
+            return Err(format!("it needs the gateway, but {reason}; {}", reason.fix()));
+        }
+        Ok(Some(binding))
     }
 
     pub(super) fn offer(&self) -> Offer {
@@ -97,6 +116,7 @@ impl Binding {
             appends_system_prompt: shipped
                 .map_or(self.uses("system_prompt"), |cli| cli.appends_system_prompt),
             metering: self.metering(),
+            gateway_models: self.gateway_models(),
         }
     }
 
@@ -131,14 +151,15 @@ impl Binding {
         self.config.flat_usd.map(|dollars| dollars.0).or(self.kind.is_free.then_some(Usd::ZERO))
     }
 
-    /// A key in the environment turns a subscription into a metered bill.
+    /// A key in the environment turns a subscription into a metered bill, and so does a cloud's login.
     pub(crate) fn is_subscription(&self) -> bool {
         let (keys, subscription_keys) = match &self.kind.shipped {
             Some(cli) => (cli.keys, cli.subscription_keys),
             None => (dialect::COMMON_KEYS, &[][..]),
         };
         let is_billed = |key: &&str| !subscription_keys.contains(key) && self.environment.get(key).is_some();
-        self.config.subscription == Some(true) && !keys.iter().any(is_billed)
+        let has_key = keys.iter().any(is_billed) || self.requires_gateway();
+        self.config.subscription == Some(true) && !has_key && !self.has_metered_login()
     }
 
     pub(crate) fn metering(&self) -> Metering {
@@ -146,6 +167,7 @@ impl Binding {
             (Some(cli), _) => cli.metering,
             (None, Some(fields)) if fields.cost_usd.is_some() => Metering::TokensAndCost,
             (None, Some(_)) => Metering::Tokens,
+            (None, None) if self.requires_gateway() => Metering::Tokens,
             (None, None) => Metering::None,
         };
         match (self.flat(), live) {
@@ -229,6 +251,10 @@ fn validate(name: &str, kind: &Kind, config: &BindingConfig) -> Result<(), Strin
     require(
         config.env.iter().all(|(name, value)| is_variable(name) && !value.contains('\0')),
         "`env` has an invalid name or value",
+    )?;
+    require(
+        config.upstream.as_deref().is_none_or(|url| parse_upstream(url, "").is_some()),
+        "`upstream` must be an http:// or https:// URL, with no user name or query",
     )?;
     require(config.write_paths.iter().all(|path| path.is_absolute()), "`write_paths` must be absolute")?;
     require(config.args.iter().flatten().all(|arg| !arg.contains('\0')), "`args` cannot hold a NUL")?;

@@ -3,6 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use remuda_common::binding::Metering;
+use remuda_common::failure::Cause;
+use remuda_common::prices::PriceList;
+use remuda_common::usage::{CostBasis, Price};
 use serde::Serialize;
 use tokio::task::JoinSet;
 
@@ -10,6 +14,7 @@ use super::version::Version;
 use super::{Binding, Providers};
 use crate::dialect::{Login, Shipped};
 use crate::exec::{self, CancelScope, Containment, Runner, UnsupportedPlatform};
+use crate::spend::Tariff;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,7 +28,7 @@ pub enum Health {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    /// `found`, `version`, `signed_in`, `root`, `api_key`, `confine` or `containment`.
+    /// `found`, `version`, `signed_in`, `root`, `api_key`, `cap`, `price`, `confine` or `containment`.
     pub check: &'static str,
     pub health: Health,
     pub detail: String,
@@ -98,6 +103,9 @@ async fn examine(runner: &Runner, providers: &Providers, binding: &Binding) -> B
             Finding::warning("api_key", format!("{variable} is exported, and turns do not get it"), fix)
         }));
     }
+    if !binding.kind.is_free {
+        findings.push(judge_cap(binding));
+    }
     if exec::is_root() {
         findings.push(judge_root(binding));
     }
@@ -128,10 +136,16 @@ fn judge_version(found: Option<Version>, verified: Version) -> Finding {
 }
 
 async fn judge_login(runner: &Runner, binding: &Binding, cli: &Shipped) -> Finding {
-    if let Some(key) = cli.keys.iter().find(|key| binding.environment.get(key).is_some()) {
+    let mut passed = cli.keys.iter().filter(|key| binding.environment.get(key).is_some());
+    if let Some(key) = passed.clone().find(|key| binding.takes_key(key)) {
         return Finding::ok("signed_in", format!("turns get {key}"));
     }
-    let fix = format!("{} as this user, or name an API key's variable in `pass_env`", cli.how_to_sign_in);
+    let fix = match (passed.next(), cli.keys.first()) {
+        (Some(ignored), Some(taken)) => {
+            format!("it ignores {ignored}; pass the key as {taken}, or set `gateway = true`")
+        }
+        _ => format!("{} as this user, or name an API key's variable in `pass_env`", cli.how_to_sign_in),
+    };
     match cli.login {
         Login::Command(args) => match binding.probe(runner, args, &CancelScope::default()).await.result {
             Ok(0) => Finding::ok("signed_in", "signed in"),
@@ -147,6 +161,65 @@ async fn judge_login(runner: &Runner, binding: &Binding, cli: &Shipped) -> Findi
             }
         }
     }
+}
+
+/// An estimated cap is what most logins allow, so it is no warning.
+fn judge_cap(binding: &Binding) -> Finding {
+    match binding.explain_routes_for(binding.model(binding.config.settings().resolved_model())) {
+        Ok(routes) => {
+            let server = routes.first().map_or("", |route| route.server());
+            Finding::ok("cap", format!("hard: requests go through the gateway to {server}"))
+        }
+        Err(reason) => {
+            let firmness = if binding.metering() == Metering::None { "none can hold" } else { "estimated" };
+            Finding::ok("cap", format!("{firmness}, since {reason}; for a hard cap, {}", reason.fix()))
+        }
+    }
+}
+
+impl Diagnosis {
+    /// Adds the price that each binding's model gets. `prices` are the operator's.
+    #[doc(hidden)]
+    pub fn add_prices(&mut self, providers: &Providers, prices: PriceList) {
+        let prices = Arc::new(prices);
+        for diagnosis in &mut self.bindings {
+            let binding = providers.binding(&diagnosis.name);
+            diagnosis.findings.extend(binding.and_then(|binding| judge_price(binding, &prices)));
+        }
+    }
+}
+
+fn judge_price(binding: &Binding, prices: &Arc<PriceList>) -> Option<Finding> {
+    if binding.flat().is_some() || binding.metering() == Metering::None {
+        return None;
+    } else if binding.is_subscription() {
+        return Some(Finding::ok("price", "nothing for each token, since it is a subscription"));
+    }
+    let settings = binding.config.settings();
+    let Some(model) = binding.model(settings.resolved_model()) else {
+        return Some(Finding::ok("price", "that of whichever model answers, since the binding names none"));
+    };
+    let tariff = Tariff { prices: prices.clone(), ..Tariff::default() };
+    Some(match tariff.rates(model) {
+        Some((rates, basis)) => {
+            let source = if basis == CostBasis::OperatorPrice { "your prices" } else { "the shipped table" };
+            let mut detail =
+                format!("`{model}` from {source}, per million tokens: {}", describe_price(rates.ordinary));
+            if let Some(long) = rates.long_context {
+                detail += &format!("; above {} tokens of input: {}", long.above, describe_price(long.price));
+            }
+            Finding::ok("price", detail)
+        }
+        None if binding.metering() == Metering::TokensAndCost => {
+            Finding::ok("price", format!("`{model}` has only the price that the provider reports"))
+        }
+        None => Finding::warning("price", format!("`{model}` has none"), Cause::UnpricedModel.hint()),
+    })
+}
+
+fn describe_price(price: Price) -> String {
+    let Price { input, output, cache_read, cache_write } = price;
+    format!("{input} input, {output} output, {cache_read} cache read, {cache_write} cache write")
 }
 
 fn judge_root(binding: &Binding) -> Finding {

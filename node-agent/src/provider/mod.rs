@@ -2,6 +2,9 @@
 
 mod binding;
 mod diagnose;
+mod routes;
+#[cfg(test)]
+mod tests;
 mod version;
 
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! The spend rule: whether a turn goes on, waits for more allowance, or stops.
+//! The spend rule for a turn without the gateway: whether it goes on, waits for more allowance, or stops.
 
 use std::time::Duration;
 
@@ -6,14 +6,12 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::money::Usd;
 use remuda_common::usage::{Amount, Cap, Usage};
 
-use super::{Meter, Reading, Tariff, reserve};
+use super::{BYTES_PER_TOKEN, Meter, Reading, Tariff, reserve};
 
 /// How long a turn that is short of allowance stays frozen, waiting for a grant.
 const GRANT_WAIT: Duration = Duration::from_secs(2);
 /// More tool calls than one reply makes. Past this, the CLI's usage is not reaching us.
 const UNMETERED_TOOL_CALLS: u64 = 64;
-/// A rough size for a token, used only when no request has been metered.
-const BYTES_PER_TOKEN: usize = 4;
 
 /// How far the CLI has got, as far as that bears on whether another request will follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,6 +164,12 @@ impl Guard {
         self.meter.add_estimate(self.usage().largest_request.times(requests));
     }
 
+    /// Charges for a request that the CLI will report only in its totals, if it lives to print them.
+    pub(crate) fn charge_side_request(&mut self, searches: u64) {
+        self.meter.add_side_request(searches);
+        self.expect_request();
+    }
+
     /// Charges for the requests that a killed CLI may have had in flight. Each is taken to be like the
     /// largest known, or else like `first_request`.
     pub fn charge_cut_off(&mut self, requests: u64, first_request: Amount) {
@@ -176,7 +180,7 @@ impl Guard {
 
     /// The least that a request with a prompt of that many bytes would cost.
     pub(crate) fn quote(&self, model: Option<&str>, prompt_bytes: usize) -> Amount {
-        self.meter.quote(model, prompt_bytes.div_ceil(BYTES_PER_TOKEN) as u64)
+        self.meter.quote(model, (prompt_bytes as u64).div_ceil(BYTES_PER_TOKEN))
     }
 
     /// Whether the allowance covers another run of a CLI that has failed.
@@ -184,7 +188,12 @@ impl Guard {
         let usage = self.usage();
         let flat = Amount { usd: self.meter.tariff.flat.unwrap_or_default(), tokens: 0 };
         let largest = usage.largest_request.max(self.request_estimate);
-        reserve::may_go_on(self.allowance, usage.charge() + flat, largest, 1)
+        self.allowance.covers(reserve::needed(
+            usage.charge() + flat,
+            largest,
+            self.meter.largest_uncached(),
+            1,
+        ))
     }
 
     /// Applies the allowance to all that has happened. `now` is on any clock that does not go back.
@@ -207,7 +216,8 @@ impl Guard {
         if self.meter.is_prepaid() {
             largest.usd = Usd::ZERO;
         }
-        self.run.needed = reserve::needed(usage.charge(), largest, 1 + self.run.subagents);
+        let uncached = self.meter.largest_uncached();
+        self.run.needed = reserve::needed(usage.charge(), largest, uncached, 1 + self.run.subagents);
         usage
     }
 

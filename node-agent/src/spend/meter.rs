@@ -5,9 +5,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use remuda_common::limits::is_identifier;
 use remuda_common::money::Usd;
+use remuda_common::prices::canonical_name;
 use remuda_common::usage::{Amount, CostBasis, ModelUsage, Tokens, Usage};
 
-use super::Tariff;
+use super::tariff::search_fees;
+use super::{Extras, Tariff};
 
 /// A request is repeated soon after its first sighting, or never.
 const REMEMBERED_REQUESTS: usize = 1024;
@@ -19,13 +21,14 @@ pub struct Reading<'a> {
     pub id: Option<&'a str>,
     pub model: Option<&'a str>,
     pub tokens: Tokens,
+    pub extras: Extras,
     pub cost: Option<Usd>,
 }
 
 impl<'a> Reading<'a> {
     /// A reading from a CLI that counts a request's tokens and does not say what they cost.
     pub(crate) fn unpriced(id: Option<&'a str>, model: Option<&'a str>, tokens: Tokens) -> Self {
-        Self { id, model, tokens, cost: None }
+        Self { id, model, tokens, ..Self::default() }
     }
 }
 
@@ -34,6 +37,7 @@ struct Seen {
     id: u64,
     row: usize,
     tokens: Tokens,
+    extras: Extras,
     cost: Usd,
 }
 
@@ -47,8 +51,16 @@ pub(crate) struct Meter {
     rows: Vec<ModelUsage>,
     recent: VecDeque<Seen>,
     largest: Amount,
+    /// What the largest request would have cost had the vendor's prompt cache lapsed.
+    largest_uncached: Amount,
     /// What is charged for requests whose usage was never reported.
     estimate: Amount,
+    /// What is charged for requests that show only in the CLI's totals, until those come.
+    side_requests: Amount,
+    /// The same for their searches, which stays unless the totals include a cost.
+    side_search_fees: Usd,
+    /// How many times usage has been reported.
+    reports: u64,
     started: bool,
     changed: bool,
 }
@@ -77,6 +89,26 @@ impl Meter {
         self.rows.iter().map(|row| row.requests).sum()
     }
 
+    pub(crate) fn reports(&self) -> u64 {
+        self.reports
+    }
+
+    pub(super) fn largest_request(&self) -> Amount {
+        self.largest
+    }
+
+    pub(super) fn largest_uncached(&self) -> Amount {
+        self.largest_uncached
+    }
+
+    pub(crate) fn awaits_totals(&self) -> bool {
+        self.side_requests != Amount::ZERO
+    }
+
+    pub(crate) fn has_used(&self, model: &str) -> bool {
+        position_of(&self.rows, model).is_some()
+    }
+
     pub(crate) fn has_seen(&self, id: &str) -> bool {
         let id = fingerprint(id);
         self.recent.iter().rev().any(|seen| seen.id == id)
@@ -99,12 +131,15 @@ impl Meter {
             id: id.unwrap_or_default(),
             row: row_of(&mut self.rows, &model),
             tokens: Tokens::default(),
+            extras: reading.extras,
             cost: Usd::ZERO,
         });
         let tokens = each_kind(before.tokens, reading.tokens, u64::max);
-        let (cost, basis) =
-            self.tariff.cost(&model, tokens, reading.cost, tokens.total().saturating_sub(tokens.output));
+        let extras = before.extras.max(reading.extras);
+        let (cost, basis) = self.tariff.cost(&model, tokens, extras, reading.cost, context_of(tokens));
         let size = Amount { usd: cost.unwrap_or_default().max(before.cost), tokens: tokens.total() };
+        self.largest_uncached = self.largest_uncached.max(size).max(self.if_uncached(&model, tokens, extras));
+        self.reports += u64::from(is_new);
         let added = ModelUsage {
             model,
             requests: u64::from(is_new),
@@ -119,9 +154,19 @@ impl Meter {
             if self.recent.len() == REMEMBERED_REQUESTS {
                 self.recent.pop_front();
             }
-            self.recent.push_back(Seen { tokens, cost: size.usd, ..before });
+            self.recent.push_back(Seen { tokens, extras, cost: size.usd, ..before });
         }
         size
+    }
+
+    /// What a request would have cost if what it read from the cache had been written there afresh.
+    fn if_uncached(&self, model: &str, tokens: Tokens, extras: Extras) -> Amount {
+        let cache_write = tokens.cache_write.saturating_add(tokens.cache_read);
+        let uncached = Tokens { cache_read: 0, cache_write, ..tokens };
+        let hour_cache_write = if extras.hour_cache_write > 0 { cache_write } else { 0 };
+        let extras = Extras { hour_cache_write, ..extras };
+        let (cost, _) = self.tariff.cost(model, uncached, extras, None, context_of(tokens));
+        Amount { usd: cost.unwrap_or_default(), tokens: tokens.total() }
     }
 
     /// Takes the CLI's own total for a model in this run: it adds what was not seen live.
@@ -136,14 +181,36 @@ impl Meter {
         // A figure that leaves out requests which we saw is not the whole cost.
         let is_whole = tokens == total.tokens || total.tokens.total() == 0;
         let reported = if is_whole { total.cost } else { None };
-        let (cost, basis) = self.tariff.cost(&name, tokens, reported, 0);
-        if basis == CostBasis::Provider || cost > row.cost || row.requests == 0 {
+        let unseen = each_kind(tokens, row.tokens, u64::saturating_sub);
+        let (cost, basis) = self.tariff.cost(&name, unseen, Extras::default(), reported, 0);
+        if basis == CostBasis::Provider {
             row.cost = cost;
             row.basis = basis;
+            self.side_search_fees = Usd::ZERO;
+        } else if unseen.total() > 0 || row.requests == 0 {
+            add(row, &ModelUsage { cost, basis, ..ModelUsage::default() });
         }
         row.tokens = tokens;
         row.requests = row.requests.max(1);
+        self.side_requests = Amount::ZERO;
+        self.reports += 1;
         self.changed = true;
+    }
+
+    /// Charges for a request that the CLI makes on the side and reports only in its totals. It shares no cache
+    /// with the others, so it is taken to be like the largest of them without one.
+    pub(super) fn add_side_request(&mut self, searches: u64) {
+        self.side_requests += self.largest_uncached;
+        if !self.is_prepaid() {
+            self.side_search_fees += search_fees(self.first_model().unwrap_or_default(), searches);
+        }
+        self.changed = true;
+    }
+
+    /// Names a model that was refused for want of a price, so that the controller can say which.
+    pub(super) fn note_unpriced(&mut self, model: &str) {
+        let index = row_of(&mut self.rows, model);
+        add(&mut self.rows[index], &ModelUsage::default());
     }
 
     /// Charges for requests that were cut off.
@@ -167,7 +234,11 @@ impl Meter {
     pub(super) fn quote(&self, model: Option<&str>, input: u64) -> Amount {
         let tokens = Tokens { input, ..Tokens::default() };
         Amount {
-            usd: self.tariff.cost(&self.name(model), tokens, None, input).0.unwrap_or_default(),
+            usd: self
+                .tariff
+                .cost(&self.name(model), tokens, Extras::default(), None, input)
+                .0
+                .unwrap_or_default(),
             tokens: input,
         }
     }
@@ -190,7 +261,8 @@ impl Meter {
             let index = row_of(&mut usage.models, &row.model);
             add(&mut usage.models[index], row);
         }
-        usage.estimate += self.estimate;
+        usage.estimate +=
+            self.estimate + self.side_requests + Amount { usd: self.side_search_fees, tokens: 0 };
         usage.largest_request = usage.largest_request.max(self.largest);
         usage
     }
@@ -201,9 +273,17 @@ impl Meter {
     }
 }
 
+/// A CLI and its vendor may spell one model in two ways, which must not be charged as two.
+fn position_of(rows: &[ModelUsage], model: &str) -> Option<usize> {
+    rows.iter().position(|row| row.model == model).or_else(|| {
+        let model = canonical_name(model);
+        rows.iter().position(|row| canonical_name(&row.model) == model)
+    })
+}
+
 /// The row of `model`. Models past the limit share the last row, which has no name.
 fn row_of(rows: &mut Vec<ModelUsage>, model: &str) -> usize {
-    let position = |name: &str| rows.iter().position(|row| row.model == name);
+    let position = |name: &str| position_of(rows, name);
     let name = if position(model).is_some() || rows.len() + 1 < Usage::MAX_MODELS { model } else { "" };
     position(name).unwrap_or_else(|| {
         // It starts on the firmest basis, which each addition can only weaken.
@@ -223,6 +303,19 @@ fn add(row: &mut ModelUsage, more: &ModelUsage) {
     row.tokens = row.tokens + more.tokens;
     row.cost = row.cost.zip(more.cost).map(|(sum, more)| sum + more);
     row.basis = row.basis.max(more.basis);
+}
+
+/// The size of a request's input, on which some prices depend.
+fn context_of(tokens: Tokens) -> u64 {
+    tokens.total().saturating_sub(tokens.output)
+}
+
+/// For providers whose input count includes cached tokens.
+pub(crate) fn without_cached_input(tokens: Tokens) -> Tokens {
+    Tokens {
+        input: tokens.input.saturating_sub(tokens.cache_read).saturating_sub(tokens.cache_write),
+        ..tokens
+    }
 }
 
 pub(crate) fn each_kind(a: Tokens, b: Tokens, combine: fn(u64, u64) -> u64) -> Tokens {

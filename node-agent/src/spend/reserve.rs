@@ -2,20 +2,16 @@
 //!
 //! Usage is known only after it is billed, and by then the next request may be on its way. So each
 //! model stream holds back two requests: the one it may have sent, and the one it will have sent
-//! by the time that one is metered.
+//! by the time that one is metered. The vendor's prompt cache may have lapsed for the first of them, which then
+//! costs many times what the others did. That request fills the cache again for the second.
 
-use remuda_common::money::Usd;
-use remuda_common::usage::{Amount, Cap, Usage};
+use remuda_common::usage::{Amount, Usage};
 
-/// The allowance that a turn needs in order to go on. `largest` is the larger of its own largest
-/// request and the controller's estimate; `streams` counts the agent and its running subagents.
-pub(super) fn needed(spent: Amount, largest: Amount, streams: u64) -> Amount {
-    spent + largest.times(2).times(streams)
-}
-
-/// Whether `allowance` covers what has been spent and what must be held back.
-pub(super) fn may_go_on(allowance: Cap, spent: Amount, largest: Amount, streams: u64) -> bool {
-    allowance.covers(needed(spent, largest, streams))
+/// The allowance that a turn needs in order to go on. `largest` is the larger of its own largest request and the
+/// controller's estimate, and `uncached` is what its largest would cost with no cache. `streams` counts the agent
+/// and its running subagents.
+pub(super) fn needed(spent: Amount, largest: Amount, uncached: Amount, streams: u64) -> Amount {
+    spent + (largest + largest.max(uncached)).times(streams)
 }
 
 /// The allowance to ask the controller for. It covers a third request for each stream, so that the turn
@@ -28,24 +24,22 @@ pub fn wanted(
 ) -> Amount {
     let spent = usage.charge();
     let largest = usage.largest_request.max(request_estimate);
-    let held_back = needed_now.max(needed(spent, largest, 1)) - spent;
-    let one_more = Amount { usd: Usd::from_micros(held_back.usd.micros() / 2), tokens: held_back.tokens / 2 };
-    let wanted = spent + held_back + one_more;
+    let held_back = needed_now.max(needed(spent, largest, largest, 1)) - spent;
+    let wanted = spent + held_back + held_back.divided_by(2);
     // Until a request has been metered nothing is known of their size, so nothing is given back.
     if usage.models.is_empty() { wanted.max(first_allowance) } else { wanted }
 }
 
 #[cfg(test)]
 mod tests {
+    use remuda_common::money::Usd;
+
     use super::*;
 
     #[test]
-    fn two_requests_a_stream_are_held_back_in_each_capped_unit() {
+    fn two_requests_a_stream_are_held_back_and_one_of_them_may_miss_the_cache() {
         let amount = |micros, tokens| Amount { usd: Usd::from_micros(micros), tokens };
-        let go_on = |usd: Option<u64>, tokens| {
-            may_go_on(Cap { usd: usd.map(Usd::from_micros), tokens }, amount(100, 10), amount(20, 2), 3)
-        };
-        assert!(go_on(Some(220), Some(22)) && go_on(None, None));
-        assert!(!go_on(Some(219), None) && !go_on(None, Some(21)));
+        assert_eq!(needed(amount(100, 10), amount(20, 2), Amount::ZERO, 3), amount(220, 22));
+        assert_eq!(needed(amount(100, 10), amount(20, 2), amount(200, 2), 3), amount(760, 22));
     }
 }

@@ -13,7 +13,8 @@ use prost::Message;
 use remuda_common::content::sha256;
 use remuda_proto::v1 as pb;
 
-use super::{SpoolError, random_token};
+use super::SpoolError;
+use crate::random::random_token;
 
 const MAGIC: &str = "remuda-spool ";
 const FORMAT: u32 = 1;
@@ -38,6 +39,10 @@ pub(super) struct Record {
     pub(super) report: Option<pb::Report>,
     #[prost(bool, tag = "6")]
     pub(super) forgotten: bool,
+    /// `usage` covers all that can be billed, unless the machine has stopped since the boot with this id. The
+    /// record was not flushed, so a later one may have been lost then.
+    #[prost(string, optional, tag = "7")]
+    pub(super) complete_during_boot: Option<String>,
 }
 
 impl Record {
@@ -163,7 +168,11 @@ impl Journal {
             _ if record.report.is_some() || record.assignment.is_some() => {
                 self.attempts.insert(record.attempt_id.clone(), record);
             }
-            Some(held) => (held.usage, held.usage_complete) = (record.usage, record.usage_complete),
+            Some(held) => {
+                held.usage = record.usage;
+                held.usage_complete = record.usage_complete;
+                held.complete_during_boot = record.complete_during_boot;
+            }
             None => {}
         }
     }

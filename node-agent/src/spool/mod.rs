@@ -15,6 +15,7 @@ use remuda_proto::v1 as pb;
 use tokio::sync::{mpsc, oneshot};
 
 use self::journal::{Journal, Record};
+use crate::exec::boot_id;
 use crate::link::{MAX_HELD, Recovered};
 
 /// Room for a record from every attempt at once. Writers wait when it is full.
@@ -45,8 +46,12 @@ pub(crate) struct Left {
 }
 
 enum Request {
-    /// With a sender, the record is flushed, and the sender told whether that worked.
-    Write(Box<Record>, Option<oneshot::Sender<bool>>),
+    /// The sender is told whether the record was written.
+    Write {
+        record: Box<Record>,
+        flush: bool,
+        done: Option<oneshot::Sender<bool>>,
+    },
     Close,
 }
 
@@ -125,6 +130,14 @@ impl Spool {
         .await;
     }
 
+    /// Notes a gateway's usage with its requests in flight charged in full, and says whether that is in the file.
+    /// It is not flushed, so it outlasts the agent but not the machine.
+    pub(crate) async fn note_reservations(&self, attempt_id: &str, usage: &Usage) -> bool {
+        let complete_during_boot = boot_id().map(str::to_owned);
+        let record = Record { usage: Some(usage.into()), complete_during_boot, ..Record::about(attempt_id) };
+        self.write_and_wait(record, false).await
+    }
+
     /// Whether the report is on disk. If not, it is written with the first flush that works.
     pub(crate) async fn finish(&self, report: &pb::Report) -> bool {
         self.flush(Record { report: Some(report.clone()), ..Record::about(&report.attempt_id) }).await
@@ -160,19 +173,27 @@ impl Spool {
     }
 
     async fn write(&self, record: Record) {
-        let _ = self.requests.send(Request::Write(Box::new(record), None)).await;
+        let _ =
+            self.requests.send(Request::Write { record: Box::new(record), flush: false, done: None }).await;
     }
 
     async fn flush(&self, record: Record) -> bool {
-        let (done, flushed) = oneshot::channel();
-        let _ = self.requests.send(Request::Write(Box::new(record), Some(done))).await;
-        flushed.await.unwrap_or(false)
+        self.write_and_wait(record, true).await
+    }
+
+    async fn write_and_wait(&self, record: Record, flush: bool) -> bool {
+        let (done, written) = oneshot::channel();
+        let _ =
+            self.requests.send(Request::Write { record: Box::new(record), flush, done: Some(done) }).await;
+        written.await.unwrap_or(false)
     }
 }
 
 impl From<Record> for Left {
     fn from(record: Record) -> Self {
-        let Record { attempt_id, assignment, usage, usage_complete, report, .. } = record;
+        let Record { attempt_id, assignment, usage, report, complete_during_boot, .. } = record;
+        let is_same_boot = complete_during_boot.is_some_and(|boot| Some(boot.as_str()) == boot_id());
+        let usage_complete = record.usage_complete || is_same_boot;
         Self {
             recovered: Recovered { attempt_id, usage: usage.as_ref().into(), usage_complete, report },
             assignment,
@@ -185,16 +206,18 @@ fn write_batches(mut journal: Journal, mut inbox: mpsc::Receiver<Request>) {
     let mut batch = Vec::new();
     while inbox.blocking_recv_many(&mut batch, QUEUE) > 0 {
         let mut waiting = Vec::new();
+        let mut must_flush = false;
         for request in batch.drain(..) {
             match request {
-                Request::Write(record, done) => {
+                Request::Write { record, flush, done } => {
                     journal.add(*record);
+                    must_flush |= flush;
                     waiting.extend(done);
                 }
                 Request::Close => inbox.close(),
             }
         }
-        let written = journal.write(!waiting.is_empty());
+        let written = journal.write(must_flush);
         for done in waiting {
             let _ = done.send(written);
         }
@@ -211,11 +234,4 @@ pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
 pub(crate) fn make_durable(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()?;
     File::open(path.parent().unwrap_or(path))?.sync_all()
-}
-
-/// 128 bits from the kernel, in hex.
-pub(crate) fn random_token() -> io::Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes)?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }

@@ -1,7 +1,9 @@
 //! Running one turn of a provider's CLI: this layer joins a process, a dialect and a spend guard.
 //!
 //! [`run`] starts the CLI, again if need be, and writes the report. [`watch`] follows one run of it.
+//! [`gated`] is what differs for a turn that goes through the gateway.
 
+mod gated;
 mod request;
 mod run;
 mod schema;

@@ -1,6 +1,5 @@
 //! What goes into a turn, what steers it, and what comes out.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +7,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use remuda_common::failure::Failure;
 use remuda_common::limits::{DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT};
+use remuda_common::prices::PriceList;
 use remuda_common::signal::Signal;
-use remuda_common::usage::{Amount, Cap, Price, Usage};
+use remuda_common::usage::{Amount, Cap, Usage};
 use tokio::sync::watch;
 
 use crate::dialect::Call;
 use crate::exec::{CancelScope, Isolation};
+use crate::gateway::AccountLink;
 use crate::provider::Binding;
 
 /// One turn, fully resolved. It has no `Debug`, so that a prompt cannot reach a log.
@@ -41,8 +42,10 @@ pub(crate) struct TurnRequest {
     pub(crate) pass_claude_md: bool,
     /// The attempt's isolation. A confined turn may also write to its directory and its CLI's state.
     pub(crate) isolation: Isolation,
-    /// The operator's prices, by model.
-    pub(crate) prices: Arc<BTreeMap<String, Price>>,
+    /// The operator's prices.
+    pub(crate) prices: Arc<PriceList>,
+    /// A budget demands a hard cap.
+    pub(crate) needs_gateway: bool,
     /// The largest request seen so far in this run, or zero.
     pub(crate) request_estimate: Amount,
 }
@@ -69,6 +72,7 @@ impl TurnRequest {
             tool_timeout: self.clocks.tool,
             resume: None,
             capped: false,
+            gateway: None,
             confined: self.isolation.is_confined(),
             subagents: self.subagents,
             read_only: self.read_only,
@@ -129,6 +133,8 @@ pub(crate) struct Control {
     pub(crate) progress: watch::Sender<Progress>,
     /// Cumulative, and sent as each model request is metered.
     pub(crate) usage: watch::Sender<Usage>,
+    /// For a turn that goes through the gateway, this takes the place of `usage` and of changes to `allowance`.
+    pub(crate) account: AccountLink,
 }
 
 impl Default for Control {
@@ -138,6 +144,7 @@ impl Default for Control {
             allowance: watch::channel(Cap::NONE).1,
             progress: watch::Sender::default(),
             usage: watch::Sender::default(),
+            account: AccountLink::default(),
         }
     }
 }
@@ -159,6 +166,8 @@ pub(crate) struct TurnReport {
     pub(crate) session_id: Option<String>,
     pub(crate) model: Option<String>,
     pub(crate) usage: Usage,
+    /// After a stop at the cap: the least allowance with which another turn could go on.
+    pub(crate) shortfall: Amount,
     pub(crate) permission_denials: u32,
     /// The assistant's last signal, in a turn that succeeded or finished before it stalled.
     pub(crate) signal: Option<Signal>,

@@ -10,12 +10,14 @@ use remuda_common::binding::{BindingSettings, Metering};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::is_identifier;
 use remuda_common::signal::Signal;
+use remuda_common::usage::Amount;
 
+use super::gated::Gated;
 use super::schema::Schema;
 use super::watch::{Watch, watchdog_under};
 use super::{Control, Session, Supervisor, TurnReport, TurnRequest};
 use crate::dialect::{Call, Launch, Reader, Summary, rejected, unsupported};
-use crate::exec::{EndReason, ExitStatus, Job, Process, Scratch, untrusted_file, uptime};
+use crate::exec::{EndReason, ExitStatus, Job, Process, Scratch, Watchdog, untrusted_file, uptime};
 use crate::provider::Binding;
 use crate::spend::{Guard, Tariff};
 
@@ -29,7 +31,9 @@ struct Turn<'a> {
     request: &'a TurnRequest,
     control: Control,
     deadline: Duration,
+    /// While there is a gateway, it keeps the account, and this only counts what the CLI reports.
     guard: Guard,
+    gated: Option<Gated>,
     /// What the latest run of the CLI showed.
     summary: Summary,
 }
@@ -48,17 +52,26 @@ impl Supervisor {
             subscription: binding.is_subscription(),
         };
         let allowance = *control.allowance.borrow();
+        let mut binding = binding.clone();
+        let (gated, opened) = match Gated::open(&mut binding, &request, &tariff, &control).await {
+            Ok(gated) => (gated, Ok(())),
+            Err(failure) => (None, Err(failure)),
+        };
         let mut turn = Turn {
             supervisor: self,
-            binding,
+            binding: &binding,
             request: &request,
             control,
             deadline: uptime().saturating_add(request.clocks.turn),
             guard: Guard::new(tariff, allowance, request.request_estimate, binding.kind.shipped.is_some()),
+            gated,
             summary: Summary::default(),
         };
-        let result = turn.run().await;
-        turn.report(result)
+        let result = match opened {
+            Ok(()) => turn.run().await,
+            Err(failure) => Err(failure),
+        };
+        turn.report(result).await
     }
 }
 
@@ -87,7 +100,10 @@ impl<'a> Turn<'a> {
                 session = None;
             } else if self.summary.false_start && false_starts > 0 {
                 false_starts -= 1;
-            } else if is_transient(failure) && retries > 0 && self.guard.can_afford_restart() {
+            } else if is_transient(failure)
+                && retries > 0
+                && (self.gated.is_some() || self.guard.can_afford_restart())
+            {
                 retries -= 1;
             } else {
                 return Err(failure);
@@ -119,9 +135,14 @@ impl<'a> Turn<'a> {
         let Self { supervisor, binding, request, .. } = *self;
         self.guard.set_allowance(*self.control.allowance.borrow());
         let mut scratch = supervisor.runner.scratch();
-        let capped = self.guard.allowance().is_set();
-        let mut launch =
-            (binding.kind.launch)(&Call { resume, capped, ..request.call(binding, scratch.path()) })?;
+        let gateway = self.gated.as_ref().map(Gated::access);
+        let capped = self.guard.allowance().is_set() && gateway.is_none();
+        let mut launch = (binding.kind.launch)(&Call {
+            resume,
+            capped,
+            gateway,
+            ..request.call(binding, scratch.path())
+        })?;
         let answer_file = launch.answer_file.clone();
         // An answer left by an earlier turn must not pass for this one's, nor this one's be committed.
         remove_answer(answer_file.as_deref());
@@ -130,7 +151,8 @@ impl<'a> Turn<'a> {
         self.guard.set_started(true);
         let mut reader = Reader::new(&binding.output, launch.parsing, &mut self.guard, Timestamp::now());
         let transcript = supervisor.runner.transcripts().open_for_turn(&request.attempt_id);
-        let mut watch = Watch::new(&mut reader, &mut self.control, request.clocks, transcript);
+        let mut watch =
+            Watch::new(&mut reader, &mut self.control, &mut self.gated, request.clocks, transcript);
         let (outcome, failure) = watch.run(&mut process).await;
 
         let may_be_signalled = !supervisor.runner.containment().limits_signals(&request.isolation);
@@ -148,17 +170,19 @@ impl<'a> Turn<'a> {
         remove_answer(answer_file.as_deref());
 
         match outcome.reason {
+            _ if watch.is_gated() => {}
             EndReason::NotStarted(_) => watch.reader().guard_mut().set_started(false),
             EndReason::Natural(ExitStatus::Exited(_)) => {}
             // A CLI that has reported its own failure has nothing in flight.
             _ if failure.is_some_and(|failure| failure.category == Category::ProviderRejected) => {}
             _ => charge_cut_off(watch.reader(), binding, request),
         }
-        let usage = watch.reader().guard_mut().take_stock();
-        let priced = watch.reader().guard_mut().require_prices(&usage);
-        watch.publish(Some(usage));
+        let priced = watch.take_stock();
 
-        let result = result.map_err(|failure| reader.explain(failure));
+        let mut result = result.map_err(|failure| reader.explain(failure));
+        if let Some(gated) = &self.gated {
+            result = gated.judge(result);
+        }
         self.summary = reader.into_summary();
         if binding.resumes_in_original_directory()
             && let Some(session) = &self.summary.session
@@ -202,14 +226,31 @@ impl<'a> Turn<'a> {
             stdin: launch.stdin.take().map(Into::into),
             wiring: self.binding.output.framing.wiring(),
             deadline: self.deadline,
-            watchdog: watchdog_under(self.guard.allowance()),
+            // A turn can spend nothing while its gateway is away.
+            watchdog: if self.gated.is_some() {
+                Watchdog::RELAXED
+            } else {
+                watchdog_under(self.guard.allowance())
+            },
             isolation: Some(isolation),
         };
         self.supervisor.runner.start(job, scratch, &self.control.scope).await
     }
 
-    fn report(self, result: Result<String, Failure>) -> TurnReport {
-        let Self { summary, guard, .. } = self;
+    async fn report(self, result: Result<String, Failure>) -> TurnReport {
+        let Self { summary, guard, gated, .. } = self;
+        let reported = guard.usage();
+        let (usage, shortfall) = match gated {
+            Some(gated) => {
+                let statement = gated.close(result.as_ref().err().copied(), &reported).await;
+                (statement.usage, statement.shortfall)
+            }
+            None => {
+                let held_back = guard.needed() - reported.charge();
+                (reported, held_back)
+            }
+        };
+        let is_at_cap = result == Err(Category::SpendCap.into());
         let finished_before_stall = summary.finished && result == Err(Category::StallTimeout.into());
         let signal = match &result {
             Ok(output) => Signal::last_in(output).or(summary.signal),
@@ -219,8 +260,11 @@ impl<'a> Turn<'a> {
         TurnReport {
             result,
             session_id: if summary.unknown_session { None } else { summary.session },
-            model: summary.model.or_else(|| guard.meter().first_model().map(str::to_owned)),
-            usage: guard.usage(),
+            model: summary
+                .model
+                .or_else(|| usage.models.iter().map(|row| row.model.clone()).find(|model| !model.is_empty())),
+            usage,
+            shortfall: if is_at_cap { shortfall } else { Amount::ZERO },
             permission_denials: summary.permission_denials,
             signal,
             finished_before_stall,

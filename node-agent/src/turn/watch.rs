@@ -1,6 +1,7 @@
 //! Following one run of a CLI from its first byte to its last.
 //!
-//! It feeds the output to the reader, runs the stall clock, and does to the process what the guard decides.
+//! It feeds the output to the reader, runs the stall clock, and does to the process what the guard or the
+//! gateway decides.
 
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use remuda_common::failure::{Category, Failure};
 use remuda_common::usage::{Cap, Usage};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::gated::{Gated, no_gateway};
 use super::usage_logs::{POLL_INTERVAL, Poll, UsageLogReader};
 use super::{Clocks, Control, Progress};
 use crate::dialect::{QUESTION_SILENCE, Reader};
@@ -37,6 +39,7 @@ enum Stop {
 pub(super) struct Watch<'a, 'r> {
     reader: &'a mut Reader<'r>,
     control: &'a mut Control,
+    gated: &'a mut Option<Gated>,
     clocks: Clocks,
     transcript: Option<Transcript>,
     buffer: Vec<u8>,
@@ -48,12 +51,15 @@ pub(super) struct Watch<'a, 'r> {
     last_read: Instant,
     /// The CLI is frozen until then, for want of allowance.
     held_until: Option<Instant>,
+    /// The gateway is holding a request, so the CLI's silence is no stall.
+    is_request_held: bool,
 }
 
 impl<'a, 'r> Watch<'a, 'r> {
     pub(super) fn new(
         reader: &'a mut Reader<'r>,
         control: &'a mut Control,
+        gated: &'a mut Option<Gated>,
         clocks: Clocks,
         transcript: Option<Transcript>,
     ) -> Self {
@@ -62,6 +68,7 @@ impl<'a, 'r> Watch<'a, 'r> {
         Self {
             reader,
             control,
+            gated,
             clocks,
             transcript,
             buffer: vec![0; READ_BUFFER_BYTES],
@@ -70,6 +77,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             started,
             last_read: started,
             held_until: None,
+            is_request_held: false,
         }
     }
 
@@ -82,7 +90,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             None => (None, None),
         };
         let mut flush_brought_usage = None;
-        if stop.is_some() && self.reader.flush().is_some() {
+        if stop.is_some() && !self.is_gated() && self.reader.flush().is_some() {
             // Catch up first: a CLI that has already finished must not be flushed, and lose its result.
             found = found.or(self.drain(process));
             self.read_usage_logs(Poll::Routine);
@@ -95,6 +103,7 @@ impl<'a, 'r> Watch<'a, 'r> {
         found = found.or(self.drain(process));
         self.read_usage_logs(Poll::Last);
         self.reader.end_records();
+        found = found.or(self.leave_unused_gateway().err());
         if let Some(has_reported) = flush_brought_usage {
             outcome.reason = EndReason::Stopped;
             self.reader.end_flush(has_reported);
@@ -120,7 +129,12 @@ impl<'a, 'r> Watch<'a, 'r> {
         let mut alarm = std::pin::pin!(sleep_until(self.stalls_at()));
         let mut next_poll = self.started;
         loop {
-            self.apply_allowance(process).map_err(Stop::Interrupted)?;
+            self.leave_unused_gateway().map_err(Stop::Found)?;
+            if self.is_gated() {
+                self.obey_gateway().map_err(Stop::Found)?;
+            } else {
+                self.apply_allowance(process).map_err(Stop::Interrupted)?;
+            }
             let mut wake_at = self.held_until.unwrap_or_else(|| self.stalls_at());
             if self.has_usage_logs() {
                 wake_at = wake_at.min(next_poll);
@@ -137,6 +151,7 @@ impl<'a, 'r> Watch<'a, 'r> {
                     Event::Over => return Ok(()),
                 },
                 Ok(()) = self.control.allowance.changed() => {}
+                Some(()) = async { self.gated.as_mut()?.status.changed().await.ok() } => {}
                 () = &mut alarm => self.check_for_stall(process)?,
             }
             if self.has_usage_logs() && Instant::now() >= next_poll {
@@ -152,7 +167,7 @@ impl<'a, 'r> Watch<'a, 'r> {
         if let Some((stream, count)) = waiting {
             return self.take(stream, count).map_err(Stop::Found);
         }
-        if self.held_until.is_some() || Instant::now() < self.stalls_at() {
+        if self.held_until.is_some() || self.is_request_held || Instant::now() < self.stalls_at() {
             return Ok(());
         }
         let category =
@@ -182,6 +197,47 @@ impl<'a, 'r> Watch<'a, 'r> {
     fn read_usage_logs(&mut self, poll: Poll) {
         self.usage_logs.find_files(self.reader.facts().usage_logs(), poll);
         self.usage_logs.read_lines(poll, &mut self.buffer, |line| self.reader.record(line));
+    }
+
+    pub(super) fn is_gated(&self) -> bool {
+        self.gated.is_some()
+    }
+
+    /// A CLI that reports usage which the gateway never saw has some other way to a model, such as a login. Its
+    /// turn goes on under the guard, if that is allowed.
+    fn leave_unused_gateway(&mut self) -> Result<(), Failure> {
+        let Some(gated) = &self.gated else { return Ok(()) };
+        if gated.status.borrow().is_in_use || self.reader.facts().guard().meter().requests() == 0 {
+            return Ok(());
+        }
+        tracing::warn!("the provider does not use the turn's gateway, so its cap is only estimated");
+        let is_required = gated.is_required;
+        *self.gated = None;
+        if is_required { Err(no_gateway()) } else { Ok(()) }
+    }
+
+    fn obey_gateway(&mut self) -> Result<(), Failure> {
+        let Some(gated) = self.gated.as_mut() else { return Ok(()) };
+        let status = *gated.status.borrow_and_update();
+        if self.is_request_held {
+            self.last_read = Instant::now();
+        }
+        self.is_request_held = status.is_holding;
+        self.publish(None);
+        status.failure.map_or(Ok(()), Err)
+    }
+
+    /// Publishes the usage of a run that has ended. Fails if a cap in dollars could not be kept for want of a price.
+    pub(super) fn take_stock(&mut self) -> Result<(), Failure> {
+        if self.is_gated() {
+            self.publish(None);
+            return Ok(());
+        }
+        let guard = self.reader.guard_mut();
+        let usage = guard.take_stock();
+        let priced = guard.require_prices(&usage);
+        self.publish(Some(usage));
+        priced
     }
 
     /// Asks the guard, publishes what is new, and freezes or thaws the CLI.
@@ -215,7 +271,7 @@ impl<'a, 'r> Watch<'a, 'r> {
     }
 
     /// Publishes the turn's progress, and then its usage if that is given.
-    pub(super) fn publish(&self, usage: Option<Usage>) {
+    fn publish(&self, usage: Option<Usage>) {
         let facts = self.reader.facts();
         let progress = Progress {
             bytes: self.earlier.bytes + self.reader.bytes(),
@@ -245,14 +301,14 @@ impl<'a, 'r> Watch<'a, 'r> {
         if self.held_until.is_some() {
             return None;
         }
-        let requests = |watch: &Self| watch.reader.facts().guard().meter().requests();
-        let before = requests(self);
+        let reports = |watch: &Self| watch.reader.facts().guard().meter().reports();
+        let before = reports(self);
         let was_flushed = process.flush(self.reader.flush()?, FLUSH_WAIT);
         if !was_flushed {
             return None;
         }
         let give_up_at = Instant::now() + FLUSH_WAIT;
-        while requests(self) == before && Instant::now() < give_up_at {
+        while reports(self) == before && Instant::now() < give_up_at {
             match timeout(POLL_INTERVAL, process.next(&mut self.buffer)).await {
                 Ok(Event::Read(stream, count)) => drop(self.take(stream, count)),
                 Ok(Event::Over | Event::Interrupted(_)) => break,
@@ -260,6 +316,6 @@ impl<'a, 'r> Watch<'a, 'r> {
             }
             self.read_usage_logs(Poll::Routine);
         }
-        Some(requests(self) > before)
+        Some(reports(self) > before)
     }
 }

@@ -37,7 +37,7 @@ fn paying(body: &str) -> Sandbox {
     sandbox
 }
 
-fn write_plan(sandbox: &Sandbox, steps: usize, text: &str) {
+pub(crate) fn write_plan(sandbox: &Sandbox, steps: usize, text: &str) {
     let steps: String = (0..steps).map(|step| format!("- part {step} {text}\n")).collect();
     sandbox.write("repo/plan.md", &format!("# Spend\n\n{steps}"));
     sandbox.commit_all();
@@ -51,7 +51,7 @@ fn cents(dollars: &Value) -> usize {
     (dollars.as_f64().unwrap() * 100.0).round() as usize
 }
 
-fn attempts(run: &Value) -> Value {
+pub(crate) fn attempts(run: &Value) -> Value {
     run["steps"]
         .as_array()
         .unwrap()
@@ -366,4 +366,36 @@ fn the_ledger_explains_every_dollar_as_a_table_as_json_and_as_csv() {
     let rows: Vec<_> =
         table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     assert!(rows.iter().any(|row| row == "paid penny 4 4000 $0.04") && table.contains(&ids[1]), "{table}");
+}
+
+#[test]
+fn a_killed_run_is_charged_one_more_request_for_each_turn_and_not_its_allowance() {
+    let sandbox =
+        paying("[ -e $SANDBOX/killed ] && { answer; exit; }; requests 3; echo >>$SANDBOX/resting; sleep 600");
+    write_plan(&sandbox, 4, "");
+    let mut run = sandbox.spawn(&["run", "plan.md", "--budget", "5"]);
+    sandbox.wait_for_lines("resting", 4);
+    wait_until("the usage", || cents(&sandbox.json(&["status", "last"])["cost_usd"]) == 12);
+    run.kill();
+    sandbox.write("killed", "");
+
+    let run = sandbox.json(&["run", "plan.md", "--budget", "5"]);
+    assert_eq!((billed(&sandbox), cents(&run["cost_usd"]), cents(&run["estimated_usd"])), (12, 16, 4));
+}
+
+#[test]
+fn a_paused_run_says_what_was_spent_once_its_last_turn_had_ended() {
+    let last = "until [ -e $SANDBOX/go ]; do sleep 0.1; done; request; answer";
+    let sandbox = paying(&format!("case $REMUDA_STEP_ID in 1) request; {last};; *) {FOR_EVER};; esac"));
+    write_plan(&sandbox, 2, "");
+    let mut run = sandbox.spawn(&["--json", "run", "plan.md", "--budget", "0.20"]);
+    wait_until("the other turn to stop", || {
+        billed(&sandbox) > 2
+            && each(&attempts(&sandbox.json(&["status", "last"])), "failure_category")
+                .contains(&"spend_cap".into())
+    });
+    sandbox.write("go", "");
+    let run = run.wait().exits(3).json();
+    let spent = format!("$0.{:02} of $0.20 is spent", cents(&run["cost_usd"]));
+    assert!(run["reason"].as_str().unwrap().contains(&spent), "{run:#}");
 }

@@ -1,4 +1,4 @@
-//! Caps on real CLIs, judged by the model server's own log.
+//! Caps on real CLIs without the gateway, judged by the model server's own log.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,8 @@ const QUIET: Duration = Duration::from_secs(4);
 /// Eight steps that never end, on models whose every request costs a cent.
 fn looping() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.configure(&REAL_BINDINGS.replace("[bindings.codex]", "[bindings.codex]\nmodel = 'gpt-5.5'"));
+    let bindings = REAL_BINDINGS.replace("[bindings.codex]", "[bindings.codex]\nmodel = 'gpt-5.5'");
+    sandbox.configure(&bindings.replace("pass_env", "gateway = false\npass_env"));
     for model in ["sonnet", "gpt-5.5"] {
         sandbox.configure(&format!("[prices.'{model}']\ninput = 10\noutput = 0"));
     }

@@ -76,9 +76,13 @@ impl Truth {
         }
     }
 
-    pub(super) fn bill(&mut self, attempt: &str, cost: u64, largest_known: u64) {
+    pub(super) fn bill(&mut self, attempt: &str, cost: u64) {
         *self.billed.entry(attempt.to_owned()).or_default() += cost;
-        let expected = if largest_known == 0 { super::node::REQUEST } else { largest_known };
+    }
+
+    /// Only a turn without the gateway is forgiven a request that is dearer than any that it knew of.
+    pub(super) fn note_if_surprising(&mut self, attempt: &str, cost: u64, largest_known: u64) {
+        let expected = if largest_known == 0 { super::turns::REQUEST } else { largest_known };
         if cost > expected {
             let surprise = self.surprises.entry(attempt.to_owned()).or_default();
             *surprise = cost.max(*surprise);
@@ -91,7 +95,7 @@ impl Truth {
         2 * self.surprises.values().sum::<u64>()
     }
 
-    fn billed(&self) -> u64 {
+    pub(super) fn billed(&self) -> u64 {
         self.billed.values().sum()
     }
 

@@ -5,6 +5,7 @@
 mod invariants;
 mod network;
 mod node;
+mod turns;
 mod user;
 mod world;
 
@@ -34,6 +35,7 @@ fn small(seed: u64) -> Scenario {
         nodes: 2 + seed as usize % 3,
         steps: 12,
         capped: seed % 2 == 1,
+        gated: false,
         steered: seed % 4 >= 2,
         flaw: None,
     }
@@ -42,6 +44,17 @@ fn small(seed: u64) -> Scenario {
 #[test]
 fn the_invariants_hold_through_crashes_partitions_and_leader_changes() {
     assert_eq!(first_failure(seeds(0..300), small), None);
+}
+
+#[test]
+fn turns_behind_the_gateway_come_close_to_the_cap_and_never_pass_it() {
+    let overshoots = seeds(0..200).map(|seed| {
+        let mut world = World::new(seed, Scenario { capped: true, gated: true, ..small(seed) });
+        assert_eq!(world.run(), Ok(()), "seed {seed}");
+        world.overshoot()
+    });
+    let closest = overshoots.max().unwrap();
+    assert!((-200..=0).contains(&closest), "{closest}");
 }
 
 #[test]
@@ -71,9 +84,9 @@ fn the_simulated_user_reaches_every_way_of_steering_a_run() {
 fn a_cap_holds_with_up_to_two_hundred_nodes() {
     let large = |seed: u64| {
         let nodes = [10, 25, 50, 200][seed as usize % 4];
-        Scenario { nodes, steps: 3 * nodes, capped: true, steered: false, flaw: None }
+        Scenario { nodes, steps: 3 * nodes, capped: true, gated: seed >= 8, steered: false, flaw: None }
     };
-    assert_eq!(first_failure(0..8, large), None);
+    assert_eq!(first_failure(0..11, large), None);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A node: the real link machine and the real spend rule, with a pretend disk, pretend turns and a clock that drifts.
+//! A node: the real link machine, with a pretend disk, pretend turns and a clock that drifts.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -6,32 +6,16 @@ use std::time::Duration;
 use fastrand::Rng;
 use remuda_common::content::Content;
 use remuda_common::failure::{Category, Failure};
-use remuda_common::money::Usd;
-use remuda_common::usage::{Amount, Cap, Tokens, Usage};
-use remuda_node_agent::simulation::{
-    self as real, Action, Guard, Input, Link, Reading, Recovered, Stage, Tariff, failed,
-};
+use remuda_node_agent::simulation::{Action, Input, Link, Recovered, failed};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work;
 use remuda_proto::v1::link_request::Message;
 
 use super::Verdict;
 use super::invariants::Truth;
+use super::turns::{Estimated, Gated, REQUEST, Step, Turn};
 
 pub(super) const BINDING: &str = "agent";
-/// An ordinary request costs up to this many micro-dollars.
-pub(super) const REQUEST: u64 = 1000;
-
-struct Turn {
-    assignment: pb::Assignment,
-    guard: Guard,
-    first_allowance: Amount,
-    estimate: Amount,
-    requests_left: u32,
-    /// Billed, and not yet seen by the meter.
-    in_flight: Option<u64>,
-    due: u64,
-}
 
 /// What a node needs from the world around it.
 pub(super) struct Surroundings<'a> {
@@ -50,7 +34,8 @@ pub(super) struct Node {
     pub name: String,
     link: Option<Link>,
     journal: BTreeMap<String, Recovered>,
-    turns: BTreeMap<String, Turn>,
+    turns: BTreeMap<String, (pb::Assignment, Box<dyn Turn>)>,
+    has_gateway: bool,
     lease_end: Duration,
     /// Its milliseconds to a thousand true ones.
     rate: u64,
@@ -58,12 +43,13 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(index: usize, rng: &mut Rng) -> Self {
+    pub(super) fn new(index: usize, has_gateway: bool, rng: &mut Rng) -> Self {
         Self {
             name: format!("n{index}"),
             link: None,
             journal: BTreeMap::new(),
             turns: BTreeMap::new(),
+            has_gateway,
             lease_end: Duration::ZERO,
             rate: rng.u64(950..1050),
             starts: 0,
@@ -78,10 +64,15 @@ impl Node {
         self.journal.is_empty()
     }
 
-    /// The shim takes the turns down with the agent.
-    pub(super) fn crash(&mut self, truth: &mut Truth) {
+    /// The shim takes the turns down with the agent. If the machine stops too, what was not flushed is lost.
+    pub(super) fn crash(&mut self, truth: &mut Truth, loses_power: bool) {
         self.link = None;
-        std::mem::take(&mut self.turns).values().for_each(|turn| truth.turn_ended(&turn.assignment));
+        for (id, (assignment, _)) in std::mem::take(&mut self.turns) {
+            truth.turn_ended(&assignment);
+            if loses_power && self.has_gateway && matches!(assignment.work, Some(Work::Turn(_))) {
+                self.journal.insert(id.clone(), Recovered { attempt_id: id, ..Recovered::default() });
+            }
+        }
     }
 
     pub(super) fn boot(&mut self, around: &mut Surroundings<'_>) -> Verdict {
@@ -90,6 +81,7 @@ impl Node {
             name: BINDING.to_owned(),
             metering: pb::Metering::Tokens.into(),
             first_request_usd_micros: Some(2 * REQUEST as i64),
+            gateway_models: Vec::from_iter(self.has_gateway.then(|| "*".to_owned())),
             ..Default::default()
         };
         let hello = pb::Hello {
@@ -152,31 +144,27 @@ impl Node {
             Action::Reconnect => around.hung_up = true,
             Action::SetLease(end) => self.lease_end = end,
             Action::SetAllowance { attempt_id, allowance } => {
-                if let Some(turn) = self.turns.get_mut(&attempt_id) {
-                    turn.guard.set_allowance(allowance);
+                if let Some((_, turn)) = self.turns.get_mut(&attempt_id) {
+                    turn.set_allowance(allowance);
+                }
+            }
+            Action::Answer { attempt_id, answer } => {
+                let now = self.clock(around.now);
+                if let Some((_, turn)) = self.turns.get_mut(&attempt_id) {
+                    turn.take_answer(now, answer);
                 }
             }
             Action::Forget(id) => around.forgotten.extend(self.journal.remove(&id).map(|_| id)),
             Action::Start(assignment) => {
                 around.truth.turn_began(&assignment)?;
                 around.started.push(assignment.attempt_id.clone());
-                let (allowance, estimate, requests_left) = match &assignment.work {
-                    Some(Work::Turn(work)) => {
-                        (work.allowance.into(), work.request_estimate.into(), around.rng.u32(1..8))
-                    }
-                    _ => (Cap::NONE, Amount::ZERO, 0),
+                let id = assignment.attempt_id.clone();
+                let turn: Box<dyn Turn> = match &assignment.work {
+                    Some(Work::Turn(work)) if self.has_gateway => Box::new(Gated::start(&id, work, around)),
+                    Some(Work::Turn(work)) => Box::new(Estimated::start(&id, Some(work), around)),
+                    _ => Box::new(Estimated::start(&id, None, around)),
                 };
-                let mut turn = Turn {
-                    assignment: *assignment,
-                    guard: Guard::new(Tariff::default(), allowance, estimate, true),
-                    first_allowance: allowance.amount(),
-                    estimate,
-                    requests_left,
-                    in_flight: None,
-                    due: 0,
-                };
-                turn.ask_model(around);
-                self.turns.insert(turn.assignment.attempt_id.clone(), turn);
+                self.turns.insert(id, (*assignment, turn));
             }
             _ => {}
         }
@@ -189,16 +177,13 @@ impl Node {
     }
 
     fn end(&mut self, id: &str, failure: Option<Failure>, around: &mut Surroundings<'_>) -> Option<Input> {
-        let mut turn = self.turns.remove(id)?;
-        around.truth.turn_ended(&turn.assignment);
-        if turn.in_flight.is_some() {
-            turn.guard.charge_cut_off(1, Amount { usd: Usd::from_micros(REQUEST), tokens: 0 });
-        }
-        let mut report = failure.map_or_else(
-            || around.truth.success(&turn.assignment, around.rng),
-            |failure| failed(id, failure),
-        );
-        report.usage = Some((&turn.guard.usage()).into());
+        let (assignment, mut turn) = self.turns.remove(id)?;
+        around.truth.turn_ended(&assignment);
+        let (usage, shortfall) = turn.end();
+        let mut report = failure
+            .map_or_else(|| around.truth.success(&assignment, around.rng), |failure| failed(id, failure));
+        report.usage = Some((&usage).into());
+        report.shortfall = Some(shortfall.into());
         report.output = report.succeeded.then(|| Content::from(id.to_owned()).into());
         Some(self.spool(report))
     }
@@ -213,65 +198,26 @@ impl Node {
         self.handle(Input::Tick, around)
     }
 
-    /// Enforces the lease and the spend rule, as a real supervisor does. A turn that passes both may then
-    /// get its next reply, or end.
+    /// Enforces the lease, as a real supervisor does, and journals what the turn has spent.
     fn advance(&mut self, id: &str, around: &mut Surroundings<'_>) -> Option<Input> {
         let now = self.clock(around.now);
         if now >= self.lease_end {
             return self.end(id, Some(Category::NodeLost.into()), around);
         }
-        let turn = self.turns.get_mut(id)?;
-        match turn.guard.decide(now, turn.stage()).verdict {
-            real::Verdict::Stop(failure) => return self.end(id, Some(failure), around),
-            real::Verdict::HoldUntil(_) => return None,
-            real::Verdict::Go if around.now < turn.due => return None,
-            real::Verdict::Go => {}
+        let attempt_id = id.to_owned();
+        match self.turns.get_mut(id)?.1.advance(now, around) {
+            Step::Waited => None,
+            Step::Ended(failure) => self.end(id, failure, around),
+            Step::Used { usage, wanted } => {
+                self.journal.get_mut(id)?.usage = usage.clone();
+                Some(Input::Usage { attempt_id, usage, wanted })
+            }
+            Step::Demanded(demand) => {
+                let entry = self.journal.get_mut(id)?;
+                entry.usage = demand.usage_at_worst();
+                entry.usage_complete = true;
+                Some(Input::Demand { attempt_id, demand: demand.into() })
+            }
         }
-        let Some(cost) = turn.in_flight else {
-            let stalls = turn.guard.usage() != Usage::default() && around.rng.u32(..25) == 0;
-            return self.end(id, stalls.then(|| Category::StallTimeout.into()), around);
-        };
-        turn.meter(cost, around);
-        let usage = turn.guard.decide(now, turn.stage()).usage?;
-        let wanted = real::wanted(&usage, turn.guard.needed(), turn.estimate, turn.first_allowance);
-        let wanted = turn.guard.allowance().with(wanted);
-        self.journal.entry(id.to_owned()).and_modify(|entry| entry.usage = usage.clone());
-        Some(Input::Usage { attempt_id: id.to_owned(), usage, wanted })
-    }
-}
-
-impl Turn {
-    fn largest(&self) -> Amount {
-        self.guard.usage().largest_request.max(self.estimate)
-    }
-
-    fn stage(&self) -> Stage {
-        if self.in_flight.is_some() { Stage::Working } else { Stage::Finished }
-    }
-
-    fn ask_model(&mut self, around: &mut Surroundings<'_>) {
-        self.due = around.now + around.rng.u64(200..2500);
-        self.in_flight = self.requests_left.checked_sub(1).map(|left| {
-            self.requests_left = left;
-            let cost = match around.rng.u32(..40) {
-                _ if !around.surprises => REQUEST,
-                0 => around.rng.u64(REQUEST..4 * REQUEST),
-                _ => around.rng.u64(1..=REQUEST),
-            };
-            around.truth.bill(&self.assignment.attempt_id, cost, self.largest().usd.micros());
-            cost
-        });
-    }
-
-    /// A reply's usage is seen only when the next request is already on its way.
-    fn meter(&mut self, cost: u64, around: &mut Surroundings<'_>) {
-        let tokens = Tokens { output: 1, ..Tokens::default() };
-        self.guard.bill(Reading {
-            id: None,
-            model: Some("model"),
-            tokens,
-            cost: Some(Usd::from_micros(cost)),
-        });
-        self.ask_model(around);
     }
 }

@@ -16,7 +16,8 @@ use remuda_proto::v1::link_response::Message as Down;
 use super::Verdict;
 use super::invariants::{Truth, ensure};
 use super::network::Stream;
-use super::node::{Node, REQUEST, Surroundings};
+use super::node::{Node, Surroundings};
+use super::turns::REQUEST;
 use super::user::User;
 
 const TICK: u64 = 200;
@@ -42,6 +43,8 @@ pub(super) struct Scenario {
     pub nodes: usize,
     pub steps: usize,
     pub capped: bool,
+    /// Every turn goes through the gateway.
+    pub gated: bool,
     /// The user also pauses, resumes, cancels, retries and resubmits runs, and some turns fail for good.
     pub steered: bool,
     pub flaw: Option<Flaw>,
@@ -85,7 +88,7 @@ impl World {
             cap: scenario.capped.then(|| REQUEST * scenario.steps as u64 * rng.u64(1..8)),
             surprises: rng.bool(),
             user: User::new(scenario.steps, &mut rng),
-            nodes: (0..scenario.nodes).map(|index| Node::new(index, &mut rng)).collect(),
+            nodes: (0..scenario.nodes).map(|index| Node::new(index, scenario.gated, &mut rng)).collect(),
             sites: vec![Site::default(); scenario.nodes],
             now: 0,
             disk: Disk::default(),
@@ -128,6 +131,11 @@ impl World {
         &self.disk
     }
 
+    /// By how many micro-dollars the bill has passed the cap, or else fallen short of it.
+    pub(super) fn overshoot(&self) -> i64 {
+        self.truth.billed() as i64 - self.cap.unwrap() as i64
+    }
+
     fn elect(&mut self) {
         self.next_election = None;
         let cap = Cap { usd: self.cap.map(Usd::from_micros), tokens: None };
@@ -164,7 +172,7 @@ impl World {
     fn inject_faults(&mut self) {
         for node in 0..self.nodes.len() {
             if self.one_in(300) {
-                self.nodes[node].crash(&mut self.truth);
+                self.nodes[node].crash(&mut self.truth, self.now.is_multiple_of(2 * TICK));
                 self.hang_up(node);
                 self.sites[node].down_until = self.now + self.rng.u64(..20_000);
             } else if self.one_in(150) {

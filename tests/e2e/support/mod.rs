@@ -8,6 +8,7 @@ mod sandbox;
 mod stub;
 mod tree;
 mod user;
+mod vendor;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ pub(crate) use self::stub::{
 };
 pub(crate) use self::tree::{Entry, Tree};
 pub(crate) use self::user::as_ordinary_user;
+pub(crate) use self::vendor::{Bill, VENDOR_KEY, Vendor};
 
 pub(crate) const REMUDA: &str = env!("CARGO_BIN_EXE_remuda");
 /// Long enough for two overloaded cores. Only a failing test ever waits it out.

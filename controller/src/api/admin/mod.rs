@@ -11,8 +11,9 @@ use tonic::{Request, Response, Status};
 use super::paging::{PageBytes, PageSize, page, page_from, page_number};
 use super::{Api, Reply, run_to_completion};
 use crate::access::Caller;
-use crate::bad_request::malformed;
-use crate::scheduler::{BudgetView, Node};
+use crate::bad_request::{invalid, malformed};
+use crate::model::BudgetTarget;
+use crate::scheduler::{BudgetView, Node, Scheduler};
 use crate::view;
 
 impl Api {
@@ -112,8 +113,13 @@ impl AdminService for Api {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let target = self.budget_target(&caller, request.scope.unwrap_or_default()).await?;
         let cap = Cap::checked("limit", request.limit).map_err(malformed)?;
-        let budget =
-            self.engine.command(move |scheduler| scheduler.set_budget(&target, cap, caller.name())).await??;
+        if request.hard.is_some() && matches!(target, BudgetTarget::Step(..)) {
+            return Err(invalid("hard", "is not for one step; set it on the run's budget"));
+        }
+        let set = move |scheduler: &mut Scheduler| {
+            scheduler.set_budget_and_hardness(&target, cap, request.hard, caller.name())
+        };
+        let budget = self.engine.command(set).await??;
         Ok(Response::new(pb::SetBudgetResponse { budget: Some(view::budget(budget)) }))
     }
 

@@ -12,11 +12,13 @@ mod forker;
 mod landlock_rules;
 mod process;
 mod process_tree;
+mod secrets;
 mod shim;
 mod sys;
 pub(crate) mod untrusted_file;
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use remuda_common::failure::Failure;
@@ -25,12 +27,26 @@ use rustix::time::{ClockId, clock_gettime};
 pub(crate) use self::containment::Containment;
 use self::containment::Enforcement;
 pub(crate) use self::process::Process;
+pub(crate) use self::secrets::hide_own_memory;
 use self::shim::Spawner;
-pub use self::shim::enter as enter_shim;
 use super::{CancelScope, Job, UnsupportedPlatform};
 
 /// The running program, even after its file has been replaced.
 pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
+/// Call it first in `main`, before any thread starts. If this process was started to serve shims, it does so and
+/// exits. Otherwise it hides the process's API keys from `/proc`, and returns.
+pub fn enter_shim() {
+    shim::enter();
+    secrets::hide_keys_from_proc();
+}
+
+/// It differs after each start of the machine. `None` if the system does not say.
+pub(crate) fn boot_id() -> Option<&'static str> {
+    static ID: LazyLock<Option<String>> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+    ID.as_deref().map(str::trim)
+}
 
 /// Time since boot. Unlike `Instant` it runs on through a suspend, as a lease must.
 pub(crate) fn uptime() -> Duration {

@@ -210,6 +210,7 @@ impl Process {
             self.instruct(match flush {
                 Flush::KillTools => Instruction::KillTools,
                 Flush::Terminate => Instruction::Terminate,
+                Flush::Interrupt => Instruction::Interrupt,
             });
         }
         has_time

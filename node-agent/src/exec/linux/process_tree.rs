@@ -111,6 +111,14 @@ impl ProcessTree {
         }
     }
 
+    pub(super) fn interrupt(&self) {
+        descendants::walk(|member| {
+            if member.session == self.leader.as_raw_pid() {
+                member.signal(Signal::INT);
+            }
+        });
+    }
+
     /// Asks the CLI's own processes to stop, but not its launcher, whose exit would end the turn first.
     pub(super) fn terminate(&self) {
         let mut own_processes = 0;

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -50,6 +51,21 @@ pub(super) fn close_inherited_descriptors() {
     for fd in open.into_iter().filter(|&fd| fd > 2) {
         // SAFETY: as above; the listing's own descriptor is already closed, which only gives EBADF.
         unsafe { libc::close(fd) };
+    }
+}
+
+/// Gives a variable a new copy of its value, and wipes the one that the process started with. Call it only while
+/// the process has one thread, and before anything has set that variable.
+pub(super) fn move_variable_to_heap(name: &OsStr, value: &OsStr) {
+    let Ok(c_name) = CString::new(name.as_encoded_bytes()) else { return };
+    // SAFETY: no other thread can be using the environment. The first value is in writable memory that the kernel
+    // gave the process, which is never freed, and the environment no longer points to it when it is wiped.
+    unsafe {
+        let first = libc::getenv(c_name.as_ptr());
+        std::env::set_var(name, value);
+        if !first.is_null() && libc::getenv(c_name.as_ptr()) != first {
+            first.write_bytes(0, libc::strlen(first));
+        }
     }
 }
 

@@ -89,7 +89,7 @@ async fn the_operators_price_beats_a_flat_charge_which_beats_the_clis_figure() {
     ] {
         let adjust = |request: &mut TurnRequest| {
             request.model = Some("sonnet".into());
-            request.prices = Arc::new([(priced_as.into(), price)].into());
+            request.prices = Arc::new([(priced_as.into(), price.into())].into_iter().collect());
         };
         let usage = claude(&script, more).run(adjust).await.usage;
         assert_eq!((usage.charge().usd.micros(), usage.models[0].basis), (micros, basis));

@@ -21,8 +21,7 @@ use super::forker::Forker;
 use super::{channel, sys};
 
 /// Serves as the spawner and exits if this process was started as one; otherwise returns at once.
-/// Call it first in `main`, before any thread starts.
-pub fn enter() {
+pub(super) fn enter() {
     if std::env::args_os().next().is_some_and(|name| name == NAME) {
         sys::close_inherited_descriptors();
         std::process::exit(i32::from(fork_shims().is_err()));

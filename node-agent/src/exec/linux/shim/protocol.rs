@@ -88,6 +88,7 @@ pub(in crate::exec::linux) enum Instruction {
     KillTools,
     Terminate,
     End,
+    Interrupt,
 }
 
 impl Instruction {
@@ -100,6 +101,7 @@ impl Instruction {
             Self::KillTools => [1, 0, 0],
             Self::Terminate => [2, 0, 0],
             Self::End => [3, 0, 0],
+            Self::Interrupt => [4, 0, 0],
         };
         let mut message = [0; Self::BYTES];
         message.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
@@ -114,6 +116,7 @@ impl Instruction {
             1 => Some(Self::KillTools),
             2 => Some(Self::Terminate),
             3 => Some(Self::End),
+            4 => Some(Self::Interrupt),
             _ => None,
         }
     }

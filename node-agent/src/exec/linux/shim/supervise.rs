@@ -98,6 +98,7 @@ fn watch(
                 Some(Instruction::Renew(renewed)) => timer = renewed,
                 Some(Instruction::KillTools) => tree.kill_tools(),
                 Some(Instruction::Terminate) => tree.terminate(),
+                Some(Instruction::Interrupt) => tree.interrupt(),
                 Some(Instruction::End) => return Ok(Some(EndReason::Stopped)),
                 None => return Ok(Some(EndReason::AgentSilent)),
             }

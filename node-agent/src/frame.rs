@@ -31,22 +31,22 @@ impl<'a> Frame<'a> {
         Some(Self { source, fields })
     }
 
-    pub(super) fn byte_length(&self) -> usize {
-        self.source.len()
+    pub(crate) fn source(&self) -> &'a str {
+        self.source
     }
 
-    pub(super) fn is_repeated(&self, key: &str) -> bool {
+    pub(crate) fn is_repeated(&self, key: &str) -> bool {
         self.fields.iter().filter(|(name, _)| name == key).count() > 1
     }
 
     /// The value as it was written. `null` is absent.
-    pub(super) fn raw(&self, key: &str) -> Option<&'a str> {
+    pub(crate) fn raw(&self, key: &str) -> Option<&'a str> {
         let (_, value) = self.fields.iter().rfind(|(name, _)| name == key)?;
         Some(value.get()).filter(|&value| value != "null")
     }
 
     /// The value that a JSON pointer leads to.
-    pub(super) fn pointer(&self, pointer: &str) -> Option<&'a str> {
+    pub(crate) fn pointer(&self, pointer: &str) -> Option<&'a str> {
         pointer.split('/').skip(1).try_fold(self.source, |value, segment| match segment.parse::<usize>() {
             Ok(wanted) if value.starts_with('[') => {
                 let mut index = 0;
@@ -61,67 +61,67 @@ impl<'a> Frame<'a> {
         })
     }
 
-    pub(super) fn text(&self, key: &str) -> Option<Cow<'a, str>> {
+    pub(crate) fn text(&self, key: &str) -> Option<Cow<'a, str>> {
         decode(self.raw(key)?)
     }
 
     /// A string to match on: empty when absent.
-    pub(super) fn word(&self, key: &str) -> Cow<'a, str> {
+    pub(crate) fn word(&self, key: &str) -> Cow<'a, str> {
         self.text(key).unwrap_or_default()
     }
 
-    pub(super) fn flag(&self, key: &str) -> Option<bool> {
+    pub(crate) fn flag(&self, key: &str) -> Option<bool> {
         self.raw(key)?.parse().ok()
     }
 
     /// `None` for anything negative, infinite or not a number.
-    pub(super) fn number(&self, key: &str) -> Option<u64> {
+    pub(crate) fn number(&self, key: &str) -> Option<u64> {
         whole_number(self.raw(key)?)
     }
 
-    pub(super) fn count(&self, key: &str) -> u64 {
+    pub(crate) fn count(&self, key: &str) -> u64 {
         self.number(key).unwrap_or(0)
     }
 
-    pub(super) fn dollars(&self, key: &str) -> Option<Usd> {
+    pub(crate) fn dollars(&self, key: &str) -> Option<Usd> {
         Usd::from_dollars(self.raw(key)?.parse().ok()?).ok()
     }
 
     /// Whether a record was written at or after `start`. With no start, every record was.
-    pub(super) fn is_since(&self, start: Option<Timestamp>) -> bool {
+    pub(crate) fn is_since(&self, start: Option<Timestamp>) -> bool {
         start.is_none_or(|start| {
             self.word("timestamp").parse::<Timestamp>().map_or(true, |time| time >= start)
         })
     }
 
     /// Empty when absent or not an object.
-    pub(super) fn object(&self, key: &str) -> Self {
+    pub(crate) fn object(&self, key: &str) -> Self {
         self.raw(key).and_then(Self::parse).unwrap_or_default()
     }
 
     /// Each key and its value as it was written, in order.
-    pub(super) fn members(&self) -> impl Iterator<Item = (&str, &'a str)> {
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&str, &'a str)> {
         self.fields.iter().map(|(key, value)| (key.as_ref(), value.get()))
     }
 
     /// The members that are objects, with their keys.
-    pub(super) fn objects(&self) -> impl Iterator<Item = (&str, Self)> {
+    pub(crate) fn objects(&self) -> impl Iterator<Item = (&str, Self)> {
         self.members().filter_map(|(key, value)| Some((key, Self::parse(value)?)))
     }
 
-    pub(super) fn first_key(&self) -> Option<&str> {
+    pub(crate) fn first_key(&self) -> Option<&str> {
         self.fields.first().map(|(key, _)| key.as_ref())
     }
 
     /// Visits the objects in an array.
-    pub(super) fn each(&self, key: &str, mut visit: impl FnMut(Self)) {
+    pub(crate) fn each(&self, key: &str, mut visit: impl FnMut(Self)) {
         elements(self.raw(key).unwrap_or_default(), |element| {
             Self::parse(element).into_iter().for_each(&mut visit)
         });
     }
 
     /// A message's `content`: a string, or the text blocks of an array.
-    pub(super) fn content(&self) -> String {
+    pub(crate) fn content(&self) -> String {
         let mut text = self.word("content").into_owned();
         self.each("content", |block| {
             if matches!(&*block.word("type"), "text" | "") {
@@ -132,16 +132,17 @@ impl<'a> Frame<'a> {
     }
 }
 
-pub(super) fn decode(raw: &str) -> Option<Cow<'_, str>> {
+pub(crate) fn decode(raw: &str) -> Option<Cow<'_, str>> {
     raw.starts_with('"').then(|| Text.deserialize(&mut serde_json::Deserializer::from_str(raw)).ok())?
 }
 
-pub(super) fn whole_number(raw: &str) -> Option<u64> {
+pub(crate) fn whole_number(raw: &str) -> Option<u64> {
     let from_float = || raw.parse().ok().filter(|number: &f64| (0.0..1e18).contains(number));
     raw.parse().ok().or_else(|| from_float().map(|number| number.ceil() as u64))
 }
 
-fn elements<'a>(array: &'a str, visit: impl FnMut(&'a str)) {
+/// Visits the values in an array, as they were written.
+pub(crate) fn elements<'a>(array: &'a str, visit: impl FnMut(&'a str)) {
     if array.starts_with('[') {
         // It was validated with its frame.
         let _ = serde_json::Deserializer::from_str(array).deserialize_seq(Elements(visit));
