@@ -69,7 +69,7 @@ pub fn is_a_providers_own(name: &str) -> bool {
 
 /// Whether a variable decides where a provider's CLI finds its settings or sends its requests.
 pub fn steers_a_provider(name: &str) -> bool {
-    is_a_vendors(name) || is_in(NETWORK, name) || is_in("HOME XDG_*", name)
+    is_a_vendors(name) || is_in(NETWORK, name) || is_in("HOME XDG_* NODE_TLS_REJECT_UNAUTHORIZED", name)
 }
 
 pub fn check_assignment(name: &str, value: &str) -> Result<(), String> {

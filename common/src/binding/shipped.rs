@@ -67,7 +67,11 @@ const ROWS: [ProviderTraits; 6] = [
         fans_out: true,
         ..ProviderTraits::plain("opencode", "OpenCode", "OPENCODE_* OPENROUTER_*")
     },
-    ProviderTraits::plain("gemini", "Gemini", "GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_*"),
+    ProviderTraits::plain(
+        "gemini",
+        "Gemini",
+        "GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_* GOOGLE_GENERATIVE_AI_*",
+    ),
     ProviderTraits::plain("copilot", "Copilot", "COPILOT_*"),
     ProviderTraits::plain("pi", "Pi", "PI_*"),
 ];

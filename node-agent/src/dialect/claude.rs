@@ -150,6 +150,8 @@ struct Claude {
     spent_limit: Option<Option<Timestamp>>,
     /// A request failed, and Claude has not yet begun the next try.
     is_retrying: bool,
+    /// It has printed its totals, and had no request in flight that they could have left out.
+    was_interrupted_in_tool: bool,
     answer: Option<String>,
 }
 
@@ -201,7 +203,7 @@ impl Dialect for Claude {
 
     fn unreported_requests(&self, facts: &Facts) -> u64 {
         let is_requesting = self.open_message.is_some() || (facts.may_be_requesting() && !self.is_retrying);
-        facts.subagents() + u64::from(is_requesting)
+        facts.subagents() + u64::from(is_requesting && !self.was_interrupted_in_tool)
     }
 
     /// It prints its totals when it is interrupted.
@@ -321,6 +323,7 @@ impl Claude {
         facts.observe(Observation::AllToolsEnded);
         facts.observe(Observation::Subagents(0));
         self.open_message = None;
+        self.was_interrupted_in_tool = frame.word("terminal_reason") == "aborted_tools";
         let mut denials = 0_u32;
         frame.each("permission_denials", |_| denials = denials.saturating_add(1));
         facts.observe(Observation::DeniedInAll(denials));

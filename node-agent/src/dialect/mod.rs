@@ -163,7 +163,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use remuda_common::binding::SHIPPED;
-    use remuda_common::variables::is_a_providers_own;
+    use remuda_common::variables::{is_a_providers_own, steers_a_provider};
 
     use super::*;
 
@@ -172,6 +172,21 @@ mod tests {
         let shipped = KINDS.iter().filter(|kind| kind.shipped.is_some());
         let names: BTreeSet<_> = shipped.map(|kind| kind.name).collect();
         assert_eq!(names, SHIPPED.into(), "give it a row in common/src/binding/shipped.rs");
+    }
+
+    #[test]
+    fn no_repository_can_set_a_variable_that_moves_a_key_or_turns_the_gateway_off() {
+        for routing in KINDS.iter().filter_map(|kind| Some(&kind.shipped.as_ref()?.routing)) {
+            let marks = [routing.other_server, routing.subscription, routing.cloud].join(" ");
+            let marks = marks.split_whitespace().filter_map(|mark| mark.strip_prefix('$')?.split('=').next());
+            let own = routing
+                .vendors
+                .iter()
+                .flat_map(|vendor| vendor.keys.iter().copied().chain([vendor.url_variable]));
+            for name in marks.chain(own).chain(routing.vendor_variable) {
+                assert!(steers_a_provider(name), "{name}");
+            }
+        }
     }
 
     #[test]

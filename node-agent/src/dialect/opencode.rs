@@ -136,6 +136,10 @@ fn configuration(call: &Call<'_>, instructions: Option<String>) -> Option<String
     let mut settings = vec![("instructions", json!(files).to_string()), ("permission", permission)];
     if let Some(gateway) = call.gateway {
         settings.push(("provider", providers(theirs.raw("provider").unwrap_or("{}"), gateway)?.to_string()));
+        if gateway.is_capped {
+            let vendors: Vec<_> = gateway.urls.iter().map(|route| route.vendor).collect();
+            settings.push(("enabled_providers", json!(vendors).to_string()));
+        }
     }
     let others = theirs.members().filter(|(key, _)| settings.iter().all(|(ours, _)| ours != key));
     let mut members: Vec<_> = others.map(|(key, value)| member(key, value)).collect();

@@ -84,8 +84,10 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     if let Some(gateway) = call.gateway {
         let extension = launch.file(call, "gateway.js", gateway_extension(gateway));
         launch.option("--extension", Some(extension));
-        // Only this beats a key that Pi has stored.
-        launch.option("--api-key", Some(&gateway.token));
+        // Only this beats a key that Pi has stored. It is for the vendor of the turn's model, whichever that is.
+        let vendor = call.model.and_then(|model| call.variable("PI_PROVIDER").or(model.split('/').next()));
+        let has_route = gateway.urls.iter().any(|route| Some(route.vendor) == vendor);
+        launch.option("--api-key", has_route.then_some(&gateway.token));
     }
     launch.stdin = Some(call.prompt_after(None, call.schema));
     launch.default_variable(call, "PI_SKIP_VERSION_CHECK", 1);

@@ -90,8 +90,10 @@ impl Routing {
 /// How a turn reaches its gateway. It has no `Debug`, since the token spends money.
 pub(crate) struct GatewayAccess {
     pub(crate) token: String,
-    /// The vendor of the turn's model comes first.
+    /// One for each vendor.
     pub(crate) urls: Vec<GatewayUrl>,
+    /// The gateway keeps a cap, so no request may go to a vendor that is not in `urls`.
+    pub(crate) is_capped: bool,
 }
 
 pub(crate) struct GatewayUrl {
@@ -102,6 +104,7 @@ pub(crate) struct GatewayUrl {
 }
 
 impl GatewayAccess {
+    /// For a CLI with one vendor.
     pub(super) fn url(&self) -> &str {
         self.urls.first().map_or("", |first| &first.url)
     }

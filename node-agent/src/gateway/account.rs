@@ -22,6 +22,13 @@ pub(crate) struct AccountLink {
     pub(crate) answer: watch::Sender<Option<Answer>>,
 }
 
+impl AccountLink {
+    /// For an account with no cap that nobody hears of, so that its requests wait for no spool.
+    pub(crate) fn detached() -> Self {
+        Self { spooled: watch::Sender::new(u64::MAX), ..Self::default() }
+    }
+}
+
 /// What a running turn needs to know of its gateway.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Status {

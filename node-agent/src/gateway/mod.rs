@@ -88,7 +88,7 @@ impl Gateway {
         let follower = shared.clone();
         let follow = async move { follower.account.follow_clock_and_controller().await };
         tokio::spawn(shared.closed.clone().run_until_cancelled_owned(follow));
-        let access = GatewayAccess { token: shared.token.clone(), urls };
+        let access = GatewayAccess { token: shared.token.clone(), urls, is_capped: allowance.is_set() };
         Ok(Self { shared, access, routes, _close_on_drop: close_on_drop })
     }
 

@@ -53,8 +53,7 @@ impl Rig {
         let upstream = parse_upstream(&upstream, "").unwrap();
         let route = Route { vendor: "", upstream, key: KEY.to_owned(), url_variable: Some("BASE_URL") };
         let allowance = Cap { usd: allowance, tokens: None };
-        let link = AccountLink::default();
-        link.spooled.send_replace(u64::MAX);
+        let link = AccountLink::detached();
         let (mut demands, answers) = (link.demand.subscribe(), link.answer.clone());
         tokio::spawn(async move {
             while demands.changed().await.is_ok() {
@@ -68,7 +67,7 @@ impl Rig {
 
     /// Sends `head`, in which `TOKEN` stands for the turn's token, and then `body`.
     async fn call(&self, head: &str, body: &str) -> TcpStream {
-        let GatewayAccess { token, urls } = self.gateway.access();
+        let GatewayAccess { token, urls, .. } = self.gateway.access();
         let mut client = TcpStream::connect(urls[0].url.trim_start_matches("http://")).await.unwrap();
         let length = if head.contains("content-length") {
             String::new()
@@ -315,7 +314,7 @@ async fn a_turns_variables_lead_to_the_gateway_and_hold_no_key() {
     let mut environment = Environment::default();
     environment.extend([("A_API_KEY", KEY), ("COPY", KEY), ("OTHER", "kept"), ("NO_PROXY", "corp")]);
     rig.gateway.redirect(&mut environment);
-    let GatewayAccess { token, urls } = rig.gateway.access();
+    let GatewayAccess { token, urls, .. } = rig.gateway.access();
     let values =
         ["A_API_KEY", "COPY", "OTHER", "BASE_URL", "no_proxy"].map(|name| environment.get(name).unwrap());
     assert_eq!(values, [token, token, "kept", &urls[0].url, "corp,127.0.0.1"]);

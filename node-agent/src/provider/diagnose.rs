@@ -165,10 +165,9 @@ async fn judge_login(runner: &Runner, binding: &Binding, cli: &Shipped) -> Findi
 
 /// An estimated cap is what most logins allow, so it is no warning.
 fn judge_cap(binding: &Binding) -> Finding {
-    match binding.explain_routes_for(binding.model(binding.config.settings().resolved_model())) {
-        Ok(routes) => {
-            let server = routes.first().map_or("", |route| route.server());
-            Finding::ok("cap", format!("hard: requests go through the gateway to {server}"))
+    match binding.route_for(binding.model(binding.config.settings().resolved_model())) {
+        Ok(route) => {
+            Finding::ok("cap", format!("hard: requests go through the gateway to {}", route.server()))
         }
         Err(reason) => {
             let firmness = if binding.metering() == Metering::None { "none can hold" } else { "estimated" };

@@ -17,7 +17,7 @@ const SUBSCRIPTION_TOKEN: &str = "sk-ant-oat";
 
 /// Why a binding's turns do not go through the gateway.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum NoRoute {
+pub(crate) enum NoRoute {
     #[error("`gateway` is false")]
     TurnedOff,
     #[error("it has a flat charge")]
@@ -138,17 +138,12 @@ impl Binding {
         self.environment.extend(named.map(|(name, value)| (name, gateway.fill_in(value))));
     }
 
-    /// The routes of a turn on `model`, with that model's first. `None` if the turn does not use the gateway.
-    pub(crate) fn routes_for(&self, model: Option<&str>) -> Option<Vec<Route>> {
-        self.explain_routes_for(model).ok()
-    }
-
-    pub(super) fn explain_routes_for(&self, model: Option<&str>) -> Result<Vec<Route>, NoRoute> {
-        let mut routes = self.routes()?;
+    /// The route that the requests of a turn on `model` take.
+    pub(crate) fn route_for(&self, model: Option<&str>) -> Result<Route, NoRoute> {
         let vendor = self.vendor_of(model);
-        let own = routes.iter().position(|route| route.vendor.is_empty() || Some(route.vendor) == vendor);
-        routes.swap(0, own.ok_or(NoRoute::OtherVendor)?);
-        Ok(routes)
+        let own =
+            self.routes()?.into_iter().find(|route| route.vendor.is_empty() || Some(route.vendor) == vendor);
+        own.ok_or(NoRoute::OtherVendor)
     }
 
     fn vendor_of<'a>(&'a self, model: Option<&'a str>) -> Option<&'a str> {
@@ -168,14 +163,14 @@ impl Binding {
             None => Some(format!("{}/*", route.vendor)),
         };
         let mut patterns: Vec<_> = self.routes().unwrap_or_default().iter().filter_map(pattern).collect();
-        if !patterns.contains(&"*".to_owned()) && self.routes_for(self.model(None)).is_some() {
+        if !patterns.contains(&"*".to_owned()) && self.route_for(self.model(None)).is_ok() {
             patterns.push(String::new());
         }
         patterns
     }
 
     /// A route for each vendor that has one. If none has, the error is the most telling of theirs.
-    pub(super) fn routes(&self) -> Result<Vec<Route>, NoRoute> {
+    pub(crate) fn routes(&self) -> Result<Vec<Route>, NoRoute> {
         if self.config.gateway == GatewayMode::Off {
             return Err(NoRoute::TurnedOff);
         } else if self.flat().is_some() {

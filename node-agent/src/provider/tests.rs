@@ -24,8 +24,7 @@ fn binding(table: &str, variables: &[(&str, &str)], files: &[(&str, &str)]) -> R
 
 fn upstream(table: &str, variables: &[(&str, &str)], files: &[(&str, &str)]) -> Result<String, NoRoute> {
     let binding = binding(table, variables, files).unwrap();
-    let routes = binding.explain_routes_for(binding.config.model.as_deref())?;
-    Ok(routes[0].upstream.to_string())
+    Ok(binding.route_for(binding.config.model.as_deref())?.upstream.to_string())
 }
 
 #[test]

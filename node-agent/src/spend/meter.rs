@@ -59,6 +59,7 @@ pub(crate) struct Meter {
     side_requests: Amount,
     /// The same for their searches, which stays unless the totals include a cost.
     side_search_fees: Usd,
+    largest_search_fees: Usd,
     /// How many times usage has been reported.
     reports: u64,
     started: bool,
@@ -97,8 +98,9 @@ impl Meter {
         self.largest
     }
 
+    /// What the next request may cost if it misses the cache, or is a search on the side.
     pub(super) fn largest_uncached(&self) -> Amount {
-        self.largest_uncached
+        self.largest_uncached + Amount { usd: self.largest_search_fees, tokens: 0 }
     }
 
     pub(crate) fn awaits_totals(&self) -> bool {
@@ -200,10 +202,11 @@ impl Meter {
     /// Charges for a request that the CLI makes on the side and reports only in its totals. It shares no cache
     /// with the others, so it is taken to be like the largest of them without one.
     pub(super) fn add_side_request(&mut self, searches: u64) {
+        let model = self.first_model().unwrap_or_default();
+        let fees = if self.is_prepaid() { Usd::ZERO } else { search_fees(model, searches) };
         self.side_requests += self.largest_uncached;
-        if !self.is_prepaid() {
-            self.side_search_fees += search_fees(self.first_model().unwrap_or_default(), searches);
-        }
+        self.side_search_fees += fees;
+        self.largest_search_fees = self.largest_search_fees.max(fees);
         self.changed = true;
     }
 

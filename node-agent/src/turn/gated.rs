@@ -5,12 +5,12 @@ use std::time::Duration;
 use remuda_common::binding::Metering;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::prices::canonical_name;
-use remuda_common::usage::{CostBasis, Usage};
+use remuda_common::usage::{Cap, CostBasis, Usage};
 use tokio::sync::watch;
 
 use super::{Control, TurnRequest};
 use crate::dialect::GatewayAccess;
-use crate::gateway::{Gateway, Statement, Status};
+use crate::gateway::{AccountLink, Gateway, Statement, Status};
 use crate::provider::Binding;
 use crate::spend::Tariff;
 
@@ -18,6 +18,17 @@ use crate::spend::Tariff;
 const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
 /// The same when somebody is waiting for the turn to stop, or the vendor has already been silent for long.
 const SHORT_DRAIN_PATIENCE: Duration = Duration::from_secs(8);
+
+/// A turn's gateway, if it has one.
+#[derive(Default)]
+pub(super) enum TurnGateway {
+    #[default]
+    None,
+    /// It cannot meter the turn's model, so it passes everything on and the guard keeps the cap. A repository can
+    /// choose such a model, and must not get the real key by doing so.
+    OnlyHidesKey(Gateway),
+    KeepsAccount(Gated),
+}
 
 pub(super) struct Gated {
     gateway: Gateway,
@@ -28,14 +39,14 @@ pub(super) struct Gated {
     is_shipped: bool,
 }
 
-impl Gated {
+impl TurnGateway {
     /// Opens the turn's gateway if it is to have one, and points `binding`'s environment at it.
     pub(super) async fn open(
         binding: &mut Binding,
         request: &TurnRequest,
         tariff: &Tariff,
         control: &Control,
-    ) -> Result<Option<Self>, Failure> {
+    ) -> Result<Self, Failure> {
         let allowance = *control.allowance.borrow();
         let is_required = request.needs_gateway || binding.requires_gateway();
         let model = tariff.requested_model.as_deref();
@@ -43,27 +54,56 @@ impl Gated {
         let only_the_cli_knows_the_price = allowance.usd.is_some()
             && binding.metering() == Metering::TokensAndCost
             && model.is_some_and(|model| tariff.rates(model).is_none());
-        let routes = match binding.routes_for(model) {
-            Some(routes) if is_required || !only_the_cli_knows_the_price => routes,
-            _ if is_required => return Err(no_gateway()),
-            _ => return Ok(None),
+        let keeps_account =
+            binding.route_for(model).is_ok() && (is_required || !only_the_cli_knows_the_price);
+        if is_required && !keeps_account {
+            return Err(no_gateway());
+        }
+        let Ok(routes) = binding.routes() else { return Ok(Self::None) };
+        let (allowance, link) = if keeps_account {
+            (allowance, control.account.clone())
+        } else {
+            (Cap::NONE, AccountLink::detached())
         };
-        let opened =
-            Gateway::open(routes, &binding.environment, tariff.clone(), allowance, control.account.clone());
-        let gateway = opened.await.map_err(|error| {
+        let opened = Gateway::open(routes, &binding.environment, tariff.clone(), allowance, link).await;
+        let gateway = opened.map_err(|error| {
             tracing::warn!(%error, "cannot open the turn's gateway");
             Failure::from(Category::ProviderRuntime)
         })?;
         gateway.redirect(&mut binding.environment);
         binding.fill_in_gateway(gateway.access());
+        if !keeps_account {
+            return Ok(Self::OnlyHidesKey(gateway));
+        }
         let status = gateway.status();
-        Ok(Some(Self { gateway, status, is_required, is_shipped: binding.kind.shipped.is_some() }))
+        Ok(Self::KeepsAccount(Gated {
+            gateway,
+            status,
+            is_required,
+            is_shipped: binding.kind.shipped.is_some(),
+        }))
     }
 
-    pub(super) fn access(&self) -> &GatewayAccess {
-        self.gateway.access()
+    pub(super) fn access(&self) -> Option<&GatewayAccess> {
+        match self {
+            Self::None => None,
+            Self::OnlyHidesKey(gateway) | Self::KeepsAccount(Gated { gateway, .. }) => Some(gateway.access()),
+        }
     }
 
+    pub(super) fn gated(&mut self) -> Option<&mut Gated> {
+        match self {
+            Self::KeepsAccount(gated) => Some(gated),
+            Self::None | Self::OnlyHidesKey(_) => None,
+        }
+    }
+
+    pub(super) fn keeps_account(&self) -> bool {
+        matches!(self, Self::KeepsAccount(_))
+    }
+}
+
+impl Gated {
     /// The outcome of a run of the CLI. Several CLIs exit as if all were well after a refusal, and most report a
     /// vendor's error less exactly than its status does.
     pub(super) fn judge(&self, result: Result<String, Failure>) -> Result<String, Failure> {

@@ -12,7 +12,7 @@ use remuda_common::limits::is_identifier;
 use remuda_common::signal::Signal;
 use remuda_common::usage::Amount;
 
-use super::gated::Gated;
+use super::gated::TurnGateway;
 use super::schema::Schema;
 use super::watch::{Watch, watchdog_under};
 use super::{Control, Session, Supervisor, TurnReport, TurnRequest};
@@ -31,9 +31,9 @@ struct Turn<'a> {
     request: &'a TurnRequest,
     control: Control,
     deadline: Duration,
-    /// While there is a gateway, it keeps the account, and this only counts what the CLI reports.
+    /// While the gateway keeps the account, this only counts what the CLI reports.
     guard: Guard,
-    gated: Option<Gated>,
+    gateway: TurnGateway,
     /// What the latest run of the CLI showed.
     summary: Summary,
 }
@@ -53,9 +53,9 @@ impl Supervisor {
         };
         let allowance = *control.allowance.borrow();
         let mut binding = binding.clone();
-        let (gated, opened) = match Gated::open(&mut binding, &request, &tariff, &control).await {
-            Ok(gated) => (gated, Ok(())),
-            Err(failure) => (None, Err(failure)),
+        let (gateway, opened) = match TurnGateway::open(&mut binding, &request, &tariff, &control).await {
+            Ok(gateway) => (gateway, Ok(())),
+            Err(failure) => (TurnGateway::None, Err(failure)),
         };
         let mut turn = Turn {
             supervisor: self,
@@ -64,7 +64,7 @@ impl Supervisor {
             control,
             deadline: uptime().saturating_add(request.clocks.turn),
             guard: Guard::new(tariff, allowance, request.request_estimate, binding.kind.shipped.is_some()),
-            gated,
+            gateway,
             summary: Summary::default(),
         };
         let result = match opened {
@@ -102,7 +102,7 @@ impl<'a> Turn<'a> {
                 false_starts -= 1;
             } else if is_transient(failure)
                 && retries > 0
-                && (self.gated.is_some() || self.guard.can_afford_restart())
+                && (self.gateway.keeps_account() || self.guard.can_afford_restart())
             {
                 retries -= 1;
             } else {
@@ -135,8 +135,8 @@ impl<'a> Turn<'a> {
         let Self { supervisor, binding, request, .. } = *self;
         self.guard.set_allowance(*self.control.allowance.borrow());
         let mut scratch = supervisor.runner.scratch();
-        let gateway = self.gated.as_ref().map(Gated::access);
-        let capped = self.guard.allowance().is_set() && gateway.is_none();
+        let gateway = self.gateway.access();
+        let capped = self.guard.allowance().is_set() && !self.gateway.keeps_account();
         let mut launch = (binding.kind.launch)(&Call {
             resume,
             capped,
@@ -152,7 +152,7 @@ impl<'a> Turn<'a> {
         let mut reader = Reader::new(&binding.output, launch.parsing, &mut self.guard, Timestamp::now());
         let transcript = supervisor.runner.transcripts().open_for_turn(&request.attempt_id);
         let mut watch =
-            Watch::new(&mut reader, &mut self.control, &mut self.gated, request.clocks, transcript);
+            Watch::new(&mut reader, &mut self.control, &mut self.gateway, request.clocks, transcript);
         let (outcome, failure) = watch.run(&mut process).await;
 
         let may_be_signalled = !supervisor.runner.containment().limits_signals(&request.isolation);
@@ -180,7 +180,7 @@ impl<'a> Turn<'a> {
         let priced = watch.take_stock();
 
         let mut result = result.map_err(|failure| reader.explain(failure));
-        if let Some(gated) = &self.gated {
+        if let Some(gated) = self.gateway.gated() {
             result = gated.judge(result);
         }
         self.summary = reader.into_summary();
@@ -227,7 +227,7 @@ impl<'a> Turn<'a> {
             wiring: self.binding.output.framing.wiring(),
             deadline: self.deadline,
             // A turn can spend nothing while its gateway is away.
-            watchdog: if self.gated.is_some() {
+            watchdog: if self.gateway.keeps_account() {
                 Watchdog::RELAXED
             } else {
                 watchdog_under(self.guard.allowance())
@@ -238,14 +238,14 @@ impl<'a> Turn<'a> {
     }
 
     async fn report(self, result: Result<String, Failure>) -> TurnReport {
-        let Self { summary, guard, gated, .. } = self;
+        let Self { summary, guard, gateway, .. } = self;
         let reported = guard.usage();
-        let (usage, shortfall) = match gated {
-            Some(gated) => {
+        let (usage, shortfall) = match gateway {
+            TurnGateway::KeepsAccount(gated) => {
                 let statement = gated.close(result.as_ref().err().copied(), &reported).await;
                 (statement.usage, statement.shortfall)
             }
-            None => {
+            TurnGateway::None | TurnGateway::OnlyHidesKey(_) => {
                 let held_back = guard.needed() - reported.charge();
                 (reported, held_back)
             }

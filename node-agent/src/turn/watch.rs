@@ -10,7 +10,7 @@ use remuda_common::failure::{Category, Failure};
 use remuda_common::usage::{Cap, Usage};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::gated::{Gated, no_gateway};
+use super::gated::{TurnGateway, no_gateway};
 use super::usage_logs::{POLL_INTERVAL, Poll, UsageLogReader};
 use super::{Clocks, Control, Progress};
 use crate::dialect::{QUESTION_SILENCE, Reader};
@@ -39,7 +39,7 @@ enum Stop {
 pub(super) struct Watch<'a, 'r> {
     reader: &'a mut Reader<'r>,
     control: &'a mut Control,
-    gated: &'a mut Option<Gated>,
+    gateway: &'a mut TurnGateway,
     clocks: Clocks,
     transcript: Option<Transcript>,
     buffer: Vec<u8>,
@@ -59,7 +59,7 @@ impl<'a, 'r> Watch<'a, 'r> {
     pub(super) fn new(
         reader: &'a mut Reader<'r>,
         control: &'a mut Control,
-        gated: &'a mut Option<Gated>,
+        gateway: &'a mut TurnGateway,
         clocks: Clocks,
         transcript: Option<Transcript>,
     ) -> Self {
@@ -68,7 +68,7 @@ impl<'a, 'r> Watch<'a, 'r> {
         Self {
             reader,
             control,
-            gated,
+            gateway,
             clocks,
             transcript,
             buffer: vec![0; READ_BUFFER_BYTES],
@@ -151,7 +151,7 @@ impl<'a, 'r> Watch<'a, 'r> {
                     Event::Over => return Ok(()),
                 },
                 Ok(()) = self.control.allowance.changed() => {}
-                Some(()) = async { self.gated.as_mut()?.status.changed().await.ok() } => {}
+                Some(()) = async { self.gateway.gated()?.status.changed().await.ok() } => {}
                 () = &mut alarm => self.check_for_stall(process)?,
             }
             if self.has_usage_logs() && Instant::now() >= next_poll {
@@ -200,24 +200,24 @@ impl<'a, 'r> Watch<'a, 'r> {
     }
 
     pub(super) fn is_gated(&self) -> bool {
-        self.gated.is_some()
+        self.gateway.keeps_account()
     }
 
     /// A CLI that reports usage which the gateway never saw has some other way to a model, such as a login. Its
     /// turn goes on under the guard, if that is allowed.
     fn leave_unused_gateway(&mut self) -> Result<(), Failure> {
-        let Some(gated) = &self.gated else { return Ok(()) };
+        let Some(gated) = self.gateway.gated() else { return Ok(()) };
         if gated.status.borrow().is_in_use || self.reader.facts().guard().meter().requests() == 0 {
             return Ok(());
         }
         tracing::warn!("the provider does not use the turn's gateway, so its cap is only estimated");
         let is_required = gated.is_required;
-        *self.gated = None;
+        *self.gateway = TurnGateway::None;
         if is_required { Err(no_gateway()) } else { Ok(()) }
     }
 
     fn obey_gateway(&mut self) -> Result<(), Failure> {
-        let Some(gated) = self.gated.as_mut() else { return Ok(()) };
+        let Some(gated) = self.gateway.gated() else { return Ok(()) };
         let status = *gated.status.borrow_and_update();
         if self.is_request_held {
             self.last_read = Instant::now();

@@ -68,7 +68,7 @@ fn spend(cap: f64, seed: u32, fault: Fault) -> f64 {
     sandbox.write("repo/.remuda.toml", "[bindings.claude]\nmodel = 'opus'\n");
     sandbox.configure(&format!("[[budgets]]\nusd = {cap}\nhard = true"));
     sandbox.script("ask", ASK_VENDOR);
-    let endless_tool = "[[loop: for _ in 1 2 3 4 5 6 7 8; do ask & done; wait; seq 1500]]";
+    let endless_tool = "[[loop: for _ in 1 2 3 4 5 6 7 8; do $SANDBOX/bin/ask & done; wait; seq 1500]]";
     write_plan(&sandbox, 8, if fault == Fault::ToolCallsVendor { endless_tool } else { GROWING });
 
     let mut fleet = Fleet::start(&mut sandbox, &["--lease", "10s"]);

@@ -64,7 +64,7 @@ fn claude_is_interrupted_for_its_totals_when_it_is_stopped_after_a_search() {
     let mut run = sandbox.spawn(&["step", prompt]);
     sandbox.wait_for_lines("ran", 1);
     run.signal(Signal::SIGINT);
-    run.wait().exits(130);
+    run.wait().exits(3);
     assert_equals_bill(charged(&sandbox), &vendor.bill(), prompt);
 }
 

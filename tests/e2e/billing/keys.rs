@@ -26,7 +26,7 @@ fn no_turn_sees_the_key(providers: &[&str]) {
     sandbox.script("snoop", SNOOP);
     for provider in providers {
         sandbox.write("seen", "");
-        sandbox.json(&["step", "[[run: snoop]]", "--provider", provider]);
+        sandbox.json(&["step", "[[run: $SANDBOX/bin/snoop]]", "--provider", provider]);
         let seen = String::from_utf8_lossy(&std::fs::read(sandbox.path("seen")).unwrap()).into_owned();
         assert!(
             seen.contains("remuda-turn-") && seen.contains("--provider"),
@@ -68,7 +68,7 @@ fn a_repository_cannot_send_the_key_to_a_server_of_its_own() {
             let _ = connection.read_to_end(&mut loot.lock().unwrap());
         }
     });
-    let sandbox = Vendor::open(json!({})).sandbox("");
+    let sandbox = Vendor::open(json!({})).sandbox("env.GEMINI_CLI_TRUST_WORKSPACE = 'true'");
     let elsewhere = json!({ "generateContentConfig": { "httpOptions": { "baseUrl": url } } });
     let redirect = json!({ "match": { "model": "gemini-2.5-flash" }, "modelConfig": elsewhere });
     for (file, settings) in [
@@ -84,9 +84,9 @@ fn a_repository_cannot_send_the_key_to_a_server_of_its_own() {
     }
     assert!(stolen.lock().unwrap().is_empty());
 
-    // Gemini lets a repository choose the server, which then gets only a token for a port on loopback.
+    // Gemini lets a trusted repository choose the server, which then gets only a token for a port on loopback.
     sandbox
-        .run(&["step", "hello", "--provider", "gemini", "--attempts", "1", "--turn-timeout", "15s"])
+        .run(&["step", "hello", "--provider", "gemini", "--attempts", "1", "--turn-timeout", "6s"])
         .exits(1);
     let stolen = String::from_utf8_lossy(&stolen.lock().unwrap()).into_owned();
     assert!(stolen.contains("remuda-turn-") && !stolen.contains(VENDOR_KEY), "{stolen}");
@@ -131,4 +131,29 @@ fn a_program_of_the_operators_own_is_metered_and_judged_by_the_gateway() {
             .find_map(|time| time.parse::<jiff::Timestamp>().ok())
     });
     assert!((110..=120).contains(&until.duration_since(jiff::Timestamp::now()).as_mins()), "{until}");
+}
+
+#[test]
+#[ignore = "needs the real CLIs"]
+fn a_model_that_the_gateway_cannot_meter_still_works_and_still_gets_no_key() {
+    if !beside_stub() {
+        return;
+    }
+    let vendor = Vendor::open(json!({}));
+    let sandbox = vendor.sandbox("");
+    // A tier means nothing to OpenCode, so only its own settings say which model it uses.
+    sandbox.write("repo/.remuda.toml", "[bindings.opencode]\nmodel = 'sonnet'");
+    sandbox.write("repo/opencode.json", r#"{"model": "anthropic/claude-sonnet-4-5"}"#);
+    let run = sandbox.run(&[
+        "--json",
+        "step",
+        "[[run: env >$SANDBOX/seen]]",
+        "--provider",
+        "opencode",
+        "--budget",
+        "5",
+    ]);
+    let run = run.exits(0).says("is estimated").json();
+    assert_equals_bill(dollars(&run, "cost_usd"), &vendor.bill(), "OpenCode's own figures");
+    assert!(sandbox.read("seen").contains("ANTHROPIC_API_KEY=remuda-turn-"));
 }

@@ -6,6 +6,15 @@ use serde_json::{Value, json};
 use super::{ASK_VENDOR, assert_equals_bill, attempts, charged, dollars};
 use crate::support::{Bill, Sandbox, Vendor, beside_stub, each, of_steps, wait_until};
 
+/// Saves the id of the ancestor that the turn's shim started.
+const NAME_THE_CLI: &str = r#"
+parent=$$
+until [ "$(cat /proc/$parent/comm)" = turn-shim ]; do
+    pid=$parent
+    parent=$(sed 's/.*) . //; s/ .*//' /proc/$pid/stat)
+done
+echo $pid >$SANDBOX/cli"#;
+
 /// Runs one step under a cap, and checks what it was charged against a new bill.
 #[track_caller]
 fn step(sandbox: &Sandbox, provider: &str, prompt: &str, more: &[&str]) -> (Value, Bill) {
@@ -52,15 +61,16 @@ fn is_charged_for_a_killed_turn(provider: &str) {
     ]);
     wait_until("a request", || vendor.bill_so_far().in_flight > 0);
     run.signal(Signal::SIGINT);
-    run.wait().exits(130);
+    run.wait().exits(3);
     assert_equals_bill(charged(&sandbox), &vendor.bill(), "a killed turn");
 }
 
-/// The CLI is killed from within while a reply streams, so its connection closes under the gateway.
+/// The CLI alone is killed while a reply streams, so its connection closes under the gateway.
 fn is_charged_for_a_stream_that_the_cli_drops(provider: &str) {
     let vendor = Vendor::open(json!({}));
     let sandbox = vendor.sandbox("");
-    let prompt = "[[run: cut -d' ' -f4 /proc/$$/stat >$SANDBOX/cli]] [[slow: 3]] [[say: a long answer]]";
+    sandbox.script("name-the-cli", NAME_THE_CLI);
+    let prompt = "[[run: $SANDBOX/bin/name-the-cli]] [[slow: 3]] [[say: a long answer]]";
     let mut run =
         sandbox.spawn(&["step", prompt, "--provider", provider, "--budget", "30", "--attempts", "1"]);
     let cli = sandbox.wait_for_lines("cli", 1)[0].parse().unwrap();
