@@ -99,7 +99,8 @@ fn spend(cap: f64, seed: u32, fault: Fault) -> f64 {
             wire.mend();
         }
     }
-    let run = wait_for_the_cap(&sandbox, follower.wait().exits(3).json());
+    follower.wait().exits(3);
+    let run = wait_for_the_cap(&sandbox);
 
     let bill = vendor.bill();
     let (billed, charged) = (bill.usd(), charged(&sandbox));
@@ -119,12 +120,12 @@ fn spend(cap: f64, seed: u32, fault: Fault) -> f64 {
 }
 
 /// A run that pauses while a node is away goes on if that node's report gives money back.
-fn wait_for_the_cap(sandbox: &Sandbox, run: Value) -> Value {
+fn wait_for_the_cap(sandbox: &Sandbox) -> Value {
     wait_until("both nodes to have reported", || {
         let nodes = &sandbox.json(&["nodes"])["nodes"];
         each(nodes, "state") == ["ready"; 2] && each(nodes, "running") == ["0"; 2]
     });
-    sandbox.run(&["--json", "watch", run["id"].as_str().unwrap()]).exits(3).json()
+    sandbox.run(&["--json", "watch", "last"]).exits(3).json()
 }
 
 /// `REMUDA_TEST_CAP_ROUNDS` repeats it, each time with another seed.
