@@ -132,7 +132,7 @@ vocabulary! {
         UnboundedRequest = "unbounded_request", "a request has no limit on its cost, so a hard cap cannot hold",
             "turn off the vendor's own tools in the CLI, or set `gateway = false` on the binding";
         NoGateway = "no_gateway", "the cap must be hard, and the turn does not go through the gateway",
-            "run `remuda doctor` on the node to see why, or drop the demand for a hard cap";
+            "run `remuda doctor` on the node to see why, or drop `--hard-budget`, the budget's `hard` or `gateway = true`";
     }
 }
 

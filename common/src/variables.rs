@@ -48,14 +48,17 @@ fn is_a_vendors(name: &str) -> bool {
 /// Whether a variable is passed although nobody named it. A toolchain's credentials are not, nor a
 /// registry's URL with a password in it.
 pub fn passes_by_default(name: &str, value: &str) -> bool {
-    let is_credential = || {
-        let upper = name.to_uppercase();
-        CREDENTIAL_WORDS.iter().any(|word| upper.contains(word))
-            || (value.contains("://") && value.contains('@'))
-    };
+    let is_credential = || names_a_credential(name) || (value.contains("://") && value.contains('@'));
     is_in(BASICS, name)
         || is_in(NETWORK, name)
         || (is_in(TOOLCHAINS, name) && !is_in(NOT_TOOLCHAINS, name) && !is_credential())
+}
+
+/// Whether a variable's name suggests that it holds a key or a password.
+#[doc(hidden)]
+pub fn names_a_credential(name: &str) -> bool {
+    let upper = name.to_uppercase();
+    CREDENTIAL_WORDS.iter().any(|word| upper.contains(word))
 }
 
 pub fn is_reserved(name: &str) -> bool {

@@ -33,7 +33,7 @@ pub(crate) struct WorkArgs {
     /// The most tokens that the run may use
     #[arg(long, value_name = "N", hide_short_help = true)]
     pub budget_tokens: Option<u64>,
-    /// Spend the budget only on turns that go through the gateway, and so cannot pass it
+    /// Under a budget, run only turns that go through the gateway, and so cannot pass it
     #[arg(long, hide_short_help = true)]
     pub hard_budget: bool,
     /// What to do when a budget stops the run

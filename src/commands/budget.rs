@@ -40,6 +40,9 @@ async fn set(client: &mut Client, args: BudgetSet, as_json: bool) -> Result<()> 
     let request = pb::SetBudgetRequest { scope: Some(scope), limit: Some(limit.into()), hard: args.hard };
     let answer = client.ask(async |c| c.admin.set_budget(request.clone()).await).await?;
     let budget = answer.budget.unwrap_or_default();
+    if args.hard == Some(false) && budget.hard {
+        output::note("warning: it stays hard, since the controller's configuration file says `hard = true`");
+    }
     output::print(if as_json { json::budget(&budget).to_string() } else { budget_table(&[budget]) });
     Ok(())
 }

@@ -38,7 +38,7 @@ PRICES = {
     "gemini-3.1-pro-preview-customtools": Rates(2, 12, 0.2),
     "gemini-3.5-flash": Rates(1.5, 9, 0.15),
     "gemini-3.5-flash-lite": Rates(0.3, 2.5, 0.03),
-    "gemini-3.8-flash": Rates(0.75, 3.75, 0.075),
+    "gemini-3.8-flash": Rates(1.5, 7.5, 0.15),
     "gpt-4.1": Rates(2, 8, 0.5),
     "gpt-5": Rates(1.25, 10, 0.125),
     "gpt-5-mini": Rates(0.25, 2, 0.025),

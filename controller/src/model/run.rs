@@ -309,7 +309,7 @@ pub(crate) struct RunState {
     /// The commit that this run, or an earlier run that it continues, last pushed.
     pub pushed: Option<String>,
     pub budget: Cap,
-    /// Its budget and those of its steps demand a hard cap.
+    /// Its turns must have a hard cap, under whichever budgets apply to them.
     #[serde(skip_serializing_if = "is_default")]
     pub is_budget_hard: bool,
     pub alert: Alert,

@@ -5,6 +5,7 @@
 
 use remuda_common::binding::{Metering, Offer};
 use remuda_common::money::Usd;
+use remuda_common::prices::shipped_rates;
 use remuda_common::usage::{Amount, Cap};
 
 use super::{BudgetView, Fleet, Run};
@@ -14,14 +15,15 @@ use crate::model::{AttemptIndex, BudgetTarget, Hold, Remedy, StepIndex, Turn};
 const FIRST_REQUEST: Amount = Amount { usd: Usd::from_micros(250_000), tokens: 50_000 };
 /// Without the gateway a node keeps room for two requests, so with fewer than three a turn would stop after its first.
 const REQUESTS_TO_START: u64 = 3;
-/// A gateway gets more than it needs only while this many turns could get as much.
+/// A gateway gets what it wants, rather than only what it needs, while the budgets hold this many times as much. A
+/// large reservation keeps other turns waiting, and is lost if its reply breaks off.
 const PLENTY: u64 = 8;
 const SMALLEST: Amount = Amount { usd: Usd::from_micros(1), tokens: 1 };
 /// The most that the API can carry.
 const UNLIMITED: Amount = Amount { usd: Usd::from_micros(i64::MAX as u64), tokens: i64::MAX as u64 };
 
 /// Why a turn cannot be given an allowance.
-pub(super) enum Shortfall {
+pub(super) enum NoAllowance {
     /// The money is reserved for running turns and may come back. `own` when the budget is the run's.
     Promised {
         own: bool,
@@ -39,7 +41,7 @@ pub(super) enum Shortfall {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ask {
     pub wanted: Cap,
-    /// Set by a gateway, which has no use for less.
+    /// Set by a gateway: the least with which it would rather go on than wait.
     pub needed: Option<Amount>,
 }
 
@@ -47,10 +49,18 @@ fn room_in(budgets: &[BudgetView]) -> Cap {
     budgets.iter().fold(Cap::NONE, |room, budget| room.tightest(budget.room()))
 }
 
+/// Whether only turns that go through a gateway may spend `budgets` for the run.
+pub(super) fn demands_hard_cap(run: &Run, budgets: &[BudgetView]) -> bool {
+    budgets.iter().any(|budget| budget.is_hard || run.state.is_budget_hard)
+}
+
 impl Fleet {
-    /// Whether a budget over the step lets only turns that go through a gateway spend it.
-    pub(super) fn demands_hard_cap(&self, run: &Run, index: StepIndex, binding: &str) -> bool {
-        self.budgets_over(run, index, binding).iter().any(|budget| budget.is_hard)
+    /// Whether a turn on `model` will go through its node's gateway. A node leaves the gateway out for a model that
+    /// only the provider can price, unless a hard cap `is_demanded`.
+    pub(super) fn has_hard_cap(&self, offer: &Offer, model: Option<&str>, is_demanded: bool) -> bool {
+        let has_price = |model| self.policy.prices.find(model, None).or(shipped_rates(model)).is_some();
+        let is_left_out = offer.metering == Metering::TokensAndCost && !model.is_none_or(has_price);
+        offer.has_hard_cap(model) && (is_demanded || !is_left_out)
     }
 
     /// The allowance that a step's turn may start with. It is unset when no budget is over it.
@@ -60,7 +70,7 @@ impl Fleet {
         index: StepIndex,
         offer: &Offer,
         turn: &Turn,
-    ) -> Result<Cap, Shortfall> {
+    ) -> Result<Cap, NoAllowance> {
         if offer.metering.is_free() {
             return Ok(Cap::NONE);
         }
@@ -81,7 +91,7 @@ impl Fleet {
             }
             (Metering::None | Metering::Flat(_), _) => {
                 let remedy = Remedy::MeterBinding { binding: offer.name.clone() };
-                return Err(Shortfall::Unmetered(Hold::for_operator(remedy)));
+                return Err(NoAllowance::Unmetered(Hold::for_operator(remedy)));
             }
             // The gateway refuses what does not fit, so even the last of a budget is worth a try.
             _ if turn.has_hard_cap => {
@@ -102,11 +112,11 @@ impl Fleet {
         };
         if let Some(budget) = budgets.iter().find(|budget| !budget.cap.covers(budget.spent + least)) {
             let budget = Box::new(budget.clone());
-            return Err(Shortfall::Spent { budget, needed: least, is_measured: turn.has_hard_cap });
+            return Err(NoAllowance::Spent { budget, needed: least, is_measured: turn.has_hard_cap });
         }
         match budgets.iter().rfind(|budget| !budget.room().covers(least)) {
             Some(budget) => {
-                Err(Shortfall::Promised { own: !matches!(budget.target, BudgetTarget::Shared(_)) })
+                Err(NoAllowance::Promised { own: !matches!(budget.target, BudgetTarget::Shared(_)) })
             }
             None => Ok(room.tightest(room.with(most))),
         }
@@ -126,14 +136,15 @@ impl Fleet {
         let mut more_may_come = false;
         if let Some(needed) = ask.needed {
             // Turns that each took a part of what they needed would all wait for one another.
-            let is_shared =
-                |budget: &&BudgetView| !budget.cap.with(attempt.reserved()).covers(budget.reserved);
-            let shared_room =
-                budgets.iter().filter(is_shared).fold(Cap::NONE, |room, budget| room.tightest(budget.room()));
-            more_may_come = !shared_room.covers(needed - held);
+            let is_held_by_others =
+                |budget: &BudgetView| !budget.cap.with(attempt.reserved()).covers(budget.reserved);
+            more_may_come = budgets
+                .iter()
+                .any(|budget| !budget.room().covers(needed - held) && is_held_by_others(budget));
+            let is_plentiful = room.covers((ask.wanted.amount() - attempt.usage.charge()).times(PLENTY));
             if more_may_come {
                 most = most.with(held);
-            } else if !shared_room.covers((ask.wanted.amount() - held).times(PLENTY)) {
+            } else if !is_plentiful {
                 most = most.tightest(most.with(held.max(needed)));
             }
         }

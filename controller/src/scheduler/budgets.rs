@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use remuda_common::binding::Offer;
 use remuda_common::usage::{Amount, Cap};
 
+use super::allowances::demands_hard_cap;
 use super::holds::Release;
 use super::{Fleet, Refusal, Run, Scheduler};
 use crate::model::{Alert, Attempt, BudgetTarget, Event, EventKind, Member, Moment, StepIndex};
@@ -83,11 +84,12 @@ impl Scheduler {
             {
                 return None;
             }
+            let is_demanded = demands_hard_cap(run, &budgets);
             let is_hard = |offer: &&Offer| {
-                offer.has_hard_cap(member.settings.clone().or(&offer.settings).resolved_model())
+                let settings = member.settings.clone().or(&offer.settings);
+                self.fleet.has_hard_cap(offer, settings.resolved_model(), is_demanded)
             };
             // A budget that demands it keeps the turns from the other nodes.
-            let is_demanded = budgets.iter().any(|budget| budget.is_hard);
             Some((
                 name.clone(),
                 if is_demanded { offers.iter().any(is_hard) } else { offers.iter().all(is_hard) },

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use remuda_common::limits::FANOUT_STEPS;
 use remuda_common::usage::Cap;
 
-use super::allowances::Shortfall;
+use super::allowances::{NoAllowance, demands_hard_cap};
 use super::lanes::{EligibleNodes, Need};
 use super::run::Ready;
 use super::{Fleet, Run, Scheduler, resolve, retry};
@@ -151,7 +151,7 @@ impl Fleet {
     ) -> Result<(), Obstacle> {
         let eligible = &self.nodes.lanes().get(need).ok_or(Obstacle::Busy)?.eligible[member];
         let usable_nodes = eligible.usable.len();
-        let needs_hard_cap = self.demands_hard_cap(run, index, &need.bindings[member]);
+        let needs_hard_cap = demands_hard_cap(run, &self.budgets_over(run, index, &need.bindings[member]));
         let node = if needs_hard_cap && usable_nodes > 0 {
             let with_gateway = self.with_hard_cap(run, index, need, member, eligible)?;
             self.pick_node(run, Ready::Step(index), &with_gateway)
@@ -164,6 +164,7 @@ impl Fleet {
         let offer = offer.ok_or(Obstacle::Busy)?;
         let provider = &run.pool_of(index)[member];
         let mut turn = resolve::turn_for(run, index, provider, &node, offer);
+        turn.has_hard_cap = self.has_hard_cap(offer, turn.model.as_deref(), needs_hard_cap);
         turn.needs_hard_cap = needs_hard_cap && !offer.metering.is_free();
         let fans_out = need.bindings.len() == 1
             && run.spec.options.pool.len() == 1
@@ -171,10 +172,10 @@ impl Fleet {
             && resolve::settings_for(run, index, provider, offer).native_fanout != Some(false);
         let allowance = match self.first_allowance(run, index, offer, &turn) {
             Ok(allowance) => allowance,
-            Err(Shortfall::Promised { own: true }) => return Err(Obstacle::Throttled),
-            Err(Shortfall::Promised { own: false }) => return Err(Obstacle::Busy),
-            Err(Shortfall::Unmetered(hold)) => return Err(Obstacle::Held(hold)),
-            Err(Shortfall::Spent { budget, needed, is_measured }) => {
+            Err(NoAllowance::Promised { own: true }) => return Err(Obstacle::Throttled),
+            Err(NoAllowance::Promised { own: false }) => return Err(Obstacle::Busy),
+            Err(NoAllowance::Unmetered(hold)) => return Err(Obstacle::Held(hold)),
+            Err(NoAllowance::Spent { budget, needed, is_measured }) => {
                 return Err(Obstacle::Held(self.budget_reached(run, &budget, needed, is_measured)));
             }
         };

@@ -3,6 +3,7 @@
 use remuda_common::binding::Metering;
 use remuda_common::usage::{Amount, Usage};
 
+use super::allowances::demands_hard_cap;
 use super::holds::Release;
 use super::{Ask, BudgetView, Effect, Fleet, Run, Scheduler};
 use crate::model::{Attempt, AttemptIndex, Day, NodeName, Report, SpendKey, Standing, StepIndex};
@@ -143,7 +144,7 @@ impl Fleet {
             let Some(turn) = attempt.turn().filter(|turn| !turn.metering.is_free()) else { continue };
             let is_within = |budget: BudgetView| {
                 attempt.allowance.limits_units_of(budget.cap)
-                    && (turn.has_hard_cap || !budget.is_hard)
+                    && (turn.has_hard_cap || !demands_hard_cap(run, std::slice::from_ref(&budget)))
                     && budget.cap.covers(budget.spent + budget.reserved)
             };
             let budgets_over = |&index: &StepIndex| self.budgets_over(run, index, &turn.binding);

@@ -49,6 +49,7 @@ use std::mem;
 use std::time::Duration;
 
 use remuda_common::binding::BindingTerms;
+use remuda_common::prices::PriceList;
 use remuda_common::usage::{Amount, Cap};
 
 pub(crate) use self::accounts::Account;
@@ -76,6 +77,7 @@ pub(crate) struct Policy {
     pub budgets: BTreeMap<Scope, Cap>,
     /// Those of `budgets` that demand a hard cap.
     pub hard_budgets: Vec<Scope>,
+    pub prices: PriceList,
     /// The operator's settings for each binding, which override what a node says.
     pub binding_terms: BTreeMap<String, BindingTerms>,
     pub max_queued_steps: usize,

@@ -54,7 +54,7 @@ pub(super) fn turn_for(run: &Run, index: StepIndex, provider: &str, node: &NodeN
         domain: domain_of(offer).to_owned(),
         metering: offer.metering,
         model: settings.resolved_model().map(str::to_owned),
-        has_hard_cap: offer.has_hard_cap(settings.resolved_model()),
+        has_hard_cap: false,
         needs_hard_cap: false,
         effort: settings
             .effort

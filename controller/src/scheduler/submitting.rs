@@ -115,9 +115,11 @@ impl Scheduler {
         let RunImage { spec, state, .. } = new.image;
         self.set_stop_conditions(id, state.fail_on_budget, state.deadline)?;
         self.set_caller(id, new.caller);
-        if state.budget.is_set() {
+        if state.budget.is_set() || state.is_budget_hard {
+            let earlier = self.run(id).map(|run| run.state.budget).unwrap_or_default();
+            let cap = if state.budget.is_set() { state.budget } else { earlier };
             let is_hard = state.is_budget_hard.then_some(true);
-            self.set_budget_and_hardness(&BudgetTarget::Run(id.clone()), state.budget, is_hard, &spec.actor)?;
+            self.set_budget_and_hardness(&BudgetTarget::Run(id.clone()), cap, is_hard, &spec.actor)?;
         }
         self.resume(id, &spec.actor)
     }

@@ -162,6 +162,7 @@ impl Candidate {
             local: matches!(self.listen, Listen::Local(_)),
             budgets,
             hard_budgets,
+            prices: config.price_list(),
             binding_terms: config
                 .bindings
                 .iter()

@@ -231,6 +231,15 @@ impl Submission<'_> {
                 None => self.warn(format!("no node offers `{}` yet; its steps wait for one", member.binding)),
             }
         }
+        let has_budget = self.image.state.budget.is_set()
+            || !self.catalogue.budgets.is_empty()
+            || self.image.steps.iter().any(|(_, state)| state.budget.is_set());
+        if self.image.state.is_budget_hard && !has_budget {
+            return Err(violation(
+                "options.hard_budget",
+                "--hard-budget needs a budget; add --budget N".to_owned(),
+            ));
+        }
         self.check_options_against_pool()
     }
 

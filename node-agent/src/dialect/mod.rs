@@ -48,7 +48,7 @@ pub(crate) use self::questions::QUESTION_SILENCE;
 pub(crate) use self::reader::{OutputRules, Reader};
 pub(crate) use self::reset::is_plausible as is_plausible_reset;
 pub(crate) use self::routing::{
-    GATEWAY_TOKENS, GatewayAccess, GatewayUrl, Routing, STANDARD_VENDORS, Vendor,
+    GATEWAY_PLACEHOLDERS, GatewayAccess, GatewayUrl, Routing, STANDARD_VENDORS, Vendor,
 };
 pub(crate) use self::template::uses_token;
 use crate::exec::{ExitStatus, Flush};
@@ -177,13 +177,13 @@ mod tests {
     #[test]
     fn no_repository_can_set_a_variable_that_moves_a_key_or_turns_the_gateway_off() {
         for routing in KINDS.iter().filter_map(|kind| Some(&kind.shipped.as_ref()?.routing)) {
-            let marks = [routing.other_server, routing.subscription, routing.cloud].join(" ");
-            let marks = marks.split_whitespace().filter_map(|mark| mark.strip_prefix('$')?.split('=').next());
+            let clues = [routing.other_server, routing.subscription, routing.cloud].join(" ");
+            let clues = clues.split_whitespace().filter_map(|clue| clue.strip_prefix('$')?.split('=').next());
             let own = routing
                 .vendors
                 .iter()
                 .flat_map(|vendor| vendor.keys.iter().copied().chain([vendor.url_variable]));
-            for name in marks.chain(own).chain(routing.vendor_variable) {
+            for name in clues.chain(own).chain(routing.vendor_variable) {
                 assert!(steers_a_provider(name), "{name}");
             }
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::exec::Environment;
 
 /// The tokens with which a binding of the operator's own asks for the gateway.
-pub(crate) const GATEWAY_TOKENS: [&str; 2] = ["{gateway_url}", "{gateway_token}"];
+pub(crate) const GATEWAY_PLACEHOLDERS: [&str; 2] = ["{gateway_url}", "{gateway_token}"];
 
 /// How a CLI reaches one vendor with an API key.
 #[derive(Clone, Copy)]
@@ -50,9 +50,9 @@ pub(crate) const STANDARD_VENDORS: [Vendor; 3] = [Vendor::ANTHROPIC, Vendor::OPE
 
 /// What decides where a shipped CLI's requests go.
 ///
-/// Remuda does not interpret a CLI's settings. It only looks in them, and in the binding's `args`, for *marks*:
-/// words which show that they have a say. A mark that starts with `$` is a variable that is turned on instead, or that has the value after a `=`. Each list
-/// of marks is separated by spaces, and is matched against the text with its white space removed.
+/// Remuda does not interpret a CLI's settings. It only looks in them, and in the binding's `args`, for *clues*:
+/// words which show that they have a say. A clue that starts with `$` is a variable that is turned on instead, or that has the value after a `=`. Each list
+/// of clues is separated by spaces, and is matched against the text with its white space removed.
 pub(crate) struct Routing {
     pub(crate) vendors: &'static [Vendor],
     /// The variable that chooses among several vendors, in place of the model's name.
@@ -63,13 +63,13 @@ pub(crate) struct Routing {
     pub(crate) settings: fn(&Environment) -> Vec<PathBuf>,
     /// The variables that hold more settings.
     pub(crate) settings_variables: &'static [&'static str],
-    /// Marks of another server or key. The binding's `upstream` overrules them.
+    /// Clues of another server or key. The binding's `upstream` overrules them.
     pub(crate) other_server: &'static str,
-    /// Marks of a subscription's login, which the gateway never handles.
+    /// Clues of a subscription's login, which the gateway never handles.
     pub(crate) subscription: &'static str,
-    /// Marks of a cloud's login, such as Bedrock's. The gateway never handles it, and it is billed by the token.
+    /// Clues of a cloud's login, such as Bedrock's. The gateway never handles it, and it is billed by the token.
     pub(crate) cloud: &'static str,
-    /// Marks of a stored login that is really an API key, and so is billed by the token.
+    /// Clues of a stored login that is really an API key, and so is billed by the token.
     pub(crate) stored_key: &'static str,
 }
 
@@ -109,9 +109,9 @@ impl GatewayAccess {
         self.urls.first().map_or("", |first| &first.url)
     }
 
-    /// `text` with its [`GATEWAY_TOKENS`] filled in.
+    /// `text` with its [`GATEWAY_PLACEHOLDERS`] filled in.
     pub(crate) fn fill_in(&self, text: &str) -> String {
-        let [url, token] = GATEWAY_TOKENS;
+        let [url, token] = GATEWAY_PLACEHOLDERS;
         text.replace(url, self.url()).replace(token, &self.token)
     }
 }

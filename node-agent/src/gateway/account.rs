@@ -23,7 +23,7 @@ pub(crate) struct AccountLink {
 }
 
 impl AccountLink {
-    /// For an account with no cap that nobody hears of, so that its requests wait for no spool.
+    /// A link to neither, for a gateway that only passes requests on.
     pub(crate) fn detached() -> Self {
         Self { spooled: watch::Sender::new(u64::MAX), ..Self::default() }
     }
@@ -44,14 +44,16 @@ pub(crate) struct Status {
     pub(crate) last_error: Option<Failure>,
 }
 
-/// The gateway's last word on a turn.
+/// A turn's account, once its gateway has closed.
 pub(crate) struct Statement {
     pub(crate) usage: Usage,
     /// See [`Reservations::shortfall`].
     pub(crate) shortfall: Amount,
+    /// The model of the latest request, if that was refused for want of a price or a bound.
+    pub(crate) refused_model: Option<String>,
 }
 
-pub(super) struct Account {
+pub(super) struct TurnAccount {
     pub(super) is_capped: bool,
     state: Mutex<State>,
     link: AccountLink,
@@ -67,15 +69,17 @@ struct State {
     /// Each held request is told its permit, and the revision that must be in the spool before it is used.
     waiting: BTreeMap<Ticket, oneshot::Sender<(Permit, u64)>>,
     status: Status,
+    refused_model: Option<String>,
 }
 
-impl Account {
+impl TurnAccount {
     pub(super) fn new(tariff: Tariff, allowance: Cap, link: AccountLink) -> Self {
         let state = State {
             reservations: Reservations::new(tariff, allowance),
             anchors: Anchors::default(),
             waiting: BTreeMap::new(),
             status: Status::default(),
+            refused_model: None,
         };
         Self {
             is_capped: allowance.is_set(),
@@ -93,7 +97,11 @@ impl Account {
 
     pub(super) fn statement(&self) -> Statement {
         let state = self.state();
-        Statement { usage: state.reservations.usage(), shortfall: state.reservations.shortfall() }
+        Statement {
+            usage: state.reservations.usage(),
+            shortfall: state.reservations.shortfall(),
+            refused_model: state.refused_model.clone(),
+        }
     }
 
     /// Runs until it is dropped.
@@ -124,6 +132,7 @@ impl Account {
             let size = request.size(&state.anchors);
             let ticket = state.reservations.hold(&size);
             state.status.last_error = ticket.err();
+            state.refused_model = ticket.is_err().then(|| size.model.clone());
             state.waiting.insert(ticket?, permit);
             ticket.map(|ticket| (ticket, size))
         })?;
@@ -188,7 +197,7 @@ enum Stage {
 
 /// One request's claim on the account. If it is dropped once sent, it is charged in full.
 pub(super) struct Reservation<'a> {
-    account: &'a Account,
+    account: &'a TurnAccount,
     ticket: Ticket,
     pub(super) size: RequestSize,
     stage: Stage,
@@ -200,8 +209,8 @@ impl Reservation<'_> {
     }
 
     /// The reply stopped at its output limit. Says whether the gateway had lowered that, which fails the turn.
-    pub(super) fn reach_limit(&self) -> bool {
-        self.account.update(|state, _| state.reservations.reach_limit(self.ticket))
+    pub(super) fn fail_if_limit_was_ours(&self) -> bool {
+        self.account.update(|state, _| state.reservations.fail_if_limit_was_ours(self.ticket))
     }
 
     /// For a request that got no reply. `may_be_billed` says whether the model may have answered it even so.
@@ -214,10 +223,10 @@ impl Reservation<'_> {
     pub(super) fn settle(&mut self, reply: &Reply, error: Option<Failure>, conversation: &Conversation) {
         let asked = self.size.model.clone();
         let tokens = reply.tokens.unwrap_or_default();
-        let model = self.account.state().reservations.model_to_charge(&asked, reply.model.as_deref());
+        let model = self.account.state().reservations.model_to_charge(&asked, reply.model.as_deref(), tokens);
         let reading = Reading { extras: reply.extras, ..Reading::unpriced(None, Some(model), tokens) };
-        // A vendor that ends a reply with an error bills no more than it has reported.
-        let is_known = reply.has_final_usage() || reply.error.is_some();
+        // An error that comes before any output is a refusal, which costs no more than the vendor has reported.
+        let is_known = reply.has_final_usage() || (reply.error.is_some() && !reply.has_output);
         let charge = if is_known { Charge::Reported(reading) } else { Charge::Unknown(reading) };
         self.end(charge, |state| {
             if reply.has_final_usage() {
@@ -244,7 +253,8 @@ impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         match self.stage {
             // If the CLI fails because it tired of waiting, the cause is the cap.
-            Stage::Held => self.fail(Category::SpendCap.into(), false),
+            Stage::Held if self.account.is_capped => self.fail(Category::SpendCap.into(), false),
+            Stage::Held => self.end(Charge::Nothing, |_| {}),
             Stage::Sent => self.end(Charge::Unknown(Reading::default()), |_| {}),
             Stage::Settled => {}
         }

@@ -1,5 +1,6 @@
 //! The gateway's own refusals, and what a vendor's errors mean.
 
+use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use jiff::tz::TimeZone;
@@ -28,12 +29,17 @@ pub(super) fn refusal(status: StatusCode, message: &str) -> Response {
 }
 
 /// What a reply with an error status means.
-pub(super) fn of_response(status: StatusCode, headers: &HeaderMap, body: &[u8], now: Timestamp) -> Failure {
-    let body = String::from_utf8_lossy(body);
+pub(super) fn of_response(response: &http::Response<Bytes>, now: Timestamp) -> Failure {
+    let status = response.status();
+    if status.is_redirection() {
+        tracing::warn!("the vendor redirects to another server; set the binding's `upstream` to that one");
+        return rejected(Cause::Network);
+    }
+    let body = String::from_utf8_lossy(response.body());
     let error = Frame::parse(&body).and_then(|body| body.raw("error"));
     let mut failure = of_error(error.unwrap_or_default(), Some(status), now);
     if matches!(failure.cause(), Some(Cause::RateLimit | Cause::Quota)) {
-        failure.resets_at = retry_time(headers, now).or(failure.resets_at);
+        failure.resets_at = retry_time(response.headers(), now).or(failure.resets_at);
     }
     failure
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
@@ -17,10 +17,10 @@ use remuda_common::failure::{Category, Cause, Failure};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::Shared;
 use super::account::Reservation;
 use super::errors::{self, refusal};
-use super::upstream::Upstream;
+use super::upstream::{SendError, Upstream};
+use super::{Route, Shared};
 use crate::dialect::rejected;
 use crate::vendor::{Api, Conversation, Limits, Operation, ReplyReader, Request};
 
@@ -59,16 +59,19 @@ impl Exchange {
     /// Sends a call that is not metered.
     async fn pass_on(mut self, body: Bytes) {
         let response = tokio::select! {
-            response = self.upstream.send(http::Request::from_parts(self.head, Full::new(body))) => response,
+            response = self.upstream.send(self.head, body) => response,
             () = self.client.closed() => return,
         };
-        let _ = self.client.send(response.map_or_else(
-            |_| unreachable_vendor(),
-            |mut response| {
+        let _ = self.client.send(match response {
+            Ok(mut response) if response.status().is_success() => {
                 remove_connection_headers(response.headers_mut());
                 response.map(|body| body.map_err(io::Error::other).boxed())
-            },
-        ));
+            }
+            Ok(response) => {
+                read_error(response, &self.upstream.route, &self.shared.token).await.map(whole_body)
+            }
+            Err(_) => unreachable_vendor(),
+        });
     }
 
     async fn generate(self, api: &'static Api, request: Request) {
@@ -96,16 +99,18 @@ impl Exchange {
         let (body, conversation) =
             request.limit(Limits { output: permit.output_limit, is_capped: account.is_capped });
         reservation.mark_sent();
-        match upstream.send(http::Request::from_parts(head, Full::new(body))).await {
+        match upstream.send(head, body).await {
             Ok(response) if response.status().is_success() => {
                 relay_reply(api, response, client, reservation, &conversation).await;
             }
             Ok(response) => {
-                let response = relay_error(response, &upstream.route.key, &shared.token, reservation).await;
-                let _ = client.send(response);
+                let error = read_error(response, &upstream.route, &shared.token).await;
+                let may_be_billed = TIMEOUT_STATUSES.contains(&error.status().as_u16());
+                reservation.fail(errors::of_response(&error, Timestamp::now()), may_be_billed);
+                let _ = client.send(error.map(whole_body));
             }
             Err(error) => {
-                reservation.fail(rejected(Cause::Network), !error.is_connect());
+                reservation.fail(rejected(Cause::Network), error == SendError::Lost);
                 let _ = client.send(unreachable_vendor());
             }
         }
@@ -138,7 +143,7 @@ async fn relay_reply(
             None => break true,
         };
         reader.push(&piece);
-        is_cut_short |= reader.reply().has_reached_limit && reservation.reach_limit();
+        is_cut_short |= reader.reply().has_reached_limit && reservation.fail_if_limit_was_ours();
         // A client sends its next request as soon as it sees the last event, so this one is settled first.
         if reader.reply().is_over {
             settle(&reader, &mut reservation, conversation);
@@ -148,7 +153,7 @@ async fn relay_reply(
         }
     };
     reader.finish();
-    is_cut_short |= reader.reply().has_reached_limit && reservation.reach_limit();
+    is_cut_short |= reader.reply().has_reached_limit && reservation.fail_if_limit_was_ours();
     settle(&reader, &mut reservation, conversation);
     if is_cut_short || !is_whole {
         let _ = pieces.send(Err(io::ErrorKind::UnexpectedEof.into())).await;
@@ -165,22 +170,16 @@ fn settle(reader: &ReplyReader, reservation: &mut Reservation<'_>, conversation:
     reservation.settle(reply, error, conversation);
 }
 
-async fn relay_error(
-    response: http::Response<Incoming>,
-    key: &str,
-    token: &str,
-    mut reservation: Reservation<'_>,
-) -> Response {
+/// Reads the whole of a vendor's error, which may quote the key that it refuses.
+async fn read_error(response: http::Response<Incoming>, route: &Route, token: &str) -> http::Response<Bytes> {
     let (mut head, body) = response.into_parts();
     let body =
         Limited::new(body, ERROR_BYTES).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-    let failure = errors::of_response(head.status, &head.headers, &body, Timestamp::now());
-    reservation.fail(failure, TIMEOUT_STATUSES.contains(&head.status.as_u16()));
     head.headers.remove(CONTENT_LENGTH);
+    // A client that followed a redirect would leave the gateway, with a token that is of no use elsewhere.
+    head.headers.remove(LOCATION);
     remove_connection_headers(&mut head.headers);
-    // An error may quote the key that it refuses.
-    let body = String::from_utf8_lossy(&body).replace(key, token);
-    Response::from_parts(head, whole_body(body.into()))
+    http::Response::from_parts(head, route.hide_key_in(&String::from_utf8_lossy(&body), token).into())
 }
 
 fn unreachable_vendor() -> Response {

@@ -19,12 +19,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use remuda_common::usage::Cap;
+use remuda_common::variables::names_a_credential;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use self::account::Account;
+use self::account::TurnAccount;
 pub(crate) use self::account::{AccountLink, Statement, Status};
 pub(crate) use self::route::{Route, parse_upstream};
 use self::upstream::Upstream;
@@ -45,7 +46,7 @@ pub(crate) struct Gateway {
 /// What the tasks of one gateway have in common.
 struct Shared {
     token: String,
-    account: Account,
+    account: TurnAccount,
     /// Limits the memory that the turn's requests take, and so their number.
     body_room: Arc<Semaphore>,
     connection_room: Arc<Semaphore>,
@@ -70,7 +71,7 @@ impl Gateway {
         let close_on_drop = cut_off.clone().drop_guard();
         let shared = Arc::new(Shared {
             token: format!("remuda-turn-{}", random_token()?),
-            account: Account::new(tariff, allowance, link),
+            account: TurnAccount::new(tariff, allowance, link),
             body_room: Arc::new(Semaphore::new(server::BUFFERED_BYTES)),
             connection_room: Arc::new(Semaphore::new(server::MAX_CONNECTIONS)),
             exchanges: TaskTracker::new(),
@@ -104,8 +105,16 @@ impl Gateway {
     /// calls the vendor with these variables then passes through the gateway too.
     pub(crate) fn redirect(&self, environment: &mut Environment) {
         for (route, GatewayUrl { url, .. }) in self.routes.iter().zip(&self.access.urls) {
-            let holders = environment.filter(|_, value| value == route.key);
-            environment.extend(holders.names().map(|name| (name, &self.access.token)));
+            let token = &self.access.token;
+            let is_key = |name: &str, value: &str| names_a_credential(name) && value.trim() == route.key;
+            let keys = environment.filter(is_key);
+            environment.extend(keys.names().map(|name| (name, token)));
+            let quoting = environment.filter(|_, value| value.contains(&route.key));
+            environment.extend(
+                quoting
+                    .iter()
+                    .map(|(name, value)| (name, route.hide_key_in(&value.to_string_lossy(), token))),
+            );
             environment.extend(route.url_variable.map(|name| (name, url)));
         }
         let exempt = environment.get("no_proxy").or(environment.get("NO_PROXY"));

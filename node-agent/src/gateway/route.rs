@@ -5,6 +5,8 @@ use http::uri::PathAndQuery;
 
 use crate::vendor;
 
+const SHORTEST_SECRET_BYTES: usize = 12;
+
 /// It has no `Debug`, since it holds a key.
 #[derive(Clone)]
 pub(crate) struct Route {
@@ -17,6 +19,12 @@ pub(crate) struct Route {
 }
 
 impl Route {
+    /// `text` with `token` wherever it quotes the key. A key as short as `ollama` is a placeholder, and a word that
+    /// other text may well hold, so it is left alone.
+    pub(super) fn hide_key_in(&self, text: &str, token: &str) -> String {
+        if self.key.len() < SHORTEST_SECRET_BYTES { text.to_owned() } else { text.replace(&self.key, token) }
+    }
+
     /// The upstream's URL for a path on the gateway. Some programs put the API's version in their base URL, and
     /// others in each path. It is sent once either way.
     pub(super) fn url_for(&self, path_and_query: &str) -> Option<Uri> {

@@ -65,13 +65,14 @@ async fn answer(request: Request<Incoming>, shared: &Arc<Shared>, upstream: &Arc
     if address_to_upstream(&mut head, &shared.token, &upstream.route).is_none() {
         return refusal(StatusCode::UNAUTHORIZED, "this request does not have the turn's token");
     }
-    let too_large = || refusal(StatusCode::PAYLOAD_TOO_LARGE, "a request may be at most 32 MiB");
     let size = body.size_hint().exact().map_or(MAX_BODY_BYTES, |size| size.try_into().unwrap_or(usize::MAX));
     if size > MAX_BODY_BYTES {
-        return too_large();
+        return refusal(StatusCode::PAYLOAD_TOO_LARGE, "a request may be at most 32 MiB");
     }
     let room = shared.body_room.clone().acquire_many_owned(size.max(LEAST_BODY_BYTES) as u32).await;
-    let Ok(body) = Limited::new(body, MAX_BODY_BYTES).collect().await else { return too_large() };
+    let Ok(body) = Limited::new(body, MAX_BODY_BYTES).collect().await else {
+        return refusal(StatusCode::BAD_REQUEST, "the request broke off, or is over 32 MiB");
+    };
 
     // The exchange has a task of its own, so that it goes on if the client leaves.
     let (client, response) = oneshot::channel();
@@ -84,32 +85,22 @@ async fn answer(request: Request<Incoming>, shared: &Arc<Shared>, upstream: &Arc
 }
 
 /// Turns a call to the gateway into the same call to the vendor, with the key wherever the token was.
-/// `None` if the token is nowhere.
+/// `None` if the call does not have the token where a key belongs.
 fn address_to_upstream(head: &mut Parts, token: &str, route: &Route) -> Option<()> {
-    let with_key = |text: &str, before_token: &[&str]| {
-        let start = before_token.iter().find(|start| {
-            text.strip_prefix(**start).is_some_and(|rest| rest.as_bytes().ct_eq(token.as_bytes()).into())
-        });
-        start.map(|start| format!("{start}{}", route.key.trim()))
-    };
-    let mut has_token = false;
-    for name in KEY_HEADERS {
-        let sent = head.headers.get(name).and_then(|value| value.to_str().ok());
-        if let Some(value) = sent.and_then(|text| with_key(text, &["", "Bearer ", "bearer "])) {
-            let mut value = HeaderValue::try_from(value).ok()?;
+    let in_headers =
+        KEY_HEADERS.into_iter().filter_map(|name| head.headers.get(name)?.to_str().ok()?.rsplit(' ').next());
+    let in_query =
+        head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.strip_prefix("key="));
+    if !in_headers.chain(in_query).any(|sent| sent.as_bytes().ct_eq(token.as_bytes()).into()) {
+        return None;
+    }
+    for value in head.headers.values_mut() {
+        if let Some(text) = value.to_str().ok().filter(|text| text.contains(token)) {
+            *value = text.replace(token, &route.key).try_into().ok()?;
             value.set_sensitive(true);
-            head.headers.insert(name, value);
-            has_token = true;
         }
     }
-    let mut target = head.uri.path().to_owned();
-    for (index, parameter) in head.uri.query().into_iter().flat_map(|query| query.split('&')).enumerate() {
-        let replaced = with_key(parameter, &["key="]);
-        has_token |= replaced.is_some();
-        target.push(if index == 0 { '?' } else { '&' });
-        target.push_str(replaced.as_deref().unwrap_or(parameter));
-    }
-    head.uri = route.url_for(&target)?;
+    head.uri = route.url_for(&head.uri.path_and_query()?.as_str().replace(token, &route.key))?;
     head.version = http::Version::HTTP_11;
     remove_connection_headers(&mut head.headers);
     for name in [HOST, CONTENT_LENGTH, EXPECT] {
@@ -117,5 +108,5 @@ fn address_to_upstream(head: &mut Parts, token: &str, route: &Route) -> Option<(
     }
     // The usage in a compressed reply could not be read.
     head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    has_token.then_some(())
+    Some(())
 }

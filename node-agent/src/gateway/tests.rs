@@ -312,10 +312,68 @@ async fn the_vendor_is_reached_through_the_turns_proxy_and_with_its_certificates
 async fn a_turns_variables_lead_to_the_gateway_and_hold_no_key() {
     let rig = Rig::new(None).await;
     let mut environment = Environment::default();
-    environment.extend([("A_API_KEY", KEY), ("COPY", KEY), ("OTHER", "kept"), ("NO_PROXY", "corp")]);
+    environment.extend([
+        ("A_API_KEY", KEY),
+        ("COPY", KEY),
+        ("HEADERS", "api-key: the-real-key"),
+        ("NO_PROXY", "corp"),
+    ]);
     rig.gateway.redirect(&mut environment);
     let GatewayAccess { token, urls, .. } = rig.gateway.access();
     let values =
-        ["A_API_KEY", "COPY", "OTHER", "BASE_URL", "no_proxy"].map(|name| environment.get(name).unwrap());
-    assert_eq!(values, [token, token, "kept", &urls[0].url, "corp,127.0.0.1"]);
+        ["A_API_KEY", "COPY", "HEADERS", "BASE_URL", "no_proxy"].map(|name| environment.get(name).unwrap());
+    assert_eq!(values, [token, token, &format!("api-key: {token}"), &urls[0].url, "corp,127.0.0.1"]);
+}
+
+#[tokio::test]
+async fn an_error_in_a_stream_is_free_only_if_the_model_had_not_begun_to_write() {
+    let error = "data: {\"type\":\"error\",\"error\":{\"message\":\"Overloaded\"}}\n\n";
+    for (output, is_estimated) in [("", false), ("data: {\"type\":\"content_block_start\"}\n\n", true)] {
+        let rig = Rig::new(Some(cents(500))).await;
+        let client = rig.ask().await;
+        rig.reply(&[STREAM_HEAD, OPENING, output, error].concat()).await;
+        response_on(client).await;
+        assert_eq!(rig.gateway.status().borrow().last_error.unwrap().cause(), Some(Cause::ProviderService));
+        assert_eq!(rig.close().await.usage.estimate.usd > cents(90), is_estimated);
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_is_followed_only_within_the_upstream_and_no_error_gives_the_key_away() {
+    let redirect = |to: &str| {
+        format!(
+            "HTTP/1.1 307 Moved\r\nconnection: close\r\nlocation: {to}\r\ncontent-length: {}\r\n\r\n{KEY}",
+            KEY.len()
+        )
+    };
+    let rig = Rig::new(None).await;
+    let client = rig.call("GET /v1/models HTTP/1.1\r\nx-api-key: TOKEN\r\nx-other: id TOKEN", "").await;
+    rig.reply(&redirect("/moved/models")).await;
+    let request = rig.reply(&redirect("http://127.0.0.1:9/models")).await;
+    assert!(
+        request.starts_with("GET /moved/models ") && request.contains("x-other: id the-real-key"),
+        "{request}"
+    );
+
+    let response = response_on(client).await;
+    assert!(
+        response.starts_with("HTTP/1.1 307") && !response.contains(KEY) && !response.contains("location")
+    );
+    rig.close().await;
+}
+
+#[tokio::test]
+async fn plain_http_is_handed_to_the_proxy_without_a_tunnel() {
+    let rig = Rig::with(None, |proxy| {
+        let mut environment = Environment::default();
+        environment.set("http_proxy", format!("me:pw@{proxy}"));
+        ("http://vendor.invalid:4000".to_owned(), environment)
+    })
+    .await;
+    let client = rig.ask().await;
+    let request = rig.reply(&[STREAM_HEAD, OPENING, &ending("end_turn")].concat()).await;
+    assert!(
+        request.starts_with("POST http://vendor.invalid:4000/v1/messages ") && request.contains("bWU6cHc=")
+    );
+    assert!(response_on(client).await.contains("message_stop"));
 }

@@ -12,7 +12,7 @@ use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
 use tokio::sync::OnceCell;
 
-use super::routes::{SettingsMarks, names_gateway};
+use super::routes::{SettingsClues, names_gateway};
 use super::version::Version;
 use crate::dialect::{self, Framing, KINDS, Kind, MAX_LINE_BYTES, OutputRules};
 use crate::exec::{Environment, Files, Isolation};
@@ -33,7 +33,7 @@ pub(crate) struct Binding {
     /// The limits on its turns and on their checks.
     pub(crate) isolation: Isolation,
     pub(super) version: Arc<OnceCell<Version>>,
-    pub(super) marks: SettingsMarks,
+    pub(super) clues: SettingsClues,
 }
 
 pub(super) fn kind_of(name: &str, config: &BindingConfig) -> Result<&'static Kind, String> {
@@ -80,7 +80,7 @@ impl Binding {
             })?),
         };
         let Some(binary) = binary else { return Ok(None) };
-        let marks = kind.shipped.as_ref().map(|cli| SettingsMarks::read(cli, config, &environment));
+        let clues = kind.shipped.as_ref().map(|cli| SettingsClues::read(cli, config, &environment));
         let binding = Self {
             name: name.to_owned(),
             kind,
@@ -90,7 +90,7 @@ impl Binding {
             output,
             isolation,
             version: Arc::default(),
-            marks: marks.unwrap_or_default(),
+            clues: clues.unwrap_or_default(),
         };
         if binding.requires_gateway()
             && let Err(reason) = binding.routes()

@@ -209,9 +209,10 @@ fn judge_price(binding: &Binding, prices: &Arc<PriceList>) -> Option<Finding> {
             }
             Finding::ok("price", detail)
         }
-        None if binding.metering() == Metering::TokensAndCost => {
-            Finding::ok("price", format!("`{model}` has only the price that the provider reports"))
-        }
+        None if binding.metering() == Metering::TokensAndCost => Finding::ok(
+            "price",
+            format!("`{model}` has only the provider's own, so a cap in dollars is estimated"),
+        ),
         None => Finding::warning("price", format!("`{model}` has none"), Cause::UnpricedModel.hint()),
     })
 }

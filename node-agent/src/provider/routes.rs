@@ -8,7 +8,9 @@ use std::fs;
 use remuda_common::binding::{BindingConfig, GatewayMode};
 
 use super::Binding;
-use crate::dialect::{GATEWAY_TOKENS, GatewayAccess, Login, Routing, STANDARD_VENDORS, Shipped, Vendor};
+use crate::dialect::{
+    GATEWAY_PLACEHOLDERS, GatewayAccess, Login, Routing, STANDARD_VENDORS, Shipped, Vendor,
+};
 use crate::exec::Environment;
 use crate::gateway::{Route, check_network, parse_upstream};
 
@@ -53,17 +55,17 @@ impl NoRoute {
             Self::OtherServer(_) | Self::NoServer => "set the binding's `upstream` to the server's base URL",
             Self::BadUrl(_) => "write it with no user name or query",
             Self::Network(_) => "use an HTTP proxy, and name its certificate in NODE_EXTRA_CA_CERTS",
-            Self::OtherVendor => "name the model like `anthropic/claude-sonnet-5-6`",
+            Self::OtherVendor => "name the model like `anthropic/claude-sonnet-4-5`",
         }
     }
 }
 
-/// The marks that were found in a CLI's own settings. They are read once, so that a turn cannot edit those
+/// The clues that were found in a CLI's own settings. They are read once, so that a turn cannot edit those
 /// files to have the next turn given the real key.
 #[derive(Clone, Default)]
-pub(super) struct SettingsMarks(Vec<&'static str>);
+pub(super) struct SettingsClues(Vec<&'static str>);
 
-impl SettingsMarks {
+impl SettingsClues {
     pub(super) fn read(cli: &Shipped, config: &BindingConfig, environment: &Environment) -> Self {
         let routing = &cli.routing;
         let files = (routing.settings)(environment).into_iter().filter_map(|file| fs::read(file).ok());
@@ -73,7 +75,7 @@ impl SettingsMarks {
         text.retain(|character| !character.is_whitespace());
         let lists = [routing.other_server, routing.subscription, routing.cloud, routing.stored_key];
         let mut found: Vec<_> =
-            lists.into_iter().flat_map(str::split_whitespace).filter(|mark| text.contains(mark)).collect();
+            lists.into_iter().flat_map(str::split_whitespace).filter(|clue| text.contains(clue)).collect();
 
         // A CLI with several vendors prefers a login that it has stored for one to a key in its environment.
         if let Login::File(name, _) = cli.login {
@@ -85,20 +87,20 @@ impl SettingsMarks {
         Self(found)
     }
 
-    /// The first of `marks` that was found in the settings, or that `environment` has.
-    fn first_of(&self, marks: &'static str, environment: &Environment) -> Option<&'static str> {
-        let is_found = |mark: &&str| match mark.strip_prefix('$').map(|mark| (mark, mark.split_once('='))) {
+    /// The first of `clues` that was found in the settings, or that `environment` has.
+    fn first_of(&self, clues: &'static str, environment: &Environment) -> Option<&'static str> {
+        let is_found = |clue: &&str| match clue.strip_prefix('$').map(|clue| (clue, clue.split_once('='))) {
             Some((_, Some((name, value)))) => environment.get(name) == Some(value),
             Some((name, None)) => environment.get(name).is_some_and(|value| !matches!(value, "0" | "false")),
-            None => self.0.contains(mark),
+            None => self.0.contains(clue),
         };
-        marks.split_whitespace().find(is_found).map(|mark| mark.trim_start_matches('$'))
+        clues.split_whitespace().find(is_found).map(|clue| clue.trim_start_matches('$'))
     }
 }
 
 /// Whether a value in a binding's `args` or `env` asks for the gateway.
 pub(super) fn names_gateway(text: &str) -> bool {
-    GATEWAY_TOKENS.iter().any(|token| text.contains(token))
+    GATEWAY_PLACEHOLDERS.iter().any(|token| text.contains(token))
 }
 
 impl Binding {
@@ -106,8 +108,8 @@ impl Binding {
         self.kind.shipped.as_ref().map_or(&Routing::NONE, |cli| &cli.routing)
     }
 
-    fn mark(&self, marks: &'static str) -> Option<&'static str> {
-        self.marks.first_of(marks, &self.environment)
+    fn clue(&self, clues: &'static str) -> Option<&'static str> {
+        self.clues.first_of(clues, &self.environment)
     }
 
     /// Its turns cannot run without the gateway.
@@ -118,14 +120,14 @@ impl Binding {
 
     /// Whether it is billed by the token although its turns get no API key.
     pub(super) fn has_metered_login(&self) -> bool {
-        self.mark(self.routing().cloud).or(self.mark(self.routing().stored_key)).is_some()
+        self.clue(self.routing().cloud).or(self.clue(self.routing().stored_key)).is_some()
     }
 
     /// Whether the CLI would use the key in this variable.
     pub(super) fn takes_key(&self, variable: &str) -> bool {
         let routing = self.routing();
         let names_other_server =
-            routing.other_server.split_whitespace().any(|mark| self.marks.0.contains(&mark));
+            routing.other_server.split_whitespace().any(|clue| self.clues.0.contains(&clue));
         routing.key_for_other_servers != Some(variable)
             || names_other_server
             || self.config.upstream.is_some()
@@ -179,8 +181,11 @@ impl Binding {
             return self.own_programs_route().map(|route| vec![route]);
         }
         let routing = self.routing();
-        if let Some(mark) = self.mark(routing.subscription).or(self.mark(routing.cloud)) {
-            return Err(NoRoute::OtherLogin(mark));
+        if let Some(clue) = self.clue(routing.subscription).or(self.clue(routing.cloud)) {
+            return Err(NoRoute::OtherLogin(clue));
+        }
+        if self.config.upstream.is_some() && self.has_several_vendors() && self.own_vendor().is_none() {
+            return Err(NoRoute::SeveralKeys);
         }
         let mut routes = Vec::new();
         let mut reason = NoRoute::NoKey;
@@ -194,6 +199,23 @@ impl Binding {
         if routes.is_empty() { Err(reason) } else { Ok(routes) }
     }
 
+    /// `upstream` is one server, which must not get the keys of several vendors. If a CLI has several, it is for the
+    /// vendor of the binding's own model.
+    fn upstream_for(&self, vendor: &str) -> Option<&str> {
+        let is_meant = !self.has_several_vendors() || self.own_vendor().as_deref() == Some(vendor);
+        if is_meant { self.config.upstream.as_deref() } else { None }
+    }
+
+    fn has_several_vendors(&self) -> bool {
+        let vendors = self.routing().vendors;
+        let variables = vendors.iter().flat_map(|vendor| vendor.keys.iter().copied());
+        vendors.len() > 1 && only_key(&self.environment, variables) == Err(NoRoute::SeveralKeys)
+    }
+
+    fn own_vendor(&self) -> Option<String> {
+        self.vendor_of(self.model(self.config.settings().resolved_model())).map(str::to_owned)
+    }
+
     fn shipped_route(&self, vendor: &Vendor) -> Result<Route, NoRoute> {
         let routing = self.routing();
         let key = match only_key(&self.environment, vendor.keys.iter().copied()) {
@@ -202,13 +224,13 @@ impl Binding {
             }
             key => key,
         }?;
-        let has_operators_word = self.config.upstream.is_some()
+        let is_server_named = self.upstream_for(vendor.name).is_some()
             || (self.requires_gateway() && self.environment.get(vendor.url_variable).is_some());
-        if !has_operators_word {
-            if self.marks.0.contains(&vendor.name) {
+        if !is_server_named {
+            if self.clues.0.contains(&vendor.name) {
                 return Err(NoRoute::OtherLogin(vendor.name));
-            } else if let Some(mark) = self.mark(routing.other_server) {
-                return Err(NoRoute::OtherServer(mark));
+            } else if let Some(clue) = self.clue(routing.other_server) {
+                return Err(NoRoute::OtherServer(clue));
             }
         }
         self.route(key, Some(vendor), vendor.version)
@@ -219,7 +241,7 @@ impl Binding {
         if !self.requires_gateway() {
             return Err(NoRoute::NotAskedFor);
         }
-        let [_, token] = GATEWAY_TOKENS;
+        let [_, token] = GATEWAY_PLACEHOLDERS;
         let gets_token =
             self.config.env.iter().filter(|(_, value)| *value == token).map(|(name, _)| name.as_str());
         let mut variables: Vec<_> = gets_token.filter(|name| self.environment.get(name).is_some()).collect();
@@ -236,10 +258,11 @@ impl Binding {
     fn route(&self, key: &str, vendor: Option<&Vendor>, version: &str) -> Result<Route, NoRoute> {
         let from_variable =
             vendor.and_then(|vendor| Some((self.environment.get(vendor.url_variable)?, vendor.url_variable)));
-        let (url, source) = (self.config.upstream.as_deref().map(|url| (url, "`upstream`")))
-            .or(from_variable)
-            .or_else(|| Some((vendor?.default_url?, "")))
-            .ok_or(NoRoute::NoServer)?;
+        let (url, source) =
+            (self.upstream_for(vendor.map_or("", |vendor| vendor.name)).map(|url| (url, "`upstream`")))
+                .or(from_variable)
+                .or_else(|| Some((vendor?.default_url?, "")))
+                .ok_or(NoRoute::NoServer)?;
         let upstream = parse_upstream(url, version).ok_or(NoRoute::BadUrl(source))?;
         check_network(&upstream, &self.environment).map_err(NoRoute::Network)?;
         Ok(Route {
@@ -256,7 +279,11 @@ fn only_key<'a, 'v>(
     environment: &'a Environment,
     variables: impl IntoIterator<Item = &'v str>,
 ) -> Result<&'a str, NoRoute> {
-    let mut keys = variables.into_iter().filter_map(|name| environment.get(name));
+    let mut keys = variables
+        .into_iter()
+        .filter_map(|name| environment.get(name))
+        .map(str::trim)
+        .filter(|key| !key.is_empty());
     let key = keys.next().ok_or(NoRoute::NoKey)?;
     if keys.any(|other| other != key) {
         Err(NoRoute::SeveralKeys)

@@ -156,6 +156,16 @@ fn a_binding_that_needs_the_gateway_and_cannot_have_it_is_refused_with_the_fix()
 }
 
 #[test]
+fn an_upstream_gets_the_key_of_one_vendor_only() {
+    let keys = [("ANTHROPIC_API_KEY", "one\r"), ("OPENAI_API_KEY", "other")];
+    let pi = binding("type = 'pi'\nupstream = 'http://u'\nmodel = 'anthropic/m'", &keys, &[]).unwrap();
+    let routes = pi.routes().unwrap();
+    let servers: Vec<_> = routes.iter().map(|route| (route.key.as_str(), route.server())).collect();
+    assert_eq!(servers, [("one", "u"), ("other", "api.openai.com")]);
+    assert_eq!(upstream("type = 'pi'\nupstream = 'http://u'", &keys, &[]), Err(NoRoute::SeveralKeys));
+}
+
+#[test]
 fn an_offer_says_which_models_have_a_hard_cap() {
     let opencode = binding("type = 'opencode'", &[ANTHROPIC_KEY], &[]).unwrap().offer();
     let models = [Some("anthropic/m"), Some("openai/m"), None];

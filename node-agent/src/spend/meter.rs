@@ -210,12 +210,6 @@ impl Meter {
         self.changed = true;
     }
 
-    /// Names a model that was refused for want of a price, so that the controller can say which.
-    pub(super) fn note_unpriced(&mut self, model: &str) {
-        let index = row_of(&mut self.rows, model);
-        add(&mut self.rows[index], &ModelUsage::default());
-    }
-
     /// Charges for requests that were cut off.
     pub(super) fn add_estimate(&mut self, mut amount: Amount) {
         if self.is_prepaid() {

@@ -40,6 +40,14 @@ pub struct RequestSize {
 }
 
 /// The most that one request can cost, for each output limit that it may be given.
+///
+/// | Limit | Is |
+/// |---|---|
+/// | own | the one that the request names, if any |
+/// | natural | the one that it has if it is sent unchanged: its own, or else the model's, if that is known |
+/// | full | the one that it gets when money is plentiful |
+/// | usual | the one that it waits for when money is short |
+/// | least | the lowest that it is given, at the very end of a budget |
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Quote {
     /// What it can cost with no output at all.
@@ -51,9 +59,7 @@ pub(super) struct Quote {
     tokens_per_output: u64,
     answers: u64,
     pub(super) own_limit: Option<u64>,
-    /// Its own limit, or else the model's, if that is known.
     pub(super) natural_limit: Option<u64>,
-    /// The highest limit that it is given.
     pub(super) full_limit: u64,
     pub(super) usual_limit: u64,
     pub(super) least_limit: u64,

@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use remuda_common::failure::{Category, Cause, Failure};
-use remuda_common::usage::{Amount, Cap, Usage};
+use remuda_common::failure::{Category, Failure};
+use remuda_common::usage::{Amount, Cap, CostBasis, Tokens, Usage};
 
 use super::quote::Quote;
 use super::{BYTES_PER_TOKEN, Meter, Reading, RequestSize, Tariff};
@@ -51,7 +51,7 @@ pub struct Demand {
     pub usage: Usage,
     /// The most that the requests which have been sent and not settled can cost.
     pub in_flight: Amount,
-    /// A smaller allowance is of no use, unless it is all that will ever come.
+    /// Enough to send the first held request at the usual output limit. `wanted` is enough for its full one.
     pub needed: Amount,
     pub wanted: Amount,
 }
@@ -104,8 +104,7 @@ pub struct Reservations {
     held: VecDeque<(Ticket, Quote)>,
     /// Each with the output limit that it was given.
     sent: BTreeMap<Ticket, (Quote, u64)>,
-    /// Since when requests have been held with none sent. It outlasts a request that the CLI gives up on, since
-    /// the CLI then sends the same one again.
+    /// Since when the first of `held` has been first.
     held_since: Option<Duration>,
     asking: Asking,
     /// A guess at what the next request will need.
@@ -143,10 +142,26 @@ impl Reservations {
         !self.held.is_empty()
     }
 
-    /// The name to charge a reply under. A server may answer under a name of its own, which has no price.
-    pub(crate) fn model_to_charge<'a>(&self, asked: &'a str, answered: Option<&'a str>) -> &'a str {
-        let has_price = |model: &str| self.meter.tariff.rates(model).is_some();
-        answered.filter(|answered| has_price(answered) || !has_price(asked)).unwrap_or(asked)
+    /// The name to charge a reply under. A server may answer under a name of its own, or name the model behind one of
+    /// the operator's deployments, whose price is the operator's to say.
+    pub(crate) fn model_to_charge<'a>(
+        &self,
+        asked: &'a str,
+        answered: Option<&'a str>,
+        tokens: Tokens,
+    ) -> &'a str {
+        let Some(answered) = answered else { return asked };
+        let priced =
+            |model| self.meter.tariff.rates(model).map(|(rates, basis)| (rates.ordinary.of(tokens), basis));
+        match (priced(asked), priced(answered)) {
+            (Some(_), None) => asked,
+            (Some((own, CostBasis::OperatorPrice)), Some((shipped, CostBasis::ShippedPrice)))
+                if own > shipped =>
+            {
+                asked
+            }
+            _ => answered,
+        }
     }
 
     /// Puts a request in line. Under a cap it fails if the request's cost has no bound.
@@ -154,13 +169,7 @@ impl Reservations {
         let quote = match Quote::of(size, &self.meter.tariff, self.allowance) {
             Ok(quote) => quote,
             Err(_) if !self.allowance.is_set() => Quote::default(),
-            Err(failure) => {
-                if failure.cause() == Some(Cause::UnpricedModel) {
-                    self.meter.note_unpriced(&size.model);
-                    self.failure.get_or_insert(failure);
-                }
-                return Err(failure);
-            }
+            Err(failure) => return Err(failure),
         };
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
@@ -171,6 +180,7 @@ impl Reservations {
     /// Ends a request, whether it was sent or is still held.
     pub fn settle(&mut self, now: Duration, ticket: Ticket, charge: Charge<'_>) {
         if self.held.front().is_some_and(|&(first, _)| first == ticket) {
+            self.held_since = None;
             self.asking = Asking::NotYet;
         }
         self.held.retain(|&(held, _)| held != ticket);
@@ -200,7 +210,7 @@ impl Reservations {
 
     /// The reply to a request stopped at its output limit. Says whether that limit was one of ours, in which
     /// case the turn fails: the answer is not the one that the model would have given.
-    pub fn reach_limit(&mut self, ticket: Ticket) -> bool {
+    pub fn fail_if_limit_was_ours(&mut self, ticket: Ticket) -> bool {
         let Some(&(quote, limit)) = self.sent.get(&ticket) else { return false };
         if !self.allowance.is_set() || quote.natural_limit == Some(limit) {
             return false;
@@ -231,7 +241,7 @@ impl Reservations {
     pub fn decide(&mut self, now: Duration) -> Decisions {
         let mut send = Vec::new();
         while let Some(&(ticket, quote)) = self.held.front().filter(|_| self.failure.is_none()) {
-            let Some(limit) = self.limit_for(&quote, now) else { break };
+            let Some(limit) = self.choose_limit_or_fail(&quote, now) else { break };
             self.held.pop_front();
             self.sent.insert(ticket, (quote, limit));
             self.held_since = None;
@@ -246,7 +256,7 @@ impl Reservations {
     }
 
     /// The output limit with which the first held request can be sent now. Fails the turn if it never can.
-    fn limit_for(&mut self, quote: &Quote, now: Duration) -> Option<u64> {
+    fn choose_limit_or_fail(&mut self, quote: &Quote, now: Duration) -> Option<u64> {
         let held_for = now - *self.held_since.get_or_insert(now);
         let is_answered = self.asking == Asking::Answered;
         let is_last_chance = (is_answered && self.sent.is_empty()) || held_for >= LONGEST_HOLD;
@@ -286,18 +296,18 @@ impl Reservations {
         }
         let usage = self.meter.usage();
         let committed = self.committed();
-        let is_resting = matches!(self.asking, Asking::AgainAt(then) if now < then);
+        let is_waiting_to_ask = matches!(self.asking, Asking::AgainAt(then) if now < then);
         let first_held = self.held.front().filter(|_| self.failure.is_none()).map(|(_, quote)| quote);
         let keeps_spare = self.failure.is_none() && (!self.sent.is_empty() || now < self.spare_until);
         let (needed, wanted) = match first_held {
-            Some(_) if is_resting => (committed, committed),
+            Some(_) if is_waiting_to_ask => (committed, committed),
             Some(quote) => (committed + quote.at(quote.usual_limit), committed + quote.at(quote.full_limit)),
             None if keeps_spare => (committed, committed.max(usage.charge() + self.spare)),
             None => (committed, committed),
         };
         let demand =
             Demand { revision: self.demand.revision, in_flight: self.in_flight(), usage, needed, wanted };
-        let is_asking = first_held.is_some() && !is_resting;
+        let is_asking = first_held.is_some() && !is_waiting_to_ask;
         let is_new_question = is_asking && !matches!(self.asking, Asking::Waiting | Asking::Answered);
         if demand == self.demand && !is_new_question {
             return None;

@@ -1,11 +1,12 @@
 //! The gateway's spend rule.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use proptest::prelude::*;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::money::Usd;
-use remuda_common::usage::{Amount, Cap, Tokens};
+use remuda_common::usage::{Amount, Cap, Price, Tokens};
 
 use super::*;
 use crate::testing::seeded;
@@ -123,18 +124,18 @@ fn a_reply_with_no_usage_is_charged_its_reservation() {
 #[test]
 fn only_a_limit_of_the_gateways_fails_the_turn_that_reaches_it() {
     let (mut turn, ticket, _) = asking(cents(138), &request());
-    assert!(!turn.reach_limit(ticket) && turn.failure().is_none());
+    assert!(!turn.fail_if_limit_was_ours(ticket) && turn.failure().is_none());
 
     let (mut turn, ticket, asked) = asking(cents(1), &request());
     answer(&mut turn, asked, cents(42), false);
-    assert!(turn.reach_limit(ticket));
+    assert!(turn.fail_if_limit_was_ours(ticket));
     assert_eq!(
         (turn.failure(), turn.shortfall().usd),
         (Some(Category::SpendCap.into()), cents(114).amount().usd)
     );
 
     let (mut turn, ticket, _) = asking(cents(138), &RequestSize { output_limit: None, ..request() });
-    assert!(turn.reach_limit(ticket));
+    assert!(turn.fail_if_limit_was_ours(ticket));
     assert_eq!(turn.failure(), Some(Category::OutputLimit.into()));
 }
 
@@ -143,7 +144,7 @@ fn a_model_with_no_price_is_refused_under_a_cap_in_dollars_only() {
     let novel = RequestSize { model: "novel-9".to_owned(), ..request() };
     let mut turn = Reservations::new(Tariff::default(), cents(500));
     assert_eq!(turn.hold(&novel), Err(Failure::because(Category::SpendCap, Cause::UnpricedModel)));
-    assert_eq!(turn.usage().unpriced_model(), Some("novel-9"));
+    assert_eq!(turn.failure(), None, "the request may have been only a tool's");
 
     let tokens = Cap { usd: None, tokens: Some(200_000) };
     assert_eq!(limits(&asking(tokens, &novel).2), [None]);
@@ -160,6 +161,25 @@ fn spare_money_is_given_back_when_no_request_follows() {
     assert!(turn.allowance().covers(cents(138).amount()));
     turn.decide(later);
     assert_eq!(turn.allowance(), cents(1));
+}
+
+#[test]
+fn a_reply_under_another_name_is_charged_no_less_than_the_operators_price_for_the_one_asked_for() {
+    let price = Price { output: Usd::from_micros(20_000_000), ..Price::default() };
+    let prices =
+        Arc::new(["deployment", "gpt-5"].into_iter().map(|model| (model.to_owned(), price.into())).collect());
+    let turn = Reservations::new(Tariff { prices, ..Tariff::default() }, Cap::NONE);
+    for (asked, answered, charged) in [
+        ("deployment", "gpt-4.1-mini", "deployment"),
+        ("gpt-5", "gpt-5-pro", "gpt-5-pro"),
+        ("claude-opus-5-6", "claude-haiku-4-5", "claude-haiku-4-5"),
+        ("gpt-4.1", "internal-7", "gpt-4.1"),
+    ] {
+        assert_eq!(
+            turn.model_to_charge(asked, Some(answered), Tokens { output: 9, ..Tokens::default() }),
+            charged
+        );
+    }
 }
 
 proptest! {

@@ -129,8 +129,7 @@ impl Gated {
         });
         let mut statement =
             self.gateway.close(if is_urgent { SHORT_DRAIN_PATIENCE } else { DRAIN_PATIENCE }).await;
-        for unpriced in statement.usage.models.iter_mut().filter(|row| row.cost.is_none() && row.requests > 0)
-        {
+        for unpriced in statement.usage.models.iter_mut().filter(|row| row.cost.is_none()) {
             let name = canonical_name(&unpriced.model);
             let same = reported.models.iter().find(|row| canonical_name(&row.model) == name);
             if let Some(row) = same.filter(|row| row.basis == CostBasis::Provider) {

@@ -238,11 +238,15 @@ impl<'a> Turn<'a> {
     }
 
     async fn report(self, result: Result<String, Failure>) -> TurnReport {
-        let Self { summary, guard, gateway, .. } = self;
+        let Self { mut summary, guard, gateway, .. } = self;
         let reported = guard.usage();
         let (usage, shortfall) = match gateway {
             TurnGateway::KeepsAccount(gated) => {
                 let statement = gated.close(result.as_ref().err().copied(), &reported).await;
+                // The controller tells the operator which model to price.
+                if result.as_ref().is_err_and(|failure| failure.cause() == Some(Cause::UnpricedModel)) {
+                    summary.model = statement.refused_model;
+                }
                 (statement.usage, statement.shortfall)
             }
             TurnGateway::None | TurnGateway::OnlyHidesKey(_) => {

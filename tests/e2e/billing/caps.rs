@@ -4,7 +4,9 @@ use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{ASK_VENDOR, assert_equals_bill, attempts, charged, dollars, write_plan};
@@ -61,7 +63,8 @@ impl Wire {
     }
 }
 
-/// Runs eight endless turns on two nodes until the cap stops them, and gives the share of it that was billed.
+/// Runs eight endless turns on two nodes until the cap stops them, and gives the share of it that was charged.
+/// That is the bill, except that a killed node's requests in flight are charged their reservations.
 fn spend(cap: f64, seed: u32, fault: Fault) -> f64 {
     let vendor = Vendor::open(json!({ "seed": seed, "long_replies": 0.2, "lapse": 0.2, "latency": 0.2 }));
     let mut sandbox = vendor.sandbox("");
@@ -116,7 +119,7 @@ fn spend(cap: f64, seed: u32, fault: Fault) -> f64 {
     for (field, value) in [("provider", "claude"), ("provider", "codex"), ("node", "a"), ("node", "b")] {
         assert!(each(&attempts(&run), field).iter().any(|seen| seen == value), "no turn had {field} {value}");
     }
-    billed / cap
+    charged / cap
 }
 
 /// A run that pauses while a node is away goes on if that node's report gives money back.
@@ -154,11 +157,10 @@ fn the_cap_holds_with_the_controller_killed() {
     always_reaches(0.90, 10.0, Fault::ControllerKilled);
 }
 
-/// The requests that were in flight are charged their reservations, which are lost to the budget.
 #[test]
 #[ignore = "needs the real CLIs"]
 fn the_cap_holds_with_a_node_killed() {
-    always_reaches(0.5, 10.0, Fault::NodeKilled);
+    always_reaches(0.90, 10.0, Fault::NodeKilled);
 }
 
 #[test]
@@ -255,4 +257,33 @@ fn a_killed_run_is_charged_only_the_reservations_that_were_in_flight() {
             assert_equals_bill(charged(&sandbox), &vendor.bill(), "nothing in flight");
         }
     }
+}
+
+#[test]
+#[ignore = "needs the real CLIs"]
+fn a_request_that_is_held_is_no_stall() {
+    if !beside_stub() {
+        return;
+    }
+    let vendor = Vendor::open(json!({}));
+    let mut sandbox = vendor.sandbox("");
+    // Its request needs more than a turn starts with.
+    sandbox.script("ask", ASK_VENDOR);
+    sandbox.agent(
+        "own",
+        "echo >$SANDBOX/began; until [ -e $SANDBOX/go ]; do echo waiting; sleep 0.1; done; ask",
+    );
+    sandbox.configure("gateway = true\npass_env = ['ANTHROPIC_*']\nstall_timeout = '2s'");
+    let mut fleet = Fleet::start(&mut sandbox, &[]);
+    fleet.add_node(&sandbox, "a", &[]);
+    let mut run = sandbox.spawn(&["step", "go", "--provider", "own", "--budget", "5", "--attempts", "1"]);
+    sandbox.wait_for_lines("began", 1);
+
+    fleet.controller.signal(Signal::SIGSTOP);
+    sandbox.write("go", "");
+    // Only the passing of the stall timeout can show that it does not run.
+    thread::sleep(Duration::from_secs(4));
+    assert!(vendor.bill().requests.is_empty());
+    fleet.controller.signal(Signal::SIGCONT);
+    run.wait().exits(0);
 }

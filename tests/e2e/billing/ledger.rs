@@ -216,3 +216,19 @@ fn with_no_cap_a_request_keeps_its_own_limit_or_none() {
         assert_equals_bill(dollars(&run, "cost_usd"), &bill, provider);
     }
 }
+
+#[test]
+#[ignore = "needs the real CLIs"]
+fn a_model_with_no_price_stops_a_turn_only_if_the_turn_cannot_do_without_it() {
+    if !beside_stub() {
+        return;
+    }
+    let vendor = Vendor::open(json!({}));
+    let mut sandbox = vendor.sandbox("");
+    sandbox.script("ask", &ASK_VENDOR.replace("claude-opus-5-6", "novel-9"));
+    assert_eq!(step(&sandbox, "claude", "[[run: ask]]", &[]).1.requests.len(), 2);
+
+    sandbox.set_env("ANTHROPIC_DEFAULT_SONNET_MODEL", "novel-9");
+    sandbox.run(&["step", "hello", "--budget", "1"]).exits(3).says("model `novel-9`").says("[prices]");
+    assert_eq!(vendor.bill().requests.len(), 2);
+}

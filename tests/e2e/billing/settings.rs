@@ -47,6 +47,10 @@ fn a_budget_that_demands_a_hard_cap_starts_no_turn_without_the_gateway() {
         "{run:#}"
     );
 
+    with_claude("[[budgets]]\nusd = 5").run(&["step", "go", "--hard-budget"]).exits(3).says("must be hard");
+
+    with_claude("").run(&["step", "go", "--hard-budget"]).exits(2).says("needs a budget");
+
     let by_file = with_claude("[[budgets]]\nusd = 5\nhard = true");
     by_file.run(&["step", "go"]).exits(3).says("must be hard");
 
@@ -147,4 +151,16 @@ fn a_setting_that_cannot_work_is_refused_with_its_place_and_its_fix() {
         sandbox.write("repo/.remuda.toml", shared);
         sandbox.run(&["step", "go"]).exits(2).says("only in the operator's own config.toml");
     }
+}
+
+#[test]
+fn a_model_that_only_its_cli_can_price_keeps_working_under_an_estimated_cap() {
+    let sandbox = with_claude("");
+    let reply = r#"{"type":"step_finish","part":{"reason":"stop","cost":0.02,"tokens":{"input":10}}}"#;
+    let text = r#"{"type":"text","part":{"text":"ok"}}"#;
+    sandbox.script("opencode", &format!("echo '{text}'; echo '{reply}'"));
+    sandbox.configure(&format!("[bindings.opencode]\nupstream = 'http://127.0.0.1:9'\n{WITH_KEY}"));
+    let arguments =
+        ["--json", "step", "go", "--provider", "opencode", "--model", "anthropic/novel-9", "--budget", "1"];
+    assert_eq!(sandbox.run(&arguments).exits(0).says("is estimated").json()["cost_usd"], 0.02);
 }

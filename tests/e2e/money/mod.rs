@@ -385,17 +385,19 @@ fn a_killed_run_is_charged_one_more_request_for_each_turn_and_not_its_allowance(
 
 #[test]
 fn a_paused_run_says_what_was_spent_once_its_last_turn_had_ended() {
-    let last = "until [ -e $SANDBOX/go ]; do sleep 0.1; done; request; answer";
-    let sandbox = paying(&format!("case $REMUDA_STEP_ID in 1) request; {last};; *) {FOR_EVER};; esac"));
+    let sandbox = paying(
+        r#"echo >>$SANDBOX/began; until [ "$(wc -l <$SANDBOX/began)" = 2 ]; do sleep 0.1; done
+        if mkdir $SANDBOX/first; then echo '{"model":"penny","in":8000}'; sleep 600; fi
+        until [ -e $SANDBOX/go ]; do sleep 0.1; done; request; answer"#,
+    );
     write_plan(&sandbox, 2, "");
     let mut run = sandbox.spawn(&["--json", "run", "plan.md", "--budget", "0.20"]);
-    wait_until("the other turn to stop", || {
-        billed(&sandbox) > 2
-            && each(&attempts(&sandbox.json(&["status", "last"])), "failure_category")
-                .contains(&"spend_cap".into())
+    sandbox.wait_for_lines("began", 2);
+    wait_until("one step to be held", || {
+        sandbox.json(&["status", "last"]).to_string().contains("$0.16 of $0.20 is spent")
     });
     sandbox.write("go", "");
     let run = run.wait().exits(3).json();
-    let spent = format!("$0.{:02} of $0.20 is spent", cents(&run["cost_usd"]));
-    assert!(run["reason"].as_str().unwrap().contains(&spent), "{run:#}");
+    let spent = format!("$0.{} of $0.20 is spent", cents(&run["cost_usd"]));
+    assert!(cents(&run["cost_usd"]) > 16 && run["reason"].as_str().unwrap().contains(&spent), "{run:#}");
 }

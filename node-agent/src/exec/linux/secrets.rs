@@ -2,7 +2,7 @@
 
 use std::{env, fs, io};
 
-use remuda_common::variables;
+use remuda_common::variables::names_a_credential;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use super::sys;
@@ -10,10 +10,8 @@ use super::sys;
 /// Takes this process's keys out of `/proc/PID/environ`, which shows the environment that it started with. They
 /// stay in the environment itself. It does nothing once a second thread has started.
 pub(super) fn hide_keys_from_proc() {
-    let is_key = |name: &str| {
-        variables::is_a_providers_own(name) && (name.ends_with("_KEY") || name.ends_with("_TOKEN"))
-    };
-    let keys: Vec<_> = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_key)).collect();
+    let keys: Vec<_> =
+        env::vars_os().filter(|(name, _)| name.to_str().is_some_and(names_a_credential)).collect();
     if !keys.is_empty() && fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1) {
         keys.iter().for_each(|(name, value)| sys::move_variable_to_heap(name, value));
     }
