@@ -215,13 +215,14 @@ fn a_small_cap_and_one_that_a_large_request_has_dented_are_still_used() {
     }
     let vendor = Vendor::open(json!({}));
     let sandbox = vendor.sandbox("");
-    sandbox.script("ask", &ASK_VENDOR.replace("20000", "80000"));
-    sandbox.script("ask-at-length", "ask '[[output: 75500]]'");
+    // Under so small a budget a reply has at most 32,000 tokens, so the dearer tier makes it a large one.
+    sandbox.script("ask", &ASK_VENDOR.replace("20000", r#"32000,\"speed\":\"fast\""#));
+    sandbox.script("ask-at-length", "ask '[[output: 31500]]'");
     let prompt = "[[run: ask-at-length >/dev/null]] [[loop]] [[output: 3900]]";
     sandbox.run(&["step", prompt, "--budget", "5"]).exits(3);
     let bill = vendor.bill();
     assert!(
-        dollars(&bill.requests[1], "usd_micros") > 1.5e6 && (4.75..=5.0).contains(&bill.usd()),
+        dollars(&bill.requests[1], "usd_micros") > 1.2e6 && (4.75..=5.0).contains(&bill.usd()),
         "{bill:#?}"
     );
 }

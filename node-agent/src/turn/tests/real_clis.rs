@@ -46,7 +46,8 @@ impl Bench {
     fn new(cli: &'static str, more: &str) -> Self {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
-        let table = format!("[{cli}]\npass_env = {PASS_ENV}\nenv.IS_SANDBOX = '1'\n{more}");
+        // The gateway is off, since these tests are about the usage that each CLI reports itself.
+        let table = format!("[{cli}]\ngateway = false\npass_env = {PASS_ENV}\nenv.IS_SANDBOX = '1'\n{more}");
         let providers = Providers::new(&toml::from_str(&table).unwrap(), std::env::vars_os()).unwrap();
         Self { cli, rig: Rig::new(providers, root, |settings| settings.transcripts = true) }
     }
