@@ -8,6 +8,7 @@ mod api;
 mod gateway;
 mod git;
 mod output;
+mod sandbox;
 mod scale;
 mod soak;
 mod steps;
@@ -18,7 +19,7 @@ mod usage;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const PARTS: [&str; 7] = ["steps", "postgres", "git", "output", "gateway", "scale", "soak"];
+const PARTS: [&str; 8] = ["steps", "postgres", "git", "output", "gateway", "sandbox", "scale", "soak"];
 
 #[tokio::main]
 async fn main() {
@@ -34,6 +35,7 @@ async fn main() {
             "git" => git::measure(),
             "output" => output::measure(),
             "gateway" => gateway::measure(),
+            "sandbox" => sandbox::measure().await,
             "scale" => scale::measure().await,
             _ => soak::measure().await,
         }

@@ -25,7 +25,7 @@ fn millis(from: u128, to: u128) -> f64 {
     (to - from) as f64 / 1e6
 }
 
-fn median_gap(starts: &[u128]) -> f64 {
+pub(crate) fn median_gap(starts: &[u128]) -> f64 {
     percentile(starts.windows(2).map(|pair| millis(pair[0], pair[1])).collect(), 50)
 }
 

@@ -93,8 +93,8 @@ vocabulary! {
             "run the node as an ordinary user, or set `IS_SANDBOX = \"1\"` in the binding's `env`";
         Unsupported = "unsupported", "the binding cannot honour part of the request",
             "drop the session or the allowed tools, or pick a provider that has them";
-        Confinement = "confinement", "confinement was asked for and is not available",
-            "use a kernel with Landlock, or turn off the binding's `confine`";
+        Confinement = "confinement", "the node cannot isolate the turn as it was asked to",
+            "run `remuda doctor` on the node, or turn off the binding's `confine`, `sandbox` or `hidden_paths`";
         OutOfMemory = "out_of_memory", "the turn passed its memory limit",
             "raise the binding's `memory_limit`";
         SchemaMismatch = "schema_mismatch", "the output does not match the schema",

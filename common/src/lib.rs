@@ -16,6 +16,8 @@ pub mod duration;
 pub mod failure;
 #[doc(hidden)]
 pub mod git;
+#[doc(hidden)]
+pub mod hosts;
 pub mod limits;
 #[doc(hidden)]
 pub mod marks;

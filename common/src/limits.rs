@@ -69,3 +69,21 @@ pub fn is_name(text: &str) -> bool {
 /// How [`is_name`] reads in an error.
 pub const NAME_RULE: &str =
     "use up to 128 letters, digits, `.`, `_` and `-`, starting with a letter or digit";
+
+/// The name that a node's shims go by. It leaves out "remuda", so that whoever kills the agent by name spares
+/// those who clean up after it.
+#[doc(hidden)]
+pub const SHIM_NAME: &str = "turn-shim";
+
+/// Reads `512M`, `4GiB` or a number of bytes. Units are powers of 1024.
+#[doc(hidden)]
+pub fn parse_memory_limit(text: &str) -> Result<u64, String> {
+    let read = || {
+        let text = text.trim().to_uppercase();
+        let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+        let unit = unit.trim_start().trim_end_matches("IB").trim_end_matches('B');
+        let power = ["", "K", "M", "G", "T"].iter().position(|&known| known == unit)?;
+        digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power)).filter(|&bytes| bytes > 0)
+    };
+    read().ok_or_else(|| format!("`memory_limit` cannot be {text:?}; write it like 512M or 4G"))
+}

@@ -67,6 +67,9 @@ kinds! {
     NestedRepository = "nested_repository", "`{}` was a repository of its own, and is committed as plain files";
     SubmoduleChanged = "submodule_changed",
         "submodule `{}` has changes that are in no published commit of it, so the branch cannot carry them";
+    HostRefused = "host_refused",
+        "the sandbox refused a connection to `{0}`; to allow it, add `allow_hosts = [\"{0}\"]` to the binding in \
+         the node's config.toml, or pass `--allow-host {0}` to a local run";
     WorktreeMerged = "worktree_merged", "the work in the worktree `{}` was merged into the step's";
     WorktreeLeft = "worktree_left",
         "the work in the worktree `{}` cannot be merged; do it in the workspace itself, with no worktree";

@@ -179,6 +179,7 @@ fn attempt(run: &Run, position: AttemptIndex, content: bool) -> pb::Attempt {
         cost_usd_micros: attempt.cost().map(Usd::to_wire),
         step_ids: run.step_ids(attempt),
         permission_denials: attempt.permission_denials,
+        refused_connections: attempt.refused_connections,
         failed_check: attempt.failed_check.as_ref().map(|failed| (&failed.check).into()),
         check_output: match attempt.failed_check.as_ref().map(|failed| &failed.output) {
             Some(Content::Inline(output)) if content => output.clone(),

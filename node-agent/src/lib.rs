@@ -3,6 +3,7 @@
 //! This crate serves the `remuda` binary and is versioned with it. Programs should use the gRPC API
 //! in `remuda-proto`.
 
+mod access;
 mod agent;
 mod attempt;
 mod dialect;

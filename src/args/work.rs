@@ -60,6 +60,12 @@ pub(crate) struct WorkArgs {
     /// Fail an attempt that edits or deletes a file that matches, as in .gitignore (repeatable)
     #[arg(long, value_name = "GLOB")]
     pub protect: Vec<String>,
+    /// Run set-up, turns and checks in a sandbox, with no network but the vendor and the allowed hosts
+    #[arg(long)]
+    pub sandbox: bool,
+    /// Let the sandbox connect to a host, such as example.com, '*.example.com' or @npm (repeatable)
+    #[arg(long, value_name = "HOST", value_parser = allowed_host)]
+    pub allow_host: Vec<String>,
     /// The repository: a path, a URL that nodes fetch, or `none`
     #[arg(long, value_name = "PATH|URL|none")]
     pub repo: Option<String>,
@@ -227,6 +233,9 @@ pub(crate) struct InitArgs {
     /// A variable for the trial; with no value, your shell's (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<String>,
+    /// Keep every run of this repository in a sandbox, and try the settings in one
+    #[arg(long)]
+    pub sandbox: bool,
 }
 
 #[derive(Args)]
@@ -309,4 +318,8 @@ pub(crate) struct PlanNew {
     /// Where to write it [default: docs/plans/YYYYMMDD-<title>.md]
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
+}
+
+fn allowed_host(text: &str) -> Result<String, String> {
+    text.parse::<remuda_common::hosts::HostRule>().map(|_| text.to_owned())
 }

@@ -23,6 +23,8 @@ use crate::settings::Settings;
 const OUTAGE_TIMEOUT: Duration = Duration::from_mins(5);
 /// How long another process may take to start or stop on the local store.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
+/// The same for a step's command, which its own run's host never answers.
+const STEP_HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(15);
 const LOCAL_POLL: Duration = Duration::from_millis(25);
 const FLEET_POLL: Duration = Duration::from_millis(500);
@@ -75,8 +77,9 @@ impl Client {
     pub(crate) async fn open(settings: &Settings, hosting: Hosting) -> Result<Self> {
         let project = settings.project();
         let Some(endpoint) = settings.endpoint()? else {
-            let home = Home::open(&settings.state_dir()?)?;
-            let (services, host) = find_or_host(&home, &settings.config, &hosting).await?;
+            let home = Home::open(&settings.state_dir()?).map_err(explain_to_a_step)?;
+            let (services, host) =
+                find_or_host(&home, &settings.config, &hosting).await.map_err(explain_to_a_step)?;
             let peer = Peer::Local { home, config: Box::new(settings.config.clone()), hosting, host };
             return Ok(Self { services, peer, outage: None, project });
         };
@@ -193,7 +196,7 @@ async fn find_or_host(
     config: &Config,
     hosting: &Hosting,
 ) -> Result<(Services, Option<Box<Host>>)> {
-    let deadline = Instant::now() + HANDOVER_TIMEOUT;
+    let deadline = Instant::now() + if is_in_a_step() { STEP_HANDOVER_TIMEOUT } else { HANDOVER_TIMEOUT };
     while Instant::now() < deadline {
         let host = Host::start(home, config, hosting).await?.map(Box::new);
         let endpoint = host.as_ref().map_or_else(|| home.shared_endpoint(), |host| host.endpoint.clone());
@@ -220,4 +223,16 @@ async fn find_or_host(
     Err(Failure::unreachable(
         "another remuda holds the state directory and does not answer; stop it, or use another --state-dir",
     ))
+}
+
+fn is_in_a_step() -> bool {
+    std::env::var_os("REMUDA_RUN_ID").is_some()
+}
+
+/// To a step's command, the store of the run that it belongs to looks missing or broken.
+fn explain_to_a_step(mut failure: Failure) -> Failure {
+    if is_in_a_step() {
+        failure.message = format!("a step cannot use the Remuda that runs it ({})", failure.message);
+    }
+    failure
 }

@@ -1,5 +1,6 @@
 //! The calls that several commands make.
 
+use remuda_common::wire::SANDBOX;
 use remuda_proto::v1 as pb;
 use tonic::Status;
 
@@ -12,6 +13,13 @@ const RUNS_SEARCHED: u32 = 200;
 
 impl Client {
     pub(crate) async fn submit(&mut self, request: &pb::SubmitRunRequest) -> Result<pb::SubmitRunResponse> {
+        if request.options.as_ref().is_some_and(|options| options.sandbox) {
+            // An earlier controller would ignore the request, and run the work with no sandbox.
+            let info = self.call(async |c| c.clone().server_info().await).await?;
+            if !info.capabilities.iter().any(|name| name == SANDBOX) {
+                return Err(Failure::usage("the controller is of a release that has no sandbox; upgrade it"));
+            }
+        }
         self.ask(async |c| c.client.submit_run(request.clone()).await).await
     }
 

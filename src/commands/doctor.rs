@@ -64,11 +64,14 @@ async fn examine_controller(settings: &Settings) -> Result<String> {
 }
 
 pub(super) async fn run(settings: &Settings) -> Result<Exit> {
-    let selected = Layers::load(settings, current_root())?.first(Config::pool);
+    let layers = Layers::load(settings, current_root())?;
+    let selected = layers.first(Config::pool);
     let providers = Providers::new(&settings.config.bindings, std::env::vars_os()).map_err(Failure::usage)?;
     let providers = Arc::new(providers);
     let mut diagnosis = diagnose(providers.clone(), None).await.map_err(Failure::usage)?;
     diagnosis.add_prices(&providers, settings.config.price_list());
+    let is_all_sandboxed = settings.config.node.sandbox || settings.is_local() && layers.asks_for_sandbox();
+    diagnosis.add_sandbox(&providers, is_all_sandboxed).await.map_err(Failure::usage)?;
     let reached = examine_controller(settings).await;
     let exit_if_unwell = reached.as_ref().err().map_or(Exit::Failed, |failure| failure.exit);
     let git = examine_git();

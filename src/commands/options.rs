@@ -87,7 +87,16 @@ impl<'a> Layers<'a> {
             protect: [self.first(|config| config.protect.clone()).unwrap_or_default(), args.protect.clone()]
                 .concat(),
             check_retries: self.first(|config| config.check_retries),
+            // Allowing a host would otherwise do nothing, and seem to have limited the network.
+            sandbox: args.sandbox || !args.allow_host.is_empty() || self.asks_for_sandbox(),
+            allow_hosts: args.allow_host.clone(),
         })
+    }
+
+    /// A repository's bindings do not reach the nodes, so a sandbox on one of them is a sandbox for the run.
+    pub(super) fn asks_for_sandbox(&self) -> bool {
+        self.first(|config| config.sandbox) == Some(true)
+            || self.repository.bindings.values().any(|binding| binding.sandbox == Some(true))
     }
 
     fn workspace(&self, args: &WorkArgs) -> Result<WorkspaceConfig> {

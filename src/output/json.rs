@@ -121,6 +121,7 @@ fn attempt(attempt: &pb::Attempt) -> Value {
         "conflicting_files": attempt.conflicting_files,
         "notes": notes(&attempt.notes),
         "permission_denials": attempt.permission_denials,
+        "refused_connections": attempt.refused_connections,
         "retry_at": time(attempt.retry_time),
         "cost_usd": attempt.cost_usd_micros.map(dollars),
         "estimated_usd": usage.estimate.usd.dollars(),

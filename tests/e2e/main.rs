@@ -13,6 +13,7 @@ mod failover;
 mod faults;
 mod formats;
 mod grpcurl;
+mod isolation;
 mod layers;
 mod limits;
 mod local;

@@ -69,6 +69,14 @@ pub struct BindingConfig {
     pub gateway: GatewayMode,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<bool>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hidden_paths: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub read_paths: Vec<PathBuf>,
 }
 
 /// Whether a binding's turns go through the node's gateway: `"auto"`, `true` or `false`.

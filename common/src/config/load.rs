@@ -42,7 +42,7 @@ impl Config {
         let bytes =
             fs::read(path).map_err(|cause| error(format!("cannot read the configuration: {cause}")))?;
         let text = text::decode(&bytes).map_err(|cause| error(cause.to_string()))?;
-        Self::parse(&text, path, trust)
+        Ok(Self { source: Some(path.to_owned()), ..Self::parse(&text, path, trust)? })
     }
 
     /// `path` is for messages, and says where a relative `price_table` starts from.

@@ -40,6 +40,7 @@ pub struct Config {
     pub jobs: Option<u32>,
     pub native_fanout: Option<bool>,
     pub pass_claude_md: Option<bool>,
+    pub sandbox: Option<bool>,
     pub plans_dir: Option<String>,
     pub plan_model: Option<String>,
     pub workspace: WorkspaceConfig,
@@ -58,6 +59,11 @@ pub struct Config {
     pub webhooks: Vec<WebhookConfig>,
     pub controller: ControllerConfig,
     pub node: NodeConfig,
+    pub projects: BTreeMap<String, ProjectConfig>,
+    /// The file that this was loaded from, which a confined turn may not read.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub source: Option<PathBuf>,
 }
 
 impl Config {
@@ -248,6 +254,13 @@ impl Default for ControllerConfig {
     }
 }
 
+/// What a controller demands of one project's runs.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProjectConfig {
+    pub sandbox: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodeConfig {
@@ -261,6 +274,13 @@ pub struct NodeConfig {
     /// How long unused mirrors, caches and transcripts are kept.
     #[serde(deserialize_with = "duration::required")]
     pub retention: Duration,
+    /// Every binding is sandboxed.
+    pub sandbox: bool,
+    /// These are added to every binding's own.
+    pub allow_hosts: Vec<String>,
+    pub hidden_paths: Vec<PathBuf>,
+    /// For the bindings that set none.
+    pub memory_limit: Option<String>,
 }
 
 impl Default for NodeConfig {
@@ -272,6 +292,10 @@ impl Default for NodeConfig {
             labels: BTreeMap::new(),
             slots: None,
             retention: Duration::from_hours(7 * 24),
+            sandbox: false,
+            allow_hosts: Vec::new(),
+            hidden_paths: Vec::new(),
+            memory_limit: None,
         }
     }
 }

@@ -1,13 +1,14 @@
 //! What a well-formed configuration may say, and what only the operator's may.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use toml::de::DeTable;
 
 use super::Config;
 use crate::binding::SHIPPED;
-use crate::limits::{MAX_CHECK_RETRIES, NAME_RULE, NODE_SLOTS, is_name};
-use crate::variables;
+use crate::limits::{MAX_CHECK_RETRIES, NAME_RULE, NODE_SLOTS, is_name, parse_memory_limit};
+use crate::{hosts, variables};
 
 /// Who wrote a file, which decides what it may say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,10 +18,12 @@ pub enum Trust {
     Shared,
 }
 
-const OPERATOR_TABLES: [&str; 6] = ["budgets", "prices", "price_table", "webhooks", "controller", "node"];
+const OPERATOR_TABLES: [&str; 7] =
+    ["budgets", "prices", "price_table", "webhooks", "controller", "node", "projects"];
 /// Listed, so that a key added to bindings later is the operator's until someone decides otherwise.
-const SHARED_BINDING_KEYS: [&str; 15] = [
+const SHARED_BINDING_KEYS: [&str; 16] = [
     "type",
+    "sandbox",
     "model",
     "effort",
     "haiku_model",
@@ -67,6 +70,7 @@ impl Config {
             return fault(&["check_retries"], format!("`check_retries` must be at most {MAX_CHECK_RETRIES}"));
         }
         self.check_workspace()?;
+        self.check_isolation()?;
         self.defaults().validate().or_else(|invalid| fault(&[invalid.key], invalid.to_string()))?;
         for (name, binding) in &self.bindings {
             let at = |key: &str, problem: String| {
@@ -116,6 +120,29 @@ impl Config {
         Ok(())
     }
 
+    fn check_isolation(&self) -> Result<(), Fault> {
+        for (name, binding) in &self.bindings {
+            let table = ["bindings", name];
+            check_key(&table, "allow_hosts", hosts::parse_rules(&binding.allow_hosts))?;
+            check_key(&table, "hidden_paths", check_paths(&binding.hidden_paths))?;
+            check_key(&table, "read_paths", check_paths(&binding.read_paths))?;
+            if binding.confine == Some(false) && !binding.hidden_paths.is_empty() {
+                let problem = "nothing can be hidden with `confine = false`; remove that, or `hidden_paths`";
+                return fault(&["bindings", name, "hidden_paths"], problem);
+            }
+        }
+        let node = &self.node;
+        check_key(&["node"], "allow_hosts", hosts::parse_rules(&node.allow_hosts))?;
+        check_key(&["node"], "hidden_paths", check_paths(&node.hidden_paths))?;
+        if let Some(Err(problem)) = node.memory_limit.as_deref().map(parse_memory_limit) {
+            return fault(&["node", "memory_limit"], problem);
+        }
+        match self.projects.keys().find(|name| !is_name(name)) {
+            Some(name) => fault(&["projects", name], format!("{name:?} cannot name a project: {NAME_RULE}")),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses what a repository may not say. `table` is the file as written, since a key that is
     /// there with its default value counts too.
     pub(super) fn check_shared(&self, table: &DeTable<'_>) -> Result<(), Fault> {
@@ -123,6 +150,10 @@ impl Config {
             |key: &str| format!("`{key}` may be set only in the operator's own config.toml; move it there");
         if let Some(key) = OPERATOR_TABLES.into_iter().find(|&key| table.contains_key(key)) {
             return fault(&[key], refusal(key));
+        }
+        let only_turns_on = "a repository can only turn the sandbox on; remove `sandbox = false`";
+        if self.sandbox == Some(false) {
+            return fault(&["sandbox"], only_turns_on);
         }
         if is_written(table, "workspace", "pass_env") {
             return fault(&["workspace", "pass_env"], refusal("pass_env") + ", or pass `--env NAME`");
@@ -137,6 +168,9 @@ impl Config {
             if binding.kind.is_some() && !shipped {
                 return fault(&["bindings", name, "type"], refusal(&format!("type = \"{kind}\"")));
             }
+            if binding.sandbox == Some(false) {
+                return fault(&["bindings", name, "sandbox"], only_turns_on);
+            }
             let written = subtable(table, "bindings").and_then(|bindings| subtable(bindings, name));
             for key in written.into_iter().flat_map(DeTable::keys).map(|key| key.get_ref().as_ref()) {
                 let names_shipped_binary =
@@ -147,6 +181,17 @@ impl Config {
             }
         }
         Ok(())
+    }
+}
+
+fn check_key<T>(table: &[&str], key: &str, checked: Result<T, String>) -> Result<(), Fault> {
+    checked.map(drop).or_else(|problem| fault(&[table, &[key]].concat(), format!("`{key}`: {problem}")))
+}
+
+fn check_paths(paths: &[PathBuf]) -> Result<(), String> {
+    match paths.iter().find(|path| !path.is_absolute() && !path.starts_with("~")) {
+        Some(path) => Err(format!("{path:?} must begin with / or ~/")),
+        None => Ok(()),
     }
 }
 

@@ -23,6 +23,9 @@ pub const PLAN_MARKS: &str = "plan_marks";
 pub const REMOTE_REPOSITORY: &str = "remote_repository";
 /// The capability of a node that shares the submitter's file system.
 pub const LOCAL_PATHS: &str = "local_paths";
+/// The capability of a node that has proved that it can make a sandbox, and of a controller that can demand one.
+#[doc(hidden)]
+pub const SANDBOX: &str = "sandbox";
 /// The capability of a node that makes workspaces like the submitter's clone, and enforces `protect`.
 pub const WORKSPACE_RULES: &str = "workspace_rules";
 

@@ -20,7 +20,7 @@ const OUTPUT_LINES: usize = 30;
 pub(super) fn write(run: &Run, scheduler: Option<&Scheduler>, now: Moment, content: bool) -> String {
     let steps = || run.indexes().zip(run.steps());
     let mut page = format!("# {}\n\n{}\n", text(&run.spec.title), headline(run, now));
-    let warnings = run.state.warnings.iter().map(|warning| format!("- {warning}\n"));
+    let warnings = run.state.warnings.iter().map(|warning| format!("- {warning}\n")).chain(refusals(run));
     section(&mut page, "Warnings", "", warnings);
     section(
         &mut page,
@@ -226,6 +226,13 @@ fn changed_files(Step { spec, state, .. }: &Step) -> Option<String> {
     };
     let files = file_list(changes.listed.iter());
     (!files.is_empty()).then(|| format!("- **{}**: {files}{more}\n", text(&spec.id)))
+}
+
+/// A turn chooses the hosts, so they are content and only the notes name them.
+fn refusals(run: &Run) -> Option<String> {
+    let count: u64 = run.attempts().iter().map(|attempt| u64::from(attempt.refused_connections)).sum();
+    let plural = if count == 1 { "" } else { "s" };
+    (count > 0).then(|| format!("- the sandbox refused {count} connection{plural}\n"))
 }
 
 fn notes(Step { spec, state, .. }: &Step) -> impl Iterator<Item = String> {

@@ -5,7 +5,7 @@ use remuda_common::binding::SHELL;
 use remuda_common::branch::PLAN_TRAILER;
 use remuda_common::limits::{DEFAULT_CHECK_RETRIES, MESSAGE_BYTES};
 use remuda_common::note::NoteKind;
-use remuda_common::wire::{self, LOCAL_PATHS, PLAN_MARKS, REMOTE_REPOSITORY, WORKSPACE_RULES};
+use remuda_common::wire::{self, LOCAL_PATHS, PLAN_MARKS, REMOTE_REPOSITORY, SANDBOX, WORKSPACE_RULES};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work as Assigned;
 
@@ -36,6 +36,7 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
         (REMOTE_REPOSITORY, spec.url().is_some()),
         (PLAN_MARKS, spec.sets_marks()),
         (WORKSPACE_RULES, spec.needs_workspace_rules()),
+        (SANDBOX, spec.options.sandbox),
     ];
     // A failure that only warns is not worth a second run.
     let only_warns = is_base && !spec.options.require_passing_base && spec.sync().is_none();
@@ -60,6 +61,8 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
         bindings: spec.options.members.values().map(|member| member.binding.clone()).collect(),
         shell: spec.shell.as_deref().cloned(),
         caller: run.caller.as_ref().map(|caller| (*caller.message).clone()),
+        sandbox: spec.options.sandbox,
+        allow_hosts: spec.options.allow_hosts.clone(),
     }
 }
 

@@ -146,6 +146,7 @@ pub(crate) fn read_report(report: pb::Report) -> Report {
         session: report.session_id.filter(|id| is_identifier(id)),
         model: report.model.filter(|id| is_identifier(id)),
         permission_denials: report.permission_denials,
+        refused_connections: report.refused_connections,
         failed_check: report.failed_check.map(read_failed_check),
         conflicts: report
             .conflicts

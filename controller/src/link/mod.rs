@@ -31,6 +31,7 @@ pub(crate) fn message_for(
             lease: Some(wire::duration(scheduler.policy().lease)),
             heartbeat_interval: Some(wire::duration(scheduler.policy().heartbeat_interval())),
             prices: prices.iter().map(|(model, price)| (model.clone(), (*price).into())).collect(),
+            store_path: scheduler.policy().store_path.clone(),
         }),
         Effect::HeartbeatAck(sequence) => Message::HeartbeatAck(pb::HeartbeatAck { sequence }),
         Effect::Assign(id) => {

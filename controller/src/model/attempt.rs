@@ -54,6 +54,8 @@ pub(crate) struct Attempt {
     pub clashing_files: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub permission_denials: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refused_connections: u32,
     /// Held from its report until its work lands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub result: Option<Box<TurnResult>>,
@@ -93,6 +95,7 @@ impl Attempt {
             failed_check: None,
             clashing_files: Vec::new(),
             permission_denials: 0,
+            refused_connections: 0,
             result: None,
             batch_limit: None,
             notes: Vec::new(),
@@ -265,6 +268,7 @@ pub(crate) struct Report {
     pub session: Option<String>,
     pub model: Option<String>,
     pub permission_denials: u32,
+    pub refused_connections: u32,
     pub failed_check: Option<FailedCheck>,
     pub conflicts: BTreeMap<AttemptId, Vec<String>>,
     pub moved_files: Vec<String>,

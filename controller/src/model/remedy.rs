@@ -92,6 +92,7 @@ pub(crate) struct WantedNode {
     pub labels: BTreeMap<String, String>,
     pub allows_url: bool,
     pub follows_workspace_rules: bool,
+    pub has_sandbox: bool,
     pub session_holder: Option<NodeName>,
     pub project: String,
 }
@@ -110,6 +111,9 @@ impl fmt::Display for WantedNode {
         }
         if self.follows_workspace_rules {
             wants.push("is recent enough to follow the workspace's rules".to_owned());
+        }
+        if self.has_sandbox {
+            wants.push("can make a sandbox (`remuda doctor` on a node says why it cannot)".to_owned());
         }
         wants.extend(self.session_holder.iter().map(|name| format!("is `{name}`, which holds the session")));
         wants.push(format!("works for project `{}`", self.project));

@@ -265,6 +265,10 @@ pub(crate) struct Options {
     pub protect: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub check_retries: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sandbox: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow_hosts: Vec<String>,
 }
 
 /// A provider, resolved as far as it can be before a node is chosen.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use remuda_common::binding::Offer;
 use remuda_common::config::allows_repository;
-use remuda_common::wire::{LOCAL_PATHS, PLAN_MARKS, WORKSPACE_RULES};
+use remuda_common::wire::{LOCAL_PATHS, PLAN_MARKS, SANDBOX, WORKSPACE_RULES};
 
 use super::resolve::{account_of, domain_of};
 use super::{Node, Offers, Run};
@@ -29,6 +29,7 @@ pub(super) struct Need {
     pub local_paths: bool,
     pub plan_marks: bool,
     pub workspace_rules: bool,
+    pub sandbox: bool,
     /// A local caller's, which take the place of the node's.
     pub offers: Option<Offers>,
     pub requires: Vec<String>,
@@ -50,6 +51,7 @@ impl Need {
             local_paths: run.spec.needs_local_paths(),
             plan_marks: run.spec.sets_marks(),
             workspace_rules: run.spec.needs_workspace_rules(),
+            sandbox: run.spec.options.sandbox,
             offers: run.caller.as_ref().map(|caller| caller.offers.clone()),
             ..Self::default()
         }
@@ -67,6 +69,7 @@ impl Need {
             labels: self.labels.clone(),
             allows_url: self.url.is_some(),
             follows_workspace_rules: self.workspace_rules,
+            has_sandbox: self.sandbox,
             session_holder: self.node.clone(),
             project: self.project.clone(),
         }
@@ -87,6 +90,7 @@ impl Need {
             && (!self.local_paths || profile.can(LOCAL_PATHS))
             && (!self.workspace_rules || profile.can(WORKSPACE_RULES))
             && (!self.plan_marks || profile.can(PLAN_MARKS))
+            && (!self.sandbox || profile.can(SANDBOX))
     }
 
     fn admits_offer(&self, node: &NodeName, offer: &Offer) -> bool {

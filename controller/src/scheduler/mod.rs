@@ -81,6 +81,8 @@ pub(crate) struct Policy {
     /// The operator's settings for each binding, which override what a node says.
     pub binding_terms: BTreeMap<String, BindingTerms>,
     pub max_queued_steps: usize,
+    /// The SQLite file, which nodes hide from their turns. Empty for another kind of store.
+    pub store_path: String,
 }
 
 impl Policy {

@@ -26,6 +26,7 @@ impl Fleet {
         attempt.failure = report.failure;
         attempt.failed_check.clone_from(&report.failed_check);
         attempt.permission_denials = report.permission_denials;
+        attempt.refused_connections = report.refused_connections;
         if let (Work::Turn(turn), Some(model)) = (&mut attempt.work, &report.model) {
             turn.model = Some(model.clone());
         }

@@ -28,6 +28,7 @@ const ELECTION_INTERVAL: Duration = Duration::from_millis(500);
 pub(super) struct Candidate {
     pub listen: Listen,
     pub lease: Duration,
+    pub store_path: String,
     pub config: Arc<Config>,
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
@@ -169,6 +170,7 @@ impl Candidate {
                 .map(|(name, binding)| (name.clone(), binding.terms()))
                 .collect(),
             max_queued_steps: config.controller.max_queued_steps as usize,
+            store_path: self.store_path.clone(),
         }
     }
 

@@ -15,6 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+use super::own_turns::is_own_turn;
 use super::{Error, Listen};
 use crate::accept::accept_each;
 use crate::role::{ControllerRole, Leader};
@@ -65,7 +66,13 @@ impl Listener {
 
     async fn accept(&self) -> io::Result<Box<dyn Socket>> {
         match self {
-            Self::Unix(listener) => Ok(Box::new(listener.accept().await?.0)),
+            Self::Unix(listener) => loop {
+                let (stream, _) = listener.accept().await?;
+                // The node hides this socket from turns, but not every kernel lets it.
+                if !stream.peer_cred()?.pid().is_some_and(is_own_turn) {
+                    return Ok(Box::new(stream));
+                }
+            },
             Self::Tcp(listener) => {
                 let (stream, _) = listener.accept().await?;
                 stream.set_nodelay(true)?;

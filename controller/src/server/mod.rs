@@ -2,6 +2,7 @@
 
 mod leadership;
 mod listener;
+mod own_turns;
 mod retention;
 
 use std::io;
@@ -104,7 +105,7 @@ impl Controller {
             (address, _) => address.map(|address| address.to_string()).unwrap_or_default(),
         };
         let addresses = Addresses { grpc: reachable(address), http: reachable(http_address) };
-        let Options { listen, lease, config, .. } = options;
+        let Options { listen, lease, config, database, .. } = options;
         let dashboard_key = matches!(listen, Listen::Local(_)).then(|| new_secret(None));
         let role = watch::Sender::new(ControllerRole::Undecided);
         let credentials = watch::Sender::new(None);
@@ -125,6 +126,7 @@ impl Controller {
         let candidate = Candidate {
             listen,
             lease,
+            store_path: database.file().unwrap_or_default().to_string_lossy().into_owned(),
             config: Arc::new(config),
             store: store.clone(),
             metrics,

@@ -54,6 +54,14 @@ impl Database {
         }
     }
 
+    /// Where a SQLite store is, once it has been opened.
+    pub(crate) fn file(&self) -> Option<PathBuf> {
+        match &self.0 {
+            Location::Sqlite(path) => path.canonicalize().ok(),
+            Location::Postgres(_) => None,
+        }
+    }
+
     /// The name of the SQLite file in a state directory.
     pub const FILE_NAME: &str = "remuda.db";
 }

@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 use remuda_common::binding::{self, BindingSettings};
 use remuda_common::config::WorkspaceConfig;
 use remuda_common::content::is_commit_id;
+use remuda_common::hosts;
 use remuda_common::limits::{
     CHECKS, COMMAND_BYTES, DEFAULT_CHECK_TIMEOUT, MAX_CHECK_RETRIES, MAX_TURN_TIMEOUT, is_name,
 };
@@ -86,6 +87,7 @@ impl Submission<'_> {
         }
         let check_timeout =
             wire::positive_duration("options.check_timeout", request.check_timeout).map_err(malformed)?;
+        let (sandbox, allow_hosts) = self.read_sandbox(request)?;
         let options = Options {
             pool,
             members: BTreeMap::new(),
@@ -104,6 +106,8 @@ impl Submission<'_> {
             require_passing_base: request.require_passing_base,
             protect: given(request.protect.clone()).or(config.protect.clone()).unwrap_or_default(),
             check_retries: request.check_retries.or(config.check_retries),
+            sandbox,
+            allow_hosts,
         };
         check_limits(&options)?;
         self.check_templates(&options)?;
@@ -113,6 +117,34 @@ impl Submission<'_> {
             self.add_member(&external, Duty::ExternalReview)?;
         }
         Ok(())
+    }
+
+    /// Whether the run needs a sandbox, and the hosts that its submitter may add to one.
+    fn read_sandbox(&mut self, request: &pb::RunOptions) -> Result<(bool, Vec<String>), SubmitError> {
+        hosts::parse_rules(&request.allow_hosts)
+            .map_err(|problem| invalid("options.allow_hosts", format!("cannot be used: {problem}")))?;
+        let project = self.service.config.projects.get(&self.image.spec.project);
+        let is_demanded =
+            project.is_some_and(|project| project.sandbox) || self.catalogue.config.sandbox == Some(true);
+        if is_demanded && !self.service.is_local && !request.allow_hosts.is_empty() {
+            return Err(invalid(
+                "options.allow_hosts",
+                "cannot widen a sandbox that the operator demands; ask for the hosts in the nodes' `allow_hosts`",
+            ));
+        }
+        let sandbox = request.sandbox || is_demanded;
+        if sandbox && self.catalogue.lacks_sandbox {
+            if self.service.is_local {
+                return Err(invalid(
+                    "options.sandbox",
+                    "cannot be had on this machine; `remuda doctor` says why",
+                ));
+            }
+            self.warn(
+                "no node can make a sandbox yet, so the steps wait for one; run `remuda doctor` on a node",
+            );
+        }
+        Ok((sandbox, request.allow_hosts.clone()))
     }
 
     fn check_templates(&mut self, options: &Options) -> Result<(), SubmitError> {

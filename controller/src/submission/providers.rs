@@ -13,7 +13,7 @@ use remuda_common::money::Usd;
 use remuda_common::prices;
 use remuda_common::text::{excerpt, nearest};
 use remuda_common::usage::Cap;
-use remuda_common::wire::WORKSPACE_RULES;
+use remuda_common::wire::{SANDBOX, WORKSPACE_RULES};
 use remuda_proto::v1 as pb;
 
 use super::error::{invalid, malformed, violation};
@@ -46,6 +46,8 @@ pub(super) struct Catalogue<'a> {
     has_nodes: bool,
     /// Some node with a lease does not know the workspace's rules.
     pub has_older_nodes: bool,
+    /// There are nodes, and none can make a sandbox.
+    pub lacks_sandbox: bool,
     budgets: Vec<BudgetView>,
 }
 
@@ -71,16 +73,14 @@ impl<'a> Catalogue<'a> {
             .map(|(name, settings)| Ok((name.clone(), read("options.bindings", Some(settings))?)));
         let fleet = service.engine.read(|scheduler| {
             let offers = scheduler.offers().map(|offer| (offer.name.clone(), offer.clone())).collect();
-            let mut leased = scheduler.nodes().filter(|node| node.record.offline_since.is_none());
-            let has_older_nodes = leased.any(|node| !node.record.profile.can(WORKSPACE_RULES));
-            (
-                offers,
-                scheduler.nodes().next().is_some(),
-                has_older_nodes,
-                scheduler.shared_budgets().collect(),
-            )
+            let leased = || scheduler.nodes().filter(|node| node.record.offline_since.is_none());
+            let has_nodes = scheduler.nodes().next().is_some();
+            let has_older_nodes = leased().any(|node| !node.record.profile.can(WORKSPACE_RULES));
+            let lacks_sandbox = has_nodes && !scheduler.nodes().any(|node| node.record.profile.can(SANDBOX));
+            (offers, has_nodes, has_older_nodes, lacks_sandbox, scheduler.shared_budgets().collect())
         });
-        let (mut offers, has_nodes, has_older_nodes, budgets): (BTreeMap<_, _>, _, _, _) = fleet.await?;
+        let (mut offers, has_nodes, has_older_nodes, lacks_sandbox, budgets): (BTreeMap<_, _>, _, _, _, _) =
+            fleet.await?;
         if let Some(guest) = guest {
             offers =
                 guest.caller.offers.all.iter().map(|offer| (offer.name.clone(), offer.clone())).collect();
@@ -93,6 +93,7 @@ impl<'a> Catalogue<'a> {
             offers,
             has_nodes,
             has_older_nodes,
+            lacks_sandbox,
             budgets,
         })
     }

@@ -261,6 +261,9 @@ impl Driver {
             Action::SetAllowance { attempt_id, allowance } => self.handles.get(&attempt_id)?.allow(allowance),
             Action::Answer { attempt_id, answer } => self.handles.get(&attempt_id)?.answer(answer),
             Action::SetLease(end) => drop(self.lease.send_replace(end)),
+            Action::HideStore(file) => {
+                services.runner.hide_controller_store(super::secrets::store_files(&file))
+            }
             Action::SetPrices(prices) => self.prices = Arc::new(prices.over(&services.prices)),
             Action::Forget(attempt_id) => {
                 self.handles.remove(&attempt_id);

@@ -1,6 +1,7 @@
 //! A running node agent.
 
 mod driver;
+mod secrets;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::driver::Driver;
 use crate::attempt::{Abandoned, CheckLocks, Services};
-use crate::exec::{Runner, RunnerSettings};
+use crate::exec::{Containment, Runner, RunnerSettings};
 use crate::link::Link;
 use crate::provider::Providers;
 use crate::random::random_token;
@@ -49,7 +50,7 @@ pub struct NodeOptions {
     pub config: Config,
     /// The node of a local run: it may use the submitter's paths and, unless `config` lists some, any URL.
     pub local: bool,
-    /// What a confined turn may not read besides the spool, such as the token's file.
+    /// What a turn may not read besides the spool, such as the token's file.
     pub hidden: Vec<PathBuf>,
     /// The node's own environment.
     pub environment: Vec<(OsString, OsString)>,
@@ -118,7 +119,7 @@ impl Node {
         let (spool, left) = Spool::open(&state_dir.join("spool")).map_err(unusable)?;
 
         let settings = RunnerSettings {
-            hidden: options.hidden.iter().cloned().chain([state_dir.join("spool")]).collect(),
+            secrets: secrets::of_node(&options, &state_dir, providers.node_environment()),
             transcripts: config.node.transcripts,
             ..RunnerSettings::new(providers.node_environment().clone(), state_dir.clone())
         };
@@ -133,7 +134,7 @@ impl Node {
             incarnation: random_token().map_err(unusable)?,
             offers: providers.offers().into_iter().map(Into::into).collect(),
             containment: runner.containment().names().into_iter().map(str::to_owned).collect(),
-            ..introduction(&options, &policy)
+            ..introduction(&options, &policy, runner.containment())
         };
         let temporary = Path::new(providers.node_environment().get("TMPDIR").unwrap_or("/tmp"));
         let (shared_folder, workspace_config) = match options.local {
@@ -147,6 +148,7 @@ impl Node {
             transfer: Transfer::new(options.endpoint.connect(), spool.secret().to_owned()),
             check_locks: CheckLocks::new(&state_dir, shared_folder, options.endpoint.to_string()),
             workspace_config,
+            node_config: config.node.clone(),
             prices: config.price_list(),
             closing: CancellationToken::new(),
             supervisor: Supervisor::new(runner.clone(), &state_dir),
@@ -212,12 +214,13 @@ fn open_state_dir(path: &Path) -> io::Result<(PathBuf, File)> {
     Ok((path.canonicalize()?, File::options().append(true).create(true).open(path.join("node.lock"))?))
 }
 
-fn introduction(options: &NodeOptions, policy: &Policy) -> pb::Hello {
+fn introduction(options: &NodeOptions, policy: &Policy, containment: &Containment) -> pb::Hello {
     let capabilities = [
         (wire::REMOTE_REPOSITORY, !policy.repositories.is_empty()),
         (wire::LOCAL_PATHS, policy.local_paths),
         (wire::WORKSPACE_RULES, true),
         (wire::PLAN_MARKS, true),
+        (wire::SANDBOX, containment.sandbox.is_ok()),
     ];
     pb::Hello {
         name: options.name.clone(),

@@ -11,6 +11,7 @@ use std::time::Duration;
 use remuda_common::binding::BindingConfig;
 use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_common::hosts::{self, HostRule};
 use remuda_common::limits::DEFAULT_CHECK_TIMEOUT;
 use remuda_common::usage::Amount;
 use remuda_common::wire::{Malformed, positive_duration};
@@ -40,6 +41,9 @@ pub(super) struct Assignment {
     pub(super) bindings: Vec<String>,
     pub(super) shell: Option<Shell>,
     pub(super) caller: Option<Caller>,
+    pub(super) sandbox: bool,
+    /// The hosts that the submitter asks the sandbox to admit.
+    pub(super) allow_hosts: Vec<HostRule>,
     pub(super) work: Work,
 }
 
@@ -159,6 +163,9 @@ impl Assignment {
             bindings: message.bindings,
             shell: message.shell.map(read_shell),
             caller: message.caller.map(|caller| read_caller(caller, policy)).transpose()?,
+            sandbox: message.sandbox,
+            allow_hosts: hosts::parse_rules(&message.allow_hosts)
+                .map_err(|problem| Malformed::new("allow_hosts", problem))?,
             work: read_work(message.work.ok_or_else(|| unknown("work"))?)?,
         })
     }

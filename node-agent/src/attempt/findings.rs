@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use remuda_common::content::{Commits, Content};
 use remuda_common::failure::Failure;
+use remuda_common::note::NoteKind;
 use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Usage};
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
 
 use super::assignment::Check;
+use crate::exec::Refusals;
 use crate::notes::Notes;
 use crate::workspace::ChangeList;
 
@@ -19,6 +21,7 @@ pub(super) struct Findings {
     pub(super) turn: TurnFindings,
     pub(super) work: SavedWork,
     pub(super) notes: Notes,
+    pub(super) refusals: Refusals,
     pub(super) failed_check: Option<FailedCheck>,
     /// On the base, where every check is run: the position of each that failed.
     pub(super) failed_positions: Vec<u32>,
@@ -65,6 +68,10 @@ pub(super) struct Conflict {
 }
 
 impl Findings {
+    pub(super) fn note_refusals(&mut self) {
+        self.refusals.hosts().into_iter().for_each(|host| self.notes.add(NoteKind::HostRefused, host));
+    }
+
     pub(super) fn to_report(&self, attempt_id: &str, failure: Option<Failure>) -> pb::Report {
         let turn = &self.turn;
         let mut report = pb::Report {
@@ -81,6 +88,7 @@ impl Findings {
             session_id: turn.session_id.clone(),
             model: turn.model.clone(),
             permission_denials: turn.permission_denials,
+            refused_connections: self.refusals.count(),
             notes: self.notes.to_wire(),
             failed_check: self.failed_check.as_ref().map(FailedCheck::to_wire),
             failed_positions: self.failed_positions.clone(),

@@ -12,6 +12,7 @@ mod controls;
 mod delivery;
 mod environment;
 mod findings;
+mod isolation;
 mod landing;
 mod merge;
 mod missing;
@@ -22,7 +23,7 @@ mod step;
 use std::sync::Arc;
 use std::time::Duration;
 
-use remuda_common::config::WorkspaceConfig;
+use remuda_common::config::{NodeConfig, WorkspaceConfig};
 use remuda_common::content::Commits;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::prices::PriceList;
@@ -70,6 +71,7 @@ pub(crate) struct Services {
     pub(crate) check_locks: CheckLocks,
     /// A fleet node's own `[workspace]` table. Only its variables are used.
     pub(crate) workspace_config: WorkspaceConfig,
+    pub(crate) node_config: NodeConfig,
     /// Prices from the node's configuration. The controller's prices override them.
     pub(crate) prices: PriceList,
     pub(crate) events: mpsc::Sender<Event>,
@@ -146,6 +148,7 @@ pub(crate) async fn run(services: Arc<Services>, message: pb::Assignment, contro
         if let Some(workspace) = &mut workspace {
             workspace.is_spoiled |= failure.is_some_and(|failure| failure.causes.contains(Cause::DiskFull));
         }
+        findings.note_refusals();
         record_failure(&Span::current(), failure);
         tracing::info!(failure = failure.map(|failure| failure.category.name()), "the attempt ended");
         controls.enter(pb::Phase::Uploading);
@@ -229,7 +232,7 @@ impl<'a> Attempt<'a> {
             assignment,
             controls,
             identity,
-            isolation: providers.isolation_for(assignment.turn().map(|turn| turn.binding.as_str())),
+            isolation: isolation::for_attempt(services, &providers, assignment, findings.refusals.clone()),
             providers,
             readiness: Readiness::default(),
             findings,
@@ -260,6 +263,7 @@ impl<'a> Attempt<'a> {
     /// Does the assigned work. It puts the workspace in `held`, so that the caller can keep it until the report is
     /// in the spool.
     async fn work(&mut self, held: &mut Option<Workspace>) -> Result<(), Failure> {
+        self.check_copies()?;
         let workspaces = &self.services.workspaces;
         let site = &self.assignment.site;
         let downloads = self.downloads();
@@ -292,13 +296,6 @@ impl<'a> Attempt<'a> {
     async fn attach_commits(&mut self, checkout: &Checkout) -> Result<(), Failure> {
         self.findings.work.commits = bundle(self.services, &self.assignment.attempt_id, checkout).await?;
         Ok(())
-    }
-
-    /// The attempt's isolation, with permission to write to `workspace`.
-    fn isolation_in(&self, workspace: &Workspace) -> Isolation {
-        let mut isolation = self.isolation.clone();
-        isolation.allow_writing(workspace.writable());
-        isolation
     }
 
     fn downloads(&self) -> Downloads<'a> {

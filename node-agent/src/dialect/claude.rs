@@ -50,6 +50,7 @@ pub(super) const KIND: Kind = Kind {
         login: Login::Command(&["auth", "status"]),
         how_to_sign_in: "run `claude auth login`",
         state: |environment| vec![home(environment), environment.directory("", ".claude.json")],
+        hosts: "@anthropic",
         ..Shipped::DEFAULT
     }),
     ..Kind::DEFAULT

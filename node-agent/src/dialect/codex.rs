@@ -47,6 +47,8 @@ pub(super) const KIND: Kind = Kind {
         login: Login::Command(&["login", "status"]),
         how_to_sign_in: "run `codex login`",
         state: |environment| vec![home(environment)],
+        hosts: "@openai",
+        sandbox_trial: Some(&["sandbox", "--", "/bin/sh", "-c", ":"]),
         ..Shipped::DEFAULT
     }),
     ..Kind::DEFAULT

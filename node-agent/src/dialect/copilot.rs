@@ -44,6 +44,7 @@ pub(super) const KIND: Kind = Kind {
             let cache = environment.directory("XDG_CACHE_HOME", ".cache").join("copilot");
             vec![environment.directory("COPILOT_HOME", ".copilot"), cache]
         },
+        hosts: "@copilot",
         ..Shipped::DEFAULT
     }),
     ..Kind::DEFAULT

@@ -41,6 +41,7 @@ pub(super) const KIND: Kind = Kind {
         login: Login::File("oauth_creds.json", "token"),
         how_to_sign_in: "run `gemini` and sign in",
         state: |environment| vec![home(environment)],
+        hosts: "@google",
         ..Shipped::DEFAULT
     }),
     ..Kind::DEFAULT

@@ -111,6 +111,10 @@ pub(crate) struct Shipped {
     pub(crate) how_to_sign_in: &'static str,
     /// Where it writes, apart from its working directory.
     pub(crate) state: fn(&Environment) -> Vec<PathBuf>,
+    /// The entries of `allow_hosts` that it needs without the gateway, separated by spaces.
+    pub(crate) hosts: &'static str,
+    /// If it runs read-only turns in a sandbox of its own: arguments with which it exits 0 when that can start.
+    pub(crate) sandbox_trial: Option<&'static [&'static str]>,
 }
 
 impl Shipped {
@@ -133,6 +137,8 @@ impl Shipped {
         login: Login::Command(&[]),
         how_to_sign_in: "",
         state: |_| Vec::new(),
+        hosts: "",
+        sandbox_trial: None,
     };
 }
 

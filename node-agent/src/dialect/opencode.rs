@@ -56,6 +56,7 @@ pub(super) const KIND: Kind = Kind {
                 })
                 .into()
         },
+        hosts: "@anthropic @openai @google @openrouter @copilot opencode.ai models.dev",
         ..Shipped::DEFAULT
     }),
     ..Kind::DEFAULT

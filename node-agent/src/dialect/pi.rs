@@ -45,6 +45,7 @@ pub(super) const KIND: Kind = Kind {
         login: Login::File("auth.json", "\"type\""),
         how_to_sign_in: "run `pi` and `/login`",
         state: |environment| vec![home(environment)],
+        hosts: "@anthropic @openai @google @openrouter @copilot",
         ..Shipped::DEFAULT
     }),
     ..Kind::DEFAULT

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use http::Uri;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use remuda_common::variables;
 use rustix::fs::{Access, access};
 
@@ -72,6 +74,22 @@ impl Environment {
     pub(crate) fn directory(&self, variable: &str, default: &str) -> PathBuf {
         let in_home = || Path::new(self.get("HOME").unwrap_or("/")).join(default);
         self.get(variable).map_or_else(in_home, PathBuf::from)
+    }
+
+    /// `path`, with the home directory in place of a leading `~`.
+    pub(crate) fn expand(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| self.directory("", "").join(rest))
+    }
+
+    /// The proxy through which a program with these variables would reach `url`.
+    pub(crate) fn proxy_for(&self, url: &Uri) -> Option<Intercept> {
+        let variable = |name: &str| self.get(&name.to_lowercase()).or(self.get(name)).unwrap_or_default();
+        let matcher = Matcher::builder()
+            .all(variable("ALL_PROXY"))
+            .http(variable("HTTP_PROXY"))
+            .https(variable("HTTPS_PROXY"))
+            .no(variable("NO_PROXY"));
+        matcher.build().intercept(url)
     }
 
     /// The absolute path of an executable file. Links are kept, since a program may go by its name.

@@ -14,6 +14,7 @@ mod isolation;
 mod job;
 #[cfg(target_os = "linux")]
 mod linux;
+mod network;
 mod outcome;
 mod scratch;
 mod transcripts;
@@ -22,7 +23,9 @@ mod watchdog;
 #[cfg(not(target_os = "linux"))]
 compile_error!("a Remuda node needs Linux: no other platform can prove that a turn's processes are gone");
 
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use remuda_common::failure::Failure;
@@ -30,10 +33,11 @@ use remuda_common::failure::Failure;
 pub(crate) use self::cancel::CancelScope;
 pub(crate) use self::command::{Capture, Command, CommandReport};
 pub(crate) use self::environment::Environment;
-pub(crate) use self::isolation::{Files, Isolation};
+pub(crate) use self::isolation::{Isolation, Level, Sandbox, Secrets, StandIn};
 pub(crate) use self::job::{Event, Flush, Job, OutputStream, READ_BUFFER_BYTES, Wiring};
 #[cfg(target_os = "linux")]
 use self::linux as system;
+pub(crate) use self::network::{Network, Refusals};
 pub(crate) use self::outcome::{EndReason, ExitStatus, Outcome};
 pub(crate) use self::scratch::Scratch;
 #[cfg(test)]
@@ -58,8 +62,8 @@ pub(crate) struct RunnerSettings {
     pub(crate) environment: Environment,
     /// The runner owns the folders `turns` and `transcripts` in it.
     pub(crate) state_dir: PathBuf,
-    /// What a confined process may not read, such as the node's token and spool.
-    pub(crate) hidden: Vec<PathBuf>,
+    /// The runner adds its own folders to these.
+    pub(crate) secrets: Secrets,
     pub(crate) transcripts: bool,
     /// A delegated cgroup v2, for a host where systemd has not marked one.
     pub(crate) cgroup: Option<PathBuf>,
@@ -68,7 +72,7 @@ pub(crate) struct RunnerSettings {
 impl RunnerSettings {
     /// Settings that hide nothing and keep no transcripts.
     pub(crate) fn new(environment: Environment, state_dir: PathBuf) -> Self {
-        Self { environment, state_dir, hidden: Vec::new(), transcripts: false, cgroup: None }
+        Self { environment, state_dir, secrets: Secrets::default(), transcripts: false, cgroup: None }
     }
 }
 
@@ -78,35 +82,46 @@ pub(crate) struct Runner {
     environment: Environment,
     scratch_root: PathBuf,
     transcripts: Transcripts,
+    secrets: Secrets,
+    /// The files of the controller's store, which the node learns of only once it is connected.
+    controller_store: Mutex<Vec<PathBuf>>,
 }
 
 impl Runner {
     /// The caller must be the only user of the state directory, since what earlier turns left is removed.
     pub(crate) fn new(settings: RunnerSettings) -> Result<Self, UnsupportedPlatform> {
         // Processes run in other directories, where a relative path would mean something else.
-        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
-        let state_dir = absolute(settings.state_dir);
+        let state_dir = std::path::absolute(&settings.state_dir).unwrap_or(settings.state_dir);
         let scratch_root = state_dir.join("turns");
         let transcripts = state_dir.join("transcripts");
-        let mut hidden: Vec<_> = settings.hidden.into_iter().map(absolute).collect();
-        hidden.extend([scratch_root.clone(), transcripts.clone()]);
-        let host = system::Host::detect(settings.cgroup.as_deref(), hidden)?;
+        if settings.transcripts {
+            // Only what exists can be hidden.
+            let _ = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&transcripts);
+        }
+        let mut secrets = settings.secrets;
+        secrets.from_guarded.push(transcripts.clone());
+        secrets.from_confined.push(scratch_root.clone());
+        let host = system::Host::detect(settings.cgroup.as_deref())?;
         let _ = std::fs::remove_dir_all(&scratch_root);
         Ok(Self {
             host,
             environment: settings.environment,
             scratch_root,
             transcripts: Transcripts::new(settings.transcripts.then_some(transcripts)),
+            secrets,
+            controller_store: Mutex::default(),
         })
     }
 
     /// A runner that leaves the state directory alone, so that it can work beside a running node.
     pub(crate) fn without_state(cgroup: Option<&Path>) -> Result<Self, UnsupportedPlatform> {
         Ok(Self {
-            host: system::Host::detect(cgroup, Vec::new())?,
+            host: system::Host::detect(cgroup)?,
             environment: Environment::default(),
             scratch_root: std::env::temp_dir(),
             transcripts: Transcripts::new(None),
+            secrets: Secrets::default(),
+            controller_store: Mutex::default(),
         })
     }
 
@@ -134,18 +149,47 @@ impl Runner {
         Scratch::under(&self.scratch_root)
     }
 
-    /// Starts `job`. A confined job may write to its directory and to `scratch`, which is its `TMPDIR`.
+    fn controller_store(&self) -> MutexGuard<'_, Vec<PathBuf>> {
+        self.controller_store.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Hides these files from later jobs, in place of those of the last controller.
+    pub(crate) fn hide_controller_store(&self, files: Vec<PathBuf>) {
+        *self.controller_store() = files;
+    }
+
+    /// Starts `job`. An isolated job may write to its directory and to `scratch`.
     pub(crate) async fn start(
         &self,
         mut job: Job<'_>,
         scratch: &mut Scratch,
         scope: &CancelScope,
     ) -> Result<Process, Failure> {
-        if let Some(isolation) = job.isolation.as_mut().filter(|isolation| isolation.is_confined()) {
-            let temporary = scratch.create()?;
-            isolation.allow_writing([job.directory.to_owned(), temporary.to_owned()]);
-            job.environment.set("TMPDIR", temporary);
+        let mut secrets = Vec::new();
+        if let Some(isolation) = job.isolation.as_mut().filter(|isolation| isolation.level > Level::Open) {
+            secrets = self.secrets.at(isolation.level);
+            secrets.extend(self.controller_store().iter().cloned());
+            isolation.allow_writing([job.directory.to_owned(), scratch.path().to_owned()]);
+            let temporary = Path::new(job.environment.get("TMPDIR").unwrap_or("/tmp"));
+            let hidden = secrets.iter().chain(&isolation.hidden);
+            if isolation.level == Level::Sandboxed {
+                furnish(&mut isolation.sandbox, &mut job.environment, scratch.create()?);
+            } else if isolation.is_confined() || self.containment().closes_folder(temporary, hidden) {
+                job.environment.set("TMPDIR", scratch.create()?);
+            }
         }
-        self.host.start(job, &scratch.name(), scope).await
+        self.host.start(job, secrets, &scratch.name(), scope).await
     }
+}
+
+/// Gives a sandbox its temporary folders, which lie in `scratch`, and points its programs at its proxy.
+fn furnish(sandbox: &mut Sandbox, environment: &mut Environment, scratch: &Path) {
+    let temporary = [("/tmp", "tmp"), ("/var/tmp", "var-tmp")];
+    sandbox
+        .stand_ins
+        .extend(temporary.map(|(place, name)| StandIn { place: place.into(), folder: scratch.join(name) }));
+    *environment =
+        environment.filter(|name, _| !["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"].contains(&name));
+    environment.set("TMPDIR", "/tmp");
+    environment.extend(sandbox.network.variables());
 }

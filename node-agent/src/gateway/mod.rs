@@ -14,7 +14,7 @@ mod tests;
 mod upstream;
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ pub(crate) struct Gateway {
     shared: Arc<Shared>,
     access: GatewayAccess,
     routes: Vec<Route>,
+    addresses: Vec<SocketAddr>,
     _close_on_drop: DropGuard,
 }
 
@@ -79,10 +80,13 @@ impl Gateway {
             cut_off,
         });
         let mut urls = Vec::new();
+        let mut addresses = Vec::new();
         for route in &routes {
             let upstream = Upstream::new(route.clone(), environment)?;
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-            urls.push(GatewayUrl { vendor: route.vendor, url: format!("http://{}", listener.local_addr()?) });
+            let address = listener.local_addr()?;
+            addresses.push(address);
+            urls.push(GatewayUrl { vendor: route.vendor, url: format!("http://{address}") });
             let serve = server::serve(listener, shared.clone(), Arc::new(upstream));
             tokio::spawn(shared.closed.clone().run_until_cancelled_owned(serve));
         }
@@ -90,11 +94,15 @@ impl Gateway {
         let follow = async move { follower.account.follow_clock_and_controller().await };
         tokio::spawn(shared.closed.clone().run_until_cancelled_owned(follow));
         let access = GatewayAccess { token: shared.token.clone(), urls, is_capped: allowance.is_set() };
-        Ok(Self { shared, access, routes, _close_on_drop: close_on_drop })
+        Ok(Self { shared, access, routes, addresses, _close_on_drop: close_on_drop })
     }
 
     pub(crate) fn access(&self) -> &GatewayAccess {
         &self.access
+    }
+
+    pub(crate) fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
     }
 
     pub(crate) fn status(&self) -> watch::Receiver<Status> {

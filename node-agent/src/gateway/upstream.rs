@@ -17,7 +17,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use remuda_common::transport::tls;
 use rustls::{ClientConfig, RootCertStore};
@@ -57,7 +57,7 @@ pub(super) struct Upstream {
 
 impl Upstream {
     pub(super) fn new(route: Route, environment: &Environment) -> io::Result<Self> {
-        let proxy = proxy_for(&route.upstream, environment);
+        let proxy = environment.proxy_for(&route.upstream);
         let is_secure = |url: &Uri| url.scheme_str() == Some("https");
         let uses_tls =
             is_secure(&route.upstream) || proxy.as_ref().is_some_and(|proxy| is_secure(proxy.uri()));
@@ -149,7 +149,7 @@ fn redirect_within_server(response: &Response<Incoming>, from: &Uri) -> Option<U
 
 /// Says why the gateway cannot reach `upstream` in the way that `environment` asks for.
 pub(crate) fn check_network(upstream: &Uri, environment: &Environment) -> Result<(), &'static str> {
-    let proxy = proxy_for(upstream, environment);
+    let proxy = environment.proxy_for(upstream);
     if proxy.is_some_and(|proxy| !matches!(proxy.uri().scheme_str(), Some("http" | "https"))) {
         Err("its proxy is not an HTTP proxy")
     } else if environment.get("NODE_TLS_REJECT_UNAUTHORIZED") == Some("0") {
@@ -157,17 +157,6 @@ pub(crate) fn check_network(upstream: &Uri, environment: &Environment) -> Result
     } else {
         Ok(())
     }
-}
-
-fn proxy_for(upstream: &Uri, environment: &Environment) -> Option<Intercept> {
-    let variable =
-        |name: &str| environment.get(&name.to_lowercase()).or(environment.get(name)).unwrap_or_default();
-    let matcher = Matcher::builder()
-        .all(variable("ALL_PROXY"))
-        .http(variable("HTTP_PROXY"))
-        .https(variable("HTTPS_PROXY"))
-        .no(variable("NO_PROXY"));
-    matcher.build().intercept(upstream)
 }
 
 fn trusted_roots(environment: &Environment) -> io::Result<RootCertStore> {

@@ -1,5 +1,6 @@
 //! What goes into the link's state machine, and what comes out.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use remuda_common::failure::Category;
@@ -80,6 +81,8 @@ pub enum Action {
     /// When the lease ends.
     SetLease(Duration),
     SetPrices(PriceList),
+    /// The controller keeps its store in this file, which may be on this host.
+    HideStore(PathBuf),
     /// Remove the attempt from the spool.
     Forget(String),
     /// Answer with a `Transcript`.

@@ -288,6 +288,9 @@ impl Link {
         self.set_lease(sent.saturating_add(lease));
         let prices = welcome.prices.into_iter().map(|(model, price)| (model, price.into()));
         self.actions.push(Action::SetPrices(prices.collect()));
+        if !welcome.store_path.is_empty() {
+            self.actions.push(Action::HideStore(welcome.store_path.into()));
+        }
         if self.hello.status != Some(self.status()) {
             self.send(ToController::Status(self.status()));
         }

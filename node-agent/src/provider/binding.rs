@@ -1,13 +1,13 @@
 //! One binding, checked and resolved against this node.
 
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use regex::bytes::Regex;
 use remuda_common::binding::{BindingConfig, Metering, Offer, TIERS};
-use remuda_common::limits::{NAME_RULE, is_identifier, is_name};
+use remuda_common::hosts;
+use remuda_common::limits::{NAME_RULE, is_identifier, is_name, parse_memory_limit};
 use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
 use tokio::sync::OnceCell;
@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use super::routes::{SettingsClues, names_gateway};
 use super::version::Version;
 use crate::dialect::{self, Framing, KINDS, Kind, MAX_LINE_BYTES, OutputRules};
-use crate::exec::{Environment, Files, Isolation};
+use crate::exec::{Environment, Isolation, Level};
 use crate::gateway::parse_upstream;
 
 const MAX_RETRIES: u32 = 10;
@@ -34,6 +34,8 @@ pub(crate) struct Binding {
     pub(crate) isolation: Isolation,
     pub(super) version: Arc<OnceCell<Version>>,
     pub(super) clues: SettingsClues,
+    /// Set once the CLI's own sandbox has been seen to start.
+    pub(super) own_sandbox_starts: Arc<OnceCell<()>>,
 }
 
 pub(super) fn kind_of(name: &str, config: &BindingConfig) -> Result<&'static Kind, String> {
@@ -55,7 +57,7 @@ impl Binding {
     ) -> Result<Option<Self>, String> {
         validate(name, kind, config)?;
         let output = output_rules(kind, config)?;
-        let isolation = isolation(config)?;
+        let isolation = isolation(config, node)?;
 
         let passed = kind.variables.split_whitespace().chain(config.pass_env.iter().map(String::as_str));
         let mut environment = node.allowed(passed);
@@ -90,6 +92,7 @@ impl Binding {
             output,
             isolation,
             version: Arc::default(),
+            own_sandbox_starts: Arc::default(),
             clues: clues.unwrap_or_default(),
         };
         if binding.requires_gateway()
@@ -188,16 +191,9 @@ impl Binding {
         }
     }
 
-    /// Where the CLI keeps its state. A confined CLI can be allowed only into folders that exist, so
-    /// they are made.
-    pub(crate) fn prepare_state(&self) -> Vec<PathBuf> {
-        let paths = self.kind.shipped.as_ref().map(|cli| (cli.state)(&self.environment)).unwrap_or_default();
-        for directory in
-            paths.iter().filter(|path| path.extension().is_none_or(|extension| extension != "json"))
-        {
-            let _ = fs::create_dir_all(directory);
-        }
-        paths
+    /// Where the CLI keeps its state.
+    pub(super) fn state(&self) -> Vec<PathBuf> {
+        self.kind.shipped.as_ref().map(|cli| (cli.state)(&self.environment)).unwrap_or_default()
     }
 }
 
@@ -218,19 +214,23 @@ fn output_rules(kind: &Kind, config: &BindingConfig) -> Result<OutputRules, Stri
     })
 }
 
-fn isolation(config: &BindingConfig) -> Result<Isolation, String> {
-    let memory_limit = config.memory_limit.as_deref().map(|text| {
-        parse_size(text).ok_or_else(|| format!("`memory_limit` cannot be {text:?}; write it like 512M or 4G"))
-    });
-    Ok(Isolation {
-        files: match config.confine {
-            Some(true) => Files::Confined { writable: config.write_paths.clone() },
-            Some(false) | None => Files::Unrestricted,
+fn isolation(config: &BindingConfig, node: &Environment) -> Result<Isolation, String> {
+    let expand = |paths: &[PathBuf]| paths.iter().map(|path| node.expand(path)).collect();
+    let mut isolation = Isolation {
+        level: match (config.sandbox, config.confine) {
+            (Some(true), _) => Level::Sandboxed,
+            (_, Some(true)) => Level::Confined,
+            (_, None) => Level::Guarded,
+            (_, Some(false)) => Level::Open,
         },
-        // Only an operator who has turned confinement off in so many words goes without this.
-        limits_signals: config.confine != Some(false),
-        memory_limit: memory_limit.transpose()?,
-    })
+        writable: expand(&config.write_paths),
+        readable: expand(&config.read_paths),
+        hidden: expand(&config.hidden_paths),
+        memory_limit: config.memory_limit.as_deref().map(parse_memory_limit).transpose()?,
+        ..Isolation::default()
+    };
+    isolation.sandbox.network.allowed.operators = hosts::parse_rules(&config.allow_hosts)?;
+    Ok(isolation)
 }
 
 fn validate(name: &str, kind: &Kind, config: &BindingConfig) -> Result<(), String> {
@@ -256,7 +256,10 @@ fn validate(name: &str, kind: &Kind, config: &BindingConfig) -> Result<(), Strin
         config.upstream.as_deref().is_none_or(|url| parse_upstream(url, "").is_some()),
         "`upstream` must be an http:// or https:// URL, with no user name or query",
     )?;
-    require(config.write_paths.iter().all(|path| path.is_absolute()), "`write_paths` must be absolute")?;
+    require(
+        config.write_paths.iter().all(|path| path.is_absolute() || path.starts_with("~")),
+        "`write_paths` must be absolute, or begin with ~/",
+    )?;
     require(config.args.iter().flatten().all(|arg| !arg.contains('\0')), "`args` cannot hold a NUL")?;
     if config.pass_claude_md == Some(true) && !kind.traits().takes_claude_md {
         let takers: Vec<_> =
@@ -272,13 +275,4 @@ fn validate(name: &str, kind: &Kind, config: &BindingConfig) -> Result<(), Strin
         "all that a review script prints is its findings, so it takes `flat_usd` rather than `usage`",
     )?;
     dialect::validate(kind, config)
-}
-
-/// Reads `512M`, `4GiB` or a number of bytes. Units are powers of 1024.
-fn parse_size(text: &str) -> Option<u64> {
-    let text = text.trim().to_uppercase();
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = unit.trim_start().trim_end_matches("IB").trim_end_matches('B');
-    let power = ["", "K", "M", "G", "T"].iter().position(|&known| known == unit)?;
-    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power)).filter(|&bytes| bytes > 0)
 }

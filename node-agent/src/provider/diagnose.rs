@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::version::Version;
 use super::{Binding, Providers};
 use crate::dialect::{Login, Shipped};
-use crate::exec::{self, CancelScope, Containment, Runner, UnsupportedPlatform};
+use crate::exec::{self, CancelScope, Containment, Level, Runner, UnsupportedPlatform};
 use crate::spend::Tariff;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -28,7 +28,8 @@ pub enum Health {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    /// `found`, `version`, `signed_in`, `root`, `api_key`, `cap`, `price`, `confine` or `containment`.
+    /// `found`, `version`, `signed_in`, `root`, `api_key`, `cap`, `price`, `confine`, `sandbox` or
+    /// `containment`.
     pub check: &'static str,
     pub health: Health,
     pub detail: String,
@@ -51,15 +52,15 @@ pub struct Diagnosis {
 }
 
 impl Finding {
-    fn ok(check: &'static str, detail: impl Into<String>) -> Self {
+    pub(super) fn ok(check: &'static str, detail: impl Into<String>) -> Self {
         Self { check, health: Health::Ok, detail: detail.into(), fix: None }
     }
 
-    fn warning(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(super) fn warning(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { check, health: Health::Warning, detail: detail.into(), fix: Some(fix.into()) }
     }
 
-    fn problem(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(super) fn problem(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { health: Health::Problem, ..Self::warning(check, detail, fix) }
     }
 }
@@ -109,8 +110,8 @@ async fn examine(runner: &Runner, providers: &Providers, binding: &Binding) -> B
     if exec::is_root() {
         findings.push(judge_root(binding));
     }
-    if binding.isolation.is_confined() && !runner.containment().landlock {
-        let fix = "use Linux 6.2 or later with Landlock on, or remove `confine`";
+    if binding.isolation.level != Level::Sandboxed && !runner.containment().can_enforce(&binding.isolation) {
+        let fix = "use Linux 6.2 or later with Landlock on, or remove `confine` and `hidden_paths`";
         findings.push(Finding::problem("confine", "confinement is asked for and not available", fix));
     }
     let version = version.map(|version| version.to_string());
@@ -241,6 +242,7 @@ fn judge_root(binding: &Binding) -> Finding {
 fn describe(containment: &Containment) -> Vec<Finding> {
     let mut findings = vec![Finding::ok("containment", containment.names().join(", "))];
     let delegate = "run the node under systemd with `Delegate=yes` and `DelegateSubgroup=agent`";
+    let allow_namespaces = "allow user namespaces, or use Linux 6.2 or later with Landlock on";
     let gaps = [
         (
             containment.memory_controller,
@@ -248,6 +250,12 @@ fn describe(containment: &Containment) -> Vec<Finding> {
             delegate,
         ),
         (containment.landlock, "`confine` is not available", "use Linux 6.2 or later with Landlock on"),
+        (containment.can_hide(), "a turn can read and change Remuda's own store and token", allow_namespaces),
+        (
+            containment.mount_namespace || !containment.landlock,
+            "Landlock hides the store, so a turn cannot make a file directly in a folder above the state directory",
+            "allow user namespaces, or keep the state outside the home folder with --state-dir",
+        ),
         (
             containment.signal_scoping,
             "a turn can signal other processes",

@@ -2,7 +2,9 @@
 
 mod binding;
 mod diagnose;
+mod needs;
 mod routes;
+mod sandbox_trial;
 #[cfg(test)]
 mod tests;
 mod version;
@@ -17,7 +19,7 @@ use remuda_common::variables;
 pub(crate) use self::binding::Binding;
 pub use self::diagnose::{BindingDiagnosis, Diagnosis, Finding, Health, diagnose};
 use crate::dialect::KINDS;
-use crate::exec::{Environment, Isolation};
+use crate::exec::Environment;
 
 /// A binding that cannot work as it is written.
 #[derive(Debug, thiserror::Error)]
@@ -74,12 +76,22 @@ impl Providers {
         self.binding(name).ok_or(Failure::because(Category::ProviderRuntime, Cause::NotRunnable))
     }
 
-    /// The isolation of an attempt that uses this binding. An attempt that uses none, such as a merge,
-    /// must not be a way round the operator's limits, so it gets the strictest.
-    pub(crate) fn isolation_for(&self, name: Option<&str>) -> Isolation {
-        let strictest = || self.bindings.values().max_by_key(|binding| binding.isolation.strictness());
-        let binding = name.and_then(|name| self.binding(name)).or_else(strictest);
-        binding.map(|binding| binding.isolation.clone()).unwrap_or_default()
+    /// The bindings whose isolation counts for an attempt, with the strictest last. With a turn, that is its own
+    /// binding. Work without one, such as a merge, must not be a way round the operator's limits, so it answers to
+    /// all of `of_run`, or to every binding if this node lacks one of those.
+    pub(crate) fn isolating(&self, of_turn: Option<&str>, of_run: &[String]) -> Vec<&Binding> {
+        let all_of_run = || of_run.iter().map(|name| self.binding(name)).collect::<Option<Vec<_>>>();
+        let mut bindings = of_turn
+            .and_then(|name| Some(vec![self.binding(name)?]))
+            .or_else(|| all_of_run().filter(|bindings| !bindings.is_empty()))
+            .unwrap_or_else(|| self.bindings.values().collect());
+        bindings.sort_by_key(|binding| binding.isolation.strictness());
+        bindings
+    }
+
+    #[cfg(test)]
+    pub(crate) fn isolation_for(&self, name: Option<&str>) -> crate::exec::Isolation {
+        self.isolating(name, &[]).last().map(|binding| binding.isolation.clone()).unwrap_or_default()
     }
 
     pub(crate) fn node_environment(&self) -> &Environment {

@@ -7,7 +7,7 @@ use super::Binding;
 use crate::exec::{CancelScope, Command, CommandReport, Runner};
 
 /// A first run may unpack hundreds of megabytes.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version(pub(super) [u32; 3]);

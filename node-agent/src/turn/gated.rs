@@ -1,5 +1,6 @@
 //! A turn that goes through the gateway: whether it does, and how the gateway's word decides its outcome and usage.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use remuda_common::binding::Metering;
@@ -84,11 +85,19 @@ impl TurnGateway {
         }))
     }
 
-    pub(super) fn access(&self) -> Option<&GatewayAccess> {
+    fn gateway(&self) -> Option<&Gateway> {
         match self {
             Self::None => None,
-            Self::OnlyHidesKey(gateway) | Self::KeepsAccount(Gated { gateway, .. }) => Some(gateway.access()),
+            Self::OnlyHidesKey(gateway) | Self::KeepsAccount(Gated { gateway, .. }) => Some(gateway),
         }
+    }
+
+    pub(super) fn access(&self) -> Option<&GatewayAccess> {
+        self.gateway().map(Gateway::access)
+    }
+
+    pub(super) fn addresses(&self) -> Vec<SocketAddr> {
+        self.gateway().map(|gateway| gateway.addresses().to_vec()).unwrap_or_default()
     }
 
     pub(super) fn gated(&mut self) -> Option<&mut Gated> {

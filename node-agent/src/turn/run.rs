@@ -17,7 +17,7 @@ use super::schema::Schema;
 use super::watch::{Watch, watchdog_under};
 use super::{Control, Session, Supervisor, TurnReport, TurnRequest};
 use crate::dialect::{Call, Launch, Reader, Summary, rejected, unsupported};
-use crate::exec::{EndReason, ExitStatus, Job, Process, Scratch, Watchdog, untrusted_file, uptime};
+use crate::exec::{EndReason, ExitStatus, Job, Level, Process, Scratch, Watchdog, untrusted_file, uptime};
 use crate::provider::Binding;
 use crate::spend::{Guard, Tariff};
 
@@ -42,9 +42,18 @@ impl Supervisor {
     pub(crate) async fn run_turn(
         &self,
         binding: &Binding,
-        request: TurnRequest,
+        mut request: TurnRequest,
         control: Control,
     ) -> TurnReport {
+        if request.read_only
+            && !request.isolation.is_confined()
+            && binding
+                .has_broken_sandbox(&self.runner, &request.isolation, &request.directory, &control.scope)
+                .await
+        {
+            // A confined CLI is told to do without its own. Where that cannot be had either, the turn fails.
+            request.isolation.level = Level::Confined;
+        }
         let tariff = Tariff {
             prices: request.prices.clone(),
             requested_model: binding.model(request.model.as_deref()).map(str::to_owned),
@@ -214,8 +223,12 @@ impl<'a> Turn<'a> {
         );
         environment.extend(self.request.identity.variables());
         let mut isolation = self.request.isolation.clone();
-        if isolation.is_confined() {
-            isolation.allow_writing(self.binding.prepare_state());
+        if isolation.is_confined() || !self.supervisor.runner.containment().mount_namespace {
+            self.binding.allow_state(&mut isolation);
+        }
+        isolation.sandbox.network.shared = self.gateway.addresses();
+        if !self.gateway.keeps_account() {
+            self.binding.allow_vendor(&mut isolation);
         }
         let job = Job {
             argv: iter::once(OsString::from(&self.binding.binary))

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use remuda_common::failure::{Cause, Failure};
+use remuda_proto::v1::submodule::Source;
 
 use super::git::{self, Git};
 use super::merge::UnfinishedMerge;
@@ -107,6 +108,19 @@ impl Checkout {
             Origin::Local(root) => Some(root),
             Origin::History | Origin::Url(_) => None,
         }
+    }
+
+    /// Every folder that the tree, or a submodule in it, may borrow objects from. The tree's own list of them is
+    /// not read, since a turn can write to it.
+    pub(super) fn lenders(&self) -> Vec<PathBuf> {
+        let mut lenders = vec![self.mirror.path().join("objects"), self.modules.path().join("objects")];
+        if let Some(clone) = self.spec.description.as_ref().filter(|_| self.users_checkout().is_some()) {
+            lenders.extend(clone.submodules.iter().filter_map(|submodule| match &submodule.source {
+                Some(Source::ObjectsPath(path)) => Some(PathBuf::from(path)),
+                Some(Source::Bundle(_)) | None => None,
+            }));
+        }
+        lenders
     }
 
     /// Fills the tree with the head. A tree that was kept for its caches is brought up to date in

@@ -31,6 +31,12 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Writes a file in place of whatever is at `path`. A link there could lead to any file of the node's user.
+pub(crate) fn write_afresh(path: &Path, content: &str) -> io::Result<()> {
+    remove(path)?;
+    io::Write::write_all(&mut fs::File::create_new(path)?, content.as_bytes())
+}
+
 /// Removes `paths`, but for those that are in, or hold, one of `spared`. All are relative to `root`.
 pub(super) fn remove_all_but(
     root: &Path,

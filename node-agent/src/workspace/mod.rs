@@ -8,6 +8,8 @@
 //! workspaces/PROJECT/repo-KEY/modules.git     those of its submodules
 //! workspaces/PROJECT/repo-KEY/slots/SLOT/work a working tree, kept only if it has caches or dependencies
 //! workspaces/PROJECT/repo-KEY/merges/SLOT     where a merge with no checks is made
+//! workspaces/PROJECT/repo-KEY/sandbox         the home folder and the caches of its sandboxes
+//! workspaces/PROJECT/no-repo/sandbox          the same, for work with no repository
 //! trash/                                      what is being removed
 //! ```
 
@@ -42,7 +44,6 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use remuda_common::failure::{Category, Cause, Failure};
-use remuda_common::limits::is_name;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -66,6 +67,7 @@ const RESERVE_BYTES: u64 = 64 << 20;
 /// How long a checkout waits for a permit before it starts anyway, so that a huge one cannot hold up the others.
 const CHECKOUT_PATIENCE: Duration = Duration::from_secs(10);
 const SCRATCH: &str = "scratch";
+const NO_REPOSITORY: &str = "no-repo";
 const SLOTS: &str = "slots";
 const MERGES: &str = "merges";
 
@@ -167,6 +169,11 @@ impl Workspace {
             .flat_map(|checkout| [checkout.large_file_store(), Some(checkout.tools.clone())]);
         beside.flatten().filter(|folder| folder.exists()).chain([self.root.clone()]).collect()
     }
+
+    /// The folders from which its git borrows objects, which a confined command must be able to read.
+    pub(crate) fn readable(&self) -> Vec<PathBuf> {
+        self.checkout.iter().flat_map(Checkout::lenders).collect()
+    }
 }
 
 impl Workspaces {
@@ -242,18 +249,11 @@ impl Workspaces {
         self.storages.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn storage(&self, project: &str, spec: Option<&Spec>) -> Result<Arc<Storage>, Failure> {
-        if !is_name(project) {
-            return Err(refuse(Cause::Repository, "the project's name is malformed"));
-        }
-        let folder = self
-            .root
-            .join(project)
-            .join(spec.map_or(SCRATCH.to_owned(), |spec| format!("repo-{}", spec.key)));
+    fn storage(&self, project: &str, spec: Option<&Spec>) -> Arc<Storage> {
+        let folder = self.folder_of(project, spec, SCRATCH);
         let mut storages = self.storages();
         if spec.is_some() {
-            // The folder's time says when the repository was last used.
-            let _ = fs::File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+            mark_as_used(&folder);
         }
         let storage = storages.entry(folder).or_insert_with_key(|folder| {
             let slots = Slots::new(if spec.is_some() { folder.join(SLOTS) } else { folder.clone() });
@@ -264,7 +264,18 @@ impl Workspaces {
                 modules: Arc::new(Mirror::new(self.runner.clone(), folder.join("modules.git"))),
             })
         });
-        Ok(storage.clone())
+        storage.clone()
+    }
+
+    /// The folder that the sandboxes of a site's repository keep their home and caches in.
+    pub(crate) fn sandbox_storage(&self, site: &Site) -> PathBuf {
+        let folder = self.folder_of(&site.project, site.repository(), NO_REPOSITORY);
+        mark_as_used(&folder);
+        folder.join("sandbox")
+    }
+
+    fn folder_of(&self, project: &str, spec: Option<&Spec>, otherwise: &str) -> PathBuf {
+        self.root.join(project).join(spec.map_or(otherwise.to_owned(), |spec| format!("repo-{}", spec.key)))
     }
 
     /// Opens the workspace that `site` describes: a named directory, an empty one, or a clone at the run's head.
@@ -281,7 +292,7 @@ impl Workspaces {
             Purpose::Files { session } => session,
             Purpose::MergeOnly => None,
         };
-        let storage = self.storage(&site.project, site.repository())?;
+        let storage = self.storage(&site.project, site.repository());
         let Some(mut spec) = site.repository().cloned() else {
             return Workspace::empty(storage.slots.take(session), &site.dir).await;
         };
@@ -333,7 +344,7 @@ impl Workspaces {
         downloads: Downloads<'_>,
     ) -> Result<(), Failure> {
         let spec = site.repository().filter(|spec| !spec.head.is_empty()).ok_or(Category::Workspace)?;
-        let storage = self.storage(&site.project, Some(spec))?;
+        let storage = self.storage(&site.project, Some(spec));
         storage.mirror.obtain(spec, downloads).await?;
         storage.mirror.push(spec, replaces, downloads.scope).await
     }
@@ -341,7 +352,7 @@ impl Workspaces {
     /// The workspace that this attempt was using when the node agent last stopped, if it is still there.
     pub(crate) fn reclaim(&self, attempt_id: &str, site: &Site) -> Option<Workspace> {
         let spec = site.repository()?.clone();
-        let storage = self.storage(&site.project, Some(&spec)).ok()?;
+        let storage = self.storage(&site.project, Some(&spec));
         let slot = storage.slots.take_marked(attempt_id)?;
         let mut checkout = Checkout::at(&slot, spec, &storage);
         checkout.staging.has_begun = true;
@@ -399,6 +410,11 @@ impl Workspaces {
         }
         self.trash.sweep();
     }
+}
+
+/// A folder's time says when it was last used.
+fn mark_as_used(folder: &Path) {
+    let _ = fs::File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
 }
 
 fn reserve_of(disk: &rustix::fs::StatVfs) -> u64 {

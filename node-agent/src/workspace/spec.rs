@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use remuda_common::config::allows_repository;
 use remuda_common::content::is_commit_id;
@@ -38,6 +38,9 @@ pub(super) enum Place {
 
 impl Site {
     pub(crate) fn from_wire(assignment: &pb::Assignment, policy: &Policy) -> Result<Self, Failure> {
+        if !is_name(&assignment.project) {
+            return Err(refuse(Cause::Repository, "the project's name is malformed"));
+        }
         let workspace = assignment.workspace.as_ref();
         let no_settings = pb::WorkspaceSettings::default();
         let settings = workspace.and_then(|workspace| workspace.settings.as_ref()).unwrap_or(&no_settings);
@@ -58,6 +61,15 @@ impl Site {
             Place::Repository(spec) => Some(spec),
             Place::Scratch | Place::Directory(_) => None,
         }
+    }
+
+    /// Each `copy` path that is a link out of the submitter's checkout, with where it leads.
+    pub(crate) fn copies_from_outside(&self) -> Vec<(&Path, PathBuf)> {
+        let Some(Spec { origin: Origin::Local(root), copy, .. }) = self.repository() else {
+            return Vec::new();
+        };
+        let outside = copy.iter().filter(|path| super::resolve_inside(root, path).is_none());
+        outside.filter_map(|path| Some((path.as_path(), root.join(path).canonicalize().ok()?))).collect()
     }
 
     /// A name that all runs in this project's repository share.

@@ -33,6 +33,7 @@ pub(super) async fn run(settings: &Settings, args: InitArgs) -> Result<Exit> {
     let commit = repository.commit_of("HEAD").ok_or_else(outside)?;
     let flags = WorkArgs { dir: args.dir.clone(), env: args.env.clone(), ..WorkArgs::default() };
     let options = Layers::load(settings, Some(repository.root.clone()))?.options(&flags)?;
+    let offers_sandbox = !options.sandbox && !args.sandbox;
     let dir = options.workspace.unwrap_or_default().dir;
     if !repository.root.join(&dir).is_dir() {
         return Err(Failure::usage(format!("--dir {dir:?} is no folder of {}", repository.root.display())));
@@ -43,6 +44,7 @@ pub(super) async fn run(settings: &Settings, args: InitArgs) -> Result<Exit> {
         proposal.checks.clone_from(&args.check);
     }
     proposal.hook = hook_check(tree.hook(), args.hook)?;
+    proposal.sandbox = args.sandbox;
     let printed = Printed::json_or_table(settings.global.json);
     let has_checks =
         write(&repository.root.join(REPOSITORY_FILE), &proposal, !args.check.is_empty(), printed)?;
@@ -67,6 +69,19 @@ pub(super) async fn run(settings: &Settings, args: InitArgs) -> Result<Exit> {
         }
     };
     printed.remark(verdict);
+    if offers_sandbox {
+        printed.remark(
+            "Turns can read your files and reach any host. `remuda init --sandbox` tries these settings in a \
+             sandbox, and keeps every run in one.",
+        );
+    }
+    if !offers_sandbox && exit != Exit::Done && !proposal.registries.is_empty() {
+        printed.remark(&format!(
+            "For the sandbox to reach this project's registries, add `allow_hosts = {:?}` under `[node]` in the \
+             operator's config.toml.",
+            proposal.registries
+        ));
+    }
     Ok(exit)
 }
 

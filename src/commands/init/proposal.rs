@@ -20,6 +20,9 @@ pub(super) struct Proposal {
     cache: Vec<String>,
     pub checks: Vec<String>,
     pub hook: Option<String>,
+    pub sandbox: bool,
+    /// The presets of `allow_hosts` that installing needs. Only the operator can allow them.
+    pub registries: Vec<&'static str>,
 }
 
 impl Proposal {
@@ -32,6 +35,12 @@ impl Proposal {
         let mut proposal = Self { dir: dir.to_owned(), ..Self::default() };
         let pythons = projects.iter().filter(|project| project.ecosystem == Ecosystem::Python).count();
         for project in &projects {
+            proposal.registries.push(match project.ecosystem {
+                Ecosystem::Python => "@pypi",
+                Ecosystem::Node => "@npm",
+                Ecosystem::Rust => "@crates",
+                Ecosystem::Go => "@go",
+            });
             let mut recipe = project.recipe(&manifests, tree);
             if is_left_to_detection && pythons == 1 && project.ecosystem == Ecosystem::Python {
                 // Its virtualenv is active in every workspace, wherever the project's tool would look for one.
@@ -52,6 +61,8 @@ impl Proposal {
                 proposal.cache.extend(folders.map(|folder| folder.to_string_lossy().into_owned()));
             }
         }
+        proposal.registries.sort_unstable();
+        proposal.registries.dedup();
         if proposal.checks.is_empty() {
             let makefile = tree.read(&dir.join("Makefile"));
             let has_target =
@@ -78,6 +89,9 @@ impl Proposal {
         }
         if is_new && let Some(mut key) = document.key_mut("checks") {
             key.leaf_decor_mut().set_prefix(HEADING);
+        }
+        if self.sandbox {
+            document["sandbox"] = value(true);
         }
         let dir = self.dir.to_string_lossy();
         let wanted = [

@@ -142,6 +142,31 @@ fn claude_is_checked_on_its_own_changes_to_a_crate_under_rustup() {
 }
 
 #[test]
+#[ignore = "needs the real CLIs, the ecosystems' tools and user namespaces"]
+fn the_same_three_projects_pass_in_a_sandbox() {
+    if !beside_stub_as_ordinary_user() {
+        return;
+    }
+    sign_in_to_claude();
+    let stub = std::env::var("MODEL_STUB_URL").unwrap().replace("http://", "");
+    let mut itsdangerous = sample_projects::itsdangerous();
+    itsdangerous.activate_virtualenv();
+    for project in [itsdangerous, sample_projects::node("npm"), sample_projects::rust()] {
+        // No registry can be reached from here, so npm gets the developer's own cache.
+        project.sandbox.configure(&format!(
+            "[bindings.claude]\nallow_hosts = ['{stub}']\nwrite_paths = ['~/.npm']\n\
+             read_paths = ['$SANDBOX/right.sh', '$SANDBOX/wrong.sh']"
+        ));
+        let check = format!("test ! -e $SANDBOX/config.toml && {}", project.check);
+        assert_only_the_right_change_is_verified_with(
+            &project,
+            Agent::Claude,
+            &["--sandbox", "--check", &check],
+        );
+    }
+}
+
+#[test]
 #[ignore = "needs the real CLIs"]
 fn what_claude_writes_in_a_worktree_of_its_own_arrives_on_the_branch() {
     if !beside_stub_as_ordinary_user() {

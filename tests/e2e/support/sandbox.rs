@@ -117,6 +117,11 @@ impl Sandbox {
         self.binary = binary.into();
     }
 
+    /// The `remuda` that later commands run.
+    pub(crate) fn binary(&self) -> &Path {
+        &self.binary
+    }
+
     /// Any program, in `repo/`. Beside the model stub it keeps the stub's HOME, variables and CLIs.
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());

@@ -38,6 +38,7 @@ impl AdminService for Api {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             caller: Some(view::token(&caller.record)),
             default_project: caller.default_project().to_owned(),
+            capabilities: vec![remuda_common::wire::SANDBOX.to_owned()],
         }))
     }
 

@@ -137,7 +137,7 @@ impl Attempt<'_> {
         match outcome {
             Ok(()) => {
                 let write = job.record.parent().map_or(Ok(()), fs::create_dir_all);
-                write.and_then(|()| fs::write(&job.record, &job.digest)).map_err(disk_failure)
+                write.and_then(|()| files::write_afresh(&job.record, &job.digest)).map_err(disk_failure)
             }
             Err(failed)
                 if timing == Timing::AfterTurn && earlier.is_some_and(|earlier| earlier.succeeded) =>

@@ -39,8 +39,7 @@ impl Packages {
                 if !files::is_real_directory(folder) {
                     files::remove(&record)?;
                 } else if replaces || !record.exists() {
-                    files::remove(&record)?;
-                    fs::write(record, stamp(folder))?;
+                    files::write_afresh(&record, &stamp(folder))?;
                 }
             }
             Ok(())
@@ -60,8 +59,10 @@ impl Packages {
             if !self.folders.iter().any(has_changed) {
                 return Ok(Vec::new());
             }
-            let ours: Vec<_> =
-                self.folders.iter().filter(|folder| recorded(folder).is_some()).cloned().collect();
+            // A link that the turn put on the way could lead to the packages of another checkout.
+            let is_ours =
+                |folder: &&PathBuf| recorded(folder).is_some() && files::is_reachable(Path::new("/"), folder);
+            let ours: Vec<_> = self.folders.iter().filter(is_ours).cloned().collect();
             ours.iter().try_for_each(|folder| files::remove(folder))?;
             self.forget().map(|()| ours)
         })

@@ -21,6 +21,8 @@ use crate::workspace::{Workspace, files};
 const MIRROR_SCRIPT: &str = include_str!("mirror_virtualenv.py");
 /// The file that build back ends write a package's version to, and that its code imports.
 const VERSION_FILE: &str = "_version.py";
+/// Enough for a path and two ids.
+const RECORD_BYTES: usize = 8192;
 
 #[derive(Clone)]
 pub(super) struct Virtualenv {
@@ -133,6 +135,7 @@ impl Attempt<'_> {
         prefix: &Path,
     ) -> Result<Virtualenv, Failure> {
         let prefix = prefix.canonicalize().unwrap_or_else(|_| prefix.to_owned());
+        self.allow_program(prefix.join("bin/python"));
         let mirror = self
             .mirror(workspace, &prefix.join("bin/python"), &prefix.to_string_lossy(), &self.assignment.run_id)
             .await?;
@@ -168,8 +171,8 @@ impl Attempt<'_> {
         let folder = tools.join(format!("venv-{:.8}", sha256(name.as_bytes())));
         let record = folder.join("made-as");
         let wanted = format!("{} {version}", python.display());
-        let recorded = fs::read_to_string(&record).ok().filter(|made_as| made_as.starts_with(&wanted));
-        if let Some(made_as) = recorded {
+        let recorded = files::read_small(&record, RECORD_BYTES).and_then(|text| String::from_utf8(text).ok());
+        if let Some(made_as) = recorded.filter(|made_as| made_as.starts_with(&wanted)) {
             return Ok(Virtualenv { folder, made_as, has_packages: false });
         }
         fs::create_dir_all(tools).and_then(|()| inventory::forget(tools, &folder)).map_err(disk_failure)?;
@@ -183,10 +186,10 @@ impl Attempt<'_> {
         let environment = self.providers.check_environment([]).filter(|name, _| name != "PYTHONPATH");
         let made_as = format!("{wanted} {}", self.assignment.attempt_id);
         match self.run_program(workspace, argv, tools, environment).await? {
-            Ok(()) => fs::write(record, &made_as).map_err(disk_failure)?,
-            Err(_) => {
-                self.findings.notes.add(NoteKind::InstallFailed, format!("{} -m venv", python.display()))
+            Ok(()) if files::is_real_directory(&folder) => {
+                files::write_afresh(&record, &made_as).map_err(disk_failure)?
             }
+            _ => self.findings.notes.add(NoteKind::InstallFailed, format!("{} -m venv", python.display())),
         }
         Ok(Virtualenv { folder, made_as, has_packages: false })
     }

@@ -1,5 +1,6 @@
 //! Which of Linux's mechanisms this host has, and how they enforce an [`Isolation`].
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use remuda_common::failure::{Category, Cause, Failure};
@@ -7,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroup::{self, CgroupPlan};
 use super::landlock_rules::{self, Confinement, LandlockRules};
-use crate::exec::{Files, Isolation, UnsupportedPlatform};
+use super::trial;
+use super::view::View;
+use crate::exec::{Isolation, Level, UnsupportedPlatform};
 
 /// The mechanisms that hold one process.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -16,6 +19,10 @@ pub(super) struct Enforcement {
     /// The limit that the shim checks by sampling, on a host whose kernel cannot enforce one.
     pub(super) sampled_memory_limit: Option<u64>,
     pub(super) landlock: LandlockRules,
+    /// The mounts of a process that gets a mount namespace.
+    pub(super) view: Option<View>,
+    /// For a sandbox: the addresses on its loopback at which the agent listens.
+    pub(super) sandbox_addresses: Option<Vec<SocketAddr>>,
 }
 
 /// How strongly this host can hold a turn.
@@ -31,6 +38,10 @@ pub(crate) struct Containment {
     pub(crate) landlock: bool,
     /// A turn cannot signal anything outside itself.
     pub(crate) signal_scoping: bool,
+    /// Files can be hidden by mounting over them. Otherwise Landlock has to hide them.
+    pub(crate) mount_namespace: bool,
+    /// Why a trial could not make a sandbox, if it could not.
+    pub(crate) sandbox: Result<(), String>,
 }
 
 impl Containment {
@@ -42,7 +53,10 @@ impl Containment {
             Some(_) => return Err(UnsupportedPlatform("its `cgroup` is not a writable cgroup v2 directory")),
             None => cgroup::delegated(),
         };
+        let trials = trial::results();
         Ok(Self {
+            mount_namespace: trials.covers.is_ok(),
+            sandbox: trials.sandbox.clone(),
             subreaper: true,
             memory_controller: cgroup.as_deref().is_some_and(cgroup::enable_memory),
             cgroup,
@@ -53,24 +67,70 @@ impl Containment {
 
     /// Whether a process under `isolation` is kept from signalling others.
     pub(crate) fn limits_signals(&self, isolation: &Isolation) -> bool {
-        self.signal_scoping && isolation.limits_signals
+        isolation.level == Level::Sandboxed || self.signal_scoping && isolation.level > Level::Open
     }
 
-    /// Chooses the mechanisms for the job called `name`. A confined job cannot read `hidden`.
+    pub(crate) fn can_hide(&self) -> bool {
+        self.mount_namespace || self.landlock
+    }
+
+    /// Whether hiding `hidden` keeps a process from making files in `folder`. Landlock can only allow, so it allows
+    /// the folders above a hidden path entry by entry, and cannot allow an entry that does not exist yet.
+    pub(crate) fn closes_folder<'a>(
+        &self,
+        folder: &Path,
+        hidden: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> bool {
+        let is_beneath = |path: &PathBuf| {
+            path.canonicalize()
+                .is_ok_and(|path| folder.canonicalize().is_ok_and(|folder| path.starts_with(folder)))
+        };
+        self.landlock && !self.mount_namespace && hidden.into_iter().any(is_beneath)
+    }
+
+    /// Whether a process can be held as `isolation` says.
+    pub(crate) fn can_enforce(&self, isolation: &Isolation) -> bool {
+        match isolation.level {
+            Level::Open => true,
+            Level::Guarded => isolation.hidden.is_empty() || self.can_hide(),
+            Level::Confined => self.landlock,
+            Level::Sandboxed => self.sandbox.is_ok(),
+        }
+    }
+
+    /// Chooses the mechanisms for the job called `name`. It also hides `secrets`, if this host can.
     pub(super) fn enforcement(
         &self,
         isolation: &Isolation,
         name: &str,
-        hidden: &[PathBuf],
+        secrets: Vec<PathBuf>,
     ) -> Result<Enforcement, Failure> {
-        let confinement = match &isolation.files {
-            Files::Unrestricted => None,
-            Files::Confined { .. } if !self.landlock => {
-                return Err(Failure::because(Category::ProviderRuntime, Cause::Confinement));
+        if !self.can_enforce(isolation) {
+            return Err(Failure::because(Category::ProviderRuntime, Cause::Confinement));
+        }
+        let is_sandbox = isolation.level == Level::Sandboxed;
+        let hidden: Vec<_> = absolute(secrets.iter().chain(&isolation.hidden).filter(|path| path.exists()));
+        let (view, left_to_landlock) = if is_sandbox {
+            (Some(View::sandbox(isolation, hidden)), Vec::new())
+        } else if self.mount_namespace && !hidden.is_empty() {
+            (Some(View::covering(isolation, hidden)), Vec::new())
+        } else {
+            (None, hidden)
+        };
+        let writable = match isolation.level {
+            Level::Confined => Some(absolute(&isolation.writable)),
+            Level::Guarded if self.landlock && !left_to_landlock.is_empty() => {
+                Some([absolute(&isolation.writable), vec!["/".into()]].concat())
             }
-            Files::Confined { writable } => Some(Confinement {
-                writable: writable.iter().filter_map(|path| std::path::absolute(path).ok()).collect(),
-                hidden: hidden.to_vec(),
+            Level::Open | Level::Guarded | Level::Sandboxed => None,
+        };
+        let landlock = LandlockRules {
+            scope_signals: self.signal_scoping && isolation.level > Level::Open,
+            scope_sockets: is_sandbox,
+            confinement: writable.map(|writable| Confinement {
+                writable,
+                readable: absolute(&isolation.readable),
+                hidden: left_to_landlock,
             }),
         };
         let (kernel_memory_limit, sampled_memory_limit) = if self.memory_controller {
@@ -82,8 +142,8 @@ impl Containment {
             path: parent.join(format!("turn-{name}")),
             memory_limit: kernel_memory_limit,
         });
-        let landlock = LandlockRules { scope_signals: self.limits_signals(isolation), confinement };
-        Ok(Enforcement { cgroup, sampled_memory_limit, landlock })
+        let sandbox_addresses = is_sandbox.then(|| isolation.sandbox.network.addresses());
+        Ok(Enforcement { cgroup, sampled_memory_limit, landlock, view, sandbox_addresses })
     }
 
     /// The mechanisms in force, by name.
@@ -93,11 +153,18 @@ impl Containment {
             (self.cgroup.is_some(), "cgroup"),
             (self.landlock, "landlock"),
             (self.signal_scoping, "signal_scoping"),
+            (self.mount_namespace, "mount_namespace"),
+            (self.sandbox.is_ok(), "sandbox"),
         ]
         .into_iter()
         .filter_map(|(present, name)| present.then_some(name))
         .collect()
     }
+}
+
+/// The shim works in the job's directory, where a relative path would mean something else.
+pub(super) fn absolute<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    paths.into_iter().filter_map(|path| std::path::absolute(path).ok()).collect()
 }
 
 fn check_observer(proc: &Path) -> Result<(), UnsupportedPlatform> {

@@ -19,70 +19,77 @@ const DEVICES: [&str; 8] =
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct LandlockRules {
     pub(super) scope_signals: bool,
+    /// It can connect only to Unix sockets of its own making, on a kernel that can enforce that.
+    pub(super) scope_sockets: bool,
     pub(super) confinement: Option<Confinement>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Confinement {
     pub(super) writable: Vec<PathBuf>,
-    /// Neither readable nor writable, apart from any writable path beneath them.
+    /// Exceptions to `hidden`. All else is readable anyway.
+    pub(super) readable: Vec<PathBuf>,
     pub(super) hidden: Vec<PathBuf>,
 }
 
-/// Rules that are built and not yet in force.
-pub(super) struct Restrictions(Option<RulesetCreated>);
-
-impl Restrictions {
-    pub(super) fn enforce(&mut self) -> io::Result<()> {
-        self.0.take().map_or(Ok(()), |rules| rules.restrict_self().map(drop).map_err(io::Error::other))
-    }
-}
-
 impl LandlockRules {
-    /// Fails unless the kernel can enforce all of it.
-    pub(super) fn prepare(&self) -> io::Result<Restrictions> {
-        if !self.scope_signals && self.confinement.is_none() {
-            return Ok(Restrictions(None));
-        }
-        let mut rules = ruleset(self.scope_signals, self.confinement.is_some()).map_err(io::Error::other)?;
-        if let Some(confinement) = &self.confinement {
-            let hidden: Vec<_> = confinement.hidden.iter().filter_map(|path| resolve(path)).collect();
-            grant(&mut rules, Path::new("/"), AccessFs::ReadFile.into(), &hidden)?;
-            let writable = confinement.writable.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new));
-            for path in writable.filter_map(|path| path.canonicalize().ok()) {
-                grant(&mut rules, &path, guarded(), &hidden)?;
+    /// Restricts this process. It fails unless the kernel can enforce all of it.
+    pub(super) fn enforce(&self) -> io::Result<()> {
+        let sockets = socket_access();
+        let handled = match &self.confinement {
+            Some(_) => guarded() | sockets,
+            // Once Landlock handles anything about files, it refuses renames between folders unless told otherwise.
+            None if self.scope_sockets && !sockets.is_empty() => sockets | AccessFs::Refer,
+            None if self.scope_signals => BitFlags::EMPTY,
+            None => return Ok(()),
+        };
+        let mut rules = ruleset(self.scope_signals, handled).map_err(io::Error::other)?;
+        if let Some(Confinement { writable, readable, hidden }) = &self.confinement {
+            let hidden = real_places(hidden);
+            for path in real_places(readable).iter().map(PathBuf::as_path).chain([Path::new("/")]) {
+                grant(&mut rules, path, sockets | AccessFs::ReadFile, &hidden)?;
             }
+            for path in [real_places(writable), real_places(&DEVICES)].concat() {
+                grant(&mut rules, &path, handled, &hidden)?;
+            }
+        } else if !handled.is_empty() {
+            grant(&mut rules, Path::new("/"), AccessFs::Refer.into(), &[])?;
         }
-        Ok(Restrictions(Some(rules)))
+        rules.restrict_self().map(drop).map_err(io::Error::other)
     }
 }
 
 pub(super) fn can_confine() -> bool {
-    ruleset(false, true).is_ok()
+    ruleset(false, guarded()).is_ok()
 }
 
 pub(super) fn can_scope_signals() -> bool {
-    ruleset(true, false).is_ok()
+    ruleset(true, BitFlags::EMPTY).is_ok()
+}
+
+/// The right to connect to a Unix socket that another process made, if this kernel knows it.
+fn socket_access() -> BitFlags<AccessFs> {
+    let access = AccessFs::ResolveUnix.into();
+    if ruleset(false, access).is_ok() { access } else { BitFlags::EMPTY }
 }
 
 fn guarded() -> BitFlags<AccessFs> {
     AccessFs::from_write(REQUIRED_ABI) | AccessFs::ReadFile
 }
 
-fn ruleset(signals: bool, files: bool) -> Result<RulesetCreated, landlock::RulesetError> {
+fn ruleset(signals: bool, files: BitFlags<AccessFs>) -> Result<RulesetCreated, landlock::RulesetError> {
     let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     if signals {
         ruleset = ruleset.scope(Scope::Signal)?;
     }
-    if files {
-        ruleset = ruleset.handle_access(guarded())?;
+    if !files.is_empty() {
+        ruleset = ruleset.handle_access(files)?;
     }
     ruleset.create()
 }
 
-/// The real place of `path`, which need not exist yet.
-fn resolve(path: &Path) -> Option<PathBuf> {
-    path.canonicalize().ok().or_else(|| Some(resolve(path.parent()?)?.join(path.file_name()?)))
+fn real_places(paths: &[impl AsRef<Path>]) -> Vec<PathBuf> {
+    paths.iter().filter_map(|path| path.as_ref().canonicalize().ok()).collect()
 }
 
 /// Landlock can only allow, so a directory above something hidden is allowed entry by entry.
@@ -107,6 +114,6 @@ fn grant(
     // What has vanished since it was listed needs no rule.
     let Ok(handle) = PathFd::new(path) else { return Ok(()) };
     let is_directory = rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode).is_dir();
-    let access = if is_directory { access } else { access & AccessFs::from_file(REQUIRED_ABI) };
+    let access = if is_directory { access } else { access & AccessFs::from_file(ABI::V9) };
     rules.add_rule(PathBeneath::new(handle, access)).map(drop).map_err(io::Error::other)
 }

@@ -2,7 +2,7 @@
 //!
 //! Each process runs under a [`shim`] of its own, which the kernel makes the parent of all its orphans.
 //! [`process`] is the agent's side of that, and [`process_tree`] the shim's. [`containment`] turns an
-//! isolation into a cgroup and Landlock rules.
+//! isolation into a cgroup, Landlock rules, [`namespaces`] and a [`view`] of the files.
 
 mod cgroup;
 mod channel;
@@ -10,12 +10,16 @@ mod containment;
 mod descendants;
 mod forker;
 mod landlock_rules;
+mod mounts;
+mod namespaces;
 mod process;
 mod process_tree;
 mod secrets;
 mod shim;
 mod sys;
+mod trial;
 pub(crate) mod untrusted_file;
+mod view;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -38,6 +42,7 @@ pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
 /// exits. Otherwise it hides the process's API keys from `/proc`, and returns.
 pub fn enter_shim() {
     shim::enter();
+    trial::enter();
     secrets::hide_keys_from_proc();
 }
 
@@ -60,25 +65,24 @@ pub(crate) fn is_root() -> bool {
 /// This machine, as a place to start processes.
 pub(super) struct Host {
     pub(super) containment: Containment,
-    /// What a confined process may not read.
-    hidden: Vec<PathBuf>,
     spawner: Spawner,
 }
 
 impl Host {
-    pub(super) fn detect(cgroup: Option<&Path>, hidden: Vec<PathBuf>) -> Result<Self, UnsupportedPlatform> {
-        Ok(Self { containment: Containment::detect(cgroup)?, hidden, spawner: Spawner::default() })
+    pub(super) fn detect(cgroup: Option<&Path>) -> Result<Self, UnsupportedPlatform> {
+        Ok(Self { containment: Containment::detect(cgroup)?, spawner: Spawner::default() })
     }
 
-    /// `name` tells this job from every other that is running.
+    /// `name` tells this job from every other that is running. `secrets` are hidden if this host can.
     pub(super) async fn start(
         &self,
         job: Job<'_>,
+        secrets: Vec<PathBuf>,
         name: &str,
         scope: &CancelScope,
     ) -> Result<Process, Failure> {
         let enforcement = match &job.isolation {
-            Some(isolation) => self.containment.enforcement(isolation, name, &self.hidden)?,
+            Some(isolation) => self.containment.enforcement(isolation, name, secrets)?,
             None => Enforcement::default(),
         };
         Process::start(&self.spawner, job, enforcement, scope).await

@@ -11,6 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -44,6 +45,8 @@ pub(crate) struct Process {
     renewal: Pin<Box<Sleep>>,
     deadline: Duration,
     cgroup: Option<CgroupPlan>,
+    /// The tasks that serve a sandbox's ways out.
+    _network: Option<JoinSet<()>>,
 }
 
 impl Process {
@@ -96,6 +99,12 @@ impl Process {
         let encoded = EncodedJob::new(job.argv, &job.environment, job.directory, &settings)?;
         let stdio: Vec<_> = [&stdout, &stderr].into_iter().chain(&stdin).map(AsFd::as_fd).collect();
         shim.give(&encoded, &stdio).await?;
+        let network = match job.isolation.zip(settings.enforcement.sandbox_addresses) {
+            Some((isolation, addresses)) => {
+                Some(isolation.sandbox.network.serve(shim.take_listeners(addresses.len()).await?)?)
+            }
+            None => None,
+        };
         let first_renewal = job.watchdog.until_renewal(lease_end.min(job.deadline));
         Ok(Self {
             shim,
@@ -109,6 +118,7 @@ impl Process {
             renewal: Box::pin(sleep(first_renewal)),
             deadline: job.deadline,
             cgroup: settings.enforcement.cgroup,
+            _network: network,
         })
     }
 

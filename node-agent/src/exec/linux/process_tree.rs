@@ -1,6 +1,6 @@
 //! A command and everything that it starts, as the shim holds them.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::cgroup::Cgroup;
 use super::containment::Enforcement;
-use super::{descendants, forker, sys};
+use super::{descendants, forker, mounts, sys};
 use crate::exec::outcome::{ExitStatus, StartError};
 
 const KILL_TRIES: u32 = 3;
@@ -41,7 +41,8 @@ impl ProcessTree {
         enforcement: &Enforcement,
     ) -> Result<Self, StartError> {
         let exits = become_reaper().map_err(|_| StartError::NotRunnable)?;
-        let mut restrictions = enforcement.landlock.prepare().map_err(|_| StartError::Confinement)?;
+        let landlock = enforcement.landlock.clone();
+        let view = enforcement.view.clone();
         let cgroup = enforcement
             .cgroup
             .as_ref()
@@ -58,7 +59,11 @@ impl ProcessTree {
             if let Some(entrance) = &entrance {
                 std::fs::write(entrance, "0").map_err(|_| CONFINEMENT_FAILED)?;
             }
-            restrictions.enforce().map_err(|_| CONFINEMENT_FAILED)?;
+            // Landlock forbids mounting, so it comes last.
+            view.iter().try_for_each(mounts::enter).and_then(|()| landlock.enforce()).map_err(|error| {
+                explain_failure_to_isolate(&error);
+                CONFINEMENT_FAILED
+            })?;
             Ok(SigSet::empty().thread_set_mask()?)
         });
         match command.spawn() {
@@ -156,6 +161,11 @@ impl ProcessTree {
         let clean = reclaim(&mut children);
         (children.leader_status, clean)
     }
+}
+
+/// A failure carries no text, so the reason goes where the command's own errors would have, into its transcript.
+pub(super) fn explain_failure_to_isolate(error: &io::Error) {
+    let _ = writeln!(io::stderr(), "remuda: cannot isolate the command: {error}");
 }
 
 fn become_reaper() -> io::Result<SignalFd> {

@@ -4,12 +4,14 @@
 
 use std::ffi::{CString, OsStr};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
 use nix::libc;
+use rustix::mount::MountAttrFlags;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -27,11 +29,12 @@ pub(super) fn before_exec(
     unsafe { command.pre_exec(prepare) };
 }
 
-/// Runs `child` in a copy of this process, which exits with its result. Only the spawner may call this.
+/// Runs `child` in a copy of this process, which exits with its result. This process must have one thread,
+/// as the spawner, a shim and a trial do.
 pub(super) fn fork(child: impl FnOnce() -> i32) -> io::Result<()> {
-    // SAFETY: the spawner has one thread, so no lock is held across the fork and the child may do anything.
+    // SAFETY: the caller has one thread, so no lock is held across the fork and the child may do anything.
     if unsafe { nix::unistd::fork() }?.is_child() {
-        // A panic must not unwind into the spawner's own loop.
+        // A panic must not unwind into the caller's own code.
         let code = catch_unwind(AssertUnwindSafe(child)).unwrap_or(1);
         // SAFETY: it takes no pointers, and the child has no buffers to flush.
         unsafe { libc::_exit(code) }
@@ -52,6 +55,50 @@ pub(super) fn close_inherited_descriptors() {
         // SAFETY: as above; the listing's own descriptor is already closed, which only gives EBADF.
         unsafe { libc::close(fd) };
     }
+}
+
+/// Which of the mounts in a tree are meant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    Top,
+    All,
+}
+
+/// Adds `restrictions` to a mount; see mount_setattr(2), which no crate in use wraps.
+pub(super) fn restrict_mount(
+    mount: BorrowedFd<'_>,
+    restrictions: MountAttrFlags,
+    depth: Depth,
+) -> io::Result<()> {
+    // The fields of `struct mount_attr`: what to set, what to clear, a propagation and a user namespace.
+    let attributes: [u64; 4] = [restrictions.bits().into(), 0, 0, 0];
+    let flags = libc::AT_EMPTY_PATH | if depth == Depth::All { libc::AT_RECURSIVE } else { 0 };
+    let size = size_of_val(&attributes);
+    // SAFETY: the path ends in a NUL, `size` is that of `attributes`, and the kernel only reads them during the call.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            attributes.as_ptr(),
+            size,
+        )
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// A new network namespace has a loopback interface, but it is down; see netdevice(7).
+pub(super) fn bring_loopback_up() -> io::Result<()> {
+    let socket =
+        rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    // SAFETY: `ifreq` holds only integers and a raw pointer, for all of which zero is a valid value.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+    // SAFETY: this ioctl reads one `ifreq`, which outlives the call.
+    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Gives a variable a new copy of its value, and wipes the one that the process started with. Call it only while

@@ -98,7 +98,7 @@ async fn a_confined_turn_or_check_writes_only_where_it_may_and_sees_no_token() {
         try home 'echo >~/file'; try truncate ': >../program'; try token 'cat ../state/token'
         try link 'ln -sf ../state/token link && cat link'; true"#;
     let rig = Rig::with("plain-stdout", attempts, "confine = true", &[], |settings| {
-        settings.hidden = vec![settings.state_dir.join("token")];
+        settings.secrets.from_confined = vec![settings.state_dir.join("token")];
     });
     ["state", "extra"].into_iter().for_each(|name| fs::create_dir(rig.path(name)).unwrap());
     fs::write(rig.path("state/token"), "secret").unwrap();

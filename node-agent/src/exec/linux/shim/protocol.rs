@@ -2,8 +2,9 @@
 //!
 //! 1. The shim sends a pidfd for itself.
 //! 2. The agent sends the command's stdio, then the length of an [`EncodedJob`] and the job itself.
-//! 3. The agent sends any number of [`Instruction`]s.
-//! 4. Once it has killed all that it can, the shim sends an [`Outcome`](crate::exec::Outcome) as JSON.
+//! 3. For a sandbox, the shim sends the listeners that it has bound inside it.
+//! 4. The agent sends any number of [`Instruction`]s.
+//! 5. Once it has killed all that it can, the shim sends an [`Outcome`](crate::exec::Outcome) as JSON.
 //!
 //! Every time is an [`uptime`](crate::exec::uptime).
 
@@ -20,9 +21,8 @@ use crate::exec::Environment;
 use crate::exec::linux::Enforcement;
 use crate::exec::watchdog::WatchdogTimer;
 
-/// The `argv[0]` that makes the program the spawner, and the name that it and its shims go by. It
-/// leaves out "remuda", so that whoever kills the agent by name spares those who clean up after it.
-pub(in crate::exec::linux) const NAME: &str = "turn-shim";
+/// The `argv[0]` that makes the program the spawner, and the name that it and its shims go by.
+pub(in crate::exec::linux) const NAME: &str = remuda_common::limits::SHIM_NAME;
 
 /// A command. It goes straight to its shim, so the spawner never holds a key for a later one to inherit.
 #[derive(prost::Message)]

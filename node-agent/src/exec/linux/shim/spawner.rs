@@ -1,6 +1,7 @@
 //! The agent's hold on its spawner, and on the shims that come from it.
 
 use std::io;
+use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -112,6 +113,17 @@ impl Shim {
             self.socket.write_all(&message).await
         })
         .await
+    }
+
+    /// The listeners of a sandbox with `count` addresses. There are none if the shim could not make it.
+    pub(in crate::exec::linux) async fn take_listeners(&self, count: usize) -> io::Result<Vec<TcpListener>> {
+        let mut listeners = Vec::new();
+        for _ in 0..count {
+            let receive =
+                self.socket.async_io(Interest::READABLE, || channel::receive_descriptors(&self.socket));
+            listeners.extend(patiently(receive).await?.into_iter().map(TcpListener::from));
+        }
+        Ok(listeners)
     }
 
     /// Kills a shim that no longer answers.

@@ -1,6 +1,7 @@
 //! A shim's life: it takes one command from the agent, runs it, and says how it ended.
 
 use std::io::{self, Read, Write};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
@@ -9,8 +10,8 @@ use std::time::Duration;
 use prost::Message;
 
 use super::protocol::{EncodedJob, Instruction, JobSettings};
-use crate::exec::linux::process_tree::ProcessTree;
-use crate::exec::linux::{channel, forker, uptime};
+use crate::exec::linux::process_tree::{ProcessTree, explain_failure_to_isolate};
+use crate::exec::linux::{channel, forker, namespaces, uptime};
 use crate::exec::outcome::{EndReason, ExitStatus, Outcome, StartError};
 
 /// Sleeps do not count a suspend, so the clock is read at least this often.
@@ -26,7 +27,11 @@ pub(super) fn serve(mut socket: &UnixStream) -> io::Result<()> {
     let job = read_job(socket)?;
     let settings: JobSettings = serde_json::from_slice(&job.settings)?;
     let stdin = adopt_stdio(descriptors)?;
-    let outcome = match start(&job, &settings, stdin) {
+    let entered = match &settings.enforcement.sandbox_addresses {
+        Some(addresses) => enter_sandbox(addresses, socket)?,
+        None => Ok(()),
+    };
+    let outcome = match entered.and_then(|()| start(&job, &settings, stdin)) {
         Ok(tree) => supervise(tree, &settings, socket),
         Err(error) => Outcome { reason: EndReason::NotStarted(error), clean: true },
     };
@@ -49,6 +54,16 @@ fn adopt_stdio(descriptors: Vec<OwnedFd>) -> io::Result<Stdio> {
     nix::unistd::dup2_stdout(next()?)?;
     nix::unistd::dup2_stderr(next()?)?;
     Ok(next().map_or_else(|_| Stdio::null(), Stdio::from))
+}
+
+/// Sends the agent one message for each address: with its listener, or with none if there is no sandbox.
+fn enter_sandbox(addresses: &[SocketAddr], socket: &UnixStream) -> io::Result<Result<(), StartError>> {
+    let entered = namespaces::enter_sandbox(addresses).inspect_err(explain_failure_to_isolate);
+    let listeners = entered.as_deref().unwrap_or_default();
+    for index in 0..addresses.len() {
+        channel::send_descriptors(socket, listeners.get(index).map(AsFd::as_fd).as_slice())?;
+    }
+    Ok(entered.map(drop).map_err(|_| StartError::Confinement))
 }
 
 fn start(job: &EncodedJob, settings: &JobSettings, stdin: Stdio) -> Result<ProcessTree, StartError> {
