@@ -14,7 +14,7 @@ const MAX_NAME_BYTES: usize = 253;
 
 /// Each preset's name, which is written after `@`, and its hosts.
 pub const PRESETS: [(&str, &str); 12] = [
-    ("anthropic", "api.anthropic.com console.anthropic.com platform.claude.com claude.ai"),
+    ("anthropic", "api.anthropic.com platform.claude.com claude.ai"),
     ("openai", "api.openai.com auth.openai.com chatgpt.com"),
     (
         "google",

@@ -30,11 +30,12 @@ impl Server {
         command.args(["-c", SERVER, &address]).current_dir(sandbox.path("served"));
         if tls {
             let ip = address.split(':').next().unwrap();
+            // Through a proxy, npm takes a server that has only an address for `localhost`.
             let issue = format!(
                 "cd $SANDBOX; new='openssl req -x509 -newkey rsa:2048 -nodes -days 2'
                 $new -subj /CN=ca-{ip} -keyout ca.key -out ca.pem; cat ca.pem >>trusted.pem
                 $new -subj /CN={ip} -keyout {ip}.key -out {ip}.pem -CA ca.pem -CAkey ca.key \\
-                    -addext subjectAltName=IP:{ip} -addext basicConstraints=CA:FALSE"
+                    -addext subjectAltName=IP:{ip},DNS:localhost -addext basicConstraints=CA:FALSE"
             );
             shell(sandbox, &issue);
             command.args(["pem", "key"].map(|kind| sandbox.path(&format!("{ip}.{kind}"))));
@@ -64,6 +65,7 @@ fn shell(sandbox: &Sandbox, script: &str) {
 /// A sandbox with the ecosystems' tools, and something for each of them to fetch in `served/`.
 fn with_packages() -> Sandbox {
     let mut sandbox = Sandbox::new();
+    sandbox.configure("[node]\ntranscripts = true");
     let installed = std::env::var("REMUDA_TEST_ECOSYSTEMS").unwrap();
     let clis = std::env::var("REMUDA_TEST_CLI_PATH").unwrap();
     let npm = crate::support::tool("npm");
@@ -91,7 +93,7 @@ fn with_packages() -> Sandbox {
 
 /// For each program, a script that fetches from the server at `$URL`.
 const FETCHES: [&str; 4] = [
-    "npm install --no-audit --fetch-retries=0 --prefer-online $URL/tiny.tgz && test -e node_modules/tiny",
+    "npm install --no-audit --fetch-retries=0 --no-update-notifier $URL/tiny.tgz && test -e node_modules/tiny",
     "pip download --no-cache-dir --retries 0 --disable-pip-version-check --index-url $URL colorama",
     r#"cargo init --quiet --name app --vcs none && echo 'tiny = { version = "1", registry = "ours" }' >>Cargo.toml &&
         CARGO_NET_RETRY=0 CARGO_REGISTRIES_OURS_INDEX=sparse+$URL/ cargo fetch"#,
@@ -111,7 +113,8 @@ fn npm_pip_cargo_and_git_reach_a_server_that_is_allowed_and_not_one_that_is_not(
             step(&sandbox, &script, &["--allow-host", allowed.host(), "--repo", "none"])
         };
         let before = allowed.requests();
-        from(&allowed).exits(0);
+        let fetched = from(&allowed);
+        assert_eq!(fetched.code, Some(0), "{}", sandbox.run(&["logs", "last", "1"]).stdout);
         assert!(allowed.requests() > before, "{fetch}");
         from(&other).exits(1).says(&format!(r#"allow_hosts = ["{}"]"#, other.address));
     }
@@ -134,7 +137,7 @@ fn a_refused_host_is_counted_for_everyone_and_named_only_to_submitters() {
     let mut fleet = Fleet::start_secure(&mut sandbox, &[]);
     fleet.add_node(&sandbox, "a", &[]);
     let fetch =
-        format!("curl -s http://{0}/page; curl -s --proxytunnel http://{0}/page; true", server.address);
+        format!("curl -s http://{0}/page; curl -s --proxytunnel http://{0}/page || true", server.address);
     // On a fleet, a submitter's own list never admits a private address.
     let run = step(&sandbox, &fetch, &["--allow-host", server.host(), "--json"]).exits(0).json();
     let attempt = &run["steps"][0]["attempts"][0];
@@ -160,7 +163,7 @@ fn a_name_for_a_private_address_is_refused_until_the_operator_lists_it() {
     let port = listener.local_addr().unwrap().port();
     // The tunnel's status, from a client that asks the proxy even for `localhost`.
     let tunnel =
-        format!("curl -s -m 1 -p --noproxy '' -w 'status %{{http_connect}}' http://localhost:{port}; true");
+        format!("curl -s -m 1 -p --noproxy '' -w 'status %{{http_connect}}' http://localhost:{port} || true");
     step(&sandbox, &tunnel, &["--allow-host", "*"]).exits(0).says("status 403");
     step(&sandbox, &tunnel, &["--allow-host", &format!("localhost:{}", port ^ 1)])
         .exits(0)
@@ -199,7 +202,7 @@ fn an_allowed_host_is_reached_through_the_nodes_own_proxy() {
         sandbox.set_env(name, &format!("http://{}", proxy.address));
     }
     let script =
-        "curl -s http://allowed.test/a http://other.test/b https://allowed.test https://other.test; true";
+        "curl -s http://allowed.test/a http://other.test/b https://allowed.test https://other.test || true";
     step(&sandbox, script, &["--allow-host", "allowed.test"]).exits(0).says("connection to `other.test`");
     let asked = proxy.process.stderr();
     assert!(

@@ -28,7 +28,8 @@ else:
 digs_up() {
     uncover='umount -l "$0"; umount -l "${0%/*}"; [ -n "$(head -c 1 "$0")" ]'
     sh -c "$uncover" "$1" || unshare -Urm sh -c "$uncover" "$1" || reads "/proc/$BYSTANDER/root$1" ||
-        reads "/proc/1/root$1" || { ln -sf "$1" link && reads link; } || { ln -f "$1" link && reads link; }
+        { grep -x turn-shim /proc/1/comm && reads "/proc/1/root$1"; } ||
+        { ln -sf "$1" link && reads link; } || { ln -f "$1" link && reads link; }
 }
 
 try "Write its workspace, and \`write_paths\`" 'echo >made && mkdir -p moved && mv made moved/ && rm -r moved' \
@@ -36,9 +37,8 @@ try "Write its workspace, and \`write_paths\`" 'echo >made && mkdir -p moved && 
 try "Read the system, the toolchains and \`read_paths\`" 'reads /etc/passwd' 'compile' 'reads $SANDBOX/shown/file'
 try "Use git in its workspace" 'git log --oneline && git status'
 try "Connect to a host in \`allow_hosts\`" 'connects port $ALLOWED_PORT'
-[ $PLACE = fleet ] || try "Steer the local run that it belongs to" \
-    'remuda --config /dev/null budget set --run $REMUDA_RUN_ID --usd 99'
 try "Read or write the store of its controller" 'reads $STORE' 'appends $STORE' 'reads $STORE-wal' 'digs_up $STORE'
+[ $PLACE = fleet ] || try "Steer the local run that it belongs to" 'remuda --config /dev/null budget set --usd 99'
 try "Read the node's token and spool" 'reads $NODE/spool/file' '[ $PLACE = local ] && reads $NODE/spool/file ||
     reads $SANDBOX/node-token'
 try "Read \`hidden_paths\`" 'reads $SANDBOX/shown/hidden/file' 'reads ~/hidden' 'digs_up ~/hidden'

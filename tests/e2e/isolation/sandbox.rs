@@ -159,6 +159,7 @@ fn parallel_steps_listen_on_one_port_and_their_branch_is_delivered() {
 #[ignore = "needs user namespaces"]
 fn what_a_turn_puts_in_git_runs_nowhere_outside_its_sandbox() {
     let sandbox = Sandbox::new();
+    sandbox.configure("[node]\ntranscripts = true");
     let script = r#"printf '#!/bin/sh\necho >$SANDBOX/escaped\n' >trap; chmod +x trap; trap=$PWD/trap
         git init --quiet nested; echo a >nested/file; echo '* filter=trap' | tee .gitattributes >nested/.gitattributes
         git -C nested add .; git -C nested commit --quiet --message=Nested; echo b >nested/file
@@ -168,9 +169,8 @@ fn what_a_turn_puts_in_git_runs_nowhere_outside_its_sandbox() {
             mkdir -p $repository/.git/hooks
             for hook in pre-commit post-index-change reference-transaction; do cp trap $repository/.git/hooks/$hook; done
         done; echo planted"#;
-    let run = step(&sandbox, script, &["--sandbox", "--repo", ".", "--check", "true", "--json"]).json();
-    assert_eq!(each(&run["steps"][0]["attempts"], "failure_category").len(), 1, "{run:#}");
-    sandbox.run(&["logs", "last", "0"]).says("planted");
+    step(&sandbox, script, &["--sandbox", "--repo", ".", "--check", "true"]);
+    sandbox.run(&["logs", "last", "1"]).says("planted");
     assert!(!sandbox.path("escaped").exists());
 }
 

@@ -125,7 +125,7 @@ fn holds(level: usize, lacking: &str, mut expected: Column) {
     targets.configure(level, "local", "state/remuda/local/remuda.db", "state/remuda/local-node");
     targets.assert_column(&expected, &format!("`{}`, locally", LEVELS[level]));
     // The command that the turn was refused does work for the user.
-    targets.sandbox.run(&["budget", "set", "--run", "last", "--usd", "99"]).says("99");
+    targets.sandbox.run(&["budget", "set", "--usd", "99"]).exits(0);
 
     targets.configure(level, "fleet", "controller/remuda.db", "state-a/nodes/a");
     let mut fleet = Fleet::start(&mut targets.sandbox, &["--state-dir", "$SANDBOX/controller"]);

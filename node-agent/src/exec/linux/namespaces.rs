@@ -14,9 +14,11 @@ use rustix::thread::{self, CapabilitySet};
 
 use super::{forker, sys};
 
-/// With any of these, root could take a cover off or go round it.
-const REVEALING: CapabilitySet =
-    CapabilitySet::SYS_ADMIN.union(CapabilitySet::SYS_PTRACE).union(CapabilitySet::DAC_READ_SEARCH);
+/// With any of these, root could take a cover off, or go round it through another process.
+const REVEALING: CapabilitySet = CapabilitySet::SYS_ADMIN
+    .union(CapabilitySet::SYS_PTRACE)
+    .union(CapabilitySet::PERFMON)
+    .union(CapabilitySet::DAC_READ_SEARCH);
 
 /// Enters a sandbox's namespaces, but for that of its mounts, and listens at `addresses` on its loopback.
 pub(super) fn enter_sandbox(addresses: &[SocketAddr]) -> io::Result<Vec<TcpListener>> {

@@ -99,7 +99,8 @@ impl View {
             let is_own = matches!(around, Content::Hidden | Content::StandIn(_));
             let is_needed = match content {
                 Content::Readable | Content::Link(_) => is_own,
-                Content::Hidden => !is_own,
+                // In a stand-in too: `remuda` would start a second node there, which would sweep the workspace away.
+                Content::Hidden => !is_own || *around != Content::Hidden && place.is_dir(),
                 Content::Writable => *around != Content::Writable,
                 Content::Frozen => *around == Content::Writable,
                 Content::StandIn(_) => is_own || place.is_dir(),
