@@ -26,6 +26,10 @@ controller:
   persistence:
     size: 10Gi
     storageClass: ""
+  # The folder on that volume that holds the store. To restore a backup, copy it there and name its folder here.
+  storeFolder: controller
+  # `false` runs the pod in a user namespace, which the cluster and the volume's file system must support.
+  hostUsers: true
   service:
     type: ClusterIP
     annotations: {}
@@ -87,6 +91,23 @@ poolDefaults:
     credentialsSecret: ""
     # A Secret with `ssh-privatekey` and `known_hosts`.
     sshSecret: ""
+  # Hides the node's token and the two git Secrets from turns, checks and set-up commands.
+  hideSecrets: true
+  # The memory that one turn or check may use, such as `3G`, or `none`. A binding's `memory_limit` overrides it.
+  # `auto` is nine tenths of `resources.limits.memory`, divided by `slots`.
+  turnMemoryLimit: auto
+  sandbox:
+    # Runs every turn in the sandbox. First copy files/remuda-sandbox.json to /var/lib/kubelet/seccomp on each machine.
+    enabled: false
+    # Hosts that every sandboxed turn may reach, such as "@npm" or "*.example.com".
+    allowHosts: []
+  # The pods' seccomp profile. When empty it is RuntimeDefault, or with `sandbox.enabled`
+  # {type: Localhost, localhostProfile: remuda-sandbox.json}. Set that here to sandbox only the runs that ask for it.
+  seccompProfile: {}
+  # The pods' AppArmor profile, on Kubernetes 1.30 or later. The sandbox needs one that allows mounts.
+  appArmorProfile: {}
+  # `false` runs the pods in user namespaces, which the cluster and the volumes' file system must support.
+  hostUsers: true
   # The nodes' config.toml as YAML. It is stored in a ConfigMap, so keep keys out of it.
   config:
     bindings:

@@ -1,6 +1,8 @@
 {{- $name := include "remuda.name" . }}
 {{- $own := .Values.controller }}
-{{- $context := dict "root" . "own" $own }}
+{{- $stateDir := printf "/var/lib/remuda/%s" ($own.storeFolder | default "controller") }}
+{{- $settings := dict "REMUDA_STATE_DIR" $stateDir "REMUDA_TOKEN" "$(REMUDA_ADMIN_TOKEN)" }}
+{{- $context := dict "root" . "own" $own "settings" $settings }}
 {{- $postgres := .Values.postgres.existingSecret }}
 {{- $config := include "remuda.toml" $own.config }}
 {{- if and (gt (int $own.replicas) 1) (not $postgres) }}
@@ -59,7 +61,7 @@ spec:
             - --advertise=$(POD_IP)
             - --lease={{ $own.lease }}
             - --config=/etc/remuda/config/config.toml
-            - --state-dir=/var/lib/remuda/controller
+            - --state-dir={{ $stateDir }}
             - --tls-cert=/etc/remuda/tls/tls.crt
             - --tls-key=/etc/remuda/tls/tls.key
           ports:

@@ -1,11 +1,11 @@
 {{- range $pool, $overrides := .Values.pools }}
 {{- if not (kindIs "invalid" $overrides) }}
 {{- $own := mergeOverwrite (deepCopy $.Values.poolDefaults) (deepCopy $overrides) }}
-{{- $context := dict "root" $ "own" $own }}
+{{- $settings := dict "REMUDA_STATE_DIR" "/var/lib/remuda/node" "REMUDA_TOKEN_FILE" "/etc/remuda/token/node-token" }}
+{{- $context := dict "root" $ "own" $own "settings" $settings }}
 {{- $name := printf "%s-node-%s" (include "remuda.name" $) $pool }}
 {{- $selector := printf "%s\nremuda/pool: %q" (include "remuda.nodeSelector" $) $pool }}
-{{- $node := dict "labels" (merge (dict "pool" $pool) $own.labels) "projects" $own.projects "repositories" $own.repositories }}
-{{- $config := include "remuda.toml" (mergeOverwrite (dict "node" $node) $own.config) }}
+{{- $config := include "remuda.nodeConfig" (dict "pool" $pool "own" $own) }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -37,6 +37,16 @@ spec:
     spec:
       {{- include "remuda.pod" $context | nindent 6 }}
       terminationGracePeriodSeconds: {{ int $own.terminationGracePeriodSeconds }}
+      initContainers:
+        - name: own-home
+          {{- include "remuda.restrictedContainer" $context | nindent 10 }}
+          workingDir: /var/lib/remuda
+          command:
+            - /bin/sh
+            - -c
+            - | {{- $.Files.Get "files/own-home.sh" | trim | nindent 14 }}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/remuda}
       containers:
         - name: node
           {{- include "remuda.container" $context | nindent 10 }}
