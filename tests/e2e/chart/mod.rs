@@ -1,17 +1,14 @@
-//! The Helm chart against a real API server, and the processes that it describes.
+//! The Helm chart: what it renders, what an API server makes of that, and its pods on a real cluster.
 
 mod cluster;
-mod pod;
+mod fleet;
+mod pods;
+mod servers;
 
-use std::os::unix::fs::symlink;
-
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::cluster::{CHART, Cluster};
-use self::pod::Pod;
-use crate::support::{Postgres, Process, REMUDA, Sandbox, each, in_namespaces, tool, wait_until};
+use crate::support::{Process, Sandbox, each, in_namespaces, tool};
 
 fn made_secrets(cluster: &Cluster, release: &str) -> Vec<String> {
     let secrets = cluster.get("secrets", &format!("{release}-tokens {release}-ca {release}-tls"));
@@ -49,7 +46,7 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
     if !in_namespaces() {
         return;
     }
-    let cluster = Cluster::start();
+    let cluster = Cluster::without_pods();
     define_custom_resources(&cluster);
     let everything = json!({
         "postgres": {"existingSecret": "database"},
@@ -57,6 +54,9 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
         "pools": {"scaled": {
             "autoscaling": {"enabled": true},
             "providerSecrets": ["keys"],
+            "sandbox": {"enabled": true},
+            "appArmorProfile": {"type": "Localhost", "localhostProfile": "remuda"},
+            "extraEnv": [{"name": "REMUDA_CONFIG", "value": "/also/set/by/the/chart"}],
             "git": {"credentialsSecret": "git", "sshSecret": "ssh"},
         }},
         "networkPolicy": {"grpcFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]},
@@ -117,8 +117,7 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
     cluster.helm("upgrade remuda CHART --set=tls.extraNames={fleet.example.test,192.0.2.7}");
     let renamed = made_secrets(&cluster, "remuda");
     assert!(renamed[..2] == before[..2] && renamed[2] != before[2]);
-    let certificate = cluster.get("secret", "remuda-tls")["data"]["tls.crt"].take();
-    let certificate = String::from_utf8(BASE64.decode(certificate.as_str().unwrap()).unwrap()).unwrap();
+    let certificate = cluster.secret("remuda-tls", "tls.crt");
     let mut openssl = cluster.sandbox.command(tool("openssl"));
     openssl.args(["x509", "-noout", "-text", "-in"]).arg(cluster.sandbox.write("tls.crt", &certificate));
     Process::spawn(&mut openssl).wait().says("DNS:fleet.example.test").says("IP Address:192.0.2.7");
@@ -138,108 +137,50 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
     cluster.try_helm(&format!("upgrade remuda CHART --set={on_the_host}")).says("would violate PodSecurity");
 }
 
-/// Shows what a turn is and can see, and then waits to be let go.
-const TURN: &str = r#"id -u; cat /proc/1/comm; echo "$ANTHROPIC_API_KEY" "${UNPASSED_KEY-unset}"
-ls /etc/remuda/tls /etc/remuda/token
-    touch "$HOME/began"; until test -e "$HOME/go"; do sleep 0.05; done"#;
-
-fn run_a_step_through_the_pods(cluster: &mut Cluster, controller_kind: &str, mut values: Value) {
-    cluster.create_secret("keys", json!({"ANTHROPIC_API_KEY": "a-key", "UNPASSED_KEY": "another"}));
-    let binding = json!({
-        "type": "plain-stdout",
-        "binary": "sh",
-        "args": ["-c", TURN],
-        "pass_env": ["ANTHROPIC_*"],
-        "max_concurrent": 4,
-        "flat_usd": 0.25,
-    });
-    let web = json!({
-        "labels": {"zone": "west"},
-        "projects": ["default"],
-        "providerSecrets": ["keys"],
-        "config": {"bindings": {"probe": binding}},
-    });
-    values["pools"] = json!({"default": null, "web": web});
-    values["controller"]["config"] =
-        json!({"budgets": [{"usd": 12.5, "period": "day"}, {"provider": "claude", "tokens": 50_000_000}]});
-    cluster.sandbox.write("values.json", &values.to_string());
-    let notes = cluster.helm("install remuda CHART --values=$SANDBOX/values.json").stdout;
-    let mut controller = Pod::start(cluster, controller_kind, "remuda-controller");
-    let mut node = Pod::start(cluster, "statefulset", "remuda-node-web");
-
-    // The notes' own commands sign in. The shared network stands in for their port-forward.
-    let sandbox = &cluster.sandbox;
-    for (name, program) in
-        [("kubectl", tool("kubectl")), ("base64", tool("base64")), ("remuda", REMUDA.into())]
-    {
-        symlink(program, sandbox.path("bin").join(name)).unwrap();
-    }
-    let sign_in: Vec<_> =
-        notes.lines().filter(|line| line.contains("get secret") || line.contains("export")).collect();
-    let client = |command: &str| {
-        Process::spawn(
-            sandbox.command("sh").args(["-ec", &format!("{}\nexec remuda {command}", sign_in.join("\n"))]),
-        )
-    };
-    let nodes = client("nodes --json").wait().exits(0).json();
-    assert_eq!(each(&nodes["nodes"], "name"), ["remuda-node-web-0"]);
-    client("budget list").wait().exits(0).says("12.50");
-    client("nodes --token=not-the-admin-token").wait().exits(4);
-
-    // Told to stop in mid-turn, the node finishes it first.
-    let mut step = client("step hello --provider=probe --attempts=1 --label=zone=west --label=pool=web");
-    let home = "pods/remuda-node-web-0/data/home";
-    wait_until("the turn", || {
-        assert!(!step.has_ended(), "{}", step.stderr());
-        sandbox.path(home).join("began").exists()
-    });
-    node.terminate();
-    wait_until("the drain", || node.process.stderr().contains("draining"));
-    sandbox.write(&format!("{home}/go"), "");
-    let seen = "10001 tini a-key unset /etc/remuda/tls: ca.crt /etc/remuda/token: node-token";
-    assert_eq!(step.wait().exits(0).stdout.split_whitespace().collect::<Vec<_>>().join(" "), seen);
-    node.process.wait().exits(0);
-
-    // Both come back with what they had. Without its controller a node is live, but not ready.
-    let node = Pod::start(cluster, "statefulset", "remuda-node-web");
-    controller.terminate();
-    let log = controller.process.wait().exits(0).stderr;
-    assert!(
-        log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok_and(|line| line["level"] == "INFO")),
-        "{log}"
-    );
-    wait_until("the node to notice", || !node.passes("readinessProbe"));
-    assert!(node.passes("livenessProbe"));
-    let _controller = Pod::start(cluster, controller_kind, "remuda-controller");
-    client("step hello --provider=probe").wait().exits(0);
-    client("budget list").wait().exits(0).says("0.50");
+/// The `[node]` table of the default pool's configuration.
+fn node_settings(values: &str) -> toml::Table {
+    let sandbox = Sandbox::new();
+    let values = sandbox.write("values.yaml", values);
+    let mut helm = sandbox.command(tool("helm"));
+    let rendered =
+        Process::spawn(helm.args(["template", CHART, "--values"]).arg(values)).wait().exits(0).stdout;
+    let line = rendered.lines().find(|line| line.trim_start().starts_with("\"node\" = ")).unwrap();
+    line.parse::<toml::Table>().unwrap()["node"].as_table().unwrap().clone()
 }
 
 #[test]
-#[ignore = "needs root, helm, kubectl, kube-apiserver, etcd, bubblewrap and tini"]
-fn the_rendered_pods_run_a_step_over_tls_as_a_non_root_user() {
-    if in_namespaces() {
-        run_a_step_through_the_pods(&mut Cluster::start(), "statefulset", json!({}));
+#[ignore = "needs helm"]
+fn a_turn_gets_a_share_of_its_pod_s_memory() {
+    for (pool, limit) in [
+        ("{}", Some("3686M")),
+        ("{slots: 1, resources: {limits: {memory: 1000Mi}}}", Some("900M")),
+        ("{slots: 3, resources: {limits: {memory: 1.5Gi}}}", Some("460M")),
+        ("{resources: {limits: {memory: 4G}}}", Some("1716M")),
+        ("{resources: {limits: {memory: 4000000000}}}", Some("1716M")),
+        ("{resources: {limits: {memory: '4e9'}}}", Some("1716M")),
+        ("{resources: {limits: null}}", None),
+        ("{turnMemoryLimit: 6G}", Some("6G")),
+        ("{turnMemoryLimit: none}", None),
+        ("{config: {node: {memory_limit: 5G}}}", Some("5G")),
+    ] {
+        let settings = node_settings(&format!("poolDefaults: {pool}"));
+        assert_eq!(settings.get("memory_limit").and_then(toml::Value::as_str), limit, "{pool}");
     }
 }
 
 #[test]
-#[ignore = "needs root, helm, kubectl, kube-apiserver, etcd, bubblewrap, tini and PostgreSQL"]
-fn the_rendered_pods_run_a_step_on_postgresql() {
-    if in_namespaces() {
-        let (mut cluster, postgres) = (Cluster::start(), Postgres::start(&[]));
-        cluster.create_secret("database", json!({"url": postgres.url}));
-        run_a_step_through_the_pods(
-            &mut cluster,
-            "deployment",
-            json!({"postgres": {"existingSecret": "database"}}),
-        );
-        assert_ne!(
-            postgres.query(
-                "select count(*) from pg_tables where tableowner = 'remuda' and schemaname = 'public'"
-            ),
-            "0"
-        );
+#[ignore = "needs helm"]
+fn a_pool_s_own_hidden_paths_add_to_the_chart_s() {
+    for (pool, paths) in [
+        ("{}", Some(vec!["/etc/remuda/token"])),
+        (
+            "{git: {sshSecret: ssh}, config: {node: {hidden_paths: [/mine]}}}",
+            Some(vec!["/etc/remuda/token", "/etc/remuda/ssh", "/mine"]),
+        ),
+        ("{hideSecrets: false}", None),
+    ] {
+        let settings = node_settings(&format!("pools: {{default: {pool}}}"));
+        assert_eq!(settings.get("hidden_paths"), paths.map(toml::Value::from).as_ref(), "{pool}");
     }
 }
 
@@ -253,6 +194,9 @@ fn bad_values_are_refused_by_name() {
         ("controller.replicas=2", "needs PostgreSQL"),
         ("controller.replica=1", "replica"),
         ("pools.web.slots=0", "slots"),
+        ("pools.web.turnMemoryLimit=lots", "turnMemoryLimit"),
+        ("pools.web.resources.limits.memory=8GB", "write it like 8Gi"),
+        ("controller.storeFolder=../tmp", "storeFolder"),
         ("pools.Web_1.slots=1", "Web_1"),
         ("tls.certManager.enabled=true", "issuerRef.name"),
         ("controller.config.jobs=1,controller.existingConfigSecret=mine", "not both"),
