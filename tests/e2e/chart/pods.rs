@@ -257,8 +257,7 @@ fn a_backup_restores_a_lost_volume(fleet: &Fleet) {
     fleet.upgrade(&json!({"controller": {"storeFolder": "restored", "hostUsers": false}}));
     assert_eq!(fleet.run_ids(), runs);
     fleet.step("true", &[]).exits(0);
-    let users = cluster.exec(CONTROLLER, "cat /proc/self/uid_map").exits(0).stdout;
-    assert_ne!(users.split_whitespace().nth(1), Some("0"), "{users}");
+    assert!(!has_the_machine_s_users(cluster, CONTROLLER));
 }
 
 fn steps_run_in_the_sandbox_with_and_without_host_users(fleet: &Fleet) {
@@ -267,9 +266,12 @@ fn steps_run_in_the_sandbox_with_and_without_host_users(fleet: &Fleet) {
     fs::copy(format!("{CHART}/files/remuda-sandbox.json"), "/var/lib/kubelet/seccomp/remuda-sandbox.json")
         .unwrap();
     let [(allowed, _), (other, _)] = [(); 2].map(|()| servers::ask_for_password());
-    let sandbox = json!({"enabled": true, "allowHosts": [allowed]});
-    let pool = |host_users: bool| json!({"replicas": 1, "hostUsers": host_users, "sandbox": sandbox});
-    fleet.upgrade(&json!({"pools": {"host": pool(true), "mapped": pool(false)}}));
+    // One pool sandboxes the runs that ask for it, and the other every run.
+    let profile = json!({"type": "Localhost", "localhostProfile": "remuda-sandbox.json"});
+    fleet.upgrade(&json!({"pools": {
+        "host": {"replicas": 1, "seccompProfile": profile, "sandbox": {"allowHosts": [allowed]}},
+        "mapped": {"replicas": 1, "hostUsers": false, "sandbox": {"enabled": true, "allowHosts": [allowed]}},
+    }}));
 
     // The runtime's default profile, which the pool `web` has, refuses new namespaces.
     let nodes = fleet.json(&["nodes"])["nodes"].take();
@@ -284,17 +286,25 @@ fn steps_run_in_the_sandbox_with_and_without_host_users(fleet: &Fleet) {
             if test "$(curl -s -m 20 -o /dev/null -w '%{{http_code}}' http://$server)" = 401; then echo $server; fi
         done"#
     );
-    for (pool, has_host_users) in [("host", true), ("mapped", false)] {
-        let pod = format!("remuda-node-{pool}-0");
-        let users = cluster.exec(&pod, "cat /proc/self/uid_map").exits(0).stdout;
-        assert_eq!(users.split_whitespace().nth(1) == Some("0"), has_host_users, "{users}");
-        cluster.exec(&pod, r#"test -O "$HOME"; echo private | tee "$HOME/private" /tmp/private"#).exits(0);
-        assert_eq!(cluster.exec(&pod, &look).exits(0).stdout.lines().count(), 9);
-
-        assert_eq!(fleet.step(&look, &[&format!("--label=pool={pool}")]).exits(0).stdout.trim(), allowed);
-        cluster.exec(&pod, "remuda doctor").exits(0);
+    for (pod, has_host_users) in [("remuda-node-host-0", true), ("remuda-node-mapped-0", false)] {
+        assert_eq!(has_the_machine_s_users(cluster, pod), has_host_users);
+        cluster.exec(pod, r#"test -O "$HOME"; echo private | tee "$HOME/private" /tmp/private"#).exits(0);
+        // Outside a turn, all five secrets, both files and both servers are within reach.
+        assert_eq!(cluster.exec(pod, &look).exits(0).stdout.lines().count(), 9);
+        cluster.exec(pod, "remuda doctor").exits(0);
     }
-    assert_eq!(fleet.step(&look, &["--sandbox"]).exits(0).stdout.trim(), allowed);
+    let seen = |flags: &[&str]| fleet.step(&look, flags).exits(0).stdout.trim().to_owned();
+    assert_eq!(seen(&["--label=pool=host"]), format!("private\nprivate\n{allowed}\n{other}"));
+    assert_eq!(seen(&["--label=pool=host", "--sandbox"]), allowed);
+    assert_eq!(seen(&["--label=pool=mapped"]), allowed);
+
+    let commit = ["step", "echo boxed > made", "--provider=shell", "--sandbox", "--check=test -s made"];
+    let run = fleet.json(&[&commit[..], &["--repo=.", "--branch=boxed"]].concat());
+    assert_eq!(cluster.sandbox.git(&["show", "boxed:made"]), "boxed", "{run}");
+}
+
+fn has_the_machine_s_users(cluster: &Cluster, pod: &str) -> bool {
+    cluster.exec(pod, "cat /proc/self/uid_map").exits(0).stdout.split_whitespace().nth(1) == Some("0")
 }
 
 fn two_controllers_run_a_step_on_postgresql(fleet: &Fleet) {
