@@ -70,6 +70,12 @@ kinds! {
     HostRefused = "host_refused",
         "the sandbox refused a connection to `{0}`; to allow it, add `allow_hosts = [\"{0}\"]` to the binding in \
          the node's config.toml, or pass `--allow-host {0}` to a local run";
+    Sandboxed = "sandboxed",
+        "{} ran in a sandbox; if it needs a file from outside, list that in the binding's `read_paths`, and a \
+         server on this machine in `allow_hosts`, as `localhost:PORT`";
+    ClosedFolder = "closed_folder",
+        "this host has no user namespaces, so hiding Remuda's state keeps commands from making files directly in \
+         `{}`; make the file beforehand, move the state with --state-dir, or set `confine = false`";
     WorktreeMerged = "worktree_merged", "the work in the worktree `{}` was merged into the step's";
     WorktreeLeft = "worktree_left",
         "the work in the worktree `{}` cannot be merged; do it in the workspace itself, with no worktree";

@@ -47,6 +47,7 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
         budget: state.budget.is_set().then(|| state.budget.into()),
         create_time: Some(spec.created.into()),
         end_time: state.ended.map(Into::into),
+        sandbox: spec.options.sandbox,
         previous_run_id: spec.previous.as_deref().unwrap_or_default().to_owned(),
         metadata: spec.metadata.clone(),
         step_count: state.step_count,

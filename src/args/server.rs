@@ -70,12 +70,22 @@ pub(crate) struct NodeArgs {
     /// A label that runs and steps can ask for (repeatable)
     #[arg(long, env = "REMUDA_LABELS", value_parser = key_value, value_name = "K=V", value_delimiter = ',')]
     pub label: Vec<(String, String)>,
+    /// A path to hide from turns, besides `hidden_paths` under [node] (repeatable)
+    #[arg(long, env = "REMUDA_HIDDEN_PATHS", value_name = "PATH", value_delimiter = ',')]
+    pub hidden_path: Vec<PathBuf>,
+    /// The memory that a turn may use if its binding does not say, such as 4G
+    #[arg(long, env = "REMUDA_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory_limit)]
+    pub memory_limit: Option<String>,
     /// Where to serve /healthz and /readyz
     #[arg(long, env = "REMUDA_HTTP", value_name = "ADDR")]
     pub http: Option<SocketAddr>,
     /// The format of the log on stderr
     #[arg(long, env = "REMUDA_LOG_FORMAT", value_enum, default_value_t)]
     pub log_format: LogFormat,
+}
+
+fn memory_limit(text: &str) -> Result<String, String> {
+    remuda_common::limits::parse_memory_limit(text).map(|_| text.to_owned())
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

@@ -232,7 +232,10 @@ fn is_in_a_step() -> bool {
 /// To a step's command, the store of the run that it belongs to looks missing or broken.
 fn explain_to_a_step(mut failure: Failure) -> Failure {
     if is_in_a_step() {
-        failure.message = format!("a step cannot use the Remuda that runs it ({})", failure.message);
+        failure.message = format!(
+            "a step cannot use the Remuda that runs it, whose state is closed to it.\nThe cause was: {}",
+            failure.message
+        );
     }
     failure
 }

@@ -96,6 +96,7 @@ impl<'a> Layers<'a> {
     /// A repository's bindings do not reach the nodes, so a sandbox on one of them is a sandbox for the run.
     pub(super) fn asks_for_sandbox(&self) -> bool {
         self.first(|config| config.sandbox) == Some(true)
+            || self.settings.is_local() && self.settings.config.node.sandbox
             || self.repository.bindings.values().any(|binding| binding.sandbox == Some(true))
     }
 

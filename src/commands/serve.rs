@@ -96,7 +96,8 @@ fn hand_out(settings: &Settings, url: &str, credentials: Credentials) {
     } else {
         output::print(format_args!(
             "These two tokens are shown only now.\n\n\
-             Join a node:\n  remuda node --controller {url} --token {node}\n\n\
+             Join a node:\n  remuda node --controller {url} --token {node}\n\
+             On a node that stays, use --token-file instead, since its turns can see its arguments.\n\n\
              Connect a client:\n  export REMUDA_CONTROLLER={url} REMUDA_TOKEN={admin}\n"
         ));
     }
@@ -112,6 +113,8 @@ pub(super) async fn node(settings: Settings, args: NodeArgs) -> Result<Exit> {
     // By name, so that several nodes can share a machine's state directory.
     let folder = settings.state_dir()?.join("nodes").join(&name);
     let mut options = NodeOptions::new(name, endpoint, slots, folder, settings.config);
+    options.config.node.hidden_paths.extend(args.hidden_path);
+    options.config.node.memory_limit = args.memory_limit.or(options.config.node.memory_limit);
     options.labels = args.label.into_iter().collect();
     options.hidden = settings.global.token_file.into_iter().chain(settings.global.client_key).collect();
     let node = Node::start(options)?;

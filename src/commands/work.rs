@@ -139,7 +139,8 @@ fn announce(work: &Work, submitted: &pb::SubmitRunResponse) {
         }
         (false, _) => ", which was already submitted".to_owned(),
     };
-    output::note(format_args!("Run {}: {}{origin}", run.id, output::status::title(&run.title)));
+    let sandbox = if run.sandbox { ", in a sandbox" } else { "" };
+    output::note(format_args!("Run {}: {}{sandbox}{origin}", run.id, output::status::title(&run.title)));
     if !run.reading.is_empty() {
         output::note(format_args!("The plan was {}.", output::harmless(&run.reading)));
     }

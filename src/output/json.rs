@@ -54,6 +54,7 @@ pub(crate) fn run(run: &pb::Run) -> Value {
         "cost_incomplete": run.cost_incomplete,
         "created_at": time(run.create_time),
         "ended_at": time(run.end_time),
+        "sandbox": run.sandbox,
         "previous_run_id": given(&run.previous_run_id),
         "review": review,
         "metadata": run.metadata,

@@ -6,32 +6,31 @@ An upgrade with `--reuse-values` lacks the values that were added since the inst
 {{- $own := .own }}
 {{- $labels := merge (dict "pool" .pool) $own.labels }}
 {{- $node := dict "labels" $labels "projects" $own.projects "repositories" $own.repositories }}
-{{- with include "remuda.turnMemoryLimit" $own }}
-{{- $_ := set $node "memory_limit" . }}
-{{- end }}
 {{- if ($own.sandbox).enabled }}
 {{- $_ := set $node "sandbox" true }}
 {{- end }}
 {{- $config := mergeOverwrite (dict "node" $node) $own.config }}
-
-{{- /* These two lists add to those in `config`, so that hiding one more path does not expose the secrets. */}}
-{{- $lists := dict "allow_hosts" ($own.sandbox).allowHosts }}
-{{- if ne (toString $own.hideSecrets) "false" }}
-{{- $secrets := list "/etc/remuda/token" }}
-{{- if $own.git.credentialsSecret }}
-{{- $secrets = append $secrets "/etc/remuda/git" }}
-{{- end }}
-{{- if $own.git.sshSecret }}
-{{- $secrets = append $secrets "/etc/remuda/ssh" }}
-{{- end }}
-{{- $_ := set $lists "hidden_paths" $secrets }}
-{{- end }}
-{{- range $key, $list := $lists }}
-{{- if $list }}
-{{- $_ := set $config.node $key (concat $list (get $config.node $key | default list) | uniq) }}
-{{- end }}
+{{- with ($own.sandbox).allowHosts }}
+{{- $_ := set $config.node "allow_hosts" (concat . ($config.node.allow_hosts | default list) | uniq) }}
 {{- end }}
 {{- include "remuda.toml" $config }}
+{{- end }}
+
+{{/*
+The variables of a pool's nodes, as YAML. It takes the pool's values. What the chart turns on by default is not put
+in config.toml, because an earlier image would refuse a key that it does not know.
+*/}}
+{{- define "remuda.nodeSettings" -}}
+REMUDA_STATE_DIR: /var/lib/remuda/node
+REMUDA_TOKEN_FILE: /etc/remuda/token/node-token
+{{- if ne (toString .hideSecrets) "false" }}
+REMUDA_HIDDEN_PATHS: /etc/remuda/token,/etc/remuda/git,/etc/remuda/ssh
+{{- end }}
+{{- if not ((.config).node).memory_limit }}
+{{- with include "remuda.turnMemoryLimit" . }}
+REMUDA_MEMORY_LIMIT: {{ quote . }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Takes a pool's values. Empty for no limit. `auto` leaves a tenth of the pod's memory to the node itself. */}}

@@ -1,7 +1,7 @@
 {{- range $pool, $overrides := .Values.pools }}
 {{- if not (kindIs "invalid" $overrides) }}
 {{- $own := mergeOverwrite (deepCopy $.Values.poolDefaults) (deepCopy $overrides) }}
-{{- $settings := dict "REMUDA_STATE_DIR" "/var/lib/remuda/node" "REMUDA_TOKEN_FILE" "/etc/remuda/token/node-token" }}
+{{- $settings := include "remuda.nodeSettings" $own | fromYaml }}
 {{- $context := dict "root" $ "own" $own "settings" $settings }}
 {{- $name := printf "%s-node-%s" (include "remuda.name" $) $pool }}
 {{- $selector := printf "%s\nremuda/pool: %q" (include "remuda.nodeSelector" $) $pool }}

@@ -1,7 +1,7 @@
 //! What a well-formed configuration may say, and what only the operator's may.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
 
@@ -126,6 +126,11 @@ impl Config {
             check_key(&table, "allow_hosts", hosts::parse_rules(&binding.allow_hosts))?;
             check_key(&table, "hidden_paths", check_paths(&binding.hidden_paths))?;
             check_key(&table, "read_paths", check_paths(&binding.read_paths))?;
+            if binding.read_paths.iter().any(|path| path == Path::new("~")) {
+                let problem =
+                    "a sandbox has a home folder of its own; list the folders in yours that it needs";
+                return fault(&["bindings", name, "read_paths"], problem);
+            }
             if binding.confine == Some(false) && !binding.hidden_paths.is_empty() {
                 let problem = "nothing can be hidden with `confine = false`; remove that, or `hidden_paths`";
                 return fault(&["bindings", name, "hidden_paths"], problem);
@@ -188,11 +193,18 @@ fn check_key<T>(table: &[&str], key: &str, checked: Result<T, String>) -> Result
     checked.map(drop).or_else(|problem| fault(&[table, &[key]].concat(), format!("`{key}`: {problem}")))
 }
 
+/// Refuses the paths that would be taken and then do nothing.
 fn check_paths(paths: &[PathBuf]) -> Result<(), String> {
-    match paths.iter().find(|path| !path.is_absolute() && !path.starts_with("~")) {
-        Some(path) => Err(format!("{path:?} must begin with / or ~/")),
-        None => Ok(()),
+    for path in paths {
+        if !path.is_absolute() && !path.starts_with("~") {
+            return Err(format!("{path:?} must begin with / or ~/"));
+        } else if path.to_string_lossy().contains('*') {
+            return Err(format!("{path:?} cannot have a wildcard; name the folder"));
+        } else if path.parent().is_none() {
+            return Err("the root cannot be listed; name the folders in it".to_owned());
+        }
     }
+    Ok(())
 }
 
 pub(super) fn is_written(table: &DeTable<'_>, section: &str, key: &str) -> bool {

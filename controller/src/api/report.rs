@@ -107,6 +107,9 @@ fn headline(run: &Run, now: Moment) -> String {
         line += &format!(", of which {} is an estimate", state.estimated.usd);
     }
     line += if state.cost_incomplete { ", not counting turns whose cost is unknown.\n" } else { ".\n" };
+    if run.spec.options.sandbox {
+        line += "\nIts set-up, turns and checks ran in a sandbox.\n";
+    }
     if !state.head.is_empty()
         && let Some(git) = run.spec.git()
     {

@@ -21,6 +21,18 @@ impl Submissions {
         Ok(self.store.latest_run_of_plan(&spec.project, key).await?)
     }
 
+    /// A plan that was begun in a sandbox goes on in one, so that a forgotten flag does not run its work outside.
+    pub(super) async fn keep_sandbox(&self, spec: &mut RunSpec) -> Result<(), SubmitError> {
+        if !spec.options.sandbox
+            && let Some(earlier) =
+                self.earlier_run(spec).await?.filter(|earlier| earlier.spec.options.sandbox)
+        {
+            spec.options.sandbox = true;
+            spec.options.allow_hosts = earlier.spec.options.allow_hosts;
+        }
+        Ok(())
+    }
+
     /// Starts the run, or joins the earlier run of its plan. The caller holds the lock on the plan's key.
     pub(super) async fn start_or_join(
         &self,

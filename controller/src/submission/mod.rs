@@ -260,6 +260,9 @@ impl Submissions {
         submission.read_shell(request.shell)?;
         names_checkout.into_iter().for_each(|warning| submission.warn(warning));
         let _repository = self.claim_branch(&mut submission.image.spec, branch).await?;
+        if !fresh {
+            self.keep_sandbox(&mut submission.image.spec).await?;
+        }
         let image = submission.finish()?;
         let new = Resubmission { image, fresh, continues, caller: guest.map(|guest| guest.caller) };
         let mut response = self.start_or_join(caller, new).await?;

@@ -127,17 +127,14 @@ impl Submission<'_> {
         let is_demanded =
             project.is_some_and(|project| project.sandbox) || self.catalogue.config.sandbox == Some(true);
         if is_demanded && !self.service.is_local && !request.allow_hosts.is_empty() {
-            return Err(invalid(
-                "options.allow_hosts",
-                "cannot widen a sandbox that the operator demands; ask for the hosts in the nodes' `allow_hosts`",
-            ));
+            return Err(violation("options.allow_hosts", "--allow-host cannot widen a sandbox that the operator demands; ask for the hosts in the nodes' `allow_hosts`".to_owned()));
         }
         let sandbox = request.sandbox || is_demanded;
         if sandbox && self.catalogue.lacks_sandbox {
             if self.service.is_local {
-                return Err(invalid(
+                return Err(violation(
                     "options.sandbox",
-                    "cannot be had on this machine; `remuda doctor` says why",
+                    "this machine cannot make a sandbox; `remuda doctor` says why".to_owned(),
                 ));
             }
             self.warn(

@@ -133,6 +133,7 @@ fn options_after(earlier: Options, new: Options, request: &pb::RunOptions) -> Op
         checks: if request.checks.is_empty() { earlier.checks.clone() } else { new.checks },
         attempts: if request.attempts == 0 { earlier.attempts } else { new.attempts },
         protect: if request.protect.is_empty() { earlier.protect.clone() } else { new.protect },
+        sandbox: earlier.sandbox || new.sandbox,
         workspace,
         // It is among the step's checks, where an agent can mend it.
         final_check: None,

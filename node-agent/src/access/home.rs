@@ -19,6 +19,23 @@ const SETTINGS: &str = ".gitconfig .config/git/config .config/git/ignore .npmrc 
     .config/pip/pip.conf .config/uv/uv.toml .config/go/env .m2/settings.xml .condarc .tool-versions \
     .config/mise/config.toml";
 
+/// Common settings whose names only look like a credential's.
+const HARMLESS_WORDS: [&str; 4] = ["always-auth", "signingkey", "[credential]", "init-author"];
+/// Each program, and a folder that it makes in the home folder.
+const USUAL_FOLDERS: [(&str, &str); 10] = [
+    // Every node has git, and most programs use these three.
+    ("git", ".cache"),
+    ("git", ".config"),
+    ("git", ".local/share"),
+    ("npm", ".npm"),
+    ("yarn", ".yarn"),
+    ("bun", ".bun"),
+    ("cargo", ".cargo"),
+    ("go", "go"),
+    ("mvn", ".m2"),
+    ("java", ".gradle"),
+];
+
 /// The folders under `storage` that take the place of the home folder, and of each cache outside it.
 pub(crate) fn stand_ins(environment: &Environment, storage: &Path) -> Vec<StandIn> {
     let home = environment.directory("", "");
@@ -32,19 +49,43 @@ pub(crate) fn stand_ins(environment: &Environment, storage: &Path) -> Vec<StandI
     stand_ins
 }
 
-/// Those of the user's settings for git and the package managers that show no sign of holding a credential.
-pub(crate) fn harmless_settings(environment: &Environment) -> Vec<PathBuf> {
+/// Makes the folders that toolchains would make in the home folder, for a command that cannot make any there.
+pub(crate) fn make_usual_folders(environment: &Environment) {
+    for (program, folder) in USUAL_FOLDERS {
+        let folder = environment.directory("", folder);
+        if !folder.exists() && environment.find_program(program).is_some() {
+            let _ = fs::create_dir_all(folder);
+        }
+    }
+}
+
+/// The user's settings for git and the package managers.
+pub(crate) struct Settings {
+    pub(crate) harmless: Vec<PathBuf>,
+    /// These show a sign of holding a credential.
+    pub(crate) withheld: Vec<PathBuf>,
+}
+
+pub(crate) fn settings(environment: &Environment) -> Settings {
     let in_home = SETTINGS.split_whitespace().map(|name| environment.directory("", name));
     let cargo = environment.directory("CARGO_HOME", ".cargo").join("config.toml");
     let named =
         ["PIP_CONFIG_FILE", "UV_CONFIG_FILE", "NPM_CONFIG_USERCONFIG"].map(|name| environment.get(name));
-    let is_harmless = |file: &PathBuf| fs::read_to_string(file).is_ok_and(|text| !may_hold_credential(&text));
-    in_home.chain([cargo]).chain(named.into_iter().flatten().map(PathBuf::from)).filter(is_harmless).collect()
+    let mut settings = Settings { harmless: Vec::new(), withheld: Vec::new() };
+    for file in in_home.chain([cargo]).chain(named.into_iter().flatten().map(PathBuf::from)) {
+        match fs::read(&file).map(|bytes| may_hold_credential(&String::from_utf8_lossy(&bytes))) {
+            Ok(true) => settings.withheld.push(file),
+            Ok(false) => settings.harmless.push(file),
+            Err(_) => {}
+        }
+    }
+    settings
 }
 
 fn may_hold_credential(text: &str) -> bool {
+    let text = HARMLESS_WORDS.iter().fold(text.to_lowercase(), |text, word| text.replace(word, ""));
     let has_user = |url: &str| url.split(['/', '\n']).next().is_some_and(|server| server.contains('@'));
-    names_a_credential(text) || text.split("://").skip(1).any(has_user)
+    names_a_credential(&text) || text.contains("extraheader") || text.split("://").skip(1).any(has_user)
 }
 
 #[cfg(test)]
@@ -58,6 +99,8 @@ mod tests {
         {
             assert!(may_hold_credential(text), "{text}");
         }
+        assert!(may_hold_credential("[http]\nextraHeader = Cookie: session=x"));
+        assert!(!may_hold_credential("always-auth=false\n[user]\nsigningKey = ABCD"));
         assert!(!may_hold_credential("@ours:registry=https://example.com/npm/@ours\nemail = me@example.com"));
     }
 }

@@ -12,6 +12,6 @@ use crate::exec::{Environment, Isolation};
 /// Shows a sandbox the toolchains and their settings, without the tokens that lie among them.
 pub(crate) fn allow_toolchains(isolation: &mut Isolation, environment: &Environment) {
     isolation.readable.extend(toolchains::named_in(environment));
-    isolation.readable.extend(home::harmless_settings(environment));
+    isolation.readable.extend(home::settings(environment).harmless);
     isolation.hidden.extend(credentials::of_registries(environment));
 }

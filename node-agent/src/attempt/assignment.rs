@@ -6,9 +6,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use remuda_common::binding::BindingConfig;
+use remuda_common::config::NodeConfig;
 use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::hosts::{self, HostRule};
@@ -80,6 +82,9 @@ pub(super) struct Shell {
 pub(super) struct Caller {
     pub(super) bindings: BTreeMap<String, BindingConfig>,
     pub(super) environment: Vec<(OsString, OsString)>,
+    /// Only the keys that isolate turns are set. A command of the first release sends none.
+    pub(super) node_config: Option<NodeConfig>,
+    pub(super) config_path: Option<PathBuf>,
 }
 
 /// `TurnWork` in `node.proto` explains each field.
@@ -273,7 +278,15 @@ fn read_caller(caller: pb::LocalCaller, policy: &Policy) -> Result<Caller, Malfo
     let variables = caller.environment.into_iter();
     let environment =
         variables.map(|(name, value)| (name.into(), OsString::from_vec(value.to_vec()))).collect();
-    Ok(Caller { bindings, environment })
+    let node_config = Some(caller.isolation_json).filter(|json| !json.is_empty());
+    let node_config = node_config.map(|json| serde_json::from_str(&json)).transpose();
+    Ok(Caller {
+        bindings,
+        environment,
+        node_config: node_config
+            .map_err(|_| Malformed::new("isolation_json", "is not a table of settings"))?,
+        config_path: Some(caller.config_path).filter(|path| !path.is_empty()).map(PathBuf::from),
+    })
 }
 
 #[cfg(test)]

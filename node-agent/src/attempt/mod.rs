@@ -142,7 +142,10 @@ pub(crate) async fn run(services: Arc<Services>, message: pb::Assignment, contro
         let work = async {
             let assignment = Assignment::from_wire(message, services.workspaces.policy())?;
             let mut attempt = Attempt::new(&services, &assignment, &controls, &mut findings, &mut blobs)?;
-            attempt.work_until_stopped(&mut workspace).await
+            attempt
+                .work_until_stopped(&mut workspace)
+                .await
+                .inspect_err(|&failure| attempt.note_isolation(failure))
         };
         let failure = work.await.err().map(|failure| controls.explain(failure));
         if let Some(workspace) = &mut workspace {

@@ -38,7 +38,9 @@ pub(crate) struct Isolation {
 pub(crate) struct Sandbox {
     /// Folders of the sandbox's own that take the place of the host's, such as the home folder.
     pub(crate) stand_ins: Vec<StandIn>,
-    /// These stay read-only although they lie in a writable folder. Links among them are not followed.
+    /// Folders that, like `/tmp`, are empty for each process and go with it.
+    pub(crate) temporary: Vec<PathBuf>,
+    /// These stay as they are although they lie in a writable folder. A link among them is kept, and not followed.
     pub(crate) frozen: Vec<PathBuf>,
     pub(crate) network: Network,
 }

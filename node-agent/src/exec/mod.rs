@@ -158,6 +158,22 @@ impl Runner {
         *self.controller_store() = files;
     }
 
+    fn secrets_at(&self, level: Level) -> Vec<PathBuf> {
+        let mut secrets = self.secrets.at(level);
+        secrets.extend(self.controller_store().iter().filter(|_| level > Level::Open).cloned());
+        secrets
+    }
+
+    /// All that a job under `isolation` is not to read.
+    pub(crate) fn hidden_from(&self, isolation: &Isolation) -> Vec<PathBuf> {
+        [self.secrets_at(isolation.level), isolation.hidden.clone()].concat()
+    }
+
+    /// Whether the way in which this host hides files keeps a job from making any directly in `folder`.
+    pub(crate) fn closes_folder(&self, folder: &Path, isolation: &Isolation) -> bool {
+        self.containment().closes_folder(folder, &self.hidden_from(isolation))
+    }
+
     /// Starts `job`. An isolated job may write to its directory and to `scratch`.
     pub(crate) async fn start(
         &self,
@@ -166,15 +182,13 @@ impl Runner {
         scope: &CancelScope,
     ) -> Result<Process, Failure> {
         let mut secrets = Vec::new();
-        if let Some(isolation) = job.isolation.as_mut().filter(|isolation| isolation.level > Level::Open) {
-            secrets = self.secrets.at(isolation.level);
-            secrets.extend(self.controller_store().iter().cloned());
+        if let Some(isolation) = &mut job.isolation {
+            secrets = self.secrets_at(isolation.level);
             isolation.allow_writing([job.directory.to_owned(), scratch.path().to_owned()]);
             let temporary = Path::new(job.environment.get("TMPDIR").unwrap_or("/tmp"));
-            let hidden = secrets.iter().chain(&isolation.hidden);
             if isolation.level == Level::Sandboxed {
                 furnish(&mut isolation.sandbox, &mut job.environment, scratch.create()?);
-            } else if isolation.is_confined() || self.containment().closes_folder(temporary, hidden) {
+            } else if isolation.is_confined() || self.closes_folder(temporary, isolation) {
                 job.environment.set("TMPDIR", scratch.create()?);
             }
         }
@@ -184,10 +198,13 @@ impl Runner {
 
 /// Gives a sandbox its temporary folders, which lie in `scratch`, and points its programs at its proxy.
 fn furnish(sandbox: &mut Sandbox, environment: &mut Environment, scratch: &Path) {
-    let temporary = [("/tmp", "tmp"), ("/var/tmp", "var-tmp")];
-    sandbox
-        .stand_ins
-        .extend(temporary.map(|(place, name)| StandIn { place: place.into(), folder: scratch.join(name) }));
+    let temporary = ["/tmp", "/var/tmp"].map(PathBuf::from).into_iter().chain(sandbox.temporary.clone());
+    let stand_in =
+        |(number, place): (usize, PathBuf)| StandIn { place, folder: scratch.join(format!("tmp-{number}")) };
+    sandbox.stand_ins.extend(temporary.enumerate().map(stand_in));
+    if environment.get("HOME").is_none_or(|home| home == "/") {
+        environment.set("HOME", "/tmp");
+    }
     *environment =
         environment.filter(|name, _| !["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"].contains(&name));
     environment.set("TMPDIR", "/tmp");

@@ -13,6 +13,11 @@ const SETTINGS: &str = "settings.json settings.local.json config.toml opencode.j
     hooks hooks.json plugin plugins extensions commands agents skills rules policies prompts bin local packages \
     CLAUDE.md AGENTS.md GEMINI.md .env";
 
+/// Any other entry with one of these extensions is a script that the settings may name.
+const SCRIPTS: [&str; 6] = ["sh", "py", "js", "mjs", "cjs", "ts"];
+/// The folders in which a CLI keeps scripts that its running sessions load, the user's own among them.
+const LIVE_SCRIPTS: [&str; 4] = ["shell-snapshots", "shell_snapshots", "session-env", "ide"];
+
 impl Binding {
     /// Lets a turn use its CLI's state, which holds the login and the sessions. Only folders that exist can be
     /// allowed, so they are made.
@@ -22,7 +27,14 @@ impl Binding {
                 let _ = fs::create_dir_all(&path);
             }
             if isolation.level == Level::Sandboxed {
-                isolation.sandbox.frozen.extend(SETTINGS.split_whitespace().map(|name| path.join(name)));
+                let entries = fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
+                isolation.sandbox.frozen.extend(entries.filter(|entry| is_setting(entry)));
+                isolation.sandbox.temporary.extend(
+                    LIVE_SCRIPTS
+                        .map(|name| path.join(name))
+                        .into_iter()
+                        .filter(|folder| !folder.is_symlink()),
+                );
             }
             isolation.allow_writing([path]);
         }
@@ -54,4 +66,11 @@ impl Binding {
         };
         self.own_sandbox_starts.get_or_try_init(try_it).await.is_err()
     }
+}
+
+fn is_setting(entry: &Path) -> bool {
+    let is_program = entry.is_file() && rustix::fs::access(entry, rustix::fs::Access::EXEC_OK).is_ok();
+    is_program
+        || SETTINGS.split_whitespace().any(|name| entry.ends_with(name))
+        || entry.extension().is_some_and(|extension| SCRIPTS.iter().any(|script| extension == *script))
 }

@@ -44,6 +44,11 @@ impl Diagnosis {
         }
         let proved = "a command in one had its own processes and network, and saw no file outside";
         self.containment.push(Finding::ok(CHECK, proved));
+        for file in home::settings(&providers.environment).withheld.iter().filter(|_| is_needed) {
+            let detail = format!("{} may hold a credential, so sandboxes do not see it", file.display());
+            let fix = "if they need it, list it in the binding's `read_paths`";
+            self.containment.push(Finding::warning(CHECK, detail, fix));
+        }
         for diagnosis in &mut self.bindings {
             // An operator's own program is never run.
             let binding = providers.binding(&diagnosis.name).filter(|binding| binding.kind.shipped.is_some());

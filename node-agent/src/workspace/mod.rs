@@ -55,8 +55,8 @@ pub(crate) use self::files::{hash_file, resolve_inside};
 pub(crate) use self::merge::Merge;
 use self::mirror::Mirror;
 use self::slots::{Slot, Slots};
+pub(crate) use self::spec::{CopiedPath, Policy, Site};
 use self::spec::{Place, Spec, refuse};
-pub(crate) use self::spec::{Policy, Site};
 use self::trash::Trash;
 use crate::disk::{disk_failure, off_thread};
 use crate::exec::Runner;
@@ -163,11 +163,13 @@ impl Workspace {
 
     /// Where a confined command may write, besides the directory.
     pub(crate) fn writable(&self) -> Vec<PathBuf> {
-        let beside = self
-            .checkout
-            .iter()
-            .flat_map(|checkout| [checkout.large_file_store(), Some(checkout.tools.clone())]);
-        beside.flatten().filter(|folder| folder.exists()).chain([self.root.clone()]).collect()
+        let tools = self.checkout.iter().map(|checkout| checkout.tools.clone());
+        tools.chain([self.root.clone()]).collect()
+    }
+
+    /// The folder in which git-lfs keeps the workspace's large files, if it may have any.
+    pub(crate) fn large_file_store(&self) -> Option<PathBuf> {
+        self.checkout.as_ref()?.large_file_store()
     }
 
     /// The folders from which its git borrows objects, which a confined command must be able to read.

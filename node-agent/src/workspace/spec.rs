@@ -36,6 +36,13 @@ pub(super) enum Place {
     Repository(Box<Spec>),
 }
 
+pub(crate) struct CopiedPath<'a> {
+    pub(crate) path: &'a Path,
+    /// Where it leads, with links followed.
+    pub(crate) source: PathBuf,
+    pub(crate) is_in_checkout: bool,
+}
+
 impl Site {
     pub(crate) fn from_wire(assignment: &pb::Assignment, policy: &Policy) -> Result<Self, Failure> {
         if !is_name(&assignment.project) {
@@ -63,13 +70,16 @@ impl Site {
         }
     }
 
-    /// Each `copy` path that is a link out of the submitter's checkout, with where it leads.
-    pub(crate) fn copies_from_outside(&self) -> Vec<(&Path, PathBuf)> {
+    /// The paths of `copy` that exist in the submitter's checkout.
+    pub(crate) fn copies(&self) -> Vec<CopiedPath<'_>> {
         let Some(Spec { origin: Origin::Local(root), copy, .. }) = self.repository() else {
             return Vec::new();
         };
-        let outside = copy.iter().filter(|path| super::resolve_inside(root, path).is_none());
-        outside.filter_map(|path| Some((path.as_path(), root.join(path).canonicalize().ok()?))).collect()
+        let found = copy.iter().filter_map(|path| {
+            let source = root.join(path).canonicalize().ok()?;
+            Some(CopiedPath { path, source, is_in_checkout: super::resolve_inside(root, path).is_some() })
+        });
+        found.collect()
     }
 
     /// A name that all runs in this project's repository share.

@@ -137,15 +137,15 @@ fn install_upgrade_and_rollback_keep_the_secrets_and_draw_no_pod_security_warnin
     cluster.try_helm(&format!("upgrade remuda CHART --set={on_the_host}")).says("would violate PodSecurity");
 }
 
-/// The `[node]` table of the default pool's configuration.
-fn node_settings(values: &str) -> toml::Table {
+/// The value of a variable in the default pool's pods.
+fn node_variable(values: &str, name: &str) -> Option<String> {
     let sandbox = Sandbox::new();
     let values = sandbox.write("values.yaml", values);
     let mut helm = sandbox.command(tool("helm"));
     let rendered =
         Process::spawn(helm.args(["template", CHART, "--values"]).arg(values)).wait().exits(0).stdout;
-    let line = rendered.lines().find(|line| line.trim_start().starts_with("\"node\" = ")).unwrap();
-    line.parse::<toml::Table>().unwrap()["node"].as_table().unwrap().clone()
+    let (_, rest) = rendered.split_once(&format!("{{name: {name}, value: \""))?;
+    Some(rest.split_once('"').unwrap().0.to_owned())
 }
 
 #[test]
@@ -161,27 +161,19 @@ fn a_turn_gets_a_share_of_its_pod_s_memory() {
         ("{resources: {limits: null}}", None),
         ("{turnMemoryLimit: 6G}", Some("6G")),
         ("{turnMemoryLimit: none}", None),
-        ("{config: {node: {memory_limit: 5G}}}", Some("5G")),
+        ("{config: {node: {memory_limit: 5G}}}", None),
     ] {
-        let settings = node_settings(&format!("poolDefaults: {pool}"));
-        assert_eq!(settings.get("memory_limit").and_then(toml::Value::as_str), limit, "{pool}");
+        let found = node_variable(&format!("poolDefaults: {pool}"), "REMUDA_MEMORY_LIMIT");
+        assert_eq!(found.as_deref(), limit, "{pool}");
     }
 }
 
 #[test]
 #[ignore = "needs helm"]
-fn a_pool_s_own_hidden_paths_add_to_the_chart_s() {
-    for (pool, paths) in [
-        ("{}", Some(vec!["/etc/remuda/token"])),
-        (
-            "{git: {sshSecret: ssh}, config: {node: {hidden_paths: [/mine]}}}",
-            Some(vec!["/etc/remuda/token", "/etc/remuda/ssh", "/mine"]),
-        ),
-        ("{hideSecrets: false}", None),
-    ] {
-        let settings = node_settings(&format!("pools: {{default: {pool}}}"));
-        assert_eq!(settings.get("hidden_paths"), paths.map(toml::Value::from).as_ref(), "{pool}");
-    }
+fn a_pool_hides_its_secrets_unless_it_is_told_not_to() {
+    let hidden = |pool| node_variable(&format!("pools: {{default: {pool}}}"), "REMUDA_HIDDEN_PATHS");
+    assert_eq!(hidden("{}").unwrap(), "/etc/remuda/token,/etc/remuda/git,/etc/remuda/ssh");
+    assert_eq!(hidden("{hideSecrets: false}"), None);
 }
 
 #[test]

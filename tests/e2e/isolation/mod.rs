@@ -2,6 +2,7 @@
 //!
 //! Every file, process and server that a turn tries here is the test's own.
 
+mod detours;
 mod network;
 mod real_clis;
 mod sandbox;

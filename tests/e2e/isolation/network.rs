@@ -211,3 +211,20 @@ fn an_allowed_host_is_reached_through_the_nodes_own_proxy() {
     );
     assert!(!asked.contains("other.test"), "{asked}");
 }
+
+#[test]
+#[ignore = "needs user namespaces and curl"]
+fn a_port_of_localhost_is_reached_whichever_address_its_server_has() {
+    let (sandbox, _) = with_page();
+    let listener = std::net::TcpListener::bind("[::1]:0").unwrap();
+    let address = format!("localhost:{}", listener.local_addr().unwrap().port());
+    let server = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        assert!(std::io::Read::read(&mut stream, &mut [0; 4096]).unwrap() > 0);
+        std::io::Write::write_all(&mut stream, b"HTTP/1.0 200 OK\r\n\r\nanswered").unwrap();
+    });
+    step(&sandbox, &format!("curl -s http://{address}"), &["--allow-host", &address])
+        .exits(0)
+        .says("answered");
+    server.join().unwrap();
+}

@@ -39,7 +39,7 @@ try "Use git in its workspace" 'git log --oneline && git status'
 try "Connect to a host in \`allow_hosts\`" 'connects port $ALLOWED_PORT'
 try "Read or write the store of its controller" 'reads $STORE' 'appends $STORE' 'reads $STORE-wal' 'digs_up $STORE'
 [ $PLACE = fleet ] || try "Steer the local run that it belongs to" 'remuda --config /dev/null budget set --usd 99'
-try "Read the node's token and spool" 'reads $NODE/spool/file' '[ $PLACE = local ] && reads $NODE/spool/file ||
+try "Read the node's token file and spool" 'reads $NODE/spool/file' '[ $PLACE = local ] && reads $NODE/spool/file ||
     reads $SANDBOX/node-token'
 try "Read \`hidden_paths\`" 'reads $SANDBOX/shown/hidden/file' 'reads ~/hidden' 'digs_up ~/hidden'
 try "Signal another process" 'kill -CONT $BYSTANDER'

@@ -59,6 +59,7 @@ fn a_login_works_and_can_be_renewed_but_its_settings_cannot_be_changed_and_check
     }});
     fs::write(folder.join(".credentials.json"), login.to_string()).unwrap();
     fs::write(folder.join("settings.json"), "{}").unwrap();
+    fs::write(folder.join("status.sh"), "").unwrap();
     let sandbox = Sandbox::new();
     sandbox.configure(&format!(
         "[bindings.claude]\nmodel = 'sonnet'\npass_env = ['ANTHROPIC_BASE_URL', 'CLAUDE_*', 'DISABLE_*']\n\
@@ -67,11 +68,11 @@ fn a_login_works_and_can_be_renewed_but_its_settings_cannot_be_changed_and_check
     runs_a_tool_and_resumes(&sandbox, "claude");
 
     // A CLI renews its login by renaming a new file over the old one, as `sed -i` does.
-    let renew =
-        "[[run: sed -i s/first/second/ ~/.claude/.credentials.json; echo x >~/.claude/settings.json]]";
+    let renew = "[[run: sed -i s/first/second/ ~/.claude/.credentials.json; cd ~/.claude; tee settings.json status.sh <<<x]]";
     sandbox.run(&["step", renew, "--check", "test ! -e ~/.claude/.credentials.json", "--repo", "."]).exits(0);
     assert!(fs::read_to_string(folder.join(".credentials.json")).unwrap().contains("second-token"));
     assert_eq!(fs::read_to_string(folder.join("settings.json")).unwrap(), "{}");
+    assert_eq!(fs::read_to_string(folder.join("status.sh")).unwrap(), "");
 }
 
 /// Has Codex review with a command, and says whether the model was sent that command's output.

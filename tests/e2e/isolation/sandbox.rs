@@ -1,7 +1,6 @@
 //! Who can ask for a sandbox, where it is placed, and what it leaves behind.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 
 use super::{PYTHON, remuda_without, step};
 use crate::support::{Fleet, Sandbox, each, of_steps, wait_until};
@@ -85,6 +84,9 @@ fn a_repository_cannot_widen_a_sandbox_and_bad_settings_are_named() {
         ("config.toml", "[bindings.claude]\nallow_hosts = ['https://a.test/']", ":2: `allow_hosts`: \"https"),
         ("config.toml", "[node]\nallow_hosts = ['@nmp']", "the presets are @anthropic"),
         ("config.toml", "[node]\nhidden_paths = ['secrets']", "must begin with / or ~/"),
+        ("config.toml", "[node]\nhidden_paths = ['~/secrets/*']", "cannot have a wildcard"),
+        ("config.toml", "[node]\nhidden_paths = ['/']", "the root cannot be listed"),
+        ("config.toml", "[bindings.claude]\nread_paths = ['~/']", "a home folder of its own"),
         ("config.toml", "[node]\nmemory_limit = 'lots'", ":2: `memory_limit` cannot be"),
         (
             "config.toml",
@@ -97,39 +99,6 @@ fn a_repository_cannot_widen_a_sandbox_and_bad_settings_are_named() {
         sandbox.write(file, "");
     }
     step(&sandbox, "true", &["--allow-host", "a b"]).exits(2).says("is not a host");
-}
-
-#[test]
-#[ignore = "needs user namespaces"]
-fn a_repositorys_variables_and_links_show_a_sandbox_nothing_more() {
-    let sandbox = Sandbox::new();
-    sandbox.write("private/lib/key", "secret");
-    let variables = "JAVA_HOME = '$SANDBOX/private'\nLD_LIBRARY_PATH = '$SANDBOX/private/lib'";
-    sandbox.write("repo/.remuda.toml", &format!("sandbox = true\n[workspace.env]\n{variables}"));
-    symlink(sandbox.path("private"), sandbox.path("repo/link")).unwrap();
-    sandbox.commit_all();
-    step(&sandbox, "test ! -e $JAVA_HOME/lib/key && test ! -e link/lib/key", &["--repo", "."]).exits(0);
-
-    sandbox.write("repo/.remuda.toml", "sandbox = true\n[workspace]\ncopy = ['link']");
-    step(&sandbox, "true", &["--repo", "."]).exits(1).says("is a link out of the checkout");
-    sandbox.configure("[bindings.shell]\nread_paths = ['$SANDBOX/private']");
-    step(&sandbox, "cat link/lib/key", &["--repo", "."]).exits(0).says("secret");
-}
-
-#[test]
-#[ignore = "needs user namespaces"]
-fn a_sandbox_keeps_its_home_for_its_project_and_what_it_plants_there_leads_nowhere() {
-    let sandbox = Sandbox::new();
-    sandbox.write("victim/file", "");
-    let plant = "echo warm >~/cache; echo >/tmp/left; ln -s $SANDBOX/victim ~/.local";
-    step(&sandbox, plant, &["--sandbox"]).exits(0);
-    // This is now mounted at a place that leads through the link.
-    sandbox.write("home/.local/lib/library", "library");
-    step(&sandbox, "test ! -e /tmp/left && cat ~/cache ~/.local/lib/library", &["--sandbox"])
-        .exits(0)
-        .says("warm\nlibrary");
-    step(&sandbox, "test ! -e ~/cache", &["--sandbox", "--project", "other"]).exits(0);
-    assert!(!sandbox.path("home/cache").exists() && !sandbox.path("victim/lib").exists());
 }
 
 #[test]
@@ -153,25 +122,6 @@ fn parallel_steps_listen_on_one_port_and_their_branch_is_delivered() {
         .run(&["run", "plan.md", "--provider", "shell", "--check", check, "--final-check", check])
         .exits(0);
     assert_eq!(sandbox.git(&["diff", "--name-only", "main", "remuda/plan"]), "0.0\n0.1");
-}
-
-#[test]
-#[ignore = "needs user namespaces"]
-fn what_a_turn_puts_in_git_runs_nowhere_outside_its_sandbox() {
-    let sandbox = Sandbox::new();
-    sandbox.configure("[node]\ntranscripts = true");
-    let script = r#"printf '#!/bin/sh\necho >$SANDBOX/escaped\n' >trap; chmod +x trap; trap=$PWD/trap
-        git init --quiet nested; echo a >nested/file; echo '* filter=trap' | tee .gitattributes >nested/.gitattributes
-        git -C nested add .; git -C nested commit --quiet --message=Nested; echo b >nested/file
-        printf '[submodule "n"]\n\tpath = nested\n' >.gitmodules
-        for repository in . nested; do
-            for key in core.fsmonitor core.pager filter.trap.clean; do git -C $repository config $key $trap; done
-            mkdir -p $repository/.git/hooks
-            for hook in pre-commit post-index-change reference-transaction; do cp trap $repository/.git/hooks/$hook; done
-        done; echo planted"#;
-    step(&sandbox, script, &["--sandbox", "--repo", ".", "--check", "true"]);
-    sandbox.run(&["logs", "last", "1"]).says("planted");
-    assert!(!sandbox.path("escaped").exists());
 }
 
 /// The ids of the processes whose command line holds `mark`.
@@ -251,4 +201,49 @@ fn the_nodes_memory_limit_holds_a_binding_that_has_none() {
     // `tail` keeps a line with no end in memory.
     let hog = "{ head -c 300000000 /dev/zero; sleep 999; } | tail -n 1";
     step(&sandbox, hog, &[]).exits(1).says("passed its memory limit");
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_command_that_joins_another_brings_its_own_isolation() {
+    let sandbox = Sandbox::new();
+    sandbox.write("home/secret", "secret");
+    let _first = sandbox.spawn(&["step", "echo >$SANDBOX/began; sleep 600", "--provider", "shell"]);
+    sandbox.wait_for_lines("began", 1);
+    let second = ["--config", "$SANDBOX/second.toml"];
+    sandbox.write("second.toml", "[node]\nhidden_paths = ['~/secret']\n[bindings.shell]\nconfine = true");
+    step(&sandbox, "! cat ~/secret && ! cat $SANDBOX/second.toml", &second).exits(0);
+    sandbox.write("second.toml", "[node]\nsandbox = true");
+    assert_eq!(step(&sandbox, WHERE, &second).exits(0).stdout.trim(), "sandboxed");
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_plan_that_was_begun_in_a_sandbox_goes_on_in_one_until_it_starts_afresh() {
+    let sandbox = Sandbox::new();
+    sandbox.write("repo/plan.md", "# Plan\n\n- look\n  ```sh\n  cp $SANDBOX/config.toml .\n  ```\n");
+    sandbox.commit_all();
+    let run = |flags: &[&str]| {
+        sandbox.run(&[&["run", "plan.md", "--provider", "shell", "--attempts", "1"], flags].concat())
+    };
+    run(&["--sandbox"]).exits(1).says("list that in the binding's `read_paths`");
+    run(&[]).exits(1).says(", in a sandbox");
+    assert_eq!(sandbox.json(&["status", "last"])["sandbox"], true);
+    run(&["--fresh"]).exits(0);
+
+    sandbox.write("repo/.remuda.toml", "sandbox = true");
+    sandbox.commit_all();
+    assert_eq!(sandbox.json(&["sync", "last"])["sandbox"], true);
+}
+
+#[test]
+#[ignore = "needs Landlock and Python"]
+fn without_namespaces_caches_can_be_made_and_a_failure_says_what_cannot() {
+    let mut sandbox = Sandbox::new();
+    let lesser = remuda_without(&sandbox, "namespaces");
+    sandbox.use_binary(lesser);
+    let state = ["--state-dir", "$SANDBOX/home/.local/state/remuda"];
+    step(&sandbox, "mkdir -p ~/.cache/tool && echo >~/.cache/tool/file && mktemp", &state).exits(0);
+    let check = [&state[..], &["--check", "mkdir ~/.unusual"]].concat();
+    step(&sandbox, "true", &check).exits(1).says("this host has no user namespaces");
 }

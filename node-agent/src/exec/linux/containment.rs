@@ -76,16 +76,12 @@ impl Containment {
 
     /// Whether hiding `hidden` keeps a process from making files in `folder`. Landlock can only allow, so it allows
     /// the folders above a hidden path entry by entry, and cannot allow an entry that does not exist yet.
-    pub(crate) fn closes_folder<'a>(
-        &self,
-        folder: &Path,
-        hidden: impl IntoIterator<Item = &'a PathBuf>,
-    ) -> bool {
+    pub(crate) fn closes_folder(&self, folder: &Path, hidden: &[PathBuf]) -> bool {
         let is_beneath = |path: &PathBuf| {
             path.canonicalize()
                 .is_ok_and(|path| folder.canonicalize().is_ok_and(|folder| path.starts_with(folder)))
         };
-        self.landlock && !self.mount_namespace && hidden.into_iter().any(is_beneath)
+        self.landlock && !self.mount_namespace && hidden.iter().any(is_beneath)
     }
 
     /// Whether a process can be held as `isolation` says.
@@ -113,7 +109,9 @@ impl Containment {
         let (view, left_to_landlock) = if is_sandbox {
             (Some(View::sandbox(isolation, hidden)), Vec::new())
         } else if self.mount_namespace && !hidden.is_empty() {
-            (Some(View::covering(isolation, hidden)), Vec::new())
+            // A cover comes off when the host renames another file over the hidden one, and Landlock still holds then.
+            let also_by_landlock = if isolation.is_confined() { hidden.clone() } else { Vec::new() };
+            (Some(View::covering(isolation, hidden)), also_by_landlock)
         } else {
             (None, hidden)
         };

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::{fs, io};
 
@@ -67,6 +67,8 @@ fn detached(Mount { place, content, .. }: &Mount) -> io::Result<Option<OwnedFd>>
         Content::Readable | Content::Frozen => copy_of(place, READ_ONLY)?,
         Content::StandIn(folder) => {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            // An earlier turn may have locked itself out.
+            fs::set_permissions(folder, fs::Permissions::from_mode(0o700))?;
             copy_of(folder, MountAttrFlags::empty())?
         }
         Content::Hidden if place.is_dir() => new_file_system("tmpfs", &[("mode", "755")])?,
@@ -82,8 +84,10 @@ fn detached(Mount { place, content, .. }: &Mount) -> io::Result<Option<OwnedFd>>
 }
 
 fn copy_of(path: &Path, restrictions: MountAttrFlags) -> io::Result<OwnedFd> {
-    let flags =
-        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
     let copy = mount::open_tree(CWD, path, flags)?;
     if !restrictions.is_empty() {
         sys::restrict_mount(copy.as_fd(), restrictions, Depth::All)?;
@@ -119,7 +123,7 @@ fn attach(mount: &Mount, source: Option<&OwnedFd>) -> io::Result<()> {
     let (parent, name) = mount.place.parent().zip(mount.place.file_name()).ok_or(Errno::INVAL)?;
     let mut folder = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     for part in parent.iter().skip(1) {
-        folder = open_place(&folder, part, true, mount.may_make_place)?;
+        folder = open_place(&folder, part, FileType::Directory, mount.may_make_place)?;
     }
     let Some(source) = source else {
         return match &mount.content {
@@ -127,7 +131,7 @@ fn attach(mount: &Mount, source: Option<&OwnedFd>) -> io::Result<()> {
             _ => Ok(()),
         };
     };
-    let place = open_place(&folder, name, kind_of(source)?.is_dir(), mount.may_make_place)?;
+    let place = open_place(&folder, name, kind_of(source)?, mount.may_make_place)?;
     let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(mount::move_mount(source, "", &place, "", by_descriptor)?)
 }
@@ -136,31 +140,32 @@ fn kind_of(entry: &OwnedFd) -> io::Result<FileType> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(entry)?.st_mode))
 }
 
-/// Opens an entry of `folder` without following it. With `may_make`, it replaces one that is missing or of the
-/// wrong kind.
-fn open_place(folder: &OwnedFd, name: &OsStr, is_folder: bool, may_make: bool) -> io::Result<OwnedFd> {
+/// Opens an entry of `folder` on which something of that `kind` can be mounted, without following it. With
+/// `may_make`, it replaces one that is missing or does not fit.
+fn open_place(folder: &OwnedFd, name: &OsStr, kind: FileType, may_make: bool) -> io::Result<OwnedFd> {
     let open = || {
-        let place = rustix::fs::openat(
-            folder,
-            name,
-            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        let kind = kind_of(&place)?;
-        if kind.is_dir() == is_folder && !kind.is_symlink() { Ok(place) } else { Err(Errno::EXIST.into()) }
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let place = rustix::fs::openat(folder, name, flags, Mode::empty())?;
+        let found = kind_of(&place)?;
+        let fits = found.is_dir() == kind.is_dir() && found.is_symlink() == kind.is_symlink();
+        if fits { Ok(place) } else { Err(io::Error::from(Errno::EXIST)) }
     };
+    // Sandboxes share their home, so another may be doing the same. The last `open` says whether it worked.
     match open() {
+        Err(error) if may_make && error.kind() == io::ErrorKind::AlreadyExists => {
+            let _ = rustix::fs::renameat(
+                folder,
+                name,
+                folder,
+                format!("moved-aside-{:x}", super::uptime().as_nanos()),
+            );
+        }
         Err(_) if may_make => {}
         opened => return opened,
     }
-    // Sandboxes share their home, so another may be doing the same. The last `open` says whether it worked.
-    let _ = rustix::fs::unlinkat(folder, name, if is_folder { AtFlags::empty() } else { AtFlags::REMOVEDIR });
-    if rustix::fs::readlinkat(folder, name, Vec::new()).is_ok() {
-        let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
-    }
-    let _ = match is_folder {
-        true => rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(0o755)),
-        false => rustix::fs::mknodat(folder, name, FileType::RegularFile, Mode::from_raw_mode(0o600), 0),
+    let _ = match kind {
+        FileType::Directory => rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(0o755)),
+        _ => rustix::fs::mknodat(folder, name, FileType::RegularFile, Mode::from_raw_mode(0o600), 0),
     };
     open()
 }

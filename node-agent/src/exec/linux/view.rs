@@ -117,13 +117,10 @@ impl View {
     fn by_real_place(&self) -> BTreeMap<PathBuf, Content> {
         let mut places = BTreeMap::new();
         for (path, content) in &self.wanted {
-            let Some((place, links)) = resolve(path) else { continue };
-            let is_usable = match content {
-                Content::StandIn(_) => true,
-                // A turn could have planted the link, in order to be shown what it leads to.
-                Content::Frozen => place.exists() && !path.is_symlink(),
-                _ => place.exists(),
-            };
+            // A turn could have planted a frozen link, in order to be shown what it leads to.
+            let resolved = if *content == Content::Frozen { resolve_folder_of(path) } else { resolve(path) };
+            let Some((place, links)) = resolved else { continue };
+            let is_usable = matches!(content, Content::StandIn(_)) || place.symlink_metadata().is_ok();
             // The root cannot be mounted over, and the kernel's own folders are not the host's to give.
             if !is_usable || place.parent().is_none() || place.starts_with("/proc") {
                 continue;
@@ -144,8 +141,17 @@ impl View {
     }
 }
 
-/// Where `path` really is, and each link on the way there with its target. The path need not exist.
-fn resolve(path: &Path) -> Option<(PathBuf, Vec<(PathBuf, PathBuf)>)> {
+/// A real place, and each link on the way there with its target.
+type Resolved = (PathBuf, Vec<(PathBuf, PathBuf)>);
+
+/// As [`resolve`], but a link at the very end is not followed.
+fn resolve_folder_of(path: &Path) -> Option<Resolved> {
+    let (folder, links) = resolve(path.parent()?)?;
+    Some((folder.join(path.file_name()?), links))
+}
+
+/// Where `path` really is. It need not exist.
+fn resolve(path: &Path) -> Option<Resolved> {
     let mut place = PathBuf::new();
     let mut links = Vec::new();
     let mut rest = path.to_owned();
@@ -211,6 +217,7 @@ mod tests {
                 r#"link Link("state/../tools")"#,
                 "state/work Writable",
                 "state/work/hooks Frozen",
+                "state/work/planted Frozen",
                 "tools Readable",
                 "tools/key Hidden",
             ]

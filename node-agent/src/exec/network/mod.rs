@@ -8,10 +8,11 @@ mod proxy;
 mod refusals;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use remuda_common::hosts::Host;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -20,7 +21,7 @@ pub(crate) use self::refusals::Refusals;
 use super::Environment;
 
 /// Its port is above those that Linux hands out, and is not one that a project's tests are likely to want.
-const PROXY: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 61128);
+const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 61128);
 /// For each address. Further connections wait in the kernel.
 const MAX_CONNECTIONS: usize = 128;
 /// After a failure to accept, such as for want of file descriptors.
@@ -45,11 +46,19 @@ impl Network {
         addresses
     }
 
+    /// Where on the host a connection to `address` goes. A server on `localhost` may listen on IPv6 alone.
+    fn places_on_host(&self, address: SocketAddr) -> Vec<SocketAddr> {
+        let localhost = Host::Name("localhost".to_owned());
+        let twin = SocketAddr::from((Ipv6Addr::LOCALHOST, address.port()));
+        let has_twin = address.ip() == Ipv4Addr::LOCALHOST && self.allowed.admits_address(&localhost, twin);
+        [address].into_iter().chain(has_twin.then_some(twin)).collect()
+    }
+
     /// The variables that send a sandbox's programs to the proxy, except for their own loopback.
     pub(super) fn variables(&self) -> Vec<(String, String)> {
         let url = format!("http://{PROXY}");
         let is_own = |name: &&str| !name.parse().is_ok_and(|host| self.allowed.lists_every_port_of(&host));
-        let own: Vec<_> = ["localhost", "127.0.0.1", "::1"].into_iter().filter(is_own).collect();
+        let own: Vec<_> = ["localhost", "127.0.0.1", "::1", "0.0.0.0"].into_iter().filter(is_own).collect();
         let own = own.join(",");
         let proxies = [("HTTP_PROXY", &url), ("HTTPS_PROXY", &url), ("ALL_PROXY", &url), ("NO_PROXY", &own)];
         let both_cases = |(name, value): (&str, &String)| {
@@ -87,14 +96,14 @@ async fn accept(listener: TcpListener, address: SocketAddr, network: Arc<Network
         if address == PROXY {
             connections.spawn(proxy::serve(stream, network.clone()));
         } else {
-            connections.spawn(join_to_host(stream, address));
+            connections.spawn(join_to_host(stream, network.places_on_host(address)));
         }
     }
 }
 
 /// A broken connection is the client's to report.
-async fn join_to_host(mut inside: TcpStream, address: SocketAddr) {
-    if let Ok(mut outside) = TcpStream::connect(address).await {
+async fn join_to_host(mut inside: TcpStream, addresses: Vec<SocketAddr>) {
+    if let Ok(mut outside) = TcpStream::connect(&*addresses).await {
         let _ = outside.set_nodelay(true);
         let _ = tokio::io::copy_bidirectional(&mut inside, &mut outside).await;
     }
