@@ -106,6 +106,7 @@ impl Host {
         // Always offered, since a command that joins later may ask for it. Each command decides for itself.
         let mut config = config.clone();
         config.bindings.entry(SHELL.to_owned()).or_default();
+        config.node.transcripts = !config.node.declines_transcripts;
         // A brief host runs no turn, so a broken binding must not keep anyone from reading their runs.
         if !hosting.shared && Providers::new(&config.bindings, std::env::vars_os()).is_err() {
             config.bindings.clear();

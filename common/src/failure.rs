@@ -48,9 +48,9 @@ vocabulary! {
         ProcessCleanup = "process_cleanup", "the turn's processes could not all be reclaimed",
             "look for leftover processes on the node, then restart its agent";
         ProviderRejected = "provider_rejected", "the provider reported a failure",
-            "turn on `transcripts` on the node and read `remuda logs`";
+            "read `remuda logs`, for which a fleet's node needs `transcripts` on";
         ProviderRuntime = "provider_runtime", "the provider ended without a usable result",
-            "run `remuda doctor` on the node, or turn on `transcripts` and read `remuda logs`";
+            "read `remuda logs`, for which a fleet's node needs `transcripts` on, or run `remuda doctor` on the node";
         SpendCap = "spend_cap", "the turn's allowance ran out",
             "raise the budget with `remuda budget set` or `--budget`";
         NodeLost = "node_lost", "the node stopped or lost its lease",
@@ -58,7 +58,7 @@ vocabulary! {
         Workspace = "workspace", "the workspace failed on the node",
             "check the node's log, its free space and its access to the repository";
         CheckFailed = "check_failed", "a check failed",
-            "read the check's output in `remuda report`, then fix the step or the check";
+            "fix the step or the check, or give the agent advice with `remuda retry --note`";
         MergeConflict = "merge_conflict", "the step's changes conflict with the run's branch",
             "order the steps that edit the same files, with numbers or `after`";
     }
@@ -84,7 +84,7 @@ vocabulary! {
         InvalidRequest = "invalid_request", "the request was refused as invalid",
             "check the model, effort, session and schema that were asked for";
         Generic = "generic", "the cause is not known",
-            "turn on `transcripts` on the node and read `remuda logs`";
+            "read `remuda logs`, for which a fleet's node needs `transcripts` on";
         MaxTurns = "max_turns", "the provider reached its own limit on turns",
             "split the step, or raise `--max-turns` in the binding's `args`";
         NotRunnable = "not_runnable", "the provider's program could not be started",
@@ -100,7 +100,7 @@ vocabulary! {
         SchemaMismatch = "schema_mismatch", "the output does not match the schema",
             "loosen the schema, or describe it in the prompt";
         GaveUp = "gave_up", "the agent signalled that it could not do the step",
-            "make the step clearer or smaller";
+            "supply what it lacks, make the step clearer, or give it advice with `remuda retry --note`";
         NoVerdict = "no_verdict", "the agent ended without a verdict",
             "make the prompt ask for one, or pick a stronger model";
         UnpricedModel = "unpriced_model", "the model has no price, so a dollar cap cannot hold",
@@ -108,7 +108,7 @@ vocabulary! {
         Unmetered = "unmetered", "the binding reports no usage, so a cap cannot hold",
             "give the binding `usage` fields or a `flat_usd` charge";
         Setup = "setup", "a set-up command failed",
-            "fix the command under `[workspace]`; its output is in `remuda report`";
+            "fix the command under `[workspace]`";
         DiskFull = "disk_full", "the node's disk is full",
             "free space under the node's state directory; it then takes work again";
         Repository = "repository", "the repository could not be fetched or pushed",
@@ -133,6 +133,10 @@ vocabulary! {
             "turn off the vendor's own tools in the CLI, or set `gateway = false` on the binding";
         NoGateway = "no_gateway", "the cap must be hard, and the turn does not go through the gateway",
             "run `remuda doctor` on the node to see why, or drop `--hard-budget`, the budget's `hard` or `gateway = true`";
+        Repetition = "repetition", "the agent kept repeating one tool call with the same result",
+            "tell it what to do instead with `remuda retry --note`, or raise `max_repeats` if it was waiting";
+        Question = "question", "the agent asked a question",
+            "answer it with `remuda answer`";
     }
 }
 

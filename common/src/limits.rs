@@ -37,6 +37,12 @@ pub const LISTED_CHANGES: usize = 200;
 pub const NOTES: usize = 50;
 /// A description of the submitter's clone or shell.
 pub const DESCRIPTION_BYTES: usize = 256 * KIB;
+/// A question that an agent asks.
+#[doc(hidden)]
+pub const QUESTION_BYTES: usize = 4 * KIB;
+/// One patch. It travels on a node's control stream, in one message.
+#[doc(hidden)]
+pub const PATCH_BYTES: usize = 2 * MIB;
 /// A model or session id.
 pub const ID_BYTES: usize = 128;
 

@@ -76,6 +76,8 @@ kinds! {
     ClosedFolder = "closed_folder",
         "this host has no user namespaces, so hiding Remuda's state keeps commands from making files directly in \
          `{}`; make the file beforehand, move the state with --state-dir, or set `confine = false`";
+    SchemaMismatch = "schema_mismatch", "the output does not match the schema: {}";
+    ScriptEnded = "script_ended", "the script ended with {}";
     WorktreeMerged = "worktree_merged", "the work in the worktree `{}` was merged into the step's";
     WorktreeLeft = "worktree_left",
         "the work in the worktree `{}` cannot be merged; do it in the workspace itself, with no worktree";

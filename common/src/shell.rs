@@ -1,4 +1,4 @@
-//! Reading a shell command just far enough to say what it calls.
+//! Reading a shell command just far enough to say what it calls, and writing one for a person to paste.
 
 /// Words after which the next one is the program.
 const PREFIXES: [&str; 13] =
@@ -30,6 +30,20 @@ pub fn leading_program(line: &str) -> Option<String> {
 /// Every word of `line`, without its quotes.
 pub fn words(line: &str) -> Vec<String> {
     simple_commands(line).into_iter().filter_map(shlex::split).flatten().collect()
+}
+
+/// `text` as one word of a command. It holds no backtick, so the command can stand between two of them.
+#[doc(hidden)]
+pub fn word(text: &str) -> String {
+    let quote = |part: &str| shlex::try_quote(part).unwrap_or_default().into_owned();
+    text.split('`').map(quote).collect::<Vec<_>>().join(r"$'\x60'")
+}
+
+/// The command that applies `verb`, which may include flags, to a step.
+#[doc(hidden)]
+pub fn step_command(verb: &str, run: &str, step: &str) -> String {
+    let end_of_flags = if step.starts_with('-') { "-- " } else { "" };
+    format!("remuda {verb} {run} {end_of_flags}{}", word(step))
 }
 
 fn simple_commands(line: &str) -> Vec<&str> {
@@ -87,5 +101,13 @@ mod tests {
         for line in ["./build && app", "lint || true", "! grep x y", "PATH=bin:$PATH tool", "test -f x"] {
             assert_eq!(leading_program(line), None, "{line}");
         }
+    }
+
+    #[test]
+    fn a_steps_id_is_one_word_of_a_command_and_never_a_flag() {
+        assert_eq!(step_command("diff", "r", "0.1"), "remuda diff r 0.1");
+        assert_eq!(step_command("diff", "r", "$(a) b"), "remuda diff r '$(a) b'");
+        assert_eq!(step_command("diff", "r", "-x"), "remuda diff r -- -x");
+        assert_eq!(word("a`b"), r"a$'\x60'b");
     }
 }

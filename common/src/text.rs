@@ -32,6 +32,28 @@ pub fn first_chars(text: &str, count: usize) -> &str {
     text.char_indices().nth(count).map_or(text, |(end, _)| &text[..end])
 }
 
+/// The start of `text`, within `bytes`.
+#[doc(hidden)]
+pub fn head(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// The end of `text`, within `bytes`.
+#[doc(hidden)]
+pub fn tail(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}
+
+/// `text` without anything that a terminal would act on.
+#[doc(hidden)]
+pub fn harmless(text: &str) -> String {
+    // A line at a time, so that a sequence which is never closed hides no more than the rest of its line.
+    let lines = text.split('\n').map(|line| anstream::adapter::strip_str(line).to_string());
+    let mut plain = lines.collect::<Vec<_>>().join("\n");
+    plain.retain(|c| !c.is_control() || c == '\n' || c == '\t');
+    plain
+}
+
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
@@ -58,5 +80,10 @@ mod tests {
     fn other_encodings_are_refused_with_their_line() {
         assert_eq!(decode(b"a\r\nb\r\ncaf\xe9"), Err(NotText { line: 3 }));
         assert_eq!(decode(b"a\0b\0"), Err(NotText { line: 1 }));
+    }
+
+    #[test]
+    fn a_sequence_that_is_never_closed_hides_only_the_rest_of_its_line() {
+        assert_eq!(harmless("\x1b[31mred\x1b[0m\r\x07\tok \x1b]0;title\nnext é"), "red\tok \nnext é");
     }
 }

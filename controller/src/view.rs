@@ -100,6 +100,7 @@ pub(crate) fn planned_step<'a>(
         checks: spec.checks.iter().map(Into::into).collect(),
         line: spec.line,
         needs_approval: spec.needs_approval,
+        needs_sign_off: spec.needs_sign_off,
         ..pb::Step::default()
     }
 }
@@ -123,6 +124,8 @@ pub(crate) fn step(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, c
         changed_files: for_readers(content, &state.changes.listed),
         changed_file_count: state.changes.count,
         notes: for_readers(content, &state.notes),
+        last_reply: if content { state.last_reply.clone() } else { String::new() },
+        question: run.open_question(index).filter(|_| content).unwrap_or_default().to_owned(),
         ..planned_step(spec, state.status, |index| &run.step(index).spec)
     }
 }
@@ -154,6 +157,8 @@ fn wait(wait: Wait) -> pb::Wait {
         WaitReason::Operator => pb::WaitReason::Operator,
         WaitReason::Merge => pb::WaitReason::Merge,
         WaitReason::Pause => pb::WaitReason::Pause,
+        WaitReason::SignOff => pb::WaitReason::SignOff,
+        WaitReason::Answer => pb::WaitReason::Answer,
     };
     pb::Wait {
         reason: reason.into(),
@@ -189,6 +194,7 @@ fn attempt(run: &Run, position: AttemptIndex, content: bool) -> pb::Attempt {
         conflicting_files: attempt.clashing_files.clone(),
         progress: progress(run, position, attempt),
         notes: for_readers(content, &attempt.notes),
+        merge_attempt_id: attempt.merge.map(|merge| run.attempt(merge).id.to_string()).unwrap_or_default(),
     }
 }
 

@@ -4,6 +4,7 @@
 //! in `remuda-proto`.
 
 mod access;
+mod activity;
 mod agent;
 mod attempt;
 mod dialect;

@@ -13,8 +13,11 @@ pub(crate) struct Notes(Vec<Note>);
 
 impl Notes {
     pub(crate) fn add(&mut self, kind: NoteKind, subject: impl AsRef<Path>) {
-        let note = Note::new(kind, &subject.as_ref().to_string_lossy());
-        if self.0.iter().filter(|known| known.kind == kind).count() < NOTES_OF_A_KIND
+        self.push(Note::new(kind, &subject.as_ref().to_string_lossy()));
+    }
+
+    pub(crate) fn push(&mut self, note: Note) {
+        if self.0.iter().filter(|known| known.kind == note.kind).count() < NOTES_OF_A_KIND
             && !self.0.contains(&note)
         {
             self.0.push(note);

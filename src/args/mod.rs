@@ -3,6 +3,7 @@
 mod admin;
 mod reading;
 mod server;
+mod steering;
 mod switching;
 mod work;
 
@@ -15,6 +16,9 @@ use remuda_common::duration;
 pub(crate) use self::admin::{AccountsAction, BudgetAction, BudgetList, BudgetSet, NodesAction, TokenAction};
 pub(crate) use self::reading::ReadingArgs;
 pub(crate) use self::server::{ControllerArgs, NodeArgs};
+pub(crate) use self::steering::{
+    CleanArgs, DiffArgs, LogsArgs, MessageArgs, RetryArgs, RunState, StatusArgs,
+};
 pub(crate) use self::switching::{ImportArgs, RalphexArgs, ReviewTool};
 pub(crate) use self::work::{
     DeliveryArgs, DemoArgs, InitArgs, OnBudget, PlanAction, PlanCheck, PlanNew, ReviewArgs, ReviewCommand,
@@ -98,10 +102,7 @@ pub(crate) enum Command {
     /// Merge the base branch into a run's branch, check it again, and deliver it
     Sync(SyncArgs),
     /// Show a run, or list the latest
-    Status {
-        /// The run's id, a prefix of it, or `last`
-        run: Option<String>,
-    },
+    Status(StatusArgs),
     /// Follow a run to its end, and deliver its branch
     Watch {
         /// The run's id, a prefix of it, or `last`
@@ -114,6 +115,8 @@ pub(crate) enum Command {
     },
     /// Print a run's summary in Markdown
     Report(RunRef),
+    /// Print what a run or a step changed, unfinished work too
+    Diff(DiffArgs),
     /// Bring a run's branch into the current repository
     Fetch {
         /// The run's id, a prefix of it, or `last`
@@ -136,14 +139,22 @@ pub(crate) enum Command {
     Pause(RunRef),
     /// Let a paused run go on
     Resume(RunRef),
-    /// Let a step marked [approval] start
+    /// Let a step marked [approval] start, or sign off one marked [sign-off]
     Approve(StepRef),
-    /// Try a failed step again
-    Retry(StepRef),
+    /// End one step, and keep its work
+    Stop(StepRef),
+    /// Interrupt a step's agent with a message, or send back work that waits for its sign-off
+    Tell(MessageArgs),
+    /// Answer the question that a step waits on
+    Answer(MessageArgs),
+    /// Try a failed step again, from its saved work
+    Retry(RetryArgs),
     /// Go on without a step
     Skip(StepRef),
-    /// Print a step's transcripts and check output
-    Logs(StepRef),
+    /// Print what the agents said and did, and the checks
+    Logs(LogsArgs),
+    /// List what ended runs have left behind, and remove it
+    Clean(CleanArgs),
     /// Show spend, or set a cap
     #[command(subcommand)]
     Budget(BudgetAction),
@@ -162,8 +173,12 @@ pub(crate) enum Command {
     Token(TokenAction),
     /// Add the settings of ralphex or radioactive-ralph to Remuda's
     Import(ImportArgs),
-    /// Check the providers, git, containment and the controller
-    Doctor,
+    /// Check the providers in use, git, containment and the controller
+    Doctor {
+        /// Check every provider, as --json does
+        #[arg(long)]
+        all: bool,
+    },
     /// Copy a SQLite store and its blobs, even while it is in use
     Backup {
         /// A new folder, which can then serve as a state directory
@@ -197,12 +212,17 @@ impl Command {
     /// The run that a brief command is about, as the user named it.
     pub(crate) fn run_mut(&mut self) -> Option<&mut String> {
         match self {
-            Self::Status { run } => run.as_mut(),
-            Self::Fetch { run, .. } => Some(run),
+            Self::Status(args) => args.run.as_mut(),
+            Self::Fetch { run, .. } | Self::Logs(LogsArgs { run, .. }) | Self::Diff(DiffArgs { run, .. }) => {
+                Some(run)
+            }
             Self::Report(named) | Self::Cancel(named) | Self::Pause(named) | Self::Resume(named) => {
                 Some(&mut named.run)
             }
-            Self::Approve(at) | Self::Retry(at) | Self::Skip(at) | Self::Logs(at) => Some(&mut at.run),
+            Self::Approve(at) | Self::Skip(at) | Self::Stop(at) | Self::Retry(RetryArgs { at, .. }) => {
+                Some(&mut at.run)
+            }
+            Self::Tell(args) | Self::Answer(args) => Some(&mut args.at.run),
             Self::Budget(BudgetAction::Set(set)) => set.run.as_mut(),
             _ => None,
         }

@@ -51,6 +51,9 @@ pub(crate) struct WorkArgs {
     /// Tries for each step [default: 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
     pub attempts: Option<u32>,
+    /// Let an agent end its turn with a question, and wait for `remuda answer`
+    #[arg(long)]
+    pub ask: bool,
     /// A variable for set-up, turns and checks; with no value, your shell's (repeatable)
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<String>,

@@ -1,7 +1,8 @@
 //! The calls that several commands make.
 
-use remuda_common::wire::SANDBOX;
+use remuda_common::wire::{SANDBOX, STEERING};
 use remuda_proto::v1 as pb;
+use remuda_proto::v1::submit_run_request::Source;
 use tonic::Status;
 
 use super::{Client, Services};
@@ -13,14 +14,28 @@ const RUNS_SEARCHED: u32 = 200;
 
 impl Client {
     pub(crate) async fn submit(&mut self, request: &pb::SubmitRunRequest) -> Result<pb::SubmitRunResponse> {
-        if request.options.as_ref().is_some_and(|options| options.sandbox) {
-            // An earlier controller would ignore the request, and run the work with no sandbox.
-            let info = self.call(async |c| c.clone().server_info().await).await?;
-            if !info.capabilities.iter().any(|name| name == SANDBOX) {
-                return Err(Failure::usage("the controller is of a release that has no sandbox; upgrade it"));
-            }
+        let options = request.options.as_ref();
+        if options.is_some_and(|options| options.sandbox) {
+            self.require(SANDBOX, "sandbox").await?;
+        }
+        if options.is_some_and(|options| options.ask) {
+            self.require(STEERING, "--ask").await?;
+        }
+        if let Some(Source::Plan(plan)) = &request.source
+            && String::from_utf8_lossy(&plan.markdown).to_lowercase().contains("[sign-off]")
+        {
+            self.require(STEERING, "[sign-off]").await?;
         }
         self.ask(async |c| c.client.submit_run(request.clone()).await).await
+    }
+
+    /// Refuses to go on with a controller that would ignore `feature`, and do the work without it.
+    pub(crate) async fn require(&mut self, capability: &str, feature: &str) -> Result<()> {
+        let info = self.call(async |c| c.clone().server_info().await).await?;
+        if info.capabilities.iter().any(|name| name == capability) {
+            return Ok(());
+        }
+        Err(Failure::usage(format!("the controller is of a release that has no {feature}; upgrade it")))
     }
 
     pub(crate) async fn run(&mut self, id: &str) -> Result<pb::Run> {
@@ -55,6 +70,28 @@ impl Client {
     /// The first page of runs, newest first.
     pub(crate) async fn runs(&mut self, request: pb::ListRunsRequest) -> Result<Vec<pb::Run>> {
         Ok(self.ask(async |c| c.client.list_runs(request.clone()).await).await?.runs)
+    }
+
+    /// The newest `limit` runs of the project that are `wanted`.
+    pub(crate) async fn find_runs(
+        &mut self,
+        limit: usize,
+        wanted: impl Fn(&pb::Run) -> bool,
+    ) -> Result<Vec<pb::Run>> {
+        let mut request = pb::ListRunsRequest {
+            project: self.project.clone(),
+            page_size: RUNS_SEARCHED,
+            ..Default::default()
+        };
+        let mut found = Vec::new();
+        loop {
+            let page = self.ask(async |c| c.client.list_runs(request.clone()).await).await?;
+            found.extend(page.runs.into_iter().filter(&wanted).take(limit - found.len()));
+            if found.len() == limit || page.next_page_token.is_empty() {
+                return Ok(found);
+            }
+            request.page_token = page.next_page_token;
+        }
     }
 
     /// A run's summary, in Markdown.

@@ -46,7 +46,7 @@ pub(super) async fn nodes(client: &mut Client, action: Option<NodesAction>, as_j
             join(unavailable.chain(sidelined), "; "),
         ]
     };
-    output::print(table(
+    output::print_styled(table(
         ["NODE", "STATE", "BUSY", "PROVIDERS", "CAPS", "LABELS", "CONTAINMENT", "NOTE"],
         nodes.iter().map(row),
     ));
@@ -81,7 +81,7 @@ pub(super) async fn accounts(
     if as_json {
         output::print(json!({"accounts": accounts.iter().map(json::account).collect::<Value>()}));
     } else {
-        output::print(table(["ACCOUNT", "TURNS", "PARKED UNTIL", "WHY"], accounts.iter().map(row)));
+        output::print_styled(table(["ACCOUNT", "TURNS", "PARKED UNTIL", "WHY"], accounts.iter().map(row)));
     }
     Ok(())
 }
@@ -130,7 +130,10 @@ pub(super) async fn token(client: &mut Client, action: TokenAction, as_json: boo
     if as_json {
         output::print(json!({"tokens": tokens.iter().map(json::token).collect::<Value>()}));
     } else {
-        output::print(table(["TOKEN", "ROLE", "PROJECTS", "CREATED", "EXPIRES"], tokens.iter().map(row)));
+        output::print_styled(table(
+            ["TOKEN", "ROLE", "PROJECTS", "CREATED", "EXPIRES"],
+            tokens.iter().map(row),
+        ));
     }
     Ok(())
 }

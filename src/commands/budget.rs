@@ -43,7 +43,7 @@ async fn set(client: &mut Client, args: BudgetSet, as_json: bool) -> Result<()> 
     if args.hard == Some(false) && budget.hard {
         output::note("warning: it stays hard, since the controller's configuration file says `hard = true`");
     }
-    output::print(if as_json { json::budget(&budget).to_string() } else { budget_table(&[budget]) });
+    output::print_styled(if as_json { json::budget(&budget).to_string() } else { budget_table(&[budget]) });
     Ok(())
 }
 
@@ -72,7 +72,11 @@ async fn list(client: &mut Client, args: BudgetList, as_json: bool) -> Result<()
         );
         return Ok(());
     }
-    output::print(if budgets.is_empty() { "No budget is set.".to_owned() } else { budget_table(&budgets) });
+    output::print_styled(if budgets.is_empty() {
+        "No budget is set.".to_owned()
+    } else {
+        budget_table(&budgets)
+    });
     let detail = if args.run.is_some() { ledger::by_attempt(&lines) } else { ledger::by_run(&lines) };
     output::print(format_args!("\n{}\n\n{detail}", ledger::by_model(&lines)));
     Ok(())

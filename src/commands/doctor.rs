@@ -63,10 +63,26 @@ async fn examine_controller(settings: &Settings) -> Result<String> {
     Ok(format!("version {}, token `{}` ({role}){nodes}", info.version, caller.name))
 }
 
-pub(super) async fn run(settings: &Settings) -> Result<Exit> {
+/// Whether the configuration selects or defines the binding, or it is the one that a local run would default to.
+fn is_in_use(name: &str, settings: &Settings, layers: &Layers<'_>) -> bool {
+    let pool = layers.first(Config::pool).unwrap_or_else(|| vec![DEFAULT.to_owned()]);
+    let reviewer = layers.first(|config| config.review.external_provider.clone());
+    pool.into_iter().chain(reviewer).any(|used| used == name)
+        || layers.first(|config| config.bindings.contains_key(name).then_some(())).is_some()
+        // A node offers every CLI that it finds, and any run may ask for one.
+        || !settings.is_local()
+}
+
+pub(super) async fn run(settings: &Settings, all: bool) -> Result<Exit> {
     let layers = Layers::load(settings, current_root())?;
     let selected = layers.first(Config::pool);
-    let providers = Providers::new(&settings.config.bindings, std::env::vars_os()).map_err(Failure::usage)?;
+    let mut providers =
+        Providers::new(&settings.config.bindings, std::env::vars_os()).map_err(Failure::usage)?;
+    let installed = providers.offers().into_iter().map(|offer| offer.name);
+    let is_examined = |name: &str| all || settings.global.json || is_in_use(name, settings, &layers);
+    let others: Vec<_> = installed.filter(|name| !is_examined(name)).collect();
+    // Starting each CLI, twice over, is what takes the time.
+    providers.retain(is_examined);
     let providers = Arc::new(providers);
     let mut diagnosis = diagnose(providers.clone(), None).await.map_err(Failure::usage)?;
     diagnosis.add_prices(&providers, settings.config.price_list());
@@ -111,19 +127,31 @@ pub(super) async fn run(settings: &Settings) -> Result<Exit> {
         print_section("git", &[git]);
         print_section("containment", &diagnosis.containment);
         print_section("controller", &[controller]);
+        if !others.is_empty() {
+            output::print(format_args!(
+                "\nAlso installed: {}. `remuda doctor --all` checks them.",
+                others.join(", ")
+            ));
+        }
+        output::print(if healthy {
+            "\nNo problem was found in what is in use."
+        } else {
+            "\nFix each problem above, and run this again."
+        });
     }
     Ok(if healthy { Exit::Done } else { exit_if_unwell })
 }
 
 fn print_section(name: &str, findings: &[Finding]) {
-    output::print(style(name).bold());
+    output::print_styled(style(output::harmless(name)).bold());
     for finding in findings {
         let mark = match finding.health {
             Health::Ok => style("ok     ").green(),
             Health::Warning => style("warning").yellow(),
             Health::Problem => style("problem").red(),
         };
-        output::print(format_args!("  {mark}  {}: {}", finding.check.replace('_', " "), finding.detail));
+        let detail = output::harmless(&finding.detail);
+        output::print_styled(format_args!("  {mark}  {}: {detail}", finding.check.replace('_', " ")));
         if let Some(fix) = &finding.fix {
             output::print(format_args!("           fix: {fix}"));
         }

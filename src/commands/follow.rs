@@ -7,7 +7,7 @@ use remuda_proto::v1 as pb;
 use super::inspect::{self, Printed};
 use super::stop::Stop;
 use super::watch::{self, WatchLimits};
-use super::{delivery, hosting};
+use super::{delivery, hosting, prompts};
 use crate::args::DeliveryArgs;
 use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
@@ -63,11 +63,28 @@ impl Following<'_> {
     ) -> Result<Exit> {
         let id = run.id.clone();
         tokio::select! {
-            settled = watch::until_settled(client, run, self.limits) => match settled? {
+            settled = self.until_settled(client, run) => match settled? {
                 Some(run) => self.conclude(client, &run).await,
                 None => self.give_up(client, &id).await,
             },
             () = stop.asked() => self.interrupt(client, &id).await,
+        }
+    }
+
+    /// As [`watch::until_settled`]. On a terminal, a run that pauses for a person asks them, and goes on.
+    async fn until_settled(&self, client: &mut Client, mut run: pb::Run) -> Result<Option<pb::Run>> {
+        loop {
+            let Some(settled) = watch::until_settled(client, run, self.limits).await? else {
+                return Ok(None);
+            };
+            let may_ask = settled.state() == pb::RunState::Paused
+                && self.printed != Printed::Json
+                && prompts::is_attended();
+            if !may_ask || !prompts::ask_about(client, &settled).await? {
+                return Ok(Some(settled));
+            }
+            // From where the last watch ended, so that what the answer set off is shown too.
+            run = settled;
         }
     }
 

@@ -1,22 +1,20 @@
-//! `status`, `report`, `logs` and `events`.
+//! `status`, `report` and `events`.
 
 use std::time::Duration;
 
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
 use serde_json::{Value, json};
-use tonic::{Code, Status};
 
-use crate::args::StepRef;
+use crate::args::{RunState, StatusArgs};
 use crate::client::Client;
-use crate::exit::{Exit, Failure, Result};
+use crate::exit::{Exit, Result};
 use crate::local::Hosting;
 use crate::output::{self, json, status};
 use crate::settings::Settings;
 
 /// How often a local log is looked at while no process is running anything.
 const LOG_POLL: Duration = Duration::from_millis(500);
-const RUNS_LISTED: u32 = 50;
 
 /// What stands for a run on stdout.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,22 +39,38 @@ impl Printed {
     }
 }
 
-pub(super) async fn status(client: &mut Client, id: Option<String>, as_json: bool) -> Result<()> {
-    if let Some(id) = id {
-        let run = client.run(&id).await?;
+pub(super) async fn status(client: &mut Client, args: StatusArgs, as_json: bool) -> Result<()> {
+    if let Some(id) = &args.run {
+        let run = client.run(id).await?;
         return show(client, &run, Printed::json_or_table(as_json)).await;
     }
-    let project = client.project.clone();
-    let runs =
-        client.runs(pb::ListRunsRequest { project, page_size: RUNS_LISTED, ..Default::default() }).await?;
+    let is_wanted = |run: &pb::Run| {
+        (args.state.is_empty() || args.state.iter().any(|&state| run.state() == state.into()))
+            && args.meta.iter().all(|(key, value)| run.metadata.get(key) == Some(value))
+    };
+    let runs = client.find_runs(args.limit as usize, is_wanted).await?;
     if as_json {
         output::print(json!({"runs": runs.iter().map(json::run).collect::<Value>()}));
-    } else if runs.is_empty() {
+    } else if !runs.is_empty() {
+        output::print_styled(status::runs(&runs));
+    } else if args.state.is_empty() && args.meta.is_empty() {
         output::print("There are no runs yet. Start one with `remuda run plan.md`.");
     } else {
-        output::print(status::runs(&runs));
+        output::print("No run matches.");
     }
     Ok(())
+}
+
+impl From<RunState> for pb::RunState {
+    fn from(state: RunState) -> Self {
+        match state {
+            RunState::Running => Self::Running,
+            RunState::Paused => Self::Paused,
+            RunState::Succeeded => Self::Succeeded,
+            RunState::Failed => Self::Failed,
+            RunState::Canceled => Self::Canceled,
+        }
+    }
 }
 
 pub(super) async fn show(client: &mut Client, run: &pb::Run, printed: Printed) -> Result<()> {
@@ -70,15 +84,18 @@ pub(super) async fn print_run(
     steps: &[pb::Step],
     printed: Printed,
 ) -> Result<()> {
-    let paragraphs =
-        steps.iter().flat_map(|step| [status::failed_check(step), status::remarks(step)]).flatten();
+    let paragraphs = steps
+        .iter()
+        .flat_map(|step| [status::last_words(step), status::failed_check(step), status::remarks(step)])
+        .flatten();
     match printed {
         Printed::Json => output::print(as_json(client, run, steps).await?),
         Printed::Table => {
-            output::print(status::steps(steps));
-            for paragraph in paragraphs.chain([status::headline(run)]) {
+            output::print_styled(status::steps(steps));
+            for paragraph in paragraphs.chain(status::next_commands(run, steps)) {
                 output::print(format_args!("\n{paragraph}"));
             }
+            output::print_styled(format_args!("\n{}", status::headline(run)));
         }
         Printed::Output => {
             if let Some(content) = steps.first().and_then(|step| step.output.as_ref()) {
@@ -89,7 +106,7 @@ pub(super) async fn print_run(
                 output::print_content(&text);
             }
             paragraphs.for_each(output::note);
-            output::note(status::headline(run));
+            output::note_styled(status::headline(run));
         }
     }
     Ok(())
@@ -121,53 +138,6 @@ pub(super) async fn report(client: &mut Client, id: &str, as_json: bool) -> Resu
         output::print_content(markdown.as_bytes());
     }
     Ok(())
-}
-
-pub(super) async fn logs(client: &mut Client, at: &StepRef) -> Result<()> {
-    let step = client.steps(&at.run).await?.into_iter().find(|step| step.id == at.step);
-    let step = step.ok_or_else(|| {
-        Failure::usage(format!("run {0} has no step {1:?}; `remuda status {0}` lists them", at.run, at.step))
-    })?;
-    let mut missing = Failure::usage(format!("step {} has had no attempt yet", at.step));
-    let mut shown = false;
-    for (number, attempt) in (1..).zip(&step.attempts) {
-        let outcome =
-            attempt.failure.as_ref().map(|failure| format!(": {}", failure.summary)).unwrap_or_default();
-        output::note(format_args!("--- attempt {number} on {}{outcome}", attempt.node));
-        match transcript(client, &attempt.id).await? {
-            Ok(transcript) => output::print_content(&transcript),
-            Err(status) if attempt.failed_check.is_some() => {
-                output::note(format_args!("({}; this is the failed check's output)", status.message()));
-                output::print_content(&attempt.check_output);
-            }
-            Err(status) => {
-                missing = status.into();
-                continue;
-            }
-        }
-        shown = true;
-    }
-    if shown { Ok(()) } else { Err(missing) }
-}
-
-/// The inner error says why the attempt has no transcript.
-async fn transcript(client: &mut Client, attempt: &str) -> Result<std::result::Result<Vec<u8>, Status>> {
-    let request = pb::ReadTranscriptRequest { attempt_id: attempt.to_owned() };
-    let read = client.call(async |c| {
-        let mut pieces = c.client.read_transcript(request.clone()).await?.into_inner();
-        let mut whole = Vec::new();
-        loop {
-            match pieces.message().await {
-                Ok(Some(piece)) => whole.extend_from_slice(&piece.data),
-                Ok(None) => return Ok(Ok(whole)),
-                Err(status) if matches!(status.code(), Code::NotFound | Code::FailedPrecondition) => {
-                    return Ok(Err(status));
-                }
-                Err(status) => return Err(status),
-            }
-        }
-    });
-    read.await
 }
 
 pub(super) async fn events(settings: &Settings, mut after: u64, follow: bool) -> Result<Exit> {

@@ -1,14 +1,17 @@
 //! One module for each family of commands, and one for each stage that they share.
 //!
 //! `run` passes through `work`, `request` (with `options`, `place`, `start` and `branch`), `follow` (with
-//! `watch`) and `delivery` (with `pull_request` and `merge_advice`), in that order.
+//! `watch` and `prompts`) and `delivery` (with `pull_request` and `merge_advice`), in that order.
 
+mod actions;
 mod admin;
 mod branch;
 mod budget;
+mod clean;
 mod delivery;
 mod demo;
 mod detach;
+mod diff;
 mod doctor;
 mod draft;
 mod first_contact;
@@ -19,10 +22,12 @@ mod import;
 mod init;
 mod inspect;
 mod ledger;
+mod logs;
 mod merge_advice;
 mod options;
 mod place;
 mod plan;
+mod prompts;
 mod pull_request;
 mod ralphex;
 mod request;
@@ -40,8 +45,8 @@ use clap::CommandFactory;
 use remuda_common::telemetry::{self, LogFormat};
 use tracing::Instrument;
 
-use self::steer::Steering;
-use crate::args::{Cli, Command, PlanAction};
+use self::steer::{Steering, read_text};
+use crate::args::{Cli, Command, MessageArgs, PlanAction};
 use crate::client::Client;
 use crate::exit::{Exit, Result};
 use crate::local::Hosting;
@@ -79,7 +84,7 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Plan(PlanAction::Check(args)) => plan::check(settings, args).await,
         Command::Watch { run, timeout, delivery } => follow::run(&settings, &run, timeout, delivery).await,
         Command::Events { after, follow } => inspect::events(&settings, after, follow).await,
-        Command::Doctor => doctor::run(&settings).await,
+        Command::Doctor { all } => doctor::run(&settings, all).await,
         Command::Backup { folder, database } => serve::backup(&settings, database, &folder),
         Command::Controller(args) => serve::controller(settings, args).await,
         Command::Node(args) => serve::node(settings, args).await,
@@ -105,15 +110,26 @@ async fn answer(client: &mut Client, settings: &Settings, mut command: Command) 
     }
     let json = settings.global.json;
     match command {
-        Command::Status { run } => inspect::status(client, run, json).await,
+        Command::Status(args) => inspect::status(client, args, json).await,
         Command::Report(run) => inspect::report(client, &run.run, json).await,
-        Command::Logs(step) => inspect::logs(client, &step).await,
+        Command::Logs(args) => logs::run(client, &args).await,
+        Command::Diff(args) => diff::run(client, &args, json).await,
+        Command::Clean(args) => clean::run(client, &args, json).await,
         Command::Fetch { run, delivery } => delivery::fetch(client, &run, &delivery, json).await,
         Command::Cancel(run) => steer::steer(client, &run.run, Steering::Cancel, json).await,
         Command::Pause(run) => steer::steer(client, &run.run, Steering::Pause, json).await,
         Command::Resume(run) => steer::steer(client, &run.run, Steering::Resume, json).await,
         Command::Approve(at) => steer::steer(client, &at.run, Steering::Approve(at.step), json).await,
-        Command::Retry(at) => steer::steer(client, &at.run, Steering::Retry(at.step), json).await,
+        Command::Stop(at) => steer::steer(client, &at.run, Steering::Stop(at.step), json).await,
+        Command::Tell(MessageArgs { at, text }) => {
+            steer::steer(client, &at.run, Steering::Tell { step: at.step, text: read_text(text)? }, json)
+                .await
+        }
+        Command::Answer(MessageArgs { at, text }) => {
+            steer::steer(client, &at.run, Steering::Answer { step: at.step, text: read_text(text)? }, json)
+                .await
+        }
+        Command::Retry(args) => steer::retry(client, settings, args).await,
         Command::Skip(at) => steer::steer(client, &at.run, Steering::Skip(at.step), json).await,
         Command::Budget(action) => budget::run(client, action, json).await,
         Command::Nodes { action } => admin::nodes(client, action, json).await,

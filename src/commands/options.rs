@@ -90,6 +90,9 @@ impl<'a> Layers<'a> {
             // Allowing a host would otherwise do nothing, and seem to have limited the network.
             sandbox: args.sandbox || !args.allow_host.is_empty() || self.asks_for_sandbox(),
             allow_hosts: args.allow_host.clone(),
+            ask: args.ask,
+            escalate: self.first(|config| config.escalate.clone()).unwrap_or_default(),
+            max_repeats: self.first(|config| config.max_repeats),
         })
     }
 
@@ -150,7 +153,7 @@ impl<'a> Layers<'a> {
     }
 
     /// Each binding's table in the repository's file, then that file's top level, then the operator's table.
-    fn bindings(&self) -> BTreeMap<String, pb::BindingSettings> {
+    pub(super) fn bindings(&self) -> BTreeMap<String, pb::BindingSettings> {
         let (shared, operators) = (&self.repository.bindings, &self.settings.config.bindings);
         let layered = |name: &String| {
             // A type that comes with a binary or arguments is a node's to define, not a request's.

@@ -134,6 +134,7 @@ fn as_json(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> Value {
             "skipped": is_skipped(step),
             "skipped_parts": step.skipped_parts,
             "approval": step.needs_approval,
+            "sign_off": step.needs_sign_off,
             "fanout": step.may_share_turn,
         })
     };
@@ -162,6 +163,7 @@ fn as_text(plan: &pb::ParsePlanResponse, options: &pb::RunOptions) -> String {
             (step.optional, " [optional]"),
             (is_skipped(step), " [skipped]"),
             (step.needs_approval, " [needs approval]"),
+            (step.needs_sign_off, " [needs sign-off]"),
             (step.may_share_turn, " [fan-out]"),
         ];
         let marks: String = marks.iter().filter(|(applies, _)| *applies).map(|(_, mark)| *mark).collect();

@@ -7,6 +7,7 @@ use remuda_proto::v1::watch_run_response::Update;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tonic::{Status, Streaming};
 
+use super::actions::Actions;
 use crate::client::Client;
 use crate::exit::Result;
 use crate::output::progress::Progress;
@@ -91,6 +92,7 @@ impl Watch {
         frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut next_explanation = Instant::now() + IDLE;
         let mut paused = None;
+        let mut actions = Actions::default();
         loop {
             let message = tokio::select! {
                 message = updates.message() => message,
@@ -106,6 +108,7 @@ impl Watch {
                         next_explanation = Instant::now() + IDLE_RECHECK;
                         self.explain_waits(client).await?;
                     }
+                    actions.update(client, &mut self.progress);
                     self.progress.draw();
                     continue;
                 }

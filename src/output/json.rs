@@ -72,6 +72,8 @@ pub(crate) fn step(step: &pb::Step, output: Option<String>) -> Value {
         "verified": step.verified,
         "reason": given(&step.reason),
         "output": output,
+        "last_reply": given(&step.last_reply),
+        "question": given(&step.question),
         "session_id": given(&step.session_id),
         "commit": given(&step.commit),
         "saved_commit": step.saved_work.as_ref().map(|saved| &saved.tip),

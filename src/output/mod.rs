@@ -1,13 +1,20 @@
 //! Terminal output: results on stdout, and progress on stderr.
+//!
+//! Whatever is printed may quote an agent, a check or a file, so escape sequences are taken out of it. Only the
+//! functions for styled text leave them in, and their callers make each quoted part [`harmless`].
 
+pub(crate) mod activity;
 pub(crate) mod json;
 pub(crate) mod progress;
 pub(crate) mod status;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 
-use console::{Alignment, measure_text_width, pad_str};
+use console::{Alignment, Term, measure_text_width, pad_str, style};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+pub(crate) use remuda_common::text::harmless;
 
 /// Prints a line of the result. A reader that has gone is no error: `remuda status | head`.
 pub(crate) fn print(text: impl Display) {
@@ -16,12 +23,38 @@ pub(crate) fn print(text: impl Display) {
 
 /// As [`print()`], for a command that would otherwise go on for ever.
 pub(crate) fn try_print(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout().lock(), "{text}")
+    let mut text = text.to_string();
+    let mut stdout = io::stdout().lock();
+    // JSON has the lower control characters escaped, and a program that reads it must get the higher ones too.
+    if stdout.is_terminal() || text.contains(|c: char| c < ' ') {
+        text = harmless(&text);
+    }
+    writeln!(stdout, "{text}")
+}
+
+pub(crate) fn print_styled(text: impl Display) {
+    let _ = writeln!(io::stdout().lock(), "{text}");
 }
 
 /// Prints a line of progress. The run matters more than a terminal that has gone.
 pub(crate) fn note(text: impl Display) {
+    note_styled(harmless(&text.to_string()));
+}
+
+pub(crate) fn note_styled(text: impl Display) {
     let _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+/// Whether stdout is a pipe that nobody reads any more, as after `| head`.
+pub(crate) fn has_lost_reader() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+    poll(&mut watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+}
+
+/// How many columns there are, if stdout is a terminal.
+pub(crate) fn width() -> Option<usize> {
+    Term::stdout().size_checked().map(|(_, columns)| columns.into())
 }
 
 /// Prints content as it is, except on a terminal, where control sequences in it must not act.
@@ -33,11 +66,6 @@ pub(crate) fn print_content(bytes: &[u8]) {
         stdout.write_all(bytes)
     };
     let _ = stdout.flush();
-}
-
-/// `text` without anything that a terminal would act on.
-pub(crate) fn harmless(text: &str) -> String {
-    console::strip_ansi_codes(text).chars().filter(|&c| !c.is_control() || c == '\n' || c == '\t').collect()
 }
 
 /// `RUN_STATE_RUNNING` as `running`, given `RUN_STATE_`.
@@ -62,12 +90,29 @@ pub(crate) fn local_time(time: Option<prost_types::Timestamp>) -> String {
     zoned.map(|time| time.strftime("%Y-%m-%d %H:%M:%S %Z").to_string()).unwrap_or_default()
 }
 
-/// Lines up rows under a header.
+/// A state's name, in its colour.
+fn coloured(state: &str) -> String {
+    match state {
+        "succeeded" | "done" => style(state).green(),
+        "failed" | "blocked" | "canceled" => style(state).red(),
+        "paused" | "awaiting_approval" => style(state).yellow(),
+        _ => style(state),
+    }
+    .to_string()
+}
+
+/// Lines up rows under a header, as styled text.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let header = header.map(|title| console::style(title).bold().to_string());
+    let rows = rows.into_iter().map(|row| {
+        std::array::from_fn(|column| {
+            let cell = harmless(&row[column]).replace(['\n', '\t'], " ");
+            if header[column] == "STATE" { coloured(&cell) } else { cell }
+        })
+    });
+    let header = header.map(|title| style(title).bold().to_string());
     let rows: Vec<_> = [header].into_iter().chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use console::{Term, style, truncate_str};
 use remuda_common::duration;
 use remuda_common::money::Usd;
+use remuda_common::shell::step_command;
 use remuda_common::usage::{Amount, Usage};
 use remuda_proto::v1 as pb;
 
-use super::{harmless, local_time, short_name, status};
+use super::{activity, harmless, local_time, short_name, status};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 /// Distinct notices that are remembered so as not to be repeated.
@@ -20,6 +21,8 @@ struct Active {
     place: String,
     phase: String,
     tool_calls: u64,
+    /// From its activity, where that can be read.
+    action: String,
     since: Instant,
 }
 
@@ -92,6 +95,18 @@ impl Progress {
         self.active.is_empty()
     }
 
+    /// The attempts whose current action there is room to show.
+    pub(crate) fn attempts_shown(&self) -> impl Iterator<Item = &str> {
+        let rows = self.terminal.as_ref().map_or(0, |terminal| rows_for_steps(terminal.size().0));
+        self.active.values().take(rows).map(|active| active.attempt.as_str())
+    }
+
+    pub(crate) fn activity(&mut self, attempt: &str, latest: &pb::Activity) {
+        for active in self.active.values_mut().filter(|active| active.attempt == attempt) {
+            active.action = activity::current_action(latest);
+        }
+    }
+
     fn begin(&mut self, step: &str, attempt: &str, provider: &str, node: &str) -> String {
         let place = if provider.is_empty() { node.to_owned() } else { format!("{provider} on {node}") };
         let active = Active {
@@ -99,6 +114,7 @@ impl Progress {
             place: place.clone(),
             phase: String::new(),
             tool_calls: 0,
+            action: String::new(),
             since: Instant::now(),
         };
         self.active.insert(step.to_owned(), active);
@@ -123,6 +139,7 @@ impl Progress {
             "step.merging" => {
                 if let Some(active) = self.active.get_mut(step) {
                     active.phase = "merging".to_owned();
+                    active.action.clear();
                 }
             }
             "attempt.ended" => {
@@ -133,7 +150,12 @@ impl Progress {
                 self.finished += counted;
                 self.active.remove(step);
             }
-            "step.waiting" | "step.failed" | "step.blocked" | "step.needs_approval" | "step.canceled" => {
+            "step.waiting"
+            | "step.failed"
+            | "step.blocked"
+            | "step.needs_approval"
+            | "step.needs_answer"
+            | "step.canceled" => {
                 self.active.remove(step);
             }
             _ => {}
@@ -154,13 +176,31 @@ impl Progress {
             .map(|active| format!(" ({}, {})", active.place, duration::show(active.since.elapsed())))
             .unwrap_or_default();
         let verb = |verb: &str| style(format!("{verb:8}")).for_stderr();
+        // With other steps running, the run will not pause and say what to do for some time.
+        let hint = |verb, rest| match self.active.keys().any(|step| *step != event.step_id) {
+            true => {
+                harmless(&format!("\n         `{}{rest}`", step_command(verb, &event.run_id, &event.step_id)))
+            }
+            false => String::new(),
+        };
         let line = match event.r#type.as_str() {
             "step.done" => format!("{} {name}{took}{why}", verb("done").green()),
             "step.skipped" => format!("{} {name}{took}{why}", verb("skipped").green()),
+            // The line for the message has said why.
+            "step.waiting" if event.failure.is_none() => return None,
             "step.waiting" => format!("{} {name}{why}", verb("again").yellow()),
+            "step.failed" if event.failure.is_none() => format!("{} {name}", verb("stopped").red()),
             "step.failed" => format!("{} {name}{why}", verb("failed").red()),
             "step.blocked" => format!("{} {name}", verb("blocked")),
-            "step.needs_approval" => format!("{} {name}", verb("approve?").yellow()),
+            "step.needs_approval" if event.attempt_id.is_empty() => {
+                format!("{} {name}{}", verb("approve?").yellow(), hint("approve", ""))
+            }
+            "step.needs_approval" => {
+                format!("{} {name}{took}{}", verb("sign-off").yellow(), hint("approve", ""))
+            }
+            "step.needs_answer" => format!("{} {name}{}", verb("question").yellow(), hint("answer", " TEXT")),
+            "step.told" => format!("{} {name}", verb("told")),
+            "step.answered" => format!("{} {name}", verb("answered")),
             "budget.warning" => format!("{} 80% is spent", verb("budget")),
             _ => return None,
         };
@@ -194,7 +234,7 @@ impl Progress {
 
     fn line(&mut self, text: &str) {
         self.clear();
-        super::note(text);
+        super::note_styled(text);
     }
 
     /// Takes the table away, so that something else can be printed.
@@ -211,26 +251,25 @@ impl Progress {
         let Some(terminal) = &self.terminal else { return };
         self.frame += 1;
         let (height, width) = terminal.size();
-        let room = usize::from(height).saturating_sub(4).max(1);
-        let rows = self.active.iter().take(room).map(|(step, active)| {
-            let spinner = style(SPINNER[self.frame % SPINNER.len()]).for_stderr().cyan();
-            let tools = if active.tool_calls > 0 {
-                format!("{} tool calls", active.tool_calls)
-            } else {
-                String::new()
+        let width = usize::from(width);
+        let rows = self.active.iter().take(rows_for_steps(height)).map(|(step, active)| {
+            let doing = match (active.action.as_str(), active.tool_calls) {
+                ("", 0) => active.phase.clone(),
+                ("", calls) => format!("{}, {calls} tool calls", active.phase),
+                (action, _) => action.to_owned(),
             };
             let elapsed = duration::show(Duration::from_secs(active.since.elapsed().as_secs()));
-            let title = self.titles.get(step).cloned().unwrap_or_default();
+            let title =
+                truncate_str(self.titles.get(step).map_or("", String::as_str), width / 4, "…").into_owned();
             [
-                format!("{spinner} {}", harmless(step)),
+                format!("{} {step}", SPINNER[self.frame % SPINNER.len()]),
                 title,
                 active.place.clone(),
-                active.phase.clone(),
                 elapsed,
-                tools,
+                doing,
             ]
         });
-        let table = super::table(["  STEP", "TITLE", "WHERE", "DOING", "FOR", ""], rows);
+        let table = super::table(["  STEP", "TITLE", "WHERE", "FOR", "DOING"], rows);
         let cost = self.settled_cost + self.running_cost.values().copied().sum();
         let totals =
             format!("{} of {} finished, {} running, {cost}", self.finished, self.total, self.active.len());
@@ -238,10 +277,15 @@ impl Progress {
         lines.push(&totals);
         let _ = terminal.clear_last_lines(std::mem::replace(&mut self.drawn, lines.len()));
         for line in lines {
-            let _ = terminal.write_line(&truncate_str(line, usize::from(width).saturating_sub(1), "…"));
+            let _ = terminal.write_line(&truncate_str(line, width.saturating_sub(1), "…"));
         }
         let _ = terminal.flush();
     }
+}
+
+/// Leaves room for the table's header, its totals and the cursor.
+fn rows_for_steps(height: u16) -> usize {
+    usize::from(height).saturating_sub(4).max(1)
 }
 
 impl Drop for Progress {

@@ -1,11 +1,8 @@
 //! `plan new`.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::process::Child;
-use std::sync::{Arc, Mutex};
 
-use crate::support::{Outcome, Process, Sandbox, of_steps, wait_for};
+use crate::support::{Outcome, Process, Sandbox, Terminal, of_steps};
 
 const QUESTION: &str =
     r#"<<<RALPHEX:QUESTION>>>{"question": "Which format?", "options": ["CSV", "JSON"]}<<<RALPHEX:END>>>"#;
@@ -33,58 +30,6 @@ fn replying(replies: &[&str]) -> Sandbox {
 fn piped(sandbox: &Sandbox, input: &str, flags: &[&str]) -> Outcome {
     let input = File::open(sandbox.write("input", input)).unwrap();
     Process::spawn(sandbox.remuda(&[&["plan", "new", "export the data"], flags].concat()).stdin(input)).wait()
-}
-
-/// `remuda` on a pseudo-terminal.
-struct Terminal {
-    child: Child,
-    keyboard: File,
-    /// What has been shown and not yet expected.
-    screen: Arc<Mutex<String>>,
-}
-
-impl Terminal {
-    fn open(sandbox: &Sandbox, arguments: &[&str]) -> Self {
-        let pty = nix::pty::openpty(None, None).unwrap();
-        let side = || pty.slave.try_clone().unwrap();
-        let child = sandbox.remuda(arguments).stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
-        let keyboard = File::from(pty.master);
-        let screen = Arc::new(Mutex::new(String::new()));
-        let (mut source, shown) = (keyboard.try_clone().unwrap(), screen.clone());
-        std::thread::spawn(move || {
-            let mut buffer = [0; 4096];
-            while let Ok(count @ 1..) = source.read(&mut buffer) {
-                shown.lock().unwrap().push_str(&String::from_utf8_lossy(&buffer[..count]));
-            }
-        });
-        Self { child, keyboard, screen }
-    }
-
-    #[track_caller]
-    fn expect(&mut self, text: &str) -> &mut Self {
-        wait_for(text, || {
-            let mut screen = self.screen.lock().unwrap();
-            screen.find(text).map(|at| screen.replace_range(..at + text.len(), ""))
-        });
-        self
-    }
-
-    fn enter(&mut self, line: &str) {
-        write!(self.keyboard, "{line}\r").unwrap();
-    }
-
-    fn exit_code(&mut self) -> Option<i32> {
-        wait_for("the command to end", || self.child.try_wait().unwrap()).code()
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-        // Shown only when the test fails.
-        println!("{}", self.screen.lock().unwrap());
-    }
 }
 
 #[test]

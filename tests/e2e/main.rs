@@ -25,6 +25,7 @@ mod reruns;
 mod review;
 mod security;
 mod simulation;
+mod steering;
 mod support;
 mod switching;
 mod systemd;

@@ -25,7 +25,8 @@ const ADMIN: &[&str] = &["admin"];
 const NODE: &[&str] = &["node"];
 
 /// Who may make each call with an empty request.
-const RPCS: [(&str, &[&str]); 37] = [
+const RPCS: [(&str, &[&str]); 43] = [
+    ("AdminService/CleanNode", ADMIN),
     ("AdminService/CreateToken", ADMIN),
     ("AdminService/DrainNode", ADMIN),
     ("AdminService/GetServerInfo", ANY),
@@ -39,6 +40,7 @@ const RPCS: [(&str, &[&str]); 37] = [
     ("AdminService/ResumeNode", ADMIN),
     ("AdminService/RevokeToken", ADMIN),
     ("AdminService/SetBudget", ADMIN),
+    ("ClientService/AnswerStep", SUBMITTER),
     ("ClientService/ApproveStep", SUBMITTER),
     ("ClientService/CancelRun", SUBMITTER),
     ("ClientService/GetDraft", SUBMITTER),
@@ -49,13 +51,17 @@ const RPCS: [(&str, &[&str]); 37] = [
     ("ClientService/ListSteps", VIEWER),
     ("ClientService/ParsePlan", SUBMITTER),
     ("ClientService/PauseRun", SUBMITTER),
+    ("ClientService/ReadActivity", SUBMITTER),
     ("ClientService/ReadBlob", SUBMITTER),
+    ("ClientService/ReadDiff", SUBMITTER),
     ("ClientService/ReadTranscript", SUBMITTER),
     ("ClientService/ResumeRun", SUBMITTER),
     ("ClientService/RetryStep", SUBMITTER),
     ("ClientService/SkipStep", SUBMITTER),
+    ("ClientService/StopStep", SUBMITTER),
     ("ClientService/StreamEvents", VIEWER),
     ("ClientService/SubmitRun", SUBMITTER),
+    ("ClientService/TellStep", SUBMITTER),
     ("ClientService/WatchRun", VIEWER),
     ("ClientService/WriteBlob", SUBMITTER),
     ("NodeService/Link", NODE),
@@ -65,7 +71,7 @@ const RPCS: [(&str, &[&str]); 37] = [
     ("NodeService/WriteAttemptBlob", NODE),
 ];
 
-fn token(sandbox: &Sandbox, name: &str, role: &str, more: &[&str]) -> String {
+pub(crate) fn token(sandbox: &Sandbox, name: &str, role: &str, more: &[&str]) -> String {
     sandbox
         .run(&[&["token", "create", name, "--role", role], more].concat())
         .exits(0)
@@ -74,7 +80,7 @@ fn token(sandbox: &Sandbox, name: &str, role: &str, more: &[&str]) -> String {
         .to_owned()
 }
 
-fn connect(sandbox: &Sandbox, fleet: &Fleet, token: Option<&str>) -> Connection {
+pub(crate) fn connect(sandbox: &Sandbox, fleet: &Fleet, token: Option<&str>) -> Connection {
     let files = ClientFiles { ca: Some(sandbox.path("state/remuda/ca.pem")), identity: None };
     wait_until("the CA", || sandbox.read("state/remuda/ca.pem").contains("END"));
     Endpoint::new(&fleet.url, token, &files).unwrap().connect()
@@ -243,7 +249,11 @@ async fn one_projects_token_cannot_see_steer_or_spend_for_another() {
     );
     sandbox.set_env("REMUDA_TOKEN", &blue);
 
-    let about_the_run: [&[&str]; 9] = [
+    let about_the_run: [&[&str]; 13] = [
+        &["diff", id],
+        &["stop", id, "1"],
+        &["tell", id, "1", "x"],
+        &["answer", id, "1", "x"],
         &["status", id],
         &["watch", id],
         &["report", id],
@@ -255,7 +265,8 @@ async fn one_projects_token_cannot_see_steer_or_spend_for_another() {
         &["budget", "set", "--run", id, "--usd", "1"],
     ];
     about_the_run.iter().for_each(|command| drop(sandbox.run(command).exits(2).says("there is no run")));
-    let beyond_the_project: [&[&str]; 6] = [
+    let beyond_the_project: [&[&str]; 7] = [
+        &["clean", "--nodes"],
         &["step", "x", "--project", "red"],
         &["budget", "set", "--project", "red", "--usd", "1"],
         &["budget", "set", "--usd", "1"],

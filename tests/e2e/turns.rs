@@ -56,7 +56,12 @@ fn failing_providers(sandbox: &Sandbox) -> Vec<&'static str> {
     }
     sandbox.agent("plain", &format!("echo {MARKER}; echo {MARKER} >&2; exit 1"));
     sandbox.agent("asking", &format!("echo '{MARKER} continue? (y/n)' >&2; sleep 999"));
-    frames.iter().map(|(name, _)| *name).chain(["plain", "asking"]).collect()
+    let call = format!(
+        r#"{{"message":{{"content":[{{"type":"tool_use","id":"1","name":"{MARKER}","input":{{"command":"{MARKER}"}}}},{{"type":"tool_result","tool_use_id":"1","content":"{MARKER}"}}]}}}}"#
+    );
+    let looping = sandbox.script("looping", &format!("while :; do echo '{call}'; done"));
+    sandbox.configure(&format!("[bindings.looping]\ntype = 'stream-json'\nbinary = {looping:?}"));
+    frames.iter().map(|(name, _)| *name).chain(["plain", "asking", "looping"]).collect()
 }
 
 #[test]
@@ -75,7 +80,8 @@ fn with_transcripts_off_provider_text_reaches_no_reply_event_log_or_file() {
         assert_eq!(of_steps(&run, "output"), ["null"]);
         let id = run["run_id"].as_str().unwrap();
         seen += &format!(
-            "{outcome:?} {:?} {:?}",
+            "{outcome:?} {:?} {:?} {:?}",
+            sandbox.run(&["logs", id, "--text"]).exits(2),
             sandbox.run(&["report", id]),
             sandbox.run(&["logs", id, "1"]).exits(2).says("transcripts = true")
         );
@@ -97,6 +103,19 @@ fn with_transcripts_off_provider_text_reaches_no_reply_event_log_or_file() {
 }
 
 #[test]
+fn a_local_run_keeps_transcripts_unless_they_are_turned_off() {
+    for (settings, files) in [("", 2), ("[node]\ntranscripts = false", 0)] {
+        let sandbox = Sandbox::new();
+        failing_providers(&sandbox);
+        sandbox.configure(settings);
+        sandbox.run(&["step", "x", "--provider", "claude", "--attempts", "1"]).exits(1);
+        let mut found = Vec::new();
+        files_holding_the_marker(&sandbox.path("state"), &mut found);
+        assert_eq!(found.len(), files, "{found:?}");
+    }
+}
+
+#[test]
 fn with_transcripts_on_logs_shows_what_the_category_hides_and_only_the_node_keeps_it() {
     let mut sandbox = Sandbox::new();
     failing_providers(&sandbox);
@@ -110,7 +129,7 @@ fn with_transcripts_on_logs_shows_what_the_category_hides_and_only_the_node_keep
     let [mut on_controller, mut on_node] = [Vec::new(), Vec::new()];
     files_holding_the_marker(&sandbox.path("state"), &mut on_controller);
     files_holding_the_marker(&sandbox.path("state-a"), &mut on_node);
-    assert_eq!((on_controller.len(), on_node.len()), (0, 1));
+    assert_eq!((on_controller.len(), on_node.len()), (0, 2), "the transcript and the activity");
 }
 
 #[test]

@@ -73,6 +73,8 @@ impl Config {
         if config.workspace.setup.is_empty() && is_written(&table, "workspace", "setup") {
             config.workspace.detect.get_or_insert(false);
         }
+        config.node.declines_transcripts =
+            !config.node.transcripts && is_written(&table, "node", "transcripts");
         Ok(config)
     }
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::load::ConfigError;
 pub use self::rules::Trust;
@@ -37,6 +37,9 @@ pub struct Config {
     #[serde(deserialize_with = "duration::optional")]
     pub tool_timeout: Option<Duration>,
     pub attempts: Option<u32>,
+    #[serde(deserialize_with = "one_or_several")]
+    pub escalate: Option<Vec<String>>,
+    pub max_repeats: Option<u32>,
     pub jobs: Option<u32>,
     pub native_fanout: Option<bool>,
     pub pass_claude_md: Option<bool>,
@@ -64,6 +67,20 @@ pub struct Config {
     #[doc(hidden)]
     #[serde(skip)]
     pub source: Option<PathBuf>,
+}
+
+/// Reads a string as a list of one.
+fn one_or_several<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "write a string, or a list of strings")]
+    enum Written {
+        One(String),
+        Several(Vec<String>),
+    }
+    Ok(Some(match Written::deserialize(deserializer)? {
+        Written::One(only) => vec![only],
+        Written::Several(list) => list,
+    }))
 }
 
 impl Config {
@@ -265,6 +282,10 @@ pub struct ProjectConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct NodeConfig {
     pub transcripts: bool,
+    /// The file says `transcripts = false`. A local run keeps them unless it does.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub declines_transcripts: bool,
     /// URLs that the node may fetch and push; a trailing `*` matches any rest.
     pub repositories: Vec<String>,
     /// The projects that it works for; empty for all that its token allows.
@@ -287,6 +308,7 @@ impl Default for NodeConfig {
     fn default() -> Self {
         Self {
             transcripts: false,
+            declines_transcripts: false,
             repositories: Vec::new(),
             projects: Vec::new(),
             labels: BTreeMap::new(),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use toml::de::DeTable;
 
 use super::Config;
+use crate::binding::BindingSettings;
 use crate::binding::SHIPPED;
 use crate::limits::{MAX_CHECK_RETRIES, NAME_RULE, NODE_SLOTS, is_name, parse_memory_limit};
 use crate::{hosts, variables};
@@ -68,6 +69,13 @@ impl Config {
         }
         if self.check_retries.is_some_and(|retries| retries > MAX_CHECK_RETRIES) {
             return fault(&["check_retries"], format!("`check_retries` must be at most {MAX_CHECK_RETRIES}"));
+        }
+        if self.max_repeats == Some(1) {
+            return fault(&["max_repeats"], "`max_repeats` must be at least 2, or 0 for no limit");
+        }
+        for model in self.escalate.iter().flatten() {
+            let checked = BindingSettings::for_model(model).validate();
+            checked.or_else(|invalid| fault(&["escalate"], format!("`escalate`: {invalid}")))?;
         }
         self.check_workspace()?;
         self.check_isolation()?;

@@ -26,6 +26,10 @@ pub const LOCAL_PATHS: &str = "local_paths";
 /// The capability of a node that has proved that it can make a sandbox, and of a controller that can demand one.
 #[doc(hidden)]
 pub const SANDBOX: &str = "sandbox";
+/// The capability of a node that answers inquiries, takes questions and runs checks with no turn, and of a
+/// controller that asks for these.
+#[doc(hidden)]
+pub const STEERING: &str = "steering";
 /// The capability of a node that makes workspaces like the submitter's clone, and enforces `protect`.
 pub const WORKSPACE_RULES: &str = "workspace_rules";
 

@@ -76,12 +76,13 @@ impl Access {
                 "remuda.v1.ClientService",
                 "SubmitRun" | "ParsePlan" | "CancelRun" | "PauseRun" | "ResumeRun" | "ApproveStep"
                 | "RetryStep" | "SkipStep" | "GetDraft" | "ListHistory" | "ReadTranscript" | "ReadBlob"
-                | "WriteBlob",
+                | "WriteBlob" | "StopStep" | "TellStep" | "AnswerStep" | "ReadActivity" | "ReadDiff",
             )
             | ("remuda.v1.AdminService", "SetBudget") => Self::AtLeast(Role::Submitter),
             (
                 "remuda.v1.AdminService",
-                "DrainNode" | "ResumeNode" | "ResumeAccount" | "CreateToken" | "ListTokens" | "RevokeToken",
+                "DrainNode" | "ResumeNode" | "CleanNode" | "ResumeAccount" | "CreateToken" | "ListTokens"
+                | "RevokeToken",
             ) => Self::AtLeast(Role::Admin),
             ("remuda.v1.AdminService", "GetServerInfo") => Self::AnyToken,
             _ => return None,

@@ -1,7 +1,5 @@
 //! Handles `ClientService`: submitting, reading, watching and steering runs.
 
-use std::sync::Arc;
-
 use remuda_common::telemetry;
 use remuda_common::usage::Cap;
 use remuda_proto::v1 as pb;
@@ -15,56 +13,11 @@ use crate::access::Caller;
 use crate::bad_request::malformed;
 use crate::model::{BudgetTarget, Pause, Purpose, RunStatus, StepIndex};
 use crate::prompt;
-use crate::scheduler::{Refusal, Run, Scheduler};
+use crate::scheduler::{Run, Scheduler};
 use crate::store::RunFilter;
+use crate::submission::read_message;
 use crate::succession::Amendment;
 use crate::view;
-
-impl Api {
-    /// The run as it now stands, for a reply's `run` field.
-    async fn run_view(&self, caller: &Caller, id: &str) -> Result<Option<pb::Run>, Status> {
-        self.visible_run(caller, id).await.map(|run| Some(view::run(&run.spec, &run.state)))
-    }
-
-    /// Gives the scheduler a command about a run that the caller may see, with the caller's name.
-    async fn steer(
-        &self,
-        caller: &Caller,
-        id: &str,
-        command: impl FnOnce(&mut Scheduler, &str, &str) -> Result<(), Refusal> + Send + 'static,
-    ) -> Result<Result<(), Refusal>, Status> {
-        let (id, actor) = (self.visible_run(caller, id).await?.spec.id, caller.name().to_owned());
-        Ok(self.engine.command(move |scheduler| command(scheduler, &id, &actor)).await?)
-    }
-
-    /// Retries or skips a step: in its run while that is going, and afterwards in a linked one.
-    async fn amend(
-        &self,
-        caller: Arc<Caller>,
-        id: String,
-        step: String,
-        amendment: Amendment,
-        guest: Option<pb::LocalCaller>,
-    ) -> Result<Option<pb::Run>, Status> {
-        let guest = self.submissions.read_guest(guest)?.map(|guest| guest.caller);
-        let named = step.clone();
-        let in_place = self.steer(&caller, &id, move |scheduler, id, actor| match amendment {
-            Amendment::Retry => scheduler.retry(id, &named, actor),
-            Amendment::Skip => scheduler.skip(id, &named, actor),
-        });
-        match in_place.await? {
-            Err(Refusal::Ended) => {
-                let api = self.clone();
-                run_to_completion(async move {
-                    Ok(Some(api.submissions.amend(&caller, &id, &step, amendment, guest).await?))
-                })
-                .await
-            }
-            Err(refusal) => Err(refusal.into()),
-            Ok(()) => self.run_view(&caller, &id).await,
-        }
-    }
-}
 
 #[tonic::async_trait]
 impl ClientService for Api {
@@ -204,27 +157,52 @@ impl ClientService for Api {
     }
 
     async fn approve_step(&self, request: Request<pb::ApproveStepRequest>) -> Reply<pb::ApproveStepResponse> {
-        let (caller, pb::ApproveStepRequest { run_id, step_id }) =
-            (Caller::of(&request)?, request.into_inner());
-        self.steer(&caller, &run_id, move |scheduler, id, actor| scheduler.approve(id, &step_id, actor))
-            .await??;
-        Ok(Response::new(pb::ApproveStepResponse { run: self.run_view(&caller, &run_id).await? }))
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let run = self.steer_step(&caller, &request.run_id, request.step_id, Scheduler::approve).await?;
+        Ok(Response::new(pb::ApproveStepResponse { run }))
     }
 
     async fn retry_step(&self, request: Request<pb::RetryStepRequest>) -> Reply<pb::RetryStepResponse> {
-        let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        Ok(Response::new(pb::RetryStepResponse {
-            run: self
-                .amend(caller, request.run_id, request.step_id, Amendment::Retry, request.caller)
-                .await?,
-        }))
+        let (caller, mut request) = (Caller::of(&request)?, request.into_inner());
+        let guest = self.submissions.read_guest(request.caller.take())?;
+        let run = self.visible_run(&caller, &request.run_id).await?;
+        let retry = Amendment::Retry(self.submissions.read_retry(&run, &request, guest.as_ref()).await?);
+        let guest = guest.map(|guest| guest.caller);
+        let run = self.amend(caller, request.run_id, request.step_id, retry, guest).await?;
+        Ok(Response::new(pb::RetryStepResponse { run }))
     }
 
     async fn skip_step(&self, request: Request<pb::SkipStepRequest>) -> Reply<pb::SkipStepResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        Ok(Response::new(pb::SkipStepResponse {
-            run: self.amend(caller, request.run_id, request.step_id, Amendment::Skip, request.caller).await?,
-        }))
+        let guest = self.submissions.read_guest(request.caller)?.map(|guest| guest.caller);
+        let run = self.amend(caller, request.run_id, request.step_id, Amendment::Skip, guest).await?;
+        Ok(Response::new(pb::SkipStepResponse { run }))
+    }
+
+    async fn stop_step(&self, request: Request<pb::StopStepRequest>) -> Reply<pb::StopStepResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let run = self.steer_step(&caller, &request.run_id, request.step_id, Scheduler::stop_step).await?;
+        Ok(Response::new(pb::StopStepResponse { run }))
+    }
+
+    async fn tell_step(&self, request: Request<pb::TellStepRequest>) -> Reply<pb::TellStepResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let message = read_message("text", &request.text, &request.idempotency_key)?;
+        let told =
+            self.steer_step(&caller, &request.run_id, request.step_id, |scheduler, id, step, actor| {
+                scheduler.tell(id, step, message, actor)
+            });
+        Ok(Response::new(pb::TellStepResponse { run: told.await? }))
+    }
+
+    async fn answer_step(&self, request: Request<pb::AnswerStepRequest>) -> Reply<pb::AnswerStepResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let message = read_message("text", &request.text, &request.idempotency_key)?;
+        let answered =
+            self.steer_step(&caller, &request.run_id, request.step_id, |scheduler, id, step, actor| {
+                scheduler.answer(id, step, message, actor)
+            });
+        Ok(Response::new(pb::AnswerStepResponse { run: answered.await? }))
     }
 
     type StreamEventsStream = Stream<pb::StreamEventsResponse>;
@@ -275,8 +253,24 @@ impl ClientService for Api {
         request: Request<pb::ReadTranscriptRequest>,
     ) -> Reply<Self::ReadTranscriptStream> {
         let (api, caller) = (self.clone(), Caller::of(&request)?);
-        let attempt = request.get_ref().attempt_id.as_str().into();
-        stream(|sink| async move { api.relay_transcript(&caller, attempt, sink).await })
+        stream(|sink| async move { api.relay_transcript(&caller, request.into_inner(), sink).await })
+    }
+
+    type ReadActivityStream = Stream<pb::ReadActivityResponse>;
+
+    async fn read_activity(
+        &self,
+        request: Request<pb::ReadActivityRequest>,
+    ) -> Reply<Self::ReadActivityStream> {
+        let (api, caller) = (self.clone(), Caller::of(&request)?);
+        stream(|sink| async move { api.relay_activity(&caller, request.into_inner(), sink).await })
+    }
+
+    type ReadDiffStream = Stream<pb::ReadDiffResponse>;
+
+    async fn read_diff(&self, request: Request<pb::ReadDiffRequest>) -> Reply<Self::ReadDiffStream> {
+        let (api, caller) = (self.clone(), Caller::of(&request)?);
+        stream(|sink| async move { api.relay_diff(&caller, request.into_inner(), sink).await })
     }
 
     type ReadBlobStream = Stream<pb::ReadBlobResponse>;

@@ -4,11 +4,14 @@
 mod admin;
 mod blobs;
 mod client;
+mod diffs;
 mod node;
 mod paging;
+mod relay;
 mod replies;
 mod report;
 mod status;
+mod steering;
 mod transcripts;
 mod watch;
 
@@ -26,8 +29,9 @@ use tonic::Status;
 use tonic::service::Routes;
 use tower::Layer;
 
+use self::diffs::Tickets;
+use self::relay::Relay;
 use self::replies::{Reply, Sink, Stream, run_to_completion, stream};
-use self::transcripts::Transcripts;
 use crate::access::{Caller, Guard, GuardLayer, Tokens};
 use crate::clock::Clock;
 use crate::engine::Handle;
@@ -51,7 +55,8 @@ pub(crate) struct Inner {
     clock: Clock,
     /// The fingerprint that new tokens carry.
     pin: Option<String>,
-    transcripts: Transcripts,
+    relay: Relay,
+    tickets: Tickets,
     /// Held from looking a token up until its change has taken effect.
     token_changes: Mutex<()>,
 }
@@ -82,7 +87,8 @@ impl Api {
             tokens,
             clock,
             pin,
-            transcripts: Transcripts::default(),
+            relay: Relay::default(),
+            tickets: Tickets::default(),
             token_changes: Mutex::default(),
         }))
     }

@@ -52,13 +52,15 @@ impl Api {
                 break;
             }
         }
+        self.relay.forget(&stream.node);
         let _ = self.engine.disconnect(stream).await;
     }
 
     async fn pass_on(&self, stream: &StreamId, message: Message) -> Result<(), Status> {
         let message = match message {
-            Message::Transcript(piece) => {
-                self.transcripts.answer(&stream.node, piece);
+            Message::Transcript(pb::Transcript { request_id, .. })
+            | Message::InquiryReply(pb::InquiryReply { request_id, .. }) => {
+                self.relay.answer(&stream.node, request_id, message);
                 return Ok(());
             }
             Message::Report(report) => match self.with_stored_blobs(&stream.node, report).await {
@@ -167,7 +169,11 @@ impl NodeService for Api {
                 || submodules.any(|bundle| bundle.blob().is_some_and(|blob| blob.sha256 == digest))
                 || link::blobs_of(&link::assignment(run, attempt)).contains(&digest.as_str())
         };
-        match self.own_attempt(&caller, request.credential, is_named).await? {
+        let access = match self.tickets.find(&caller, request.credential.as_ref()) {
+            Some(ticket) => (ticket.project.clone(), ticket.blobs.contains(&request.sha256)),
+            None => self.own_attempt(&caller, request.credential, is_named).await?,
+        };
+        match access {
             (project, true) => {
                 self.send_blob(project, request.sha256, |data| pb::ReadAttemptBlobResponse { data })
             }
@@ -211,7 +217,10 @@ impl NodeService for Api {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let place =
             move |run: &Run, _: &Attempt| (run.spec.id.clone(), run.history.moves_to(&request.after_tip));
-        let (_, (run, known)) = self.own_attempt(&caller, request.credential, place).await?;
+        let (run, known) = match self.tickets.find(&caller, request.credential.as_ref()) {
+            Some(ticket) => (ticket.run.clone(), None),
+            None => self.own_attempt(&caller, request.credential, place).await?.1,
+        };
         self.send_history(run, known.unwrap_or(0), |landing| pb::ListAttemptHistoryResponse {
             commits: Some(landing.commits.into()),
         })

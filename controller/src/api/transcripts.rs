@@ -1,58 +1,49 @@
-//! Relaying a transcript from the node that keeps it. Nothing of it is stored here.
+//! Streams an attempt's transcript, or its activity, from the node that keeps it.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use remuda_common::limits::OUTPUT_BYTES;
 use remuda_proto::v1 as pb;
-use tokio::sync::oneshot;
+use remuda_proto::v1::inquiry::Subject;
 use tonic::Status;
 
 use super::{Api, Sink};
 use crate::access::Caller;
 use crate::model::{AttemptId, NodeName};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+/// How often a node is asked for more, for a reader who follows an attempt.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+/// A node bounds both files too; this bounds a node that does not.
+const MAX_OFFSET: u64 = 2 * OUTPUT_BYTES as u64;
 
-type Waiting = HashMap<(NodeName, u64), oneshot::Sender<pb::Transcript>>;
-
-/// The requests that nodes have yet to answer. Each belongs to an open call, which bounds them.
-#[derive(Default)]
-pub(super) struct Transcripts(Mutex<Waiting>);
-
-impl Transcripts {
-    fn waiting(&self) -> MutexGuard<'_, Waiting> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn answer(&self, node: &NodeName, piece: pb::Transcript) {
-        if let Some(asker) = self.waiting().remove(&(node.clone(), piece.request_id)) {
-            let _ = asker.send(piece);
-        }
-    }
+fn not_kept(node: &NodeName) -> Status {
+    let fix = "set `transcripts = true` under `[node]` in its configuration";
+    Status::not_found(format!("node `{node}` has no transcript of it; to keep them, {fix}"))
 }
 
 impl Api {
-    pub(super) async fn relay_transcript(
-        &self,
-        caller: &Caller,
-        id: AttemptId,
-        sink: Sink<pb::ReadTranscriptResponse>,
-    ) -> Result<(), Status> {
+    async fn node_of(&self, caller: &Caller, id: &AttemptId) -> Result<NodeName, Status> {
         let run = self.visible_run(caller, &id.run()).await?;
         let wanted = id.clone();
         let node = self.inspect(&run, move |run, _| {
             Some(run.attempts().iter().find(|attempt| attempt.id == wanted)?.node.clone())
         });
-        let node = node.await?.ok_or_else(|| Status::not_found("the run has no such attempt"))?;
-        let mut offset = 0;
-        // The node bounds a transcript too; this bounds a node that does not.
-        while offset <= 2 * OUTPUT_BYTES as u64 {
-            let piece = self.ask(&node, &id, offset).await?;
+        node.await?.ok_or_else(|| Status::not_found("the run has no such attempt"))
+    }
+
+    pub(super) async fn relay_transcript(
+        &self,
+        caller: &Caller,
+        request: pb::ReadTranscriptRequest,
+        sink: Sink<pb::ReadTranscriptResponse>,
+    ) -> Result<(), Status> {
+        let id = request.attempt_id.as_str().into();
+        let node = self.node_of(caller, &id).await?;
+        let mut offset = request.offset;
+        while offset <= MAX_OFFSET {
+            let piece = self.ask_for_transcript(&node, &id, offset).await?;
             if !piece.found {
-                let fix = "set `transcripts = true` under `[node]` in its configuration";
-                return Err(Status::not_found(format!("node `{node}` has no transcript of it; {fix}")));
+                return Err(not_kept(&node));
             }
             if piece.data.is_empty() {
                 break;
@@ -63,25 +54,37 @@ impl Api {
         Ok(())
     }
 
-    async fn ask(&self, node: &NodeName, attempt: &AttemptId, offset: u64) -> Result<pb::Transcript, Status> {
-        let (asker, answer) = oneshot::channel();
-        let request_id = fastrand::u64(..);
-        {
-            let mut waiting = self.transcripts.waiting();
-            waiting.retain(|_, asker| !asker.is_closed());
-            waiting.insert((node.clone(), request_id), asker);
+    /// It asks for the next piece only once the reader has taken the last, so a slow reader holds up nothing.
+    pub(super) async fn relay_activity(
+        &self,
+        caller: &Caller,
+        request: pb::ReadActivityRequest,
+        sink: Sink<pb::ReadActivityResponse>,
+    ) -> Result<(), Status> {
+        let id: AttemptId = request.attempt_id.as_str().into();
+        let node = self.node_of(caller, &id).await?;
+        let mut offset = request.offset;
+        while offset <= MAX_OFFSET {
+            // Asked first, so that the last reading comes after the attempt's last entry.
+            let may_grow = request.follow && self.is_on_node(id.clone()).await?;
+            let asked = pb::ActivityInquiry { attempt_id: id.to_string(), offset };
+            let reply = self.inquire(&node, Subject::Activity(asked)).await?;
+            if reply.next_offset > offset {
+                offset = reply.next_offset;
+                sink.send(pb::ReadActivityResponse { entries: reply.entries, next_offset: offset }).await?;
+            } else if may_grow {
+                tokio::time::sleep(FOLLOW_INTERVAL).await;
+            } else if reply.found {
+                break;
+            } else {
+                return Err(not_kept(&node));
+            }
         }
-        let request = pb::TranscriptRequest { request_id, attempt_id: attempt.to_string(), offset };
-        let message =
-            pb::LinkResponse { message: Some(pb::link_response::Message::TranscriptRequest(request)) };
-        let is_sent = self.engine.send_to(node.clone(), message).await?;
-        let answered = if is_sent {
-            tokio::time::timeout(ANSWER_TIMEOUT, answer).await.ok().and_then(Result::ok)
-        } else {
-            None
-        };
-        answered.ok_or_else(|| {
-            Status::failed_precondition(format!("node `{node}` keeps the transcript, and is not answering"))
-        })
+        Ok(())
+    }
+
+    async fn is_on_node(&self, id: AttemptId) -> Result<bool, Status> {
+        let standing = self.engine.read(move |scheduler| Some(scheduler.attempt(&id)?.1.standing));
+        Ok(standing.await?.is_some_and(|standing| standing.is_on_node()))
     }
 }

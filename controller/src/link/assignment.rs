@@ -5,13 +5,17 @@ use remuda_common::binding::SHELL;
 use remuda_common::branch::PLAN_TRAILER;
 use remuda_common::limits::{DEFAULT_CHECK_RETRIES, MESSAGE_BYTES};
 use remuda_common::note::NoteKind;
-use remuda_common::wire::{self, LOCAL_PATHS, PLAN_MARKS, REMOTE_REPOSITORY, SANDBOX, WORKSPACE_RULES};
+use remuda_common::wire::{
+    self, LOCAL_PATHS, PLAN_MARKS, REMOTE_REPOSITORY, SANDBOX, STEERING, WORKSPACE_RULES,
+};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work as Assigned;
 
 use crate::model::{Attempt, AttemptIndex, Check, Origin, Place, Purpose, StepIndex, Task, Turn, Work};
 use crate::prompt;
 use crate::scheduler::Run;
+
+const DEFAULT_MAX_REPEATS: u32 = 50;
 
 pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
     let spec = &run.spec;
@@ -26,6 +30,9 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
             let replaces = run.state.pushed.clone().unwrap_or_default();
             (Assigned::Push(pb::PushWork { replaces }), Vec::new())
         }
+        (Work::Chore, Some(step)) if !step.task.is_chore() => {
+            (Assigned::Turn(recheck(run, attempt)), project_checks())
+        }
         (Work::Chore, step) => {
             let own_checks = step.iter().flat_map(|step| &step.checks).map(Into::into).collect();
             (Assigned::Verify(pb::VerifyWork { is_base }), own_checks)
@@ -37,6 +44,7 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
         (PLAN_MARKS, spec.sets_marks()),
         (WORKSPACE_RULES, spec.needs_workspace_rules()),
         (SANDBOX, spec.options.sandbox),
+        (STEERING, matches!(&work, Assigned::Turn(turn) if turn.may_ask || turn.checks_only)),
     ];
     // A failure that only warns is not worth a second run.
     let only_warns = is_base && !spec.options.require_passing_base && spec.sync().is_none();
@@ -53,7 +61,7 @@ pub(crate) fn assignment(run: &Run, attempt: &Attempt) -> pb::Assignment {
             .collect(),
         plan_path: spec.plan().and_then(|plan| plan.repository_path.clone()).unwrap_or_default(),
         traceparent: spec.traceparent.clone(),
-        workspace: Some(workspace(run, attempt)),
+        workspace: Some(workspace(run, &attempt.head)),
         project_checks: checks,
         check_timeout: Some(wire::duration(spec.options.check_timeout)),
         work: Some(work),
@@ -73,6 +81,7 @@ pub(crate) fn blobs_of(assignment: &pb::Assignment) -> Vec<&str> {
             let saved = turn.resume_from.iter().flat_map(|saved| &saved.bundle);
             turn.prompt
                 .iter()
+                .chain(&turn.follow_up)
                 .chain(&turn.system_prompt)
                 .chain(&turn.script)
                 .chain(&turn.output_schema)
@@ -91,14 +100,15 @@ pub(crate) fn blobs_of(assignment: &pb::Assignment) -> Vec<&str> {
     blobs.collect()
 }
 
-fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
+/// A workspace of the run's that starts at `head`.
+pub(crate) fn workspace(run: &Run, head: &str) -> pb::Workspace {
     let options = &run.spec.options;
     let place = match &run.spec.place {
         Place::Scratch => None,
         Place::Directory(path) => Some(pb::workspace::Place::Directory(path.clone())),
         Place::Git(git) => {
             // Until the base of a URL has been fetched, there is no commit to compare with.
-            let review = if attempt.head.is_empty() { None } else { options.review.as_ref() };
+            let review = if head.is_empty() { None } else { options.review.as_ref() };
             let against = review.map(|review| {
                 let commit = review.against_commit.as_ref().unwrap_or(&run.state.base);
                 (review.against_branch.clone(), commit.clone())
@@ -111,7 +121,7 @@ fn workspace(run: &Run, attempt: &Attempt) -> pb::Workspace {
                     Origin::LocalPath(path) => Some(pb::git_workspace::Origin::LocalPath(path.clone())),
                 },
                 base: run.state.base.clone(),
-                head: attempt.head.clone(),
+                head: head.to_owned(),
                 branch: git.branch.clone(),
                 author: Some(pb::GitIdentity {
                     name: git.author_name.clone(),
@@ -135,30 +145,18 @@ fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
         }
         _ => (None, None),
     };
-    let assigned = |&index: &StepIndex| {
-        let step = &run.step(index).spec;
-        pb::AssignedStep {
-            id: step.id.clone(),
-            checks: run.checks_of(index).map(Into::into).collect(),
-            inputs: step
-                .inputs
-                .iter()
-                .map(|i| (i.path.clone(), i.sha256.clone().unwrap_or_default()))
-                .collect(),
-            outputs: step.outputs.clone(),
-        }
-    };
     let is_shell = turn.kind == SHELL;
     let prompt = if is_shell { Vec::new() } else { prompt::for_turn(run, attempt, &turn.kind) };
     let is_last_attempt = first.state.used_attempts + 1 >= run.spec.options.attempts;
     let was_told_of_size = run.attempts_of(index).any(|earlier| earlier.has_note(NoteKind::TooLarge));
     pb::TurnWork {
-        steps: attempt.steps.iter().map(assigned).collect(),
-        number: first.state.attempts.len() as u32,
         binding: turn.binding.clone(),
         model: turn.model.clone(),
         effort: turn.effort.clone(),
         prompt: prompt.into_iter().map(Into::into).collect(),
+        follow_up: prompt::follow_up(run, attempt).into_iter().map(Into::into).collect(),
+        may_ask: !is_shell && prompt::may_ask(run, index),
+        max_repeats: run.spec.options.max_repeats.unwrap_or(DEFAULT_MAX_REPEATS),
         system_prompt: system_prompt.map(Into::into),
         script: if is_shell { first.spec.script.clone().map(Into::into) } else { None },
         output_schema: output_schema.map(Into::into),
@@ -175,13 +173,39 @@ fn turn_work(run: &Run, attempt: &Attempt, turn: &Turn) -> pb::TurnWork {
         read_only: first.spec.task.is_read_only(),
         pass_claude_md: run.spec.options.pass_claude_md,
         resume_from: run.work_to_resume(index).cloned().map(Into::into),
-        commit_message: commit_message(run, attempt),
-        ticks: ticks(run, attempt),
         may_rewrite: first.spec.task == Task::Finalize,
         resolves_conflicts: !is_shell && first.spec.task != Task::Finalize,
         must_merge: run.spec.sync().map(|sync| sync.onto.clone()).unwrap_or_default(),
-        protect: run.spec.options.protect.clone(),
         may_leave_out_files: is_shell || is_last_attempt || was_told_of_size,
+        ..landing(run, attempt)
+    }
+}
+
+fn recheck(run: &Run, attempt: &Attempt) -> pb::TurnWork {
+    let resume_from = run.step(attempt.steps[0]).state.saved.clone().map(Into::into);
+    pb::TurnWork { checks_only: true, resume_from, ..landing(run, attempt) }
+}
+
+/// The parts of a step's work that say how it is committed and checked.
+fn landing(run: &Run, attempt: &Attempt) -> pb::TurnWork {
+    let assigned = |&index: &StepIndex| {
+        let step = &run.step(index).spec;
+        let inputs =
+            step.inputs.iter().map(|input| (input.path.clone(), input.sha256.clone().unwrap_or_default()));
+        pb::AssignedStep {
+            id: step.id.clone(),
+            checks: run.checks_of(index).map(Into::into).collect(),
+            inputs: inputs.collect(),
+            outputs: step.outputs.clone(),
+        }
+    };
+    pb::TurnWork {
+        steps: attempt.steps.iter().map(assigned).collect(),
+        number: run.step(attempt.steps[0]).state.attempts.len() as u32,
+        commit_message: commit_message(run, attempt),
+        ticks: ticks(run, attempt),
+        protect: run.spec.options.protect.clone(),
+        ..pb::TurnWork::default()
     }
 }
 

@@ -5,7 +5,7 @@ use remuda_common::content::{Commits, Content, is_commit_id, sha256};
 use remuda_common::failure::{Category, Failure};
 use remuda_common::limits::{
     CHECK_OUTPUT_BYTES, COMMAND_BYTES, LISTED_CHANGES, NAME_RULE, NODE_SLOTS, NOTES, OUTPUT_BYTES,
-    is_identifier, is_name,
+    QUESTION_BYTES, is_identifier, is_name,
 };
 use remuda_common::note::Note;
 use remuda_common::signal::Signal;
@@ -102,7 +102,7 @@ pub(crate) fn apply(scheduler: &mut Scheduler, node: &NodeName, message: Message
         Message::Report(report) => {
             scheduler.handle_report(node, report.attempt_id.as_str().into(), read_report(report))
         }
-        Message::Hello(_) | Message::Transcript(_) => {}
+        Message::Hello(_) | Message::Transcript(_) | Message::InquiryReply(_) => {}
     }
 }
 
@@ -143,6 +143,7 @@ pub(crate) fn read_report(report: pb::Report) -> Report {
                 count: report.changed_file_count,
             },
         },
+        question: tail(&report.question, QUESTION_BYTES),
         session: report.session_id.filter(|id| is_identifier(id)),
         model: report.model.filter(|id| is_identifier(id)),
         permission_denials: report.permission_denials,
@@ -181,7 +182,7 @@ fn read_failed_check(failed: pb::FailedCheck) -> FailedCheck {
 }
 
 fn tail(text: &str, bytes: usize) -> String {
-    text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..].to_owned()
+    remuda_common::text::tail(text, bytes).to_owned()
 }
 
 #[cfg(test)]

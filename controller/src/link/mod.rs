@@ -11,7 +11,7 @@ use remuda_common::wire;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::link_response::Message;
 
-pub(crate) use self::assignment::{assignment, blobs_of};
+pub(crate) use self::assignment::{assignment, blobs_of, workspace};
 pub(crate) use self::inbound::{apply, read_hello, read_report};
 use crate::model::Check;
 use crate::scheduler::{Effect, Scheduler};

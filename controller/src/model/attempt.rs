@@ -70,6 +70,12 @@ pub(crate) struct Attempt {
     /// Its work joined the merge queue before any check had passed on it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unchecked: bool,
+    /// The latest merge that its work was part of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merge: Option<AttemptIndex>,
+    /// It left its step's work as it had found it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changed_nothing: bool,
 }
 
 impl Attempt {
@@ -101,6 +107,8 @@ impl Attempt {
             notes: Vec::new(),
             checkpoint: None,
             unchecked: false,
+            merge: None,
+            changed_nothing: false,
         }
     }
 
@@ -120,6 +128,11 @@ impl Attempt {
         self.batch_limit.is_some()
             && !(self.unchecked && self.failed_check.is_some())
             && self.failure.is_some_and(|failure| failure.category != Category::Canceled)
+    }
+
+    /// Its work is checked, and was neither signed off nor sent back.
+    pub(crate) fn awaits_sign_off(&self) -> bool {
+        self.standing == Standing::Settled && self.result.is_some()
     }
 
     pub(crate) fn has_note(&self, kind: NoteKind) -> bool {
@@ -157,7 +170,8 @@ pub(crate) enum Work {
     Turn(Box<Turn>),
     /// Merges these attempts' commits with the run's head.
     Merge(Vec<AttemptIndex>),
-    /// Remuda's own work, with no turn: a trial of the base, the final check or a push.
+    /// Remuda's own work, with no turn: a trial of the base, the final check, a push, or the checks of a step's
+    /// saved work.
     Chore,
 }
 
@@ -189,6 +203,9 @@ pub(crate) struct Turn {
     pub resumes: bool,
     /// It tests whether a parked account works again.
     pub probe: bool,
+    /// How many of its step's messages it was given.
+    #[serde(skip_serializing_if = "is_default")]
+    pub messages: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -265,6 +282,7 @@ pub(crate) struct Report {
     pub usage_incomplete: bool,
     pub shortfall: Amount,
     pub result: TurnResult,
+    pub question: String,
     pub session: Option<String>,
     pub model: Option<String>,
     pub permission_denials: u32,

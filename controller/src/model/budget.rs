@@ -100,7 +100,10 @@ impl BudgetTarget {
         match self {
             Self::Shared(scope) => scope.flags(),
             Self::Run(run) => format!("--run {run}"),
-            Self::Step(run, step) => format!("--run {run} --step {step}"),
+            Self::Step(run, step) => {
+                let separator = if step.starts_with('-') { '=' } else { ' ' };
+                format!("--run {run} --step{separator}{}", remuda_common::shell::word(step))
+            }
         }
     }
 }

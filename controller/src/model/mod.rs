@@ -7,6 +7,7 @@ mod attempt;
 mod budget;
 mod change;
 mod event;
+mod guidance;
 mod image;
 mod index;
 mod node;
@@ -30,6 +31,7 @@ pub(crate) use self::attempt::{Attempt, Checkpoint, FailedCheck, Report, Standin
 pub(crate) use self::budget::{Alert, BudgetRecord, BudgetTarget, Day, LedgerEntry, Scope, SpendKey};
 pub(crate) use self::change::{ChangeKind, Changes, FileChange};
 pub(crate) use self::event::{Event, EventKind};
+pub(crate) use self::guidance::{ChosenProvider, Guidance, Message, Retry, TOO_MANY_MESSAGES, has_agent};
 pub(crate) use self::image::{RunImage, work_to_resume};
 pub(crate) use self::index::{AttemptIndex, StepIndex};
 pub(crate) use self::node::{NodeProfile, NodeRecord, NodeStatus, Parking, Sidelining};

@@ -93,6 +93,7 @@ pub(crate) struct WantedNode {
     pub allows_url: bool,
     pub follows_workspace_rules: bool,
     pub has_sandbox: bool,
+    pub can_be_steered: bool,
     pub session_holder: Option<NodeName>,
     pub project: String,
 }
@@ -111,6 +112,9 @@ impl fmt::Display for WantedNode {
         }
         if self.follows_workspace_rules {
             wants.push("is recent enough to follow the workspace's rules".to_owned());
+        }
+        if self.can_be_steered {
+            wants.push("is recent enough for `--ask` and `--checks-only`".to_owned());
         }
         if self.has_sandbox {
             wants.push("can make a sandbox (`remuda doctor` on a node says why it cannot)".to_owned());

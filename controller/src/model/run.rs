@@ -269,6 +269,13 @@ pub(crate) struct Options {
     pub sandbox: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub allow_hosts: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ask: bool,
+    /// `model[:effort]` for a step's second attempt, its third and so on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub escalate: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_repeats: Option<u32>,
 }
 
 /// A provider, resolved as far as it can be before a node is chosen.

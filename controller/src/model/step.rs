@@ -9,7 +9,7 @@ use remuda_common::usage::Cap;
 use serde::{Deserialize, Serialize};
 
 use super::remedy::{self, Remedy};
-use super::{AttemptIndex, Changes, Check, Input, Moment, NodeName, StepIndex, Tick, is_default};
+use super::{AttemptIndex, Changes, Check, Guidance, Input, Moment, NodeName, StepIndex, Tick, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,6 +27,8 @@ pub(crate) struct StepSpec {
     pub script: Option<Content>,
     #[serde(skip_serializing_if = "is_default")]
     pub needs_approval: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_sign_off: bool,
     /// Takes the place of the run's pool.
     #[serde(skip_serializing_if = "is_default")]
     pub pool: Option<Vec<String>>,
@@ -151,6 +153,14 @@ pub(crate) struct StepState {
     /// The commits of an attempt that did not land.
     #[serde(skip_serializing_if = "is_default")]
     pub saved: Option<Commits>,
+    /// The head that `saved` or `commit` was built on, and so where the step's diff begins.
+    #[serde(skip_serializing_if = "is_default")]
+    pub built_on: String,
+    /// While it is not done: the end of its latest reply, if that turn ended normally.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_reply: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub guidance: Guidance,
 
     #[serde(skip_serializing_if = "is_default")]
     pub verified: bool,
@@ -179,6 +189,17 @@ pub(crate) struct StepState {
 }
 
 impl StepState {
+    /// Starts its counts of failures again, for a person's retry. It keeps its work.
+    pub(crate) fn forget_failures(&mut self) {
+        self.reason.clear();
+        self.used_attempts = 0;
+        self.free_retries = 0;
+        self.setup_failures = 0;
+        self.conflicts = 0;
+        self.excluded.clear();
+        self.contested.clear();
+    }
+
     pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
         self.output.iter().chain(self.saved.iter().map(|saved| &saved.bundle))
     }
@@ -189,6 +210,7 @@ impl StepState {
 pub(crate) enum StepStatus {
     #[default]
     Pending,
+    /// Before it starts or, with its checked work in its last attempt, for its sign-off.
     AwaitingApproval,
     Running,
     /// Its work is checked, and waits to be merged with a head that has moved.

@@ -1,9 +1,10 @@
-//! The marks that a step's text can carry: `accept:` spans and `[approval]`.
+//! The marks that a step's text can carry: `accept:` spans, `[approval]` and `[sign-off]`.
 
 use super::Check;
 use super::warnings::Warnings;
 
 const APPROVAL: &str = "[approval]";
+const SIGN_OFF: &str = "[sign-off]";
 
 /// The text between a pair of backticks.
 #[derive(Clone)]
@@ -72,12 +73,63 @@ pub(super) fn spans_in(line: &str) -> impl Iterator<Item = &str> {
     closed.split('`').skip(1).step_by(2).filter(|span| !span.trim().is_empty())
 }
 
-/// `text` without the marker, if it ends with one.
-pub(super) fn strip_approval(text: &str) -> Option<&str> {
-    let (rest, marker) = text.split_at_checked(text.len().checked_sub(APPROVAL.len())?)?;
-    marker.eq_ignore_ascii_case(APPROVAL).then(|| rest.trim_end())
+/// Where a step waits for a person.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Gates {
+    /// Before it starts.
+    pub(super) approval: bool,
+    /// Before its checked work is merged.
+    pub(super) sign_off: bool,
 }
 
-pub(super) fn mentions_approval(text: &str) -> bool {
-    text.as_bytes().windows(APPROVAL.len()).any(|window| window.eq_ignore_ascii_case(APPROVAL.as_bytes()))
+impl Gates {
+    /// The gates whose markers `text` ends with, in either order, and the text before those.
+    pub(super) fn split(mut text: &str) -> (&str, Self) {
+        let mut gates = Self::default();
+        loop {
+            if let Some(rest) = strip_marker(text, APPROVAL).filter(|_| !gates.approval) {
+                (text, gates.approval) = (rest, true);
+            } else if let Some(rest) = strip_marker(text, SIGN_OFF).filter(|_| !gates.sign_off) {
+                (text, gates.sign_off) = (rest, true);
+            } else {
+                return (text, gates);
+            }
+        }
+    }
+
+    /// The markers of these gates.
+    pub(super) fn markers(self) -> impl Iterator<Item = &'static str> {
+        [(self.approval, APPROVAL), (self.sign_off, SIGN_OFF)]
+            .into_iter()
+            .filter_map(|(is_set, marker)| is_set.then_some(marker))
+    }
+
+    /// The markers in `text` that are not of these gates, and so have no effect where they stand.
+    pub(super) fn misplaced(self, text: &str) -> impl Iterator<Item = &'static str> {
+        let is_in_text = |marker: &&str| {
+            text.as_bytes().windows(marker.len()).any(|window| window.eq_ignore_ascii_case(marker.as_bytes()))
+        };
+        Self { approval: !self.approval, sign_off: !self.sign_off }.markers().filter(is_in_text)
+    }
+}
+
+fn strip_marker<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
+    let (rest, end) = text.split_at_checked(text.len().checked_sub(marker.len())?)?;
+    end.eq_ignore_ascii_case(marker).then(|| rest.trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gates_are_read_only_at_the_end_of_a_text_in_either_order() {
+        let both = Gates { approval: true, sign_off: true };
+        assert_eq!(Gates::split("Ship [approval] [Sign-Off]"), ("Ship", both));
+        assert_eq!(Gates::split("Ship [sign-off] [approval]"), ("Ship", both));
+
+        let (text, gates) = Gates::split("[sign-off] Ship [approval]");
+        assert_eq!((text, gates.sign_off), ("[sign-off] Ship", false));
+        assert_eq!(gates.misplaced(text).collect::<Vec<_>>(), ["[sign-off]"]);
+    }
 }

@@ -129,8 +129,8 @@ impl<'a> Document<'a> {
 
     pub(super) fn has_marked_items(&self) -> bool {
         self.items().any(|item| {
-            let gated = acceptance::strip_approval(item.own_text(self.source)).is_some();
-            gated || !item.spans.is_empty() || !item.metadata.is_empty()
+            let (_, gates) = acceptance::Gates::split(item.own_text(self.source));
+            gates.approval || gates.sign_off || !item.spans.is_empty() || !item.metadata.is_empty()
         })
     }
 

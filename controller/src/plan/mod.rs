@@ -128,6 +128,7 @@ pub(crate) struct PlanStep {
     /// The titles of its optional sub-tasks that are left out of its text.
     pub(crate) skipped_parts: Vec<String>,
     pub(crate) approval: bool,
+    pub(crate) sign_off: bool,
     pub(crate) providers: Vec<String>,
     pub(crate) provider_type: Option<String>,
     pub(crate) requires: Vec<String>,

@@ -19,13 +19,14 @@ pub(super) fn step(input: &Input<'_>, parts: &[Range<usize>], warnings: &mut War
     let source = input.source;
     let lines = || parts.iter().flat_map(|part| &source.lines[part.clone()]);
     let Some(header) = lines().next() else { return PlanStep::default() };
-    let ungated = acceptance::strip_approval(header.text);
+    let (ungated, gates) = acceptance::Gates::split(header.text);
     let mut spans = Vec::new();
     for line in lines().filter(|line| line.kind == Kind::Prose) {
         let accepting = acceptance::spans_in(line.text).filter(|text| Span::is_acceptance(text));
         spans.extend(accepting.map(|text| Span { line: line.number, text: text.to_owned() }));
-        if line.number != header.number && acceptance::strip_approval(line.text).is_some() {
-            warnings.add(line.number, "`[approval]` holds a task only at the end of its heading");
+        let (_, gates_of_line) = acceptance::Gates::split(line.text);
+        for marker in gates_of_line.markers().filter(|_| line.number != header.number) {
+            warnings.add(line.number, format!("`{marker}` holds a task only at the end of its heading"));
         }
     }
     let fences = || parts.iter().flat_map(|part| source.fences_in(part));
@@ -35,20 +36,21 @@ pub(super) fn step(input: &Input<'_>, parts: &[Range<usize>], warnings: &mut War
     }
     let script: String = fences().filter(|f| lines::is_shell(f.tag)).map(|f| source.code(f)).collect();
     let body = lines().skip(1).flat_map(|line| ["\n", line.text]);
-    let text: String = std::iter::once(ungated.unwrap_or(header.text)).chain(body).collect();
+    let text: String = std::iter::once(ungated).chain(body).collect();
     PlanStep {
         line: header.number,
         text: text.trim().to_owned(),
         checks: Acceptance::read(&spans, warnings).or(&Acceptance::default()),
         script: Some(script).filter(|script| !script.trim().is_empty()),
-        approval: ungated.is_some(),
+        approval: gates.approval,
+        sign_off: gates.sign_off,
         ..PlanStep::default()
     }
 }
 
 /// The rest of a step's first line as its title, without what is addressed to Remuda.
 pub(super) fn title(text: &str) -> String {
-    let text = acceptance::strip_approval(text).unwrap_or(text);
+    let (text, _) = acceptance::Gates::split(text);
     let spans = acceptance::spans_in(text).filter(|span| Span::is_acceptance(span)).take(2);
     let bare = spans.fold(text.to_owned(), |text, span| text.replacen(&format!("`{span}`"), "", 1));
     one_line(&labels::without_bold(if bare.trim().is_empty() { text } else { bare.trim() }))

@@ -3,6 +3,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod draft;
+mod guidance;
 mod review;
 mod work;
 
@@ -10,6 +11,7 @@ use remuda_common::content::Content;
 use remuda_common::limits::INLINE_BYTES;
 
 pub(crate) use self::draft::{DraftReply, Exchange, draft_prompt, read_draft_reply};
+pub(crate) use self::guidance::{follow_up, may_ask};
 use crate::model::{Attempt, Purpose, Task};
 use crate::scheduler::Run;
 
@@ -25,7 +27,9 @@ pub(crate) fn for_turn(run: &Run, attempt: &Attempt, kind: &str) -> Vec<Content>
         _ => review::describe(&mut prompt, run, index, kind),
     }
     work::explain_workspace(&mut prompt, run);
+    guidance::invite_questions(&mut prompt, run, index);
     work::explain_retry(&mut prompt, run, index);
+    guidance::all_messages(&mut prompt, run, attempt);
     prompt.finish()
 }
 

@@ -24,6 +24,8 @@ const RULES: &str = "\
   say why, and end with the word TASK_FAILED between `<<<RALPHEX:` and `>>>`, with no spaces.
 ";
 
+const UNATTENDED: &str = "Nobody is there to answer questions. ";
+
 pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[StepIndex], kind: &str) {
     let title = &run.spec.title;
     if run.spec.options.prompts.contains_key("task") {
@@ -62,8 +64,7 @@ pub(super) fn describe(prompt: &mut Prompt, run: &Run, steps: &[StepIndex], kind
         list_checks(prompt, "\nIt is done only when these hold:\n", &step.checks);
     }
     project_checks(prompt, run);
-    prompt.text("\n");
-    prompt.text(RULES);
+    rules(prompt, run);
 }
 
 pub(super) fn describe_sync(prompt: &mut Prompt, run: &Run, index: StepIndex) {
@@ -73,8 +74,12 @@ pub(super) fn describe_sync(prompt: &mut Prompt, run: &Run, index: StepIndex) {
     let checks: Vec<_> = run.checks_of(index).cloned().collect();
     list_checks(prompt, "\nIt is done only when these hold:\n", &checks);
     project_checks(prompt, run);
+    rules(prompt, run);
+}
+
+fn rules(prompt: &mut Prompt, run: &Run) {
     prompt.text("\n");
-    prompt.text(RULES);
+    prompt.text(&if run.spec.options.ask { RULES.replace(UNATTENDED, "") } else { RULES.to_owned() });
 }
 
 /// Says where in the repository the turn is, if that could surprise it, and what it must leave alone.
@@ -156,11 +161,10 @@ fn earlier_reports(prompt: &mut Prompt, run: &Run, index: StepIndex) {
 
 /// Says why the last attempt failed, where that is something that the agent can act on.
 pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: StepIndex) {
-    let mut ended = run.attempts_of(index).rev().filter(|attempt| attempt.standing == Standing::Settled);
+    let ended = run.attempts_of(index).rev().filter(|attempt| attempt.standing == Standing::Settled);
     let resumes = run.work_to_resume(index).is_some();
-    if let Some(explanation) = ended.find_map(|attempt| explanation_of(attempt, resumes)) {
-        prompt.text(&format!("\n\n## Why the last attempt failed\n\n{explanation}"));
-    }
+    // An attempt that passed, and was sent back with a note, has put the earlier failures right.
+    explain_first(prompt, ended.take_while(|attempt| attempt.failure.is_some()), resumes);
     let notes = run.step(index).state.notes.iter().filter(|note| note.kind != NoteKind::Readied);
     let notes: String = notes.map(|note| format!("- {note}\n").replace("<<<RALPHEX:", "<<<")).collect();
     if !notes.is_empty() {
@@ -171,6 +175,18 @@ pub(super) fn explain_retry(prompt: &mut Prompt, run: &Run, index: StepIndex) {
             "\n\nThe work of an earlier attempt is in this directory, where it still applies. \
              Go on from it.\n",
         );
+    }
+}
+
+/// For a session that has been told of the earlier ones.
+pub(super) fn explain_last_attempt(prompt: &mut Prompt, run: &Run, index: StepIndex) {
+    let last = run.attempts_of(index).rfind(|attempt| attempt.standing == Standing::Settled);
+    explain_first(prompt, last.into_iter(), run.work_to_resume(index).is_some());
+}
+
+fn explain_first<'a>(prompt: &mut Prompt, mut attempts: impl Iterator<Item = &'a Attempt>, resumes: bool) {
+    if let Some(explanation) = attempts.find_map(|attempt| explanation_of(attempt, resumes)) {
+        prompt.text(&format!("\n\n## Why the last attempt failed\n\n{explanation}"));
     }
 }
 
@@ -204,6 +220,11 @@ fn explanation_of(attempt: &Attempt, resumes: bool) -> Option<String> {
             failure.cause().map(|cause| format!("It failed because {}.\n", cause.summary()))
         }
         (Category::CheckFailed, _) => check,
+        (_, Some(Cause::Repetition)) => Some(
+            "It was ended because you kept repeating one tool call, and it kept giving the same result. Do not make \
+             that call again. Find another way, or say what stands in your way and give up.\n"
+                .to_owned(),
+        ),
         (Category::TurnDeadline, _) | (_, Some(Cause::GaveUp | Cause::SchemaMismatch | Cause::MaxTurns)) => {
             Some(format!("It ended because {failure}.\n"))
         }

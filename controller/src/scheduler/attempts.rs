@@ -49,8 +49,10 @@ impl Scheduler {
         self.with_attempt(node, id, |_, run, position| {
             let attempt = run.attempt(position);
             // Only a merge can check the work later, and a merge would undo what a finalizing turn rewrote.
+            // It would also land work that is to be signed off.
+            let mut steps = attempt.steps.iter().map(|&index| &run.step(index).spec);
             let can_be_merged = run.spec.git().is_some()
-                && attempt.steps.iter().all(|&index| run.step(index).spec.task != Task::Finalize);
+                && steps.all(|step| step.task != Task::Finalize && !step.needs_sign_off);
             if attempt.standing.is_on_node() && attempt.turn().is_some() && can_be_merged {
                 run.attempt_mut(position).checkpoint = Some(Box::new(checkpoint));
             }

@@ -10,7 +10,7 @@ use super::allowances::{NoAllowance, demands_hard_cap};
 use super::lanes::{EligibleNodes, Need};
 use super::run::Ready;
 use super::{Fleet, Run, Scheduler, resolve, retry};
-use crate::model::{Group, Hold, NodeName, Remedy, StepIndex, StepSpec, StepState, Work};
+use crate::model::{Group, Guidance, Hold, NodeName, Remedy, StepIndex, StepSpec, StepState, Work};
 
 /// Why one member of a pool cannot take a step now.
 enum Obstacle {
@@ -26,6 +26,8 @@ pub(crate) fn may_share_turn(groups: &[Group], spec: &StepSpec, state: &StepStat
     spec.group.and_then(|group| groups.get(group)).is_some_and(|group| group.parallel)
         && spec.outputs.is_empty()
         && spec.different_from.is_empty()
+        && !spec.needs_sign_off
+        && state.guidance == Guidance::default()
         && state.attempts.is_empty()
         && state.saved.is_none()
         && !state.budget.is_set()
@@ -168,6 +170,8 @@ impl Fleet {
         turn.needs_hard_cap = needs_hard_cap && !offer.metering.is_free();
         let fans_out = need.bindings.len() == 1
             && run.spec.options.pool.len() == 1
+            // A question would hold up every step of a shared turn.
+            && !run.spec.options.ask
             && offer.fans_out
             && resolve::settings_for(run, index, provider, offer).native_fanout != Some(false);
         let allowance = match self.first_allowance(run, index, offer, &turn) {

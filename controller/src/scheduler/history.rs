@@ -44,6 +44,10 @@ impl History {
         self.tips.get(tip).copied()
     }
 
+    pub(crate) fn bundles(&self) -> &BTreeSet<String> {
+        &self.bundles
+    }
+
     pub(crate) fn has_bundle(&self, sha256: &str) -> bool {
         self.bundles.contains(sha256)
     }

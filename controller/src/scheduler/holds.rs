@@ -1,6 +1,7 @@
 //! Keeps a step out of the queue while it waits for a back-off, a path, a budget or an operator, and lets it
 //! back in.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
@@ -30,11 +31,18 @@ impl Release {
 #[derive(Default)]
 pub(super) struct Holds {
     /// Paths being written, and the runs with a step that waits for each.
-    locks: BTreeMap<String, BTreeSet<RunId>>,
+    locks: BTreeMap<String, Lock>,
     /// Runs with a step that is held for a budget, or for an operator.
     held: BTreeMap<Release, BTreeSet<RunId>>,
     /// Holds to lift. They wait here because a change to one run cannot reach into another.
     releases: Vec<(RunId, Release)>,
+}
+
+#[derive(Default)]
+struct Lock {
+    /// One, unless signed-off work is being merged while another step writes the path.
+    holders: usize,
+    waiting: BTreeSet<RunId>,
 }
 
 impl Holds {
@@ -65,20 +73,23 @@ impl Holds {
     /// If the step needs a path that is locked, puts its run on that path's waiting list and gives its hold.
     pub(super) fn wait_for_locked_path(&mut self, run: &Run, index: StepIndex) -> Option<Hold> {
         let (name, path) = lock_names(run, index).find(|(name, _)| self.locks.contains_key(name))?;
-        self.locks.entry(name).or_default().insert(run.spec.id.clone());
+        self.locks.entry(name).or_default().waiting.insert(run.spec.id.clone());
         Some(Hold::Path(path.clone()))
     }
 
     pub(super) fn lock_paths(&mut self, run: &Run, index: StepIndex) {
         for (name, _) in lock_names(run, index) {
-            self.locks.entry(name).or_default();
+            self.locks.entry(name).or_default().holders += 1;
         }
     }
 
     pub(super) fn unlock_paths(&mut self, run: &Run, index: StepIndex) {
         for (name, _) in lock_names(run, index) {
-            let waiting = self.locks.remove(&name).unwrap_or_default();
-            self.releases.extend(waiting.into_iter().map(|run| (run, Release::Path)));
+            let Entry::Occupied(mut lock) = self.locks.entry(name) else { continue };
+            lock.get_mut().holders -= 1;
+            if lock.get().holders == 0 {
+                self.releases.extend(lock.remove().waiting.into_iter().map(|run| (run, Release::Path)));
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use remuda_common::binding::Offer;
 use remuda_common::config::allows_repository;
-use remuda_common::wire::{LOCAL_PATHS, PLAN_MARKS, SANDBOX, WORKSPACE_RULES};
+use remuda_common::wire::{LOCAL_PATHS, PLAN_MARKS, SANDBOX, STEERING, WORKSPACE_RULES};
 
 use super::resolve::{account_of, domain_of};
 use super::{Node, Offers, Run};
@@ -30,6 +30,7 @@ pub(super) struct Need {
     pub plan_marks: bool,
     pub workspace_rules: bool,
     pub sandbox: bool,
+    pub steering: bool,
     /// A local caller's, which take the place of the node's.
     pub offers: Option<Offers>,
     pub requires: Vec<String>,
@@ -70,6 +71,7 @@ impl Need {
             allows_url: self.url.is_some(),
             follows_workspace_rules: self.workspace_rules,
             has_sandbox: self.sandbox,
+            can_be_steered: self.steering,
             session_holder: self.node.clone(),
             project: self.project.clone(),
         }
@@ -82,7 +84,7 @@ impl Need {
         }
     }
 
-    fn admits_node(&self, name: &NodeName, profile: &NodeProfile) -> bool {
+    pub(super) fn admits_node(&self, name: &NodeName, profile: &NodeProfile) -> bool {
         profile.serves(&self.project)
             && self.node.as_ref().is_none_or(|only| only == name)
             && self.labels.iter().all(|(key, value)| profile.labels.get(key) == Some(value))
@@ -91,6 +93,7 @@ impl Need {
             && (!self.workspace_rules || profile.can(WORKSPACE_RULES))
             && (!self.plan_marks || profile.can(PLAN_MARKS))
             && (!self.sandbox || profile.can(SANDBOX))
+            && (!self.steering || profile.can(STEERING))
     }
 
     fn admits_offer(&self, node: &NodeName, offer: &Offer) -> bool {

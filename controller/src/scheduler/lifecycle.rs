@@ -2,7 +2,7 @@
 
 use remuda_common::failure::Category;
 
-use super::{Fleet, Run, Scheduler, Timer};
+use super::{Fleet, Run, Scheduler, Timer, waits};
 use crate::model::{
     Check, Ending, Event, EventKind, Hold, Moment, Pause, RunStatus, Stage, StepSpec, StepStatus, Task,
 };
@@ -179,15 +179,28 @@ fn pause_reason(run: &Run) -> Option<String> {
         _ if !run.running.is_empty() => None,
         Some(Pause::Requested) => Some(format!("it was paused; go on with `remuda resume {id}`")),
         _ if is_stuck(run) => {
-            let step = run.step(*run.stuck.first()?);
+            let index = *run.stuck.first()?;
+            let step = run.step(index);
             Some(match step.state.hold.as_ref().and_then(Hold::remedy) {
                 Some(remedy) => remedy.to_string(),
-                None => format!("step {0} needs approval: `remuda approve {id} {0}`", step.spec.id),
+                None => format!("step {} needs {}", step.spec.id, waits::for_a_person(run, index)?.detail),
             })
         }
-        Some(Pause::Interrupted) => Some(format!("it was interrupted; run it again, or `remuda watch {id}`")),
+        Some(Pause::Interrupted) if was_cut_off(run) => {
+            Some(format!("it was interrupted; run it again, or `remuda watch {id}`"))
+        }
+        Some(Pause::Interrupted) => {
+            Some(format!("it is ready to go on; run it again, or `remuda watch {id}`"))
+        }
         None => None,
     }
+}
+
+/// Whether a local run's process went in the middle of a turn, rather than while the run waited for a person.
+fn was_cut_off(run: &Run) -> bool {
+    let open = run.indexes().filter(|&index| run.step(index).state.status.is_open());
+    let mut failures = open.filter_map(|index| run.attempts_of(index).next_back()?.failure);
+    failures.any(|failure| matches!(failure.category, Category::NodeLost | Category::Canceled))
 }
 
 /// Nothing is running, and nothing will until a person acts.

@@ -73,6 +73,8 @@ impl Fleet {
 
     pub(super) fn start_merge(&mut self, run: &mut Run, node: NodeName) {
         let batch = next_batch(run);
+        let merge = Some(run.next_position());
+        batch.iter().for_each(|&position| run.attempt_mut(position).merge = merge);
         run.merge_queue.merge_started();
         self.queue_merge(run);
         self.start_attempt(run, node, Vec::new(), Work::Merge(batch), Cap::NONE);

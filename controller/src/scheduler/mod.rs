@@ -6,7 +6,8 @@
 //!
 //! A run comes in through `submitting`. Each of its steps then passes through `steps` (its prerequisites
 //! finish), `lanes` and `dispatch` (it gets a node), `metering` (and an allowance), `attempts` (it runs),
-//! `outcome`, and then `merge` or `retry`.
+//! `outcome`, and then `merge` or `retry`. People act on a run through `steering`, and talk to a step's agent
+//! through `guidance`.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -18,6 +19,7 @@ mod batch;
 mod budgets;
 mod callers;
 mod dispatch;
+mod guidance;
 mod history;
 mod holds;
 mod joining;

@@ -5,10 +5,11 @@ use std::mem;
 
 use remuda_common::binding::Offer;
 
+use super::lanes::Need;
 use super::resolve::account_of;
 use super::sidelining::Strikes;
 use super::{Fleet, Refusal, Scheduler};
-use crate::model::{AttemptId, Event, EventKind, Moment, NodeName, NodeRecord, NodeStatus};
+use crate::model::{AttemptId, Event, EventKind, Moment, NodeName, NodeRecord, NodeStatus, RunSpec};
 
 #[derive(Default)]
 pub(crate) struct Node {
@@ -88,6 +89,22 @@ impl Scheduler {
 
     pub(crate) fn node(&self, name: &str) -> Option<&Node> {
         self.fleet.nodes.get(name)
+    }
+
+    /// A connected node that may fetch the run's repository and can make patches. One of `preferred` will have
+    /// a mirror of it already.
+    pub(crate) fn node_for_patches(&self, run: &RunSpec, preferred: &[NodeName]) -> Option<NodeName> {
+        let need = Need {
+            project: run.project.clone(),
+            labels: run.options.labels.clone(),
+            url: run.url().map(str::to_owned),
+            local_paths: run.needs_local_paths(),
+            steering: true,
+            ..Need::default()
+        };
+        let mut nodes = preferred.iter().filter_map(|name| self.node(name)).chain(self.nodes());
+        let found = nodes.find(|node| node.connected && need.admits_node(&node.name, &node.record.profile));
+        found.map(|node| node.name.clone())
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {

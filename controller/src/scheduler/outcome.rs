@@ -1,14 +1,14 @@
 //! Applies an ended attempt's report to its steps, which then finish, wait for a merge, or go to `retry`.
 
 use remuda_common::binding::SHELL;
-use remuda_common::content::Content;
+use remuda_common::content::{Commits, Content};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::note::NoteKind;
 use remuda_common::signal::Signal;
 
 use super::attempts::event_about;
 use super::retry::Blame;
-use super::{Fleet, Run, Step};
+use super::{Fleet, Run, Step, guidance};
 use crate::model::{
     AttemptIndex, Event, EventKind, Report, Session, Standing, StepIndex, StepStatus, Task, TurnResult, Work,
 };
@@ -32,18 +32,35 @@ impl Fleet {
         }
         attempt.notes.clone_from(&report.notes);
         let work = attempt.work.clone();
+        let head = attempt.head.clone();
         for index in attempt.steps.clone() {
             let state = run.state_mut(index);
             state.notes.clone_from(&report.notes);
             if report.result.commits.is_some() {
                 state.changes.clone_from(&report.result.changes);
+                state.built_on.clone_from(&head);
             }
         }
         match work {
-            Work::Turn(_) => self.conclude_turn(run, position, report),
+            Work::Turn(turn) => {
+                remember_reply(run, position, turn.messages, &report.result);
+                self.conclude_turn(run, position, report)
+            }
+            Work::Chore if !task_of(run, position).is_chore() => self.conclude_recheck(run, position, report),
             Work::Merge(candidates) => self.conclude_merge(run, &candidates, report),
             Work::Chore => self.conclude_chore(run, position, report),
         }
+    }
+
+    /// The checks of a step's saved work have ended. The turn that made that work speaks for it.
+    fn conclude_recheck(&mut self, run: &mut Run, position: AttemptIndex, mut report: Report) {
+        if report.succeeded {
+            let state = run.state_mut(run.attempt(position).steps[0]);
+            state.guidance.checks_only = false;
+            report.result.summary.clone_from(&state.last_reply);
+            report.result.output = Some(state.last_reply.clone().into());
+        }
+        self.conclude_turn(run, position, report);
     }
 
     fn conclude_turn(&mut self, run: &mut Run, position: AttemptIndex, report: Report) {
@@ -64,8 +81,20 @@ impl Fleet {
         if let [index] = steps[..] {
             remember_session(run, position, index, report.session.clone());
         }
+        if guidance::was_overtaken(run, position) {
+            return self.obey_guidance(run, position, report.result.commits);
+        }
+        let goes_on = run.state.ending.is_none();
         match report.failure_unless_succeeded() {
+            None if run.step(steps[0]).spec.needs_sign_off => {
+                self.await_sign_off(run, position, report.result)
+            }
             None => self.submit_work(run, position, report.result),
+            Some(failure)
+                if failure.cause() == Some(Cause::Question) && goes_on && !report.question.is_empty() =>
+            {
+                self.await_answer(run, position, report.result.commits, report.question)
+            }
             // The evaluator's giving up is ignored: its round simply settled nothing.
             Some(failure)
                 if failure.cause() == Some(Cause::GaveUp) && task_of(run, position) == &Task::Evaluation =>
@@ -75,8 +104,13 @@ impl Fleet {
             }
             Some(failure) => {
                 // A shared turn lands whole or not at all, so its steps do not go on from its work.
-                if let ([index], Some(commits)) = (&steps[..], report.result.commits) {
-                    run.state_mut(*index).saved = Some(commits);
+                if let [index] = steps[..] {
+                    let state = run.state_mut(index);
+                    let tip = |commits: Option<&Commits>| commits.map(|commits| commits.tip.clone());
+                    let before = tip(state.saved.as_ref());
+                    state.saved = report.result.commits.or(state.saved.take());
+                    let is_same = tip(state.saved.as_ref()) == before;
+                    run.attempt_mut(position).changed_nothing = is_same;
                 }
                 for index in steps {
                     self.retry_or_fail(run, position, index, failure, blame);
@@ -125,6 +159,7 @@ impl Fleet {
             state.commit = result.commits.as_ref().map(|commits| commits.tip.clone());
             state.domain.clone_from(&domain);
             state.saved = None;
+            state.last_reply.clear();
             self.finish_step(run, index, StepStatus::Done, event_about(run, position, EventKind::StepDone));
         }
     }
@@ -223,6 +258,17 @@ fn why_unverified(run: &Run, index: StepIndex, result: &TurnResult) -> Option<&'
         Some("it changed nothing and has no check of its own")
     } else {
         run.spec.options.checks.is_empty().then_some("it has no checks")
+    }
+}
+
+/// A turn that failed gives no output, so what it printed is never taken for a reply.
+fn remember_reply(run: &mut Run, position: AttemptIndex, messages: usize, result: &TurnResult) {
+    for index in run.attempt(position).steps.clone() {
+        let state = run.state_mut(index);
+        state.last_reply.clone_from(&result.summary);
+        if result.output.is_some() {
+            state.guidance.answered = messages;
+        }
     }
 }
 

@@ -1,11 +1,11 @@
 //! Combines a run's settings for a provider with the chosen node's offer, to give the settings of one turn.
 
-use remuda_common::binding::{BindingSettings, Delegation, Offer, ProviderTraits};
+use remuda_common::binding::{BindingSettings, Delegation, Offer, ProviderTraits, SHELL};
 use remuda_common::limits::{
     DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT, is_identifier,
 };
 
-use super::Run;
+use super::{Run, Step};
 use crate::model::{NodeName, StepIndex, Task, Turn};
 use crate::templates;
 
@@ -23,7 +23,17 @@ pub(super) fn domain_of(offer: &Offer) -> &str {
     offer.terms.independence_domain.as_deref().unwrap_or(&offer.name)
 }
 
-/// A step's settings. The review phase's override the run's for `provider`, which override the node's.
+/// The model that `escalate` gives a step after so many failed attempts.
+pub(super) fn escalation(run: &Run, index: StepIndex, failures: u32) -> Option<&String> {
+    let Step { spec, state, .. } = run.step(index);
+    // The models are those of the run's own provider.
+    let applies =
+        spec.task == Task::Work && state.guidance.provider.is_none() && state.guidance.model.is_none();
+    run.spec.options.escalate.iter().take(failures as usize).next_back().filter(|_| applies)
+}
+
+/// A step's settings. Strongest first, they come from its retry, `escalate`, the review's phase, the run's for
+/// `provider`, and the node's.
 pub(super) fn settings_for(run: &Run, index: StepIndex, provider: &str, offer: &Offer) -> BindingSettings {
     let options = &run.spec.options;
     let phase = options.review.as_ref().and_then(|review| match &run.step(index).spec.task {
@@ -35,8 +45,11 @@ pub(super) fn settings_for(run: &Run, index: StepIndex, provider: &str, offer: &
         }
         task => task.is_review().then(|| review.model.clone()),
     });
-    let own = options.members.get(provider).map(|member| &member.settings);
-    own.into_iter().chain([&offer.settings]).fold(phase.unwrap_or_default(), BindingSettings::or)
+    let state = &run.step(index).state;
+    let chosen = state.guidance.model.as_ref().or_else(|| escalation(run, index, state.used_attempts));
+    let chosen = chosen.filter(|_| kind_of(offer) != SHELL).map(|model| BindingSettings::for_model(model));
+    let own = run.member(index, provider).map(|member| &member.settings);
+    phase.iter().chain(own).chain([&offer.settings]).fold(chosen.unwrap_or_default(), BindingSettings::or)
 }
 
 pub(super) fn turn_for(run: &Run, index: StepIndex, provider: &str, node: &NodeName, offer: &Offer) -> Turn {
@@ -68,5 +81,6 @@ pub(super) fn turn_for(run: &Run, index: StepIndex, provider: &str, node: &NodeN
         session_required: session.is_some_and(|session| session.required),
         resumes: offer.resumes,
         probe: false,
+        messages: run.step(index).state.guidance.messages.len(),
     }
 }

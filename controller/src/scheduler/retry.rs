@@ -6,7 +6,7 @@ use remuda_common::binding::SHELL;
 use remuda_common::failure::{Category, Cause, Failure};
 
 use super::attempts::event_about;
-use super::{Fleet, Run};
+use super::{Fleet, Run, resolve};
 use crate::model::{
     Attempt, AttemptIndex, Event, EventKind, Hold, Remedy, StepIndex, StepState, StepStatus, Task,
 };
@@ -121,10 +121,21 @@ fn times_failed(run: &Run, index: StepIndex, cause: Cause) -> usize {
     run.attempts_of(index).rev().take_while(has_cause).count()
 }
 
+/// Whether the agent has given up or looped twice running, the second time with nothing to show for it, and
+/// there is no stronger model to try.
+fn is_getting_nowhere(run: &Run, index: StepIndex, attempt: &Attempt) -> bool {
+    let failures = run.step(index).state.used_attempts;
+    attempt.changed_nothing
+        && failures > 0
+        && [Cause::GaveUp, Cause::Repetition].into_iter().any(|cause| times_failed(run, index, cause) > 1)
+        && resolve::escalation(run, index, failures) == resolve::escalation(run, index, u32::MAX)
+}
+
 /// Whether another node might do better.
 pub(super) fn blames_node(attempt: &Attempt) -> bool {
     attempt.failure.is_some_and(|failure| {
         matches!(failure.category, Category::Workspace | Category::ProviderRuntime | Category::NodeLost)
+            && failure.cause() != Some(Cause::Repetition)
     })
 }
 
@@ -156,6 +167,11 @@ impl Fleet {
             // The agent made an undeliverable change again after being told, so the step must be asking for
             // it.
             _ if times_failed(run, index, Cause::Undeliverable) > 1 => RetryCost::Fatal,
+            RetryCost::Attempt if is_getting_nowhere(run, index, &attempt) => RetryCost::Fatal,
+            // The person asked for the checks alone, and they would only fail again.
+            RetryCost::Attempt | RetryCost::Conflict if run.step(index).state.guidance.checks_only => {
+                RetryCost::Fatal
+            }
             // Nothing else moves a sync's head, so a conflict that a turn leaves is that turn's failure.
             RetryCost::Conflict if run.spec.sync().is_some() => RetryCost::Attempt,
             // Only an agent can resolve or mend a sync's merge.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use remuda_common::binding::SHELL;
 use remuda_common::content::Commits;
 use remuda_common::usage::Amount;
 
@@ -13,8 +12,8 @@ use super::lanes::Need;
 use super::merge_queue::MergeQueue;
 use super::{LocalCaller, Refusal, RunRows};
 use crate::model::{
-    Attempt, AttemptIndex, Check, LedgerEntry, Moment, NodeName, RunImage, RunSpec, RunState, Standing,
-    StepIndex, StepSpec, StepState, StepStatus, work_to_resume,
+    Attempt, AttemptIndex, Check, LedgerEntry, Member, Moment, NodeName, RunImage, RunSpec, RunState,
+    Standing, StepIndex, StepSpec, StepState, StepStatus, has_agent, work_to_resume,
 };
 
 /// A step's stored data, and its place in the graph of prerequisites, which is rebuilt when the run is loaded.
@@ -217,7 +216,7 @@ impl Run {
         self.running.keys().copied().collect()
     }
 
-    pub(super) fn step_index(&self, id: &str) -> Result<StepIndex, Refusal> {
+    pub(crate) fn step_index(&self, id: &str) -> Result<StepIndex, Refusal> {
         self.steps.iter().position(|step| step.spec.id == id).map(StepIndex).ok_or_else(|| {
             let run = &self.spec.id;
             Refusal::NotFound(format!("run {run} has no step {id:?}; `remuda status {run}` lists its steps"))
@@ -226,16 +225,35 @@ impl Run {
 
     /// The names, as the submitter gave them, of the providers that may take a step.
     pub(super) fn pool_of(&self, index: StepIndex) -> &[String] {
-        let step = &self.steps[index.0].spec;
-        if step.task.is_chore() { &[] } else { step.pool.as_ref().unwrap_or(&self.spec.options.pool) }
+        let Step { spec, state, .. } = &self.steps[index.0];
+        match &state.guidance.provider {
+            _ if spec.task.is_chore() || state.guidance.checks_only => &[],
+            Some(chosen) => std::slice::from_ref(&chosen.name),
+            None => spec.pool.as_ref().unwrap_or(&self.spec.options.pool),
+        }
     }
 
-    /// Whether any provider that may take the step is an agent, rather than `shell`.
-    pub(super) fn has_agent_for(&self, index: StepIndex) -> bool {
-        let members = self.pool_of(index).iter().filter_map(|name| self.spec.options.members.get(name));
-        members
-            .map(|member| member.settings.kind.as_ref().unwrap_or(&member.binding))
-            .any(|kind| kind != SHELL)
+    /// What a name in the step's pool stands for.
+    pub(super) fn member(&self, index: StepIndex, name: &str) -> Option<&Member> {
+        let chosen = self.steps[index.0].state.guidance.provider.as_ref();
+        chosen.map(|chosen| &chosen.member).or_else(|| self.spec.options.members.get(name))
+    }
+
+    pub(crate) fn has_agent_for(&self, index: StepIndex) -> bool {
+        has_agent(&self.spec, &self.steps[index.0].spec, &self.steps[index.0].state)
+    }
+
+    /// The attempt whose checked work the step waits to have signed off.
+    pub(crate) fn work_to_sign_off(&self, index: StepIndex) -> Option<AttemptIndex> {
+        let state = &self.steps[index.0].state;
+        let last = state.attempts.last().filter(|&&position| self.attempts[position.0].awaits_sign_off());
+        last.copied().filter(|_| state.status == StepStatus::AwaitingApproval)
+    }
+
+    /// The question that the step waits to have answered.
+    pub(crate) fn open_question(&self, index: StepIndex) -> Option<&str> {
+        let state = &self.steps[index.0].state;
+        state.guidance.question.as_deref().filter(|_| state.status == StepStatus::Pending)
     }
 
     pub(crate) fn attempts_of(&self, index: StepIndex) -> impl DoubleEndedIterator<Item = &Attempt> {

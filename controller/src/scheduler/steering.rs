@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::holds::Release;
-use super::{Fleet, Refusal, Run, Scheduler};
-use crate::model::{Ending, Event, EventKind, Moment, Pause, RunStatus, StepState, StepStatus, Task};
+use super::{Fleet, Refusal, Run, Scheduler, Step, guidance};
+use crate::model::{Ending, Event, EventKind, Moment, Pause, Retry, RunStatus, StepStatus, Task};
 
-fn by(actor: &str, kind: EventKind) -> Event {
+pub(super) fn by(actor: &str, kind: EventKind) -> Event {
     Event { actor: actor.to_owned(), ..kind.event() }
 }
 
@@ -81,8 +81,19 @@ impl Scheduler {
     pub(crate) fn approve(&mut self, id: &str, step: &str, actor: &str) -> Result<(), Refusal> {
         self.steer(id, |fleet, run| {
             let index = run.step_index(step)?;
-            if !run.step(index).spec.needs_approval {
-                return Err(Refusal::WrongState(format!("step {step} is not marked `[approval]`")));
+            if let Some(position) = run.work_to_sign_off(index) {
+                fleet.sign_off(run, position, actor);
+                return Ok(());
+            }
+            let Step { spec, state, .. } = run.step(index);
+            if !spec.needs_approval {
+                return match state.status {
+                    _ if !spec.needs_sign_off => Err(Refusal::WrongState(format!(
+                        "step {step} is not marked `[approval]` or `[sign-off]`"
+                    ))),
+                    StepStatus::Merging | StepStatus::Done => Ok(()),
+                    _ => Err(Refusal::WrongState(format!("step {step} has no checked work to sign off yet"))),
+                };
             }
             if run.step(index).state.approved {
                 return Ok(());
@@ -99,20 +110,26 @@ impl Scheduler {
         })
     }
 
-    pub(crate) fn retry(&mut self, id: &str, step: &str, actor: &str) -> Result<(), Refusal> {
+    pub(crate) fn retry(&mut self, id: &str, step: &str, retry: Retry, actor: &str) -> Result<(), Refusal> {
         self.steer(id, |fleet, run| {
             let index = run.step_index(step)?;
-            let state = &run.step(index).state;
-            if state.status != StepStatus::Failed && state.hold.is_none() {
+            let Step { spec, state, .. } = run.step(index);
+            if retry.note.as_ref().is_some_and(|note| state.guidance.has(note)) {
+                return Ok(());
+            }
+            retry
+                .check(&run.spec, spec, state)
+                .map_err(|why| Refusal::WrongState(format!("step {step} {why}")))?;
+            let is_sent_back = retry != Retry::default() && run.work_to_sign_off(index).is_some();
+            if state.status != StepStatus::Failed && state.hold.is_none() && !is_sent_back {
                 let status = state.status.name();
                 return Err(Refusal::WrongState(format!(
                     "step {step} is {status}; only a failed step can be retried"
                 )));
             }
-            // Its counts of failures start again. The status stays for `set_status` to change.
-            let StepState { status, attempts, session, saved, budget, approved, .. } = state.clone();
-            *run.state_mut(index) =
-                StepState { status, attempts, session, saved, budget, approved, ..StepState::default() };
+            guidance::withdraw_from_sign_off(run, index);
+            run.state_mut(index).forget_failures();
+            run.state_mut(index).guidance.apply(retry);
             fleet.set_status(run, index, StepStatus::Pending, by(actor, EventKind::StepRetried));
             fleet.unblock(run, actor);
             fleet.queue_unblocked(run, vec![index]);
@@ -136,6 +153,7 @@ impl Scheduler {
                 }
                 _ => {}
             }
+            guidance::withdraw_from_sign_off(run, index);
             run.state_mut(index).reason = format!("skipped by {actor}");
             fleet.set_status(run, index, StepStatus::Skipped, by(actor, EventKind::StepSkipped));
             fleet.unblock(run, actor);

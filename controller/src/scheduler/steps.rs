@@ -52,6 +52,7 @@ impl Fleet {
                     run.stuck.insert(index);
                 }
                 StepStatus::AwaitingApproval => _ = run.stuck.insert(index),
+                StepStatus::Pending if run.open_question(index).is_some() => _ = run.stuck.insert(index),
                 StepStatus::Pending if starts_with_merge(run, index) => self.merge_saved_work(run, index),
                 StepStatus::Pending => match step.state.hold.clone() {
                     None | Some(Hold::Path(_)) => self.make_ready(run, index),
@@ -75,16 +76,18 @@ impl Fleet {
 
     pub(super) fn need_of(&self, run: &Run, index: StepIndex) -> Need {
         let Step { spec, state, .. } = run.step(index);
-        let binding_of = |name| run.spec.options.members.get(name).map_or(name, |member| &member.binding);
+        let binding_of =
+            |name: &String| run.member(index, name).map_or(name, |member| &member.binding).clone();
         let peers = spec.different_from.iter().map(|&peer| run.step(peer));
         let required_session = state.session.as_ref().filter(|session| session.required);
         let mut need = Need {
-            bindings: run.pool_of(index).iter().map(binding_of).cloned().collect(),
+            bindings: run.pool_of(index).iter().map(binding_of).collect(),
             requires: spec.requires.clone(),
             node: required_session
                 .and_then(|session| session.node.clone())
                 .filter(|name| self.has_lease(name)),
             excluded: state.excluded.clone(),
+            steering: run.spec.options.ask || state.guidance.checks_only,
             other_domains: peers.filter_map(|peer| peer.state.domain.clone()).collect(),
             ..Need::of_run(run)
         };
@@ -141,7 +144,9 @@ impl Fleet {
     }
 
     pub(super) fn fail_step(&mut self, run: &mut Run, index: StepIndex, reason: String, event: Event) {
-        run.state_mut(index).reason = reason;
+        let state = run.state_mut(index);
+        state.reason = reason;
+        state.guidance.stopped_by = None;
         self.set_status(run, index, StepStatus::Failed, Event { kind: EventKind::StepFailed, ..event });
         self.block_dependants(run, index);
     }

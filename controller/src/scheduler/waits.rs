@@ -1,5 +1,7 @@
 //! Explains what a step waits for, and until when.
 
+use remuda_common::shell::step_command;
+
 use super::lanes::EligibleNodes;
 use super::nodes::Presence;
 use super::resolve::account_of;
@@ -23,6 +25,8 @@ pub(crate) enum WaitReason {
     Operator,
     Merge,
     Pause,
+    SignOff,
+    Answer,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,17 +36,27 @@ pub(crate) struct Wait {
     pub until: Option<Moment>,
 }
 
+/// The step's wait, if it is for an approval, a sign-off or an answer.
+pub(super) fn for_a_person(run: &Run, index: StepIndex) -> Option<Wait> {
+    let command = |verb| step_command(verb, &run.spec.id, &run.step(index).spec.id);
+    let (reason, detail) = if run.work_to_sign_off(index).is_some() {
+        (WaitReason::SignOff, format!("sign-off: `{}`", command("approve")))
+    } else if run.step(index).state.status == StepStatus::AwaitingApproval {
+        (WaitReason::Approval, format!("approval: `{}`", command("approve")))
+    } else {
+        run.open_question(index)?;
+        (WaitReason::Answer, format!("an answer: `{} TEXT`", command("answer")))
+    };
+    Some(Wait { reason, detail, until: None })
+}
+
 impl Scheduler {
     pub(crate) fn wait_of(&self, run: &Run, index: StepIndex) -> Option<Wait> {
         let step = run.step(index);
         let wait = |reason, detail: &str, until| Some(Wait { reason, detail: detail.to_owned(), until });
         match (step.state.status, &step.state.hold) {
             (StepStatus::Merging, _) => wait(WaitReason::Merge, "its merge with the run's branch", None),
-            (StepStatus::AwaitingApproval, _) => wait(
-                WaitReason::Approval,
-                &format!("approval: `remuda approve {} {}`", run.spec.id, step.spec.id),
-                None,
-            ),
+            _ if let Some(wait) = for_a_person(run, index) => Some(wait),
             (StepStatus::Pending, Some(Hold::Backoff(until))) => {
                 wait(WaitReason::Backoff, "its next attempt", Some(*until))
             }

@@ -9,7 +9,7 @@ use remuda_proto::v1::link_request::Message;
 use super::{Disk, graph};
 use crate::engine::{Delivery, StreamId, Term};
 use crate::link::{self, Prices};
-use crate::model::{Moment, PlanOrigin, Purpose, RunSpec, Scope};
+use crate::model::{self, Moment, PlanOrigin, Purpose, Retry, RunSpec, Scope};
 use crate::scheduler::{Batch, Policy, Refusal, Resubmission, Resubmitted};
 use crate::succession::{self, Amendment};
 
@@ -33,6 +33,8 @@ pub struct Plan {
     pub after: Vec<Vec<usize>>,
     /// Two submissions ask for the same work when their versions are equal.
     pub version: u32,
+    /// Its agents may ask questions, and every third step is to be signed off.
+    pub is_attended: bool,
 }
 
 pub struct Leader {
@@ -84,6 +86,8 @@ impl Leader {
             ..PlanOrigin::default()
         });
         image.steps.iter_mut().for_each(|(step, _)| step.fingerprint = step.id.clone());
+        image.spec.options.ask = plan.is_attended;
+        image.steps.iter_mut().step_by(3).for_each(|(step, _)| step.needs_sign_off = plan.is_attended);
         let Some(earlier) = disk.latest_image_of(&plan.key) else { return scheduler.submit(image).is_ok() };
         let new = Resubmission { image, fresh, continues: None, caller: None };
         let outcome = scheduler.submit_after(earlier.clone(), new);
@@ -103,16 +107,30 @@ impl Leader {
         self.term.scheduler_mut().cancel(run, OPERATOR, "it was cancelled");
     }
 
+    pub fn approve(&mut self, run: &str, step: &str) {
+        let _ = self.term.scheduler_mut().approve(run, step, OPERATOR);
+    }
+
+    pub fn stop_step(&mut self, run: &str, step: &str) {
+        let _ = self.term.scheduler_mut().stop_step(run, step, OPERATOR);
+    }
+
+    /// It answers the step's question, if it has one.
+    pub fn tell(&mut self, run: &str, step: &str, text: &str) {
+        let message = model::Message { text: text.to_owned(), ..Default::default() };
+        let _ = self.term.scheduler_mut().tell(run, step, message, OPERATOR);
+    }
+
     /// Retries a step of a plan's latest run: in that run while it lasts, and afterwards in the run `new_id`.
     pub fn retry(&mut self, disk: &Disk, plan: &str, step: &str, new_id: &str) {
         let Some(run) = disk.latest_image_of(plan) else { return };
         let scheduler = self.term.scheduler_mut();
-        let in_place = scheduler.retry(&run.spec.id, step, OPERATOR);
+        let in_place = scheduler.retry(&run.spec.id, step, Retry::default(), OPERATOR);
         if !matches!(in_place, Err(Refusal::Ended)) {
             return;
         }
         let spec = RunSpec { id: new_id.into(), created: scheduler.now(), ..run.spec.clone() };
-        if let Ok(image) = succession::amend(run.clone(), spec, step, Amendment::Retry) {
+        if let Ok(image) = succession::amend(run.clone(), spec, step, Amendment::Retry(Retry::default())) {
             let _ = scheduler.submit(image);
         }
     }

@@ -117,6 +117,7 @@ impl Submissions {
             AmendmentError::Finished(status) => {
                 SubmitError::WrongState(format!("step {step} is {}", status.name()))
             }
+            AmendmentError::Unfit(why) => SubmitError::WrongState(format!("step {step} {why}")),
         })?;
         self.start(image, guest).await
     }

@@ -108,6 +108,9 @@ impl Submission<'_> {
             check_retries: request.check_retries.or(config.check_retries),
             sandbox,
             allow_hosts,
+            ask: request.ask,
+            escalate: given(request.escalate.clone()).or(config.escalate.clone()).unwrap_or_default(),
+            max_repeats: request.max_repeats.or(config.max_repeats),
         };
         check_limits(&options)?;
         self.check_templates(&options)?;
@@ -192,6 +195,11 @@ fn check_limits(options: &Options) -> Result<(), SubmitError> {
     if options.check_retries.is_some_and(|retries| retries > MAX_CHECK_RETRIES) {
         return Err(invalid("options.check_retries", format!("must be at most {MAX_CHECK_RETRIES}")));
     }
+    check_list("options.escalate", &options.escalate)?;
+    options.escalate.iter().try_for_each(|model| read_model("options.escalate", model).map(drop))?;
+    if options.max_repeats == Some(1) {
+        return Err(invalid("options.max_repeats", "must be at least 2, or 0 for no limit"));
+    }
     check_pairs("options.node_labels", &options.labels)?;
     if options.attempts > MAX_ATTEMPTS {
         return Err(invalid("options.attempts", format!("must be at most {MAX_ATTEMPTS}")));
@@ -218,6 +226,13 @@ fn check_variables(workspace: &WorkspaceConfig) -> Result<(), SubmitError> {
     })
 }
 
+/// Reads `model[:effort]`.
+pub(super) fn read_model(field: &str, text: &str) -> Result<BindingSettings, SubmitError> {
+    let settings = BindingSettings::for_model(text);
+    settings.validate().map_err(|error| invalid(field, error.problem))?;
+    Ok(settings)
+}
+
 fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, SubmitError> {
     let against_branch = given(review.against_branch.clone()).unwrap_or_else(|| "remuda-base".to_owned());
     check_branch("options.review.against_branch", &against_branch)?;
@@ -234,11 +249,7 @@ fn review_options(review: &pb::ReviewOptions) -> Result<ReviewOptions, SubmitErr
     if review.max_iterations.max(review.max_external_iterations) > MAX_ROUNDS {
         return Err(invalid("options.review", format!("may have at most {MAX_ROUNDS} rounds in a loop")));
     }
-    let model = |field: &str, text: &str| {
-        let settings = BindingSettings::for_model(text);
-        settings.validate().map_err(|error| invalid(&format!("options.review.{field}"), error.problem))?;
-        Ok::<_, SubmitError>(settings)
-    };
+    let model = |field: &str, text: &str| read_model(&format!("options.review.{field}"), text);
     Ok(ReviewOptions {
         against_branch,
         against_commit,

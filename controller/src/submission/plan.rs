@@ -142,6 +142,7 @@ impl Submission<'_> {
                 None
             },
             needs_approval: step.approval,
+            needs_sign_off: step.sign_off,
             pool,
             requires: step.requires,
             different_from: step.different_from.into_iter().map(StepIndex).collect(),

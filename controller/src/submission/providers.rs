@@ -132,7 +132,7 @@ impl<'a> Catalogue<'a> {
         }
     }
 
-    fn member(&self, name: &str, duty: Duty) -> Result<Member, SubmitError> {
+    pub(super) fn member(&self, name: &str, duty: Duty) -> Result<Member, SubmitError> {
         let binding = self.binding_of(name)?;
         if !is_name(name) {
             return Err(invalid(FIELD, "holds a name that is not valid"));
@@ -204,7 +204,7 @@ impl Submission<'_> {
             || self.catalogue.cap_over(DEFAULT_PROJECT, &member.binding).is_set();
         // `plan check` may run on a machine where the provider is not installed, and so not offered.
         let is_able = offer.map_or(ProviderTraits::of(&member.binding).fans_out, |offer| offer.fans_out);
-        wanted && !capped && is_able
+        wanted && !capped && !options.ask && is_able
     }
 
     /// Refuses now what no node could do later, before anything is spent.
@@ -242,6 +242,16 @@ impl Submission<'_> {
             ));
         }
         self.check_options_against_pool()
+    }
+
+    /// Refuses a provider that a retry names, if its step would only wait for it or be held.
+    pub(super) fn check_chosen(&self, name: &str, member: &Member) -> Result<(), SubmitError> {
+        match self.catalogue.offers.get(&member.binding) {
+            Some(offer) => self.check_offer(name, member, offer),
+            None => {
+                Err(violation("provider", format!("no node offers `{name}`; install it, or pick another")))
+            }
+        }
     }
 
     /// The members, without those of the pool that no open step and no review would go to.

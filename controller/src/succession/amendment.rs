@@ -1,20 +1,28 @@
 //! Retries or skips a step of a run that has ended. An ended run is final, so this makes a linked one.
 
+use remuda_common::content::sha256;
+use serde_json::json;
+
 use super::linking::{Start, link};
-use crate::model::{RunImage, RunSpec, RunState, StepSpec, StepState, StepStatus, Task};
+use crate::model::{Guidance, Retry, RunImage, RunSpec, RunState, StepSpec, StepState, StepStatus, Task};
 
 /// What a person asks for a step that did not finish.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Amendment {
-    Retry,
+    Retry(Retry),
     Skip,
 }
 
 impl Amendment {
     /// Stored with the linked run, to tell a repeat of the request.
-    pub(crate) fn request_digest(self, step: &str) -> String {
+    pub(crate) fn request_digest(&self, step: &str) -> String {
         match self {
-            Self::Retry => format!("Retry {step}"),
+            Self::Retry(retry) if *retry == Retry::default() => format!("Retry {step}"),
+            Self::Retry(Retry { note, provider, model, checks_only }) => {
+                let note = note.as_ref().map(|note| &note.text);
+                let asked = json!([note, provider.as_ref().map(|chosen| &chosen.name), model, checks_only]);
+                format!("Retry {step} {}", sha256(asked.to_string().as_bytes()))
+            }
             Self::Skip => format!("Skip {step}"),
         }
     }
@@ -25,6 +33,8 @@ pub(crate) enum AmendmentError {
     NoSuchStep,
     /// The step is done or skipped.
     Finished(StepStatus),
+    /// The retry makes no sense for this step, for the reason given.
+    Unfit(&'static str),
 }
 
 /// The run that goes on from `earlier` with `step` amended. `spec` is the earlier run's, with the new
@@ -39,6 +49,14 @@ pub(crate) fn amend(
         earlier.steps.iter().find(|(spec, _)| spec.id == step).ok_or(AmendmentError::NoSuchStep)?;
     if state.status.is_finished() {
         return Err(AmendmentError::Finished(state.status));
+    }
+    if let Amendment::Retry(retry) = &amendment {
+        retry.check(&earlier.spec, amended, state).map_err(AmendmentError::Unfit)?;
+        if *retry != Retry::default() && !amended.task.is_submitted() {
+            return Err(AmendmentError::Unfit(
+                "is part of a review, which starts afresh now that its run has ended; retry it plainly",
+            ));
+        }
     }
     let skipped = (amendment == Amendment::Skip).then_some(step);
     if skipped.is_some() {
@@ -66,6 +84,11 @@ pub(crate) fn amend(
     };
     let mut image = RunImage { spec, state, steps, ..RunImage::default() };
     link(&mut image, earlier, Start::EarlierHead);
+    if let Amendment::Retry(retry) = amendment
+        && let Some((_, state)) = image.steps.iter_mut().find(|(spec, _)| spec.id == step)
+    {
+        state.guidance.apply(retry);
+    }
     Ok(image)
 }
 
@@ -80,7 +103,9 @@ fn submitted_steps(earlier: &RunImage, skipped: Option<&str>, actor: &str) -> Ve
             StepStatus::Done => (StepStatus::Done, state.reason.clone()),
             _ => (StepStatus::Pending, String::new()),
         };
-        (spec, StepState { status, reason, budget: state.budget, ..StepState::default() })
+        let Guidance { provider, model, .. } = state.guidance.clone();
+        let guidance = Guidance { provider, model, ..Guidance::default() };
+        (spec, StepState { status, reason, budget: state.budget, guidance, ..StepState::default() })
     });
     renewed.collect()
 }
@@ -91,7 +116,7 @@ mod tests {
 
     #[test]
     fn an_amendment_keeps_the_digest_of_the_first_release() {
-        assert_eq!(Amendment::Retry.request_digest("0.1"), "Retry 0.1");
+        assert_eq!(Amendment::Retry(Retry::default()).request_digest("0.1"), "Retry 0.1");
         assert_eq!(Amendment::Skip.request_digest("@base"), "Skip @base");
     }
 }

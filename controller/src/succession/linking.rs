@@ -1,10 +1,12 @@
 //! Links a new run to an earlier one: the new run gets the earlier one's finished steps and commits.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use remuda_common::content::Commits;
 
-use crate::model::{Origin, Place, RunImage, Standing, StepSpec, StepState, StepStatus, work_to_resume};
+use crate::model::{
+    Guidance, Origin, Place, RunImage, Standing, StepSpec, StepState, StepStatus, Warning, work_to_resume,
+};
 
 /// Where a linked run starts.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,9 +25,15 @@ pub(crate) fn link(image: &mut RunImage, earlier: RunImage, start: Start) {
     for (spec, state) in &mut image.steps {
         if let Some(&(their_spec, their_state)) = states.get(&spec.fingerprint) {
             let saved = unfinished_work(&earlier, their_spec, their_state).cloned();
-            *state = carried(StepState { saved, ..their_state.clone() }, state);
+            let mut theirs = StepState { saved, ..their_state.clone() };
+            // Work that waited for its sign-off needs no turn, only its checks on the new head.
+            let last = their_state.attempts.last().map(|&position| &earlier.attempts[position.0]);
+            theirs.guidance.checks_only &= their_state.status != StepStatus::Failed;
+            theirs.guidance.checks_only |= last.is_some_and(|last| last.awaits_sign_off());
+            *state = carried(theirs, state);
         }
     }
+    keep_work_of_edited_steps(image, &earlier);
     let (Place::Git(git), Some(theirs)) = (&mut image.spec.place, earlier.spec.git()) else { return };
     if git.branch == theirs.branch {
         image.state.pushed = earlier.state.pushed;
@@ -62,8 +70,49 @@ fn carried(earlier: StepState, fresh: &StepState) -> StepState {
     if fresh.status.is_finished() {
         return fresh.clone();
     }
-    let session = earlier.session.filter(|session| session.required || earlier.saved.is_some());
-    StepState { session, saved: earlier.saved, approved: earlier.approved, ..fresh.clone() }
+    let Guidance { messages, answered, question, checks_only, .. } = earlier.guidance;
+    let goes_on = earlier.saved.is_some() || question.is_some();
+    StepState {
+        session: earlier.session.filter(|session| session.required || goes_on),
+        saved: earlier.saved,
+        built_on: earlier.built_on,
+        changes: earlier.changes,
+        last_reply: earlier.last_reply,
+        approved: earlier.approved,
+        guidance: Guidance { messages, answered, question, checks_only, ..fresh.guidance.clone() },
+        ..fresh.clone()
+    }
+}
+
+/// A step whose text was edited no longer has its fingerprint. It is known by its title, or else by its id, and
+/// keeps its commits. Its session and its messages were about the old text, and are dropped.
+fn keep_work_of_edited_steps(image: &mut RunImage, earlier: &RunImage) {
+    let fingerprints = |run: &RunImage| -> HashSet<String> {
+        run.steps.iter().map(|(spec, _)| spec.fingerprint.clone()).collect()
+    };
+    let (ours, theirs) = (fingerprints(image), fingerprints(earlier));
+    let gone = earlier.steps.iter().filter(|(spec, state)| {
+        spec.task.is_submitted() && !state.status.is_finished() && !ours.contains(&spec.fingerprint)
+    });
+    let mut orphans: Vec<_> = gone
+        .filter_map(|(spec, state)| Some((spec, state, unfinished_work(earlier, spec, state)?)))
+        .collect();
+    let names: [fn(&StepSpec) -> &str; 2] = [|spec| &spec.title, |spec| &spec.id];
+    for name in names {
+        for (spec, state) in &mut image.steps {
+            let is_edited =
+                !theirs.contains(&spec.fingerprint) && !state.status.is_finished() && state.saved.is_none();
+            let found = orphans.iter().position(|(old, ..)| is_edited && name(old) == name(spec));
+            if let Some((_, old, commits)) = found.map(|place| orphans.remove(place)) {
+                state.saved = Some(commits.clone());
+                state.built_on.clone_from(&old.built_on);
+                state.changes.clone_from(&old.changes);
+                let message =
+                    "this step was edited, and goes on from its unfinished work; --fresh starts over";
+                image.spec.warnings.push(Warning { line: spec.line, message: message.to_owned() });
+            }
+        }
+    }
 }
 
 /// The commits that an unfinished step of `run` leaves for a linked run to go on from.

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use http_body_util::Full;
 use remuda_common::config::{WebhookConfig, WebhookFormat};
-use remuda_common::wire;
+use remuda_common::{shell, wire};
 use remuda_proto::v1 as pb;
 use ring::hmac;
 use serde_json::{Value, json};
@@ -57,20 +57,30 @@ fn signature(secret: &str, id: &str, sent: i64, body: &str) -> String {
 
 fn slack_text(event: &pb::Event) -> String {
     let pb::Event { run_id: run, step_id: step, subject, provider, node, .. } = event;
+    let command = |verb| shell::step_command(verb, run, step);
+    // Slack has no escape for its markup, but applies none in a code span.
+    let code = |text: &str| format!("`{}`", text.replace('`', "'"));
     let text = match (event.r#type.as_str(), event.outcome.as_str()) {
         ("agent.invoked", _) => format!("Run `{run}` started."),
         ("agent.completed", "ok") => format!("Run `{run}` succeeded: `remuda report {run}`"),
         ("agent.completed", "cancelled") => format!("Run `{run}` was cancelled."),
         ("agent.completed", _) => format!("Run `{run}` failed: `remuda report {run}`"),
-        ("step.needs_approval", _) => format!("A step needs approval: `remuda approve {run} {step}`"),
-        ("budget.warning", _) => format!("Budget `{subject}` is 80% spent."),
-        ("budget.reached", _) => format!("Budget `{subject}` is reached: `remuda budget list`"),
+        ("step.needs_approval", _) if event.attempt_id.is_empty() => {
+            format!("A step needs approval: `{}`", command("approve"))
+        }
+        ("step.needs_approval", _) => {
+            format!("A step waits for its sign-off: `{}`, then `{}`", command("diff"), command("approve"))
+        }
+        ("step.needs_answer", _) => {
+            format!("A step has a question: `remuda status {run}`, then `{} TEXT`", command("answer"))
+        }
+        ("budget.warning", _) => format!("Budget {} is 80% spent.", code(subject)),
+        ("budget.reached", _) => format!("Budget {} is reached: `remuda budget list`", code(subject)),
         ("provider.needs_sign_in", _) => format!("`{provider}` needs to be signed in on node `{node}`."),
-        (kind, _) => [kind, run, step, subject, node]
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(" "),
+        (kind, _) => {
+            let about = [run, step, subject, node].into_iter().filter(|part| !part.is_empty());
+            about.fold(kind.to_owned(), |text, part| format!("{text} {}", code(part)))
+        }
     };
     // A step's id is the plan author's text, and must not become a mention or a link.
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
@@ -85,9 +95,12 @@ mod tests {
         let event = pb::Event {
             r#type: "step.needs_approval".into(),
             run_id: "r".into(),
-            step_id: "<!channel>".into(),
+            step_id: "`<!channel>".into(),
             ..Default::default()
         };
-        assert_eq!(slack_text(&event), "A step needs approval: `remuda approve r &lt;!channel&gt;`");
+        assert_eq!(
+            slack_text(&event),
+            r"A step needs approval: `remuda approve r ''$'\x60''&lt;!channel&gt;'`"
+        );
     }
 }

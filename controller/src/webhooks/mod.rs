@@ -22,8 +22,14 @@ use crate::engine::{EngineError, Handle};
 use crate::store::{Kind, Statement, Store, StoreError, put_record};
 
 /// What a webhook with no `events` gets: the lifecycle, and whatever needs a person.
-const DEFAULT_EVENTS: [&str; 5] =
-    ["agent.*", "step.needs_approval", "budget.warning", "budget.reached", "provider.needs_sign_in"];
+const DEFAULT_EVENTS: [&str; 6] = [
+    "agent.*",
+    "step.needs_approval",
+    "step.needs_answer",
+    "budget.warning",
+    "budget.reached",
+    "provider.needs_sign_in",
+];
 const EVENTS_AT_ONCE: usize = 256;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// The wait between tries doubles from the first to the longest.

@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 use tonic::{Code, Status};
 
 use super::stream::ControlStream;
-use super::{Mode, NodeError};
+use super::{Mode, NodeError, inquiries};
 use crate::attempt::{self, Abandoned, Event, Handle, Prices, Services};
 use crate::exec::uptime;
 use crate::link::{Action, Input, Link};
@@ -28,7 +28,6 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const DRAIN_PATIENCE: Duration = Duration::from_secs(60);
 /// A stream that ends sooner than this does not reset the back-off.
 const STEADY: Duration = Duration::from_secs(2);
-const TRANSCRIPT_PIECE_BYTES: usize = 64 * 1024;
 
 pub(super) struct Driver {
     link: Link,
@@ -148,9 +147,7 @@ impl Driver {
         match event {
             Event::Link(input) => self.feed(input),
             Event::Spooled => self.unspooled -= 1,
-            Event::Transcript(piece) => {
-                self.perform_all(vec![Action::Send(ToController::Transcript(piece).into())]);
-            }
+            Event::Reply(message) => self.perform_all(vec![Action::Send(message)]),
         }
     }
 
@@ -271,24 +268,30 @@ impl Driver {
             }
             Action::ReadTranscript(request) => {
                 self.tasks.spawn_blocking(move || {
-                    let _ = services
-                        .events
-                        .blocking_send(Event::Transcript(read_transcript(&services, &request)));
+                    let piece = inquiries::read_transcript(&services, &request);
+                    let _ =
+                        services.events.blocking_send(Event::Reply(ToController::Transcript(piece).into()));
                 });
             }
+            Action::AnswerInquiry(inquiry) => self.answer_inquiry(*inquiry),
         }
         None
     }
-}
 
-fn read_transcript(services: &Services, request: &pb::TranscriptRequest) -> pb::Transcript {
-    let piece =
-        services.runner.transcripts().read_piece(&request.attempt_id, request.offset, TRANSCRIPT_PIECE_BYTES);
-    let piece = piece.inspect_err(|error| tracing::warn!(%error, "cannot read a transcript")).ok().flatten();
-    pb::Transcript {
-        request_id: request.request_id,
-        found: piece.is_some(),
-        data: piece.unwrap_or_default().into(),
+    fn answer_inquiry(&mut self, inquiry: pb::Inquiry) {
+        let tree = match &inquiry.subject {
+            Some(pb::inquiry::Subject::Diff(diff)) => {
+                self.handles.get(&diff.running_attempt_id).and_then(Handle::tree)
+            }
+            _ => None,
+        };
+        let services = self.services.clone();
+        self.tasks.spawn(async move {
+            let answer = inquiries::answer(services.clone(), inquiry, tree);
+            if let Some(reply) = services.closing.run_until_cancelled(answer).await {
+                let _ = services.events.send(Event::Reply(ToController::InquiryReply(reply).into())).await;
+            }
+        });
     }
 }
 

@@ -1,6 +1,7 @@
 //! A running node agent.
 
 mod driver;
+mod inquiries;
 mod secrets;
 mod stream;
 #[cfg(test)]
@@ -220,6 +221,7 @@ fn introduction(options: &NodeOptions, policy: &Policy, containment: &Containmen
         (wire::LOCAL_PATHS, policy.local_paths),
         (wire::WORKSPACE_RULES, true),
         (wire::PLAN_MARKS, true),
+        (wire::STEERING, true),
         (wire::SANDBOX, containment.sandbox.is_ok()),
     ];
     pb::Hello {

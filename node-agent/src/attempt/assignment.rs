@@ -52,6 +52,8 @@ pub(super) struct Assignment {
 pub(super) enum Work {
     /// Run one turn, then commit and check what it did.
     Turn(Box<TurnWork>),
+    /// Commit and check the work of an earlier turn, with no new one.
+    Recheck(Box<TurnWork>),
     /// Merge finished attempts onto the head, and check the result.
     Merge(Vec<Candidate>),
     /// Run the project's checks on the head. On the run's base they may well fail.
@@ -96,12 +98,15 @@ pub(super) struct TurnWork {
     pub(super) model: Option<String>,
     pub(super) effort: Option<String>,
     pub(super) prompt: Vec<Content>,
+    pub(super) follow_up: Vec<Content>,
     pub(super) system_prompt: Option<Content>,
     pub(super) script: Option<Content>,
     pub(super) output_schema: Option<Content>,
     pub(super) allowed_tools: Vec<String>,
     pub(super) session: Option<Session>,
     pub(super) clocks: Clocks,
+    pub(super) max_repeats: u32,
+    pub(super) may_ask: bool,
     pub(super) request_estimate: Amount,
     pub(super) needs_gateway: bool,
     pub(super) subagents: bool,
@@ -178,7 +183,7 @@ impl Assignment {
     pub(super) fn turn(&self) -> Option<&TurnWork> {
         match &self.work {
             Work::Turn(turn) => Some(turn),
-            Work::Merge(_) | Work::Verify { .. } | Work::Push { .. } => None,
+            Work::Recheck(_) | Work::Merge(_) | Work::Verify { .. } | Work::Push { .. } => None,
         }
     }
 
@@ -194,6 +199,7 @@ fn unknown(field: &str) -> Malformed {
 
 fn read_work(work: pb::assignment::Work) -> Result<Work, Malformed> {
     Ok(match work {
+        pb::assignment::Work::Turn(turn) if turn.checks_only => Work::Recheck(Box::new(read_turn(turn)?)),
         pb::assignment::Work::Turn(turn) => Work::Turn(Box::new(read_turn(turn)?)),
         pb::assignment::Work::Merge(merge) => {
             Work::Merge(merge.candidates.into_iter().map(read_candidate).collect::<Result<_, _>>()?)
@@ -219,12 +225,15 @@ fn read_turn(turn: pb::TurnWork) -> Result<TurnWork, Malformed> {
         model: turn.model,
         effort: turn.effort,
         prompt: turn.prompt.into_iter().filter_map(read_text).collect::<Result<_, _>>()?,
+        follow_up: turn.follow_up.into_iter().filter_map(read_text).collect::<Result<_, _>>()?,
         system_prompt: turn.system_prompt.and_then(read_text).transpose()?,
         script: turn.script.and_then(read_text).transpose()?,
         output_schema: turn.output_schema.and_then(read_text).transpose()?,
         allowed_tools: turn.allowed_tools,
         session: turn.session_id.map(|id| Session { id, required: turn.session_required }),
         clocks,
+        max_repeats: turn.max_repeats,
+        may_ask: turn.may_ask,
         request_estimate: turn.request_estimate.into(),
         needs_gateway: turn.needs_gateway,
         subagents: turn.subagents,

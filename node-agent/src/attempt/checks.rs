@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::note::NoteKind;
+use remuda_common::shell;
 use remuda_proto::v1 as pb;
 use tracing::Instrument;
 use tracing::field::Empty;
@@ -12,6 +13,7 @@ use super::assignment::{Check, Step};
 use super::check_locks::{Lock, LockMode};
 use super::missing::{Lack, cannot_check};
 use super::{Attempt, record_failure};
+use crate::activity;
 use crate::disk::off_thread;
 use crate::workspace::{BeforeChecks, Workspace, hash_file, resolve_inside};
 
@@ -125,12 +127,16 @@ impl Attempt<'_> {
     async fn check_file(&mut self, workspace: &Workspace, path: &str) -> Result<(), Failure> {
         let inside = resolve_inside(&workspace.root, workspace.directory.join(path));
         let problem = match (inside, &workspace.checkout) {
-            (None, _) => "leads out of the workspace",
-            (Some(file), _) if !file.exists() => "does not exist, or git ignores it",
-            (Some(file), Some(checkout)) if !checkout.has_committed(&file).await? => "is not in the commit",
-            (Some(_), _) => return Ok(()),
+            (None, _) => Some("leads out of the workspace"),
+            (Some(file), _) if !file.exists() => Some("does not exist, or git ignores it"),
+            (Some(file), Some(checkout)) if !checkout.has_committed(&file).await? => {
+                Some("is not in the commit")
+            }
+            (Some(_), _) => None,
         };
-        Err(self.blame_file(path, problem, Category::CheckFailed.into()))
+        let entry = activity::command(&format!("test -e {}", shell::word(path)));
+        self.show(activity::ended(entry, problem.unwrap_or_default(), problem.is_some()));
+        problem.map_or(Ok(()), |problem| Err(self.blame_file(path, problem, Category::CheckFailed.into())))
     }
 
     pub(super) async fn check_inputs(

@@ -6,10 +6,12 @@ use std::path::Path;
 use remuda_common::duration;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::CHECK_OUTPUT_BYTES;
+use remuda_proto::v1::Activity;
 
 use super::Attempt;
 use super::assignment::Check;
 use super::findings::FailedCheck;
+use crate::activity;
 use crate::exec::{Capture, Command, Environment};
 use crate::workspace::Workspace;
 
@@ -39,8 +41,21 @@ impl Attempt<'_> {
     ) -> Outcome {
         let heading = format!("\n$ {line}\n");
         self.services.runner.transcripts().append(&self.assignment.attempt_id, heading.as_bytes());
+        self.show(activity::command(line));
         let argv = vec![self.shell(&environment).into(), "-c".into(), line.into()];
-        self.run_program(workspace, argv, folder, environment).await
+        let outcome = self.run_program(workspace, argv, folder, environment).await?;
+        let output = outcome.as_ref().err().map(|failed| String::from_utf8_lossy(&failed.output));
+        self.show(activity::ended(
+            activity::command(line),
+            output.as_deref().unwrap_or_default(),
+            outcome.is_err(),
+        ));
+        Ok(outcome)
+    }
+
+    /// Adds to the attempt's activity.
+    pub(super) fn show(&self, entry: Activity) {
+        self.services.runner.transcripts().add_activity(&self.assignment.attempt_id, entry);
     }
 
     pub(super) async fn run_program(

@@ -9,7 +9,7 @@ use remuda_proto::v1 as pb;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::Prices;
+use super::{LiveTree, Prices};
 use crate::exec::CancelScope;
 use crate::spend::Answer;
 use crate::turn::{Control, Progress};
@@ -22,6 +22,7 @@ pub(crate) struct Handle {
     answer: watch::Sender<Option<Answer>>,
     phase: watch::Receiver<pb::Phase>,
     progress: watch::Receiver<Progress>,
+    tree: watch::Receiver<Option<Arc<LiveTree>>>,
 }
 
 /// What the attempt itself holds: the other end of a [`Handle`].
@@ -30,6 +31,7 @@ pub(crate) struct Controls {
     pub(super) prices: Prices,
     reason: Arc<OnceLock<Category>>,
     phase: watch::Sender<pb::Phase>,
+    tree: watch::Sender<Option<Arc<LiveTree>>>,
 }
 
 impl Handle {
@@ -52,9 +54,22 @@ impl Handle {
         let reason = Arc::<OnceLock<_>>::default();
         let progress = turn.progress.subscribe();
         let answer = turn.account.answer.clone();
-        let handle =
-            Self { cancel, reason: reason.clone(), allowance, answer, phase: phase.subscribe(), progress };
-        (handle, Controls { turn, prices, reason, phase })
+        let tree = watch::Sender::new(None);
+        let handle = Self {
+            cancel,
+            reason: reason.clone(),
+            allowance,
+            answer,
+            phase: phase.subscribe(),
+            progress,
+            tree: tree.subscribe(),
+        };
+        (handle, Controls { turn, prices, reason, phase, tree })
+    }
+
+    /// The attempt's working tree, while its turn runs.
+    pub(crate) fn tree(&self) -> Option<Arc<LiveTree>> {
+        self.tree.borrow().clone()
     }
 
     pub(crate) fn cancel(&self, reason: Category) {
@@ -85,6 +100,10 @@ impl Handle {
 impl Controls {
     pub(super) fn enter(&self, phase: pb::Phase) {
         self.phase.send_replace(phase);
+    }
+
+    pub(super) fn show_tree(&self, tree: Option<LiveTree>) {
+        self.tree.send_replace(tree.map(Arc::new));
     }
 
     /// A process knows only that it was cancelled; the driver knows why.

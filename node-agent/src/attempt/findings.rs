@@ -44,6 +44,7 @@ pub(super) struct TurnFindings {
     /// The end of the output.
     pub(super) summary: String,
     pub(super) signal: Option<Signal>,
+    pub(super) question: Option<String>,
     pub(super) session_id: Option<String>,
     pub(super) model: Option<String>,
     pub(super) permission_denials: u32,
@@ -85,6 +86,7 @@ impl Findings {
             output: turn.output.clone().map(Into::into),
             summary: turn.summary.clone(),
             signal: turn.signal.map(pb::Signal::from).unwrap_or_default().into(),
+            question: turn.question.clone().unwrap_or_default(),
             session_id: turn.session_id.clone(),
             model: turn.model.clone(),
             permission_denials: turn.permission_denials,

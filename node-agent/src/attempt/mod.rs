@@ -14,6 +14,7 @@ mod environment;
 mod findings;
 mod isolation;
 mod landing;
+mod live_tree;
 mod merge;
 mod missing;
 mod setup;
@@ -40,6 +41,7 @@ pub(crate) use self::check_locks::CheckLocks;
 pub(crate) use self::controls::{Controls, Handle};
 use self::delivery::Blobs;
 use self::findings::{Findings, SavedWork};
+pub(crate) use self::live_tree::LiveTree;
 use self::setup::Readiness;
 use crate::exec::{Isolation, Runner};
 use crate::link::Input;
@@ -84,7 +86,8 @@ pub(crate) enum Event {
     Link(Input),
     /// An attempt would now survive the agent's exit.
     Spooled,
-    Transcript(pb::Transcript),
+    /// The answer to something that the controller asked on a client's behalf.
+    Reply(Box<pb::link_request::Message>),
 }
 
 impl Services {
@@ -226,7 +229,7 @@ impl<'a> Attempt<'a> {
     ) -> Result<Self, Failure> {
         let providers = environment::providers_for(services, assignment)?;
         let mut identity = Identity { run_id: assignment.run_id.clone(), ..Identity::default() };
-        if let Some(turn) = assignment.turn() {
+        if let Work::Turn(turn) | Work::Recheck(turn) = &assignment.work {
             identity.step_id = turn.steps.iter().map(|step| step.id.as_str()).collect::<Vec<_>>().join(",");
             identity.attempt = turn.number;
         }
@@ -275,6 +278,10 @@ impl<'a> Attempt<'a> {
                 let session = turn.session.as_ref().map(|session| session.id.as_str());
                 let workspace = workspaces.open(site, Purpose::Files { session }, downloads).await?;
                 self.step(held.insert(workspace), turn).await
+            }
+            Work::Recheck(work) => {
+                let workspace = workspaces.open(site, Purpose::Files { session: None }, downloads).await?;
+                self.recheck(held.insert(workspace), work).await
             }
             Work::Merge(candidates) => {
                 let has_checks = !self.assignment.project_checks.is_empty()

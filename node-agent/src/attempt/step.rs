@@ -8,6 +8,7 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::INLINE_BYTES;
 use remuda_common::note::NoteKind;
 use remuda_common::signal::Signal;
+use remuda_common::text::tail;
 use remuda_common::usage::Usage;
 use remuda_proto::v1 as pb;
 use tracing::field::Empty;
@@ -21,6 +22,7 @@ use crate::turn::{TurnReport, TurnRequest};
 use crate::workspace::{Merge, Workspace};
 
 const SUMMARY_BYTES: usize = 2048;
+const MERGE_MESSAGE: &str = "Merge saved work";
 
 impl Attempt<'_> {
     /// A turn that fails still has its work saved, for the next attempt to start from.
@@ -29,17 +31,22 @@ impl Attempt<'_> {
         let conflicts = self.prepare(workspace, work).await?;
         let mut request = self.request(workspace, work).await?;
         let binding = self.turn_binding(&work.binding, workspace)?;
-        request.prompt += &ask_to_resolve(&conflicts);
+        for prompt in request.follow_up.iter_mut().chain([&mut request.prompt]) {
+            *prompt += &ask_to_resolve(&conflicts);
+        }
         if !work.read_only {
             workspace.mark(&self.assignment.attempt_id)?;
         }
         let began = SystemTime::now();
+        self.controls.show_tree(self.live_tree(workspace, &request.isolation));
         let turn = self.run_turn(&binding, request).await;
+        self.controls.show_tree(None);
         turn.session_id.iter().for_each(|session| workspace.note_session(session));
         // A CLI that finished and then hung need not be paid again, if checks can judge its work.
         let is_checkable =
             turn.finished_before_stall && work.steps.iter().all(|step| !step.checks.is_empty());
         let gave_up = turn.signal == Some(Signal::TaskFailed);
+        let has_asked = turn.question.is_some();
         let result = self.record_turn(turn);
         if work.read_only {
             return result;
@@ -48,6 +55,7 @@ impl Attempt<'_> {
         filler.iter().for_each(|file| self.findings.notes.add(NoteKind::FilledDisk, file));
         let failure = match result {
             _ if !filler.is_empty() => Failure::because(Category::Workspace, Cause::DiskFull),
+            Ok(()) if has_asked => Failure::because(Category::InteractivePrompt, Cause::Question),
             Ok(()) if gave_up => Failure::because(Category::ProviderRejected, Cause::GaveUp),
             Ok(()) => return self.land(workspace, work).await,
             Err(stall) if is_checkable && !gave_up && !stall.cleanup_failed => {
@@ -74,15 +82,29 @@ impl Attempt<'_> {
         Err(failure)
     }
 
+    /// Commits and checks the saved work as it is. Only a turn could resolve a conflict, so one fails the attempt.
+    pub(super) async fn recheck(
+        &mut self,
+        workspace: &mut Workspace,
+        work: &TurnWork,
+    ) -> Result<(), Failure> {
+        if let (Some(checkout), Some(saved)) = (&mut workspace.checkout, &work.saved_work)
+            && let Merge::Conflict(_) =
+                checkout.resume(saved, MERGE_MESSAGE, &self.assignment.plan_path, self.downloads()).await?
+        {
+            return Err(Category::MergeConflict.into());
+        }
+        self.set_up(workspace, false).await?;
+        self.land(workspace, work).await
+    }
+
     async fn request(&self, workspace: &Workspace, work: &TurnWork) -> Result<TurnRequest, Failure> {
         let text = async |content: &Option<Content>| match content {
             Some(content) => self.downloads().text(content).await.map(Some),
             None => Ok(None),
         };
-        let mut prompt = String::new();
-        for part in &work.prompt {
-            prompt += &self.downloads().text(part).await?;
-        }
+        let prompt = self.downloads().joined_text(&work.prompt).await?;
+        let follow_up = self.downloads().joined_text(&work.follow_up).await?;
         let paths = self.checkout_paths();
         let root = workspace.root.to_string_lossy();
         Ok(TurnRequest {
@@ -91,6 +113,7 @@ impl Attempt<'_> {
             directory: workspace.directory.clone(),
             system_prompt: text(&work.system_prompt).await?.unwrap_or_default(),
             prompt: paths.replace_in_text(&prompt, &root),
+            follow_up: (!follow_up.is_empty()).then(|| paths.replace_in_text(&follow_up, &root)),
             script: text(&work.script).await?.map(|script| paths.replace_in_command(&script, &root)),
             schema: text(&work.output_schema).await?.filter(|schema| !schema.is_empty()),
             model: work.model.clone(),
@@ -98,6 +121,8 @@ impl Attempt<'_> {
             allowed_tools: work.allowed_tools.clone(),
             session: work.session.clone(),
             clocks: work.clocks,
+            max_repeats: work.max_repeats,
+            may_ask: work.may_ask,
             subagents: work.subagents,
             read_only: work.read_only,
             pass_claude_md: work.pass_claude_md,
@@ -115,7 +140,7 @@ impl Attempt<'_> {
             return self.set_up(workspace, work.read_only).await.map(|()| Vec::new());
         };
         let is_sync = work.commit.must_merge.is_some();
-        let message = if is_sync { &work.commit.message } else { "Merge saved work" };
+        let message = if is_sync { &work.commit.message } else { MERGE_MESSAGE };
         let hands_over_merge =
             match checkout.resume(saved, message, &self.assignment.plan_path, self.downloads()).await {
                 Ok(Merge::Clean) => match self.set_up(workspace, work.read_only).await {
@@ -191,9 +216,10 @@ impl Attempt<'_> {
         found.model = turn.model;
         found.permission_denials = turn.permission_denials;
         found.signal = turn.signal;
+        found.question = turn.question;
+        turn.note.into_iter().for_each(|note| self.findings.notes.push(note));
         let output = turn.result?;
-        found.summary =
-            output[output.ceil_char_boundary(output.len().saturating_sub(SUMMARY_BYTES))..].to_owned();
+        found.summary = tail(&output, SUMMARY_BYTES).to_owned();
         let bytes = Bytes::from(output);
         let content = if bytes.len() <= INLINE_BYTES {
             Content::Inline(bytes)

@@ -13,7 +13,8 @@ use serde_json::json;
 use super::cause::{self, ErrorFields};
 use super::{
     ARGUMENT_BYTES, Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, RootRefusal,
-    Routing, STREAMING_CEILING_BYTES, Shipped, USUAL_SEARCHES, UsageLog, Vendor, rejected, reset,
+    Routing, STREAMING_CEILING_BYTES, Shipped, ToolCall, ToolResult, USUAL_SEARCHES, UsageLog, Vendor,
+    rejected, reset,
 };
 use crate::exec::{Environment, ExitStatus, Flush};
 use crate::spend::{Extras, Reading, fingerprint};
@@ -170,7 +171,7 @@ impl Dialect for Claude {
             "assistant" => self.assistant(frame, facts),
             "user" => frame.object("message").each("content", |block| {
                 let id = block.word("tool_use_id");
-                facts.observe(Observation::ToolEnded(&id));
+                end_tool(&block, facts);
                 self.subagents.retain(|&subagent| subagent != fingerprint(&id));
                 facts.observe(Observation::Subagents(self.subagents.len()));
             }),
@@ -293,7 +294,7 @@ impl Claude {
             "text" if is_main => facts.observe(Observation::Said(&block.word("text"))),
             "tool_use" => {
                 let id = block.word("id");
-                facts.observe(Observation::ToolStarted(&id));
+                start_tool(&block, facts);
                 match &*block.word("name") {
                     "Agent" | "Task" if self.subagents.len() < MAX_SUBAGENTS => {
                         self.subagents.push(fingerprint(&id));
@@ -417,6 +418,21 @@ impl Claude {
             }));
         }
     }
+}
+
+/// Takes a `tool_use` block.
+pub(super) fn start_tool(block: &Frame<'_>, facts: &mut Facts) {
+    let id = block.word("id");
+    facts.observe(Observation::ToolStarted(&id));
+    facts.observe(Observation::ToolCalled(ToolCall::new(&id, &block.word("name"), block.raw("input"))));
+}
+
+/// Takes a `tool_result` block.
+pub(super) fn end_tool(block: &Frame<'_>, facts: &mut Facts) {
+    let id = &block.word("tool_use_id");
+    let result = ToolResult::Json(block.raw("content"));
+    facts.observe(Observation::ToolEnded(id));
+    facts.observe(Observation::ToolAnswered { id, result, failed: block.flag("is_error") == Some(true) });
 }
 
 /// A request names the model without the suffix that asks for a longer context.

@@ -14,7 +14,7 @@ use remuda_common::usage::Tokens;
 use super::cause::{self, ErrorFields};
 use super::{
     ARGUMENT_BYTES, Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, MIB, Observation, Routing,
-    Shipped, UsageLog, Vendor, rejected,
+    Shipped, ToolCall, ToolResult, UsageLog, Vendor, rejected,
 };
 use crate::exec::{Environment, ExitStatus};
 use crate::spend::{Extras, Reading, Tier, fingerprint, without_cached_input};
@@ -186,7 +186,7 @@ impl Diagnostics {
     }
 
     /// `holder` is the object with the `message`.
-    fn inspect(&mut self, frame: &Frame<'_>, holder: &Frame<'_>, facts: &Facts) {
+    fn inspect(&mut self, frame: &Frame<'_>, holder: &Frame<'_>, facts: &mut Facts) {
         self.frames += 1;
         self.bytes += frame.source().len();
         self.is_spent |= self.frames > DIAGNOSTIC_FRAMES
@@ -197,7 +197,7 @@ impl Diagnostics {
         }
     }
 
-    fn note(&mut self, holder: &Frame<'_>, facts: &Facts) {
+    fn note(&mut self, holder: &Frame<'_>, facts: &mut Facts) {
         if let Some(message) = holder.text("message") {
             let failure = facts.reject(ErrorFields::text(&message));
             failure.causes.iter().for_each(|cause| self.seen.insert(cause));
@@ -376,6 +376,7 @@ impl Codex {
                 } else {
                     facts.observe(Observation::ToolEnded(&item.word("id")));
                 }
+                describe_call(item, has_started, facts);
                 if kind == "collab_tool_call" {
                     self.follow_subagents(facts);
                 }
@@ -395,6 +396,45 @@ impl Codex {
                 facts.observe(Observation::Follow(UsageLog { head: Some(head.clone()), ..log }));
             }
         }
+    }
+}
+
+/// Says what an item that is a tool call asks for and, once it has ended, what it came to.
+fn describe_call(item: &Frame<'_>, has_started: bool, facts: &mut Facts) {
+    let id = &item.word("id");
+    let kind = item.word("type");
+    let tool = item.text("tool").unwrap_or(kind.clone());
+    let (call, result) = match &*kind {
+        "command_execution" => {
+            let command = without_shell(&item.word("command"));
+            (ToolCall::of_command(id, "shell", command.into()), item.raw("aggregated_output"))
+        }
+        "mcp_tool_call" => {
+            (ToolCall::new(id, &tool, item.raw("arguments")), item.object("result").raw("content"))
+        }
+        // The item does not show all that was asked for. Its id keeps two of them from seeming the same.
+        _ => {
+            let mut call = ToolCall::new(id, &tool, Some(item.source()));
+            let mut paths = Vec::new();
+            item.each("changes", |change| paths.push(change.word("path")));
+            if !paths.is_empty() {
+                call.subject = paths.join(", ").into();
+            }
+            (call, None)
+        }
+    };
+    facts.observe(Observation::ToolCalled(call));
+    if !has_started {
+        let failed = item.word("status") == "failed" || item.count("exit_code") > 0;
+        facts.observe(Observation::ToolAnswered { id, result: ToolResult::Json(result), failed });
+    }
+}
+
+/// Codex gives a command as `/bin/bash -lc 'COMMAND'`.
+fn without_shell(line: &str) -> String {
+    match shlex::split(line).as_deref() {
+        Some([_, flag, command]) if flag == "-lc" || flag == "-c" => command.clone(),
+        _ => line.to_owned(),
     }
 }
 

@@ -7,7 +7,7 @@ use remuda_common::usage::Tokens;
 use super::cause::ErrorFields;
 use super::{
     Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, Routing, STREAMING_CEILING_BYTES,
-    Shipped, UsageLog, Vendor,
+    Shipped, ToolCall, ToolResult, UsageLog, Vendor,
 };
 use crate::exec::{ExitStatus, Flush};
 use crate::spend::{Reading, without_cached_input};
@@ -147,9 +147,26 @@ impl Dialect for Copilot {
                     self.failure = None;
                 }
             }
-            "tool.execution_start" => facts.observe(Observation::ToolStarted(&data.word("toolCallId"))),
+            "tool.execution_start" => {
+                let id = &data.word("toolCallId");
+                facts.observe(Observation::ToolStarted(id));
+                facts.observe(Observation::ToolCalled(ToolCall::new(
+                    id,
+                    &data.word("toolName"),
+                    data.raw("arguments"),
+                )));
+            }
             "tool.execution_complete" => {
-                facts.observe(Observation::ToolEnded(&data.word("toolCallId")));
+                let id = &data.word("toolCallId");
+                facts.observe(Observation::ToolEnded(id));
+                let text =
+                    data.object("result").text("content").unwrap_or(data.object("error").word("message"));
+                // A command's result ends with the number of its shell, which differs each time.
+                let result =
+                    ToolResult::Text(text.rsplit_once("<shellId: ").map_or(&text, |(output, _)| output));
+                let failed = data.flag("success") == Some(false)
+                    || data.object("shellExecution").count("exitCode") > 0;
+                facts.observe(Observation::ToolAnswered { id, result, failed });
                 if data.object("error").word("code") == "denied" {
                     facts.observe(Observation::ToolDenied);
                 }

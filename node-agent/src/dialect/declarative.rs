@@ -158,8 +158,8 @@ impl Dialect for StreamJson {
         let kind = frame.word("type");
         let message = frame.object("message");
         message.each("content", |block| match &*block.word("type") {
-            "tool_use" => facts.observe(Observation::ToolStarted(&block.word("id"))),
-            "tool_result" => facts.observe(Observation::ToolEnded(&block.word("tool_use_id"))),
+            "tool_use" => claude::start_tool(&block, facts),
+            "tool_result" => claude::end_tool(&block, facts),
             _ => {}
         });
         if kind == "result" {

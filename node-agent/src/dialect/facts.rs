@@ -5,10 +5,13 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::is_identifier;
 use remuda_common::signal::Signal;
 use remuda_common::usage::{Tokens, Usage};
+use remuda_proto::v1::ActivityKind;
 
 use super::cause::{self, ErrorFields};
 use super::startup::StartupOutput;
+use super::tool_calls::ToolCalls;
 use super::{Observation, OutputRules, UsageLog, rejected};
+use crate::activity::{self, Pending};
 use crate::exec::ExitStatus;
 use crate::lines::Tail;
 use crate::spend::{Guard, Meter, Reading, Stage, fingerprint};
@@ -55,6 +58,11 @@ pub(crate) struct Facts<'a> {
     waiting_totals: Vec<(Option<String>, Tokens)>,
     open_tools: Vec<u64>,
     recent_speech: Tail,
+    /// A fingerprint of the latest message. Some CLIs say their last one again with their result.
+    last_message: u64,
+    calls: ToolCalls,
+    /// `None` while nobody keeps the turn's activity.
+    activity: Option<Pending>,
 }
 
 impl<'a> Facts<'a> {
@@ -72,6 +80,9 @@ impl<'a> Facts<'a> {
             waiting_totals: Vec::new(),
             open_tools: Vec::new(),
             recent_speech: Tail::new(SIGNAL_OVERLAP_BYTES),
+            last_message: 0,
+            calls: ToolCalls::default(),
+            activity: None,
         }
     }
 
@@ -107,7 +118,30 @@ impl<'a> Facts<'a> {
                 }
             }
 
-            Observation::Said(text) => self.look_for_signal(text),
+            Observation::Said(text) => {
+                self.look_for_signal(text);
+                if let Some(pending) = &mut self.activity
+                    && self.last_message != fingerprint(text)
+                {
+                    self.last_message = fingerprint(text);
+                    pending.push_text(ActivityKind::Speech, format!("{text}\n").as_bytes());
+                }
+            }
+            Observation::SaidPart(text) => {
+                self.look_for_signal(text);
+                self.show(ActivityKind::Speech, text.as_bytes());
+            }
+            Observation::ToolCalled(call) => {
+                self.last_message = 0;
+                if let Some((entry, pending)) = self.calls.start(&call).zip(self.activity.as_mut()) {
+                    pending.push(entry.clone());
+                }
+            }
+            Observation::ToolAnswered { id, result, failed } => {
+                if let Some((start, pending)) = self.calls.end(id, result).zip(self.activity.as_mut()) {
+                    pending.push(activity::ended(start, &result.text(), failed));
+                }
+            }
             Observation::ToolStarted(id) => {
                 if !self.open_tools.contains(&fingerprint(id)) {
                     self.observe(Observation::ToolsMayRun(id));
@@ -198,6 +232,11 @@ impl Facts<'_> {
         self.summary.tool_calls
     }
 
+    /// How often one tool call has had one result, with nothing new in between.
+    pub(crate) fn repeats(&self) -> u32 {
+        self.calls.repeats()
+    }
+
     pub(crate) fn in_tool(&self) -> bool {
         !self.open_tools.is_empty()
     }
@@ -234,8 +273,16 @@ impl Facts<'_> {
 
 /// Failures, which are worked out from the provider's text and hold none of it.
 impl Facts<'_> {
-    /// The failure that a provider's error describes.
-    pub(super) fn reject(&self, error: ErrorFields<'_>) -> Failure {
+    /// The failure that a provider's error describes. The error's own words go only to the activity feed.
+    pub(super) fn reject(&mut self, error: ErrorFields<'_>) -> Failure {
+        if let Some(pending) = self.activity.as_mut().filter(|_| !error.text.is_empty()) {
+            pending.push(activity::notice(error.text));
+        }
+        self.classify(error)
+    }
+
+    /// As [`Self::reject`], for text that the feed has already.
+    pub(super) fn classify(&self, error: ErrorFields<'_>) -> Failure {
         cause::rejection(error, self.now, || self.rules.time_zone())
     }
 
@@ -257,7 +304,7 @@ impl Facts<'_> {
         } else if self.startup.rejects_flag() {
             rejected(Cause::RejectedFlag)
         } else {
-            self.reject(ErrorFields::text(&text))
+            self.classify(ErrorFields::text(&text))
         }
     }
 }
@@ -277,6 +324,19 @@ impl Facts<'_> {
         self.startup.push(line, self.now);
         self.terminal_text.push(line);
         self.terminal_text.push(b"\n");
+        self.show(ActivityKind::Output, line);
+        self.show(ActivityKind::Output, b"\n");
+    }
+
+    /// Adds a piece of speech or output to the activity.
+    pub(super) fn show(&mut self, kind: ActivityKind, bytes: &[u8]) {
+        if let Some(pending) = &mut self.activity {
+            pending.push_text(kind, bytes);
+        }
+    }
+
+    pub(super) fn activity(&mut self) -> &mut Option<Pending> {
+        &mut self.activity
     }
 
     pub(super) fn end_startup(&mut self) {

@@ -10,7 +10,7 @@ use remuda_common::usage::Tokens;
 use super::cause::ErrorFields;
 use super::{
     Answer, Call, Dialect, Facts, Frame, Kind, Launch, Login, Observation, Routing, STREAMING_CEILING_BYTES,
-    Shipped, USUAL_SEARCHES, UsageLog, Vendor, append, rejected,
+    Shipped, ToolCall, ToolResult, USUAL_SEARCHES, UsageLog, Vendor, append, rejected,
 };
 use crate::exec::{Environment, ExitStatus};
 use crate::spend::{Reading, without_cached_input};
@@ -95,12 +95,15 @@ impl Dialect for Gemini {
             "init" => return self.start(frame, facts),
             "message" if frame.word("role") == "assistant" => {
                 let text = frame.word("content");
-                facts.observe(Observation::Said(&text));
+                facts.observe(Observation::SaidPart(&text));
                 append(&mut self.text, &text)?;
             }
             "tool_use" => {
-                facts.observe(Observation::ToolStarted(&frame.word("tool_id")));
-                match &*frame.word("tool_name") {
+                let id = &frame.word("tool_id");
+                let tool = frame.word("tool_name");
+                facts.observe(Observation::ToolStarted(id));
+                facts.observe(Observation::ToolCalled(ToolCall::new(id, &tool, frame.raw("parameters"))));
+                match &*tool {
                     "google_web_search" => {
                         facts.observe(Observation::SideRequest { searches: USUAL_SEARCHES })
                     }
@@ -109,7 +112,14 @@ impl Dialect for Gemini {
                 }
             }
             "tool_result" => {
-                facts.observe(Observation::ToolEnded(&frame.word("tool_id")));
+                let id = &frame.word("tool_id");
+                let result = ToolResult::Json(frame.raw("output").or(frame.object("error").raw("message")));
+                facts.observe(Observation::ToolEnded(id));
+                facts.observe(Observation::ToolAnswered {
+                    id,
+                    result,
+                    failed: frame.word("status") == "error",
+                });
                 self.text.clear();
                 if matches!(&*frame.object("error").word("type"), "tool_not_registered" | "policy_violation")
                 {

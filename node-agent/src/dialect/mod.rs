@@ -30,6 +30,7 @@ mod routing;
 mod shell;
 mod startup;
 mod template;
+mod tool_calls;
 mod usage_fields;
 mod wrapper;
 
@@ -51,6 +52,7 @@ pub(crate) use self::routing::{
     GATEWAY_PLACEHOLDERS, GatewayAccess, GatewayUrl, Routing, STANDARD_VENDORS, Vendor,
 };
 pub(crate) use self::template::uses_token;
+use self::tool_calls::{ToolCall, ToolResult};
 use crate::exec::{ExitStatus, Flush};
 use crate::frame::Frame;
 

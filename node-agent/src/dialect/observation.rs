@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use remuda_common::usage::Tokens;
 
+use super::{ToolCall, ToolResult};
 use crate::spend::Reading;
 
 pub(super) enum Observation<'a> {
@@ -44,8 +45,18 @@ pub(super) enum Observation<'a> {
         tokens: Tokens,
     },
 
-    /// Words of the assistant's own, which may be only a piece of a message.
+    /// A message of the assistant's own.
     Said(&'a str),
+    /// A piece of such a message, which may stop in the middle of a word.
+    SaidPart(&'a str),
+    /// What a tool call asks for. It is for people, and says nothing of whether the tool is running.
+    ToolCalled(ToolCall<'a>),
+    /// What the call with this id came to.
+    ToolAnswered {
+        id: &'a str,
+        result: ToolResult<'a>,
+        failed: bool,
+    },
     /// The tool call with this id has started.
     ToolStarted(&'a str),
     /// Something with this id has started that may run tools, and the CLI will not say when it does.

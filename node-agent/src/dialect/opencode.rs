@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::cause::ErrorFields;
 use super::{
     Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, GatewayAccess, Kind, Launch, Login, Observation,
-    Routing, Shipped, Vendor, append, rejected,
+    Routing, Shipped, ToolCall, ToolResult, Vendor, append, rejected,
 };
 use crate::exec::{Environment, ExitStatus, Flush};
 use crate::spend::Reading;
@@ -192,7 +192,17 @@ impl Dialect for OpenCode {
             }
             "tool_use" => {
                 facts.observe(Observation::ToolRan);
-                if part.object("state").word("error").contains("prevents you from using") {
+                let state = part.object("state");
+                let id = &part.word("callID");
+                let result = ToolResult::Json(state.raw("output").or(state.raw("error")));
+                let failed = state.word("status") == "error" || state.object("metadata").count("exit") > 0;
+                facts.observe(Observation::ToolCalled(ToolCall::new(
+                    id,
+                    &part.word("tool"),
+                    state.raw("input"),
+                )));
+                facts.observe(Observation::ToolAnswered { id, result, failed });
+                if state.word("error").contains("prevents you from using") {
                     facts.observe(Observation::ToolDenied);
                 }
             }
@@ -257,7 +267,7 @@ fn bill(part: &Frame<'_>, facts: &mut Facts) -> Result<(), Failure> {
     if is_valid { Ok(()) } else { Err(Category::ProviderRuntime.into()) }
 }
 
-fn failure(error: &Frame<'_>, facts: &Facts) -> Failure {
+fn failure(error: &Frame<'_>, facts: &mut Facts) -> Failure {
     let data = error.object("data");
     let typed = match &*error.word("name") {
         "ProviderAuthError" => Some(Cause::Authentication),

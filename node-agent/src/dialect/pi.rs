@@ -10,7 +10,7 @@ use serde_json::json;
 use super::cause::ErrorFields;
 use super::{
     Answer, COMMON_KEYS, Call, Dialect, Facts, Frame, GatewayAccess, GatewayUrl, Kind, Launch, Login,
-    Observation, Routing, STREAMING_CEILING_BYTES, Shipped, Vendor, rejected,
+    Observation, Routing, STREAMING_CEILING_BYTES, Shipped, ToolCall, ToolResult, Vendor, rejected,
 };
 use crate::exec::{Environment, ExitStatus};
 use crate::spend::Reading;
@@ -112,8 +112,25 @@ impl Dialect for Pi {
             "turn_start" => facts.observe(Observation::RequestStarted),
             "message_end" => self.message(&frame.object("message"), facts),
             "compaction_end" => bill(&frame.object("result"), facts),
-            "tool_execution_start" => facts.observe(Observation::ToolStarted(&frame.word("toolCallId"))),
-            "tool_execution_end" => facts.observe(Observation::ToolEnded(&frame.word("toolCallId"))),
+            "tool_execution_start" => {
+                let id = &frame.word("toolCallId");
+                facts.observe(Observation::ToolStarted(id));
+                facts.observe(Observation::ToolCalled(ToolCall::new(
+                    id,
+                    &frame.word("toolName"),
+                    frame.raw("args"),
+                )));
+            }
+            "tool_execution_end" => {
+                let id = &frame.word("toolCallId");
+                let result = ToolResult::Json(frame.object("result").raw("content"));
+                facts.observe(Observation::ToolEnded(id));
+                facts.observe(Observation::ToolAnswered {
+                    id,
+                    result,
+                    failed: frame.flag("isError") == Some(true),
+                });
+            }
             "agent_settled" => match &self.last {
                 Some(Err(failure)) => return Err(*failure),
                 last => {

@@ -8,10 +8,12 @@ use regex::bytes::Regex;
 use remuda_common::binding::UsageFields;
 use remuda_common::failure::{Category, Failure};
 use remuda_common::limits::OUTPUT_BYTES;
+use remuda_proto::v1::ActivityKind;
 
 use super::launch::Parsing;
 use super::usage_fields::UsageReader;
 use super::{Answer, Dialect, Facts, Frame, Framing, Observation, Summary, questions};
+use crate::activity::Pending;
 use crate::exec::{ExitStatus, Flush, OutputStream};
 use crate::lines::{Assembler, Piece};
 use crate::spend::Guard;
@@ -91,6 +93,11 @@ impl<'a> Reader<'a> {
         self.parser.facts.guard_mut()
     }
 
+    /// The activity that is yet to be written. None is gathered until the caller puts a list here.
+    pub(crate) fn activity(&mut self) -> &mut Option<Pending> {
+        self.parser.facts.activity()
+    }
+
     /// How much output there has been.
     pub(crate) fn bytes(&self) -> u64 {
         self.bytes
@@ -124,6 +131,7 @@ impl<'a> Reader<'a> {
             return Err(Category::OutputLimit.into());
         }
         self.raw.extend_from_slice(bytes);
+        self.parser.facts.show(ActivityKind::Output, bytes);
         if !questions::is_blank(bytes) {
             self.parser.note_work();
         }

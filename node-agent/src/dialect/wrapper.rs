@@ -64,7 +64,7 @@ struct Wrapper {
 
 impl Wrapper {
     fn add(&mut self, text: &str, facts: &mut Facts) -> Result<(), Failure> {
-        facts.observe(Observation::Said(text));
+        facts.observe(Observation::SaidPart(text));
         append(&mut self.text, text)
     }
 
@@ -82,7 +82,7 @@ impl Wrapper {
     fn failure(&self, facts: &Facts) -> Failure {
         let tail =
             &self.text[self.text.ceil_char_boundary(self.text.len().saturating_sub(ERROR_TEXT_BYTES))..];
-        facts.reject(ErrorFields::text(&format!("{}\n{tail}", facts.terminal_text())))
+        facts.classify(ErrorFields::text(&format!("{}\n{tail}", facts.terminal_text())))
     }
 }
 

@@ -10,6 +10,7 @@
 mod cancel;
 mod command;
 mod environment;
+mod feed;
 mod isolation;
 mod job;
 #[cfg(target_os = "linux")]
@@ -33,6 +34,7 @@ use remuda_common::failure::Failure;
 pub(crate) use self::cancel::CancelScope;
 pub(crate) use self::command::{Capture, Command, CommandReport};
 pub(crate) use self::environment::Environment;
+pub(crate) use self::feed::Feed;
 pub(crate) use self::isolation::{Isolation, Level, Sandbox, Secrets, StandIn};
 pub(crate) use self::job::{Event, Flush, Job, OutputStream, READ_BUFFER_BYTES, Wiring};
 #[cfg(target_os = "linux")]

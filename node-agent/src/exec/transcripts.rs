@@ -1,18 +1,27 @@
-//! What an attempt's processes printed, kept on the node if its operator asks for that.
+//! What an attempt's processes printed, and its activity, kept on the node if its operator asks for that.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use remuda_common::limits::{OUTPUT_BYTES, is_name};
+use remuda_proto::v1::Activity;
 
+use super::feed::{self, Feed};
+
+const TRANSCRIPT: &str = "log";
+const ACTIVITY: &str = "activity";
+/// All of an attempt's activity.
+const ACTIVITY_BYTES: usize = 5 * 1024 * 1024;
+/// How much activity is read at once. It is more than any one entry.
+const ACTIVITY_PIECE_BYTES: usize = 128 * 1024;
 /// Kept free by a turn, so that its checks are seen too.
 const CHECK_RESERVE_BYTES: usize = 1024 * 1024;
 const CUT_NOTICE: &[u8] = b"\n[remuda: the transcript is cut here]\n";
 
-/// One file per attempt. A transcript that cannot be written never fails its attempt.
+/// Up to two files for each attempt. A transcript that cannot be written never fails its attempt.
 pub(crate) struct Transcripts {
     /// `None` when transcripts are off.
     directory: Option<PathBuf>,
@@ -23,9 +32,9 @@ impl Transcripts {
         Self { directory }
     }
 
-    fn path(&self, attempt: &str) -> Option<PathBuf> {
+    fn path(&self, attempt: &str, extension: &str) -> Option<PathBuf> {
         let directory = self.directory.as_ref()?;
-        is_name(attempt).then(|| directory.join(format!("{attempt}.log")))
+        is_name(attempt).then(|| directory.join(format!("{attempt}.{extension}")))
     }
 
     pub(super) fn open(&self, attempt: &str) -> Option<Transcript> {
@@ -37,14 +46,35 @@ impl Transcripts {
     }
 
     fn open_up_to(&self, attempt: &str, limit: usize) -> Option<Transcript> {
-        let path = self.path(attempt)?;
-        let open = || -> io::Result<Transcript> {
-            DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
-            let file = File::options().append(true).create(true).mode(0o600).open(&path)?;
-            let used = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
-            Ok(Transcript { file, room: (limit - CUT_NOTICE.len()).checked_sub(used) })
+        let (file, used) = open_to_append(&self.path(attempt, TRANSCRIPT)?)?;
+        Some(Transcript { file, room: (limit - CUT_NOTICE.len()).checked_sub(used) })
+    }
+
+    pub(crate) fn feed_for_turn(&self, attempt: &str) -> Option<Feed> {
+        Some(Feed::new(self.path(attempt, ACTIVITY)?, ACTIVITY_BYTES - CHECK_RESERVE_BYTES))
+    }
+
+    /// Adds the start or the end of a check or a set-up command.
+    pub(crate) fn add_activity(&self, attempt: &str, entry: Activity) {
+        if let Some(path) = self.path(attempt, ACTIVITY) {
+            Feed::new(path, ACTIVITY_BYTES).write(vec![entry]);
+        }
+    }
+
+    /// The entries from `offset` on, and the offset of the next. `None` if transcripts are off or the attempt
+    /// has none.
+    pub(crate) fn read_activity(
+        &self,
+        attempt: &str,
+        offset: u64,
+    ) -> io::Result<Option<(Vec<Activity>, u64)>> {
+        let Some(piece) = read_at(self.path(attempt, ACTIVITY), offset, ACTIVITY_PIECE_BYTES)? else {
+            // An attempt that has only a transcript has said nothing so far.
+            let is_known = self.path(attempt, TRANSCRIPT).is_some_and(|transcript| transcript.exists());
+            return Ok(is_known.then(|| (Vec::new(), offset)));
         };
-        open().inspect_err(|error| tracing::warn!(%error, "cannot open a transcript")).ok()
+        let (entries, length) = feed::decode(&piece);
+        Ok(Some((entries, offset + length as u64)))
     }
 
     /// Adds a heading, or a check's output.
@@ -57,7 +87,7 @@ impl Transcripts {
     /// The whole of a transcript.
     #[cfg(test)]
     pub(crate) fn read(&self, attempt: &str) -> io::Result<Option<Vec<u8>>> {
-        match self.path(attempt).map(fs::read).transpose() {
+        match self.path(attempt, TRANSCRIPT).map(fs::read).transpose() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             other => other,
         }
@@ -65,22 +95,26 @@ impl Transcripts {
 
     /// Up to `limit` bytes from `offset`. `None` if transcripts are off or the attempt has none.
     pub(crate) fn read_piece(&self, attempt: &str, offset: u64, limit: usize) -> io::Result<Option<Vec<u8>>> {
-        let file = match self.path(attempt).map(File::open) {
-            None => return Ok(None),
-            Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Some(file) => file?,
-        };
-        let mut piece = vec![0; limit];
-        let count = std::os::unix::fs::FileExt::read_at(&file, &mut piece, offset)?;
-        piece.truncate(count);
-        Ok(Some(piece))
+        read_at(self.path(attempt, TRANSCRIPT), offset, limit)
+    }
+
+    /// Every file, with the id of its attempt and its size.
+    pub(crate) fn files(&self) -> impl Iterator<Item = (String, PathBuf, u64)> {
+        self.entries().filter_map(|entry| {
+            let path = entry.path();
+            Some((path.file_stem()?.to_str()?.to_owned(), path, entry.metadata().ok()?.len()))
+        })
+    }
+
+    fn entries(&self) -> impl Iterator<Item = fs::DirEntry> {
+        self.directory.iter().flat_map(fs::read_dir).flatten().flatten()
     }
 
     /// Removes transcripts older than `max_age`, then the oldest until `max_bytes` are left. It blocks.
     pub(crate) fn sweep(&self, max_age: Duration, max_bytes: u64) {
-        let entries = self.directory.iter().flat_map(fs::read_dir).flatten().flatten();
         let now = SystemTime::now();
-        let mut files: Vec<_> = entries
+        let mut files: Vec<_> = self
+            .entries()
             .filter_map(|entry| {
                 let about = entry.metadata().ok()?;
                 Some((
@@ -99,6 +133,30 @@ impl Transcripts {
             }
         }
     }
+}
+
+/// Opens a file that only the node's user may read, and gives its length.
+pub(super) fn open_to_append(path: &Path) -> Option<(File, usize)> {
+    let open = || -> io::Result<(File, usize)> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
+        let length = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
+        Ok((file, length))
+    };
+    open().inspect_err(|error| tracing::warn!(%error, "cannot open a transcript")).ok()
+}
+
+/// `None` if there is no such file.
+fn read_at(path: Option<PathBuf>, offset: u64, limit: usize) -> io::Result<Option<Vec<u8>>> {
+    let file = match path.map(File::open) {
+        None => return Ok(None),
+        Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Some(file) => file?,
+    };
+    let mut piece = vec![0; limit];
+    let count = std::os::unix::fs::FileExt::read_at(&file, &mut piece, offset)?;
+    piece.truncate(count);
+    Ok(Some(piece))
 }
 
 pub(crate) struct Transcript {

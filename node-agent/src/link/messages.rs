@@ -87,4 +87,6 @@ pub enum Action {
     Forget(String),
     /// Answer with a `Transcript`.
     ReadTranscript(pb::TranscriptRequest),
+    /// Answer with an `InquiryReply`.
+    AnswerInquiry(Box<pb::Inquiry>),
 }

@@ -266,6 +266,7 @@ impl Link {
             FromController::Grant(grant) => self.take_grant(grant),
             FromController::ReportAck(ack) => self.settle(ack.attempt_id),
             FromController::TranscriptRequest(request) => self.actions.push(Action::ReadTranscript(request)),
+            FromController::Inquiry(inquiry) => self.actions.push(Action::AnswerInquiry(inquiry.into())),
         }
     }
 

@@ -89,6 +89,13 @@ impl Providers {
         bindings
     }
 
+    /// Leaves out every binding whose name `is_wanted` refuses.
+    #[doc(hidden)]
+    pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        self.bindings.retain(|name, _| is_wanted(name));
+        self.missing.retain(|name, _| is_wanted(name));
+    }
+
     #[cfg(test)]
     pub(crate) fn isolation_for(&self, name: Option<&str>) -> crate::exec::Isolation {
         self.isolating(name, &[]).last().map(|binding| binding.isolation.clone()).unwrap_or_default()

@@ -325,7 +325,7 @@ pub(crate) fn each_kind(a: Tokens, b: Tokens, combine: fn(u64, u64) -> u64) -> T
 }
 
 /// A number that stands for an id, so that a long id takes no more memory than a short one.
-pub(crate) fn fingerprint(id: &str) -> u64 {
+pub(crate) fn fingerprint(id: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     id.hash(&mut hasher);
     hasher.finish()

@@ -159,6 +159,14 @@ impl Downloads<'_> {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    pub(crate) async fn joined_text(self, parts: &[Content]) -> Result<String, Failure> {
+        let mut joined = String::new();
+        for part in parts {
+            joined += &self.text(part).await?;
+        }
+        Ok(joined)
+    }
+
     pub(crate) async fn to_file(self, content: &Content, path: &Path) -> Result<(), Failure> {
         match content {
             Content::Inline(bytes) => std::fs::write(path, bytes).map_err(disk_failure),

@@ -4,6 +4,7 @@
 //! [`gated`] is what differs for a turn that goes through the gateway.
 
 mod gated;
+mod question;
 mod request;
 mod run;
 mod schema;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use remuda_common::failure::Failure;
 use remuda_common::limits::{DEFAULT_STALL_TIMEOUT, DEFAULT_TOOL_TIMEOUT, DEFAULT_TURN_TIMEOUT};
+use remuda_common::note::Note;
 use remuda_common::prices::PriceList;
 use remuda_common::signal::Signal;
 use remuda_common::usage::{Amount, Cap, Usage};
@@ -26,6 +27,8 @@ pub(crate) struct TurnRequest {
     pub(crate) directory: PathBuf,
     pub(crate) system_prompt: String,
     pub(crate) prompt: String,
+    /// Takes the place of `prompt` if the session is resumed.
+    pub(crate) follow_up: Option<String>,
     /// What the `shell` binding runs.
     pub(crate) script: Option<String>,
     /// A JSON Schema for the output.
@@ -35,6 +38,10 @@ pub(crate) struct TurnRequest {
     pub(crate) allowed_tools: Vec<String>,
     pub(crate) session: Option<Session>,
     pub(crate) clocks: Clocks,
+    /// The turn is ended once it has repeated a tool call with one result this often. Never when zero.
+    pub(crate) max_repeats: u32,
+    /// The turn may end with a question.
+    pub(crate) may_ask: bool,
     /// The prompt asks for subagents, for fan-out or as reviewers.
     pub(crate) subagents: bool,
     /// The turn should change nothing. A hint, which not every CLI can take.
@@ -53,6 +60,11 @@ pub(crate) struct TurnRequest {
 impl TurnRequest {
     pub(super) fn passes_claude_md(&self, binding: &Binding) -> bool {
         self.pass_claude_md || binding.config.pass_claude_md == Some(true)
+    }
+
+    /// The question that `output` ends on, if the turn may ask one.
+    pub(super) fn question_in(&self, output: &str) -> Option<String> {
+        self.may_ask.then(|| super::question::find(output)).flatten()
     }
 
     /// The call of `binding` for a new session with no spend cap.
@@ -171,6 +183,10 @@ pub(crate) struct TurnReport {
     pub(crate) permission_denials: u32,
     /// The assistant's last signal, in a turn that succeeded or finished before it stalled.
     pub(crate) signal: Option<Signal>,
+    /// What the assistant asked, in a turn that succeeded and was allowed to.
+    pub(crate) question: Option<String>,
+    /// What a failure, which holds no text, cannot say about itself.
+    pub(crate) note: Option<Note>,
     /// The provider reported success and then never exited.
     pub(crate) finished_before_stall: bool,
 }

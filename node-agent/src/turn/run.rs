@@ -6,9 +6,10 @@ use std::time::Duration;
 use std::{fs, iter};
 
 use jiff::Timestamp;
-use remuda_common::binding::{BindingSettings, Metering};
+use remuda_common::binding::{BindingSettings, Metering, SHELL};
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::limits::is_identifier;
+use remuda_common::note::{Note, NoteKind};
 use remuda_common::signal::Signal;
 use remuda_common::usage::Amount;
 
@@ -36,6 +37,7 @@ struct Turn<'a> {
     gateway: TurnGateway,
     /// What the latest run of the CLI showed.
     summary: Summary,
+    note: Option<Note>,
 }
 
 impl Supervisor {
@@ -75,6 +77,7 @@ impl Supervisor {
             guard: Guard::new(tariff, allowance, request.request_estimate, binding.kind.shipped.is_some()),
             gateway,
             summary: Summary::default(),
+            note: None,
         };
         let result = match opened {
             Ok(()) => turn.run().await,
@@ -119,6 +122,7 @@ impl<'a> Turn<'a> {
             }
             self.guard.restart();
             self.summary = Summary::default();
+            self.note = None;
         }
     }
 
@@ -147,6 +151,7 @@ impl<'a> Turn<'a> {
         let gateway = self.gateway.access();
         let capped = self.guard.allowance().is_set() && !self.gateway.keeps_account();
         let mut launch = (binding.kind.launch)(&Call {
+            prompt: resume.and(request.follow_up.as_deref()).unwrap_or(&request.prompt),
             resume,
             capped,
             gateway,
@@ -159,9 +164,8 @@ impl<'a> Turn<'a> {
 
         self.guard.set_started(true);
         let mut reader = Reader::new(&binding.output, launch.parsing, &mut self.guard, Timestamp::now());
-        let transcript = supervisor.runner.transcripts().open_for_turn(&request.attempt_id);
-        let mut watch =
-            Watch::new(&mut reader, &mut self.control, &mut self.gateway, request.clocks, transcript);
+        let transcripts = supervisor.runner.transcripts();
+        let mut watch = Watch::new(&mut reader, &mut self.control, &mut self.gateway, request, transcripts);
         let (outcome, failure) = watch.run(&mut process).await;
 
         let may_be_signalled = !supervisor.runner.containment().limits_signals(&request.isolation);
@@ -177,6 +181,10 @@ impl<'a> Turn<'a> {
             (None, reason) => Err(reason.failure(None)),
         };
         remove_answer(answer_file.as_deref());
+        watch.end_activity();
+        if binding.kind.name == SHELL {
+            self.note = how_script_ended(outcome.reason);
+        }
 
         match outcome.reason {
             _ if watch.is_gated() => {}
@@ -200,10 +208,13 @@ impl<'a> Turn<'a> {
         }
         outcome.qualify(result.and_then(|output| {
             priced?;
-            match schema {
-                Some(schema) => schema.extract(&output),
-                None => Ok(output),
-            }
+            let Some(schema) = schema.filter(|_| request.question_in(&output).is_none()) else {
+                return Ok(output);
+            };
+            schema.extract(&output).map_err(|problem| {
+                self.note = Some(Note::new(NoteKind::SchemaMismatch, &problem));
+                Failure::because(Category::ProviderRuntime, Cause::SchemaMismatch)
+            })
         }))
     }
 
@@ -251,7 +262,7 @@ impl<'a> Turn<'a> {
     }
 
     async fn report(self, result: Result<String, Failure>) -> TurnReport {
-        let Self { mut summary, guard, gateway, .. } = self;
+        let Self { mut summary, guard, gateway, request, note, .. } = self;
         let reported = guard.usage();
         let (usage, shortfall) = match gateway {
             TurnGateway::KeepsAccount(gated) => {
@@ -275,6 +286,8 @@ impl<'a> Turn<'a> {
             Err(_) => None,
         };
         TurnReport {
+            question: result.as_ref().ok().and_then(|output| request.question_in(output)),
+            note,
             result,
             session_id: if summary.unknown_session { None } else { summary.session },
             model: summary
@@ -287,6 +300,16 @@ impl<'a> Turn<'a> {
             finished_before_stall,
         }
     }
+}
+
+/// For a script that failed by itself.
+fn how_script_ended(reason: EndReason) -> Option<Note> {
+    let ending = match reason {
+        EndReason::Natural(ExitStatus::Exited(code @ 1..)) => format!("exit status {code}"),
+        EndReason::Natural(ExitStatus::Signaled(signal)) => format!("signal {signal}"),
+        _ => return None,
+    };
+    Some(Note::new(NoteKind::ScriptEnded, &ending))
 }
 
 fn remove_answer(file: Option<&Path>) {

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use jsonschema::ValidationError;
+use jsonschema::error::ValidationErrorKind;
 use remuda_common::failure::{Category, Cause, Failure};
 use serde_json::Value;
 
@@ -10,25 +12,58 @@ const CANDIDATES: usize = 32;
 /// How often an opening brace that is never closed is skipped, each at the cost of another pass.
 const FALSE_STARTS: usize = 8;
 
-pub(super) struct Schema(jsonschema::Validator);
+/// How many of the ways in which an answer fails its schema are named.
+const PROBLEMS_NAMED: usize = 3;
+
+pub(super) struct Schema {
+    validator: jsonschema::Validator,
+    text: String,
+}
 
 impl Schema {
     pub(super) fn compile(text: &str) -> Result<Self, Failure> {
         let validator =
             serde_json::from_str(text).ok().and_then(|schema| jsonschema::validator_for(&schema).ok());
-        validator.map(Self).ok_or(Failure::because(Category::ProviderRejected, Cause::InvalidRequest))
+        let validator =
+            validator.ok_or(Failure::because(Category::ProviderRejected, Cause::InvalidRequest))?;
+        Ok(Self { validator, text: text.to_owned() })
     }
 
-    /// The whole answer if that is JSON, or else its last valid block.
-    pub(super) fn extract(&self, answer: &str) -> Result<String, Failure> {
-        let check = |text: &str| serde_json::from_str::<Value>(text).map(|value| self.0.is_valid(&value));
-        let found = match check(answer) {
-            Ok(valid) => valid.then_some(answer.trim()),
-            Err(_) => [(b'{', b'}'), (b'[', b']')].into_iter().find_map(|(open, close)| {
-                blocks(answer, open, close).into_iter().rev().find(|block| check(block).unwrap_or(false))
-            }),
+    /// The whole answer if that is JSON, or else its last valid block. The error says what is wrong with the
+    /// likeliest one.
+    pub(super) fn extract(&self, answer: &str) -> Result<String, String> {
+        let parse = |text| Some((text, serde_json::from_str::<Value>(text).ok()?));
+        let candidates: Vec<_> = match parse(answer.trim()) {
+            Some(whole) => vec![whole],
+            None => [(b'{', b'}'), (b'[', b']')]
+                .into_iter()
+                .flat_map(|(open, close)| blocks(answer, open, close).into_iter().rev())
+                .filter_map(parse)
+                .collect(),
         };
-        found.map(str::to_owned).ok_or(Failure::because(Category::ProviderRuntime, Cause::SchemaMismatch))
+        if let Some((text, _)) = candidates.iter().find(|(_, value)| self.validator.is_valid(value)) {
+            return Ok((*text).to_owned());
+        }
+        let (_, likeliest) = candidates.first().ok_or("it holds no JSON")?;
+        let problems = self.validator.iter_errors(likeliest).take(PROBLEMS_NAMED);
+        Err(problems.map(|error| self.describe(&error)).collect::<Vec<_>>().join("; "))
+    }
+
+    /// Names the field and the rule in the schema's own words. The answer's are provider text, and are left out.
+    fn describe(&self, error: &ValidationError<'_>) -> String {
+        let is_safe = |part: &&str| part.parse::<u16>().is_ok() || self.text.contains(&format!("\"{part}\""));
+        let location = error.instance_path().to_string();
+        let parts = location.split('/').skip(1).map(|part| Some(part).filter(is_safe).unwrap_or("*"));
+        let mut path: Vec<_> = parts.collect();
+        let problem = if let ValidationErrorKind::Required { property } = error.kind() {
+            path.extend(property.as_str());
+            "is missing".to_owned()
+        } else {
+            let rule = error.schema_path().to_string();
+            format!("breaks the rule `{}`", rule.rsplit('/').next().unwrap_or_default())
+        };
+        let field = if path.is_empty() { "the value".to_owned() } else { format!("`{}`", path.join(".")) };
+        format!("{field} {problem}")
     }
 }
 
@@ -86,7 +121,7 @@ mod tests {
         let answer = r#"A draft: {"a":1}. An open { brace. ```{"a":"} \" {"}``` and {"b":2}"#;
         assert_eq!(schema.extract(answer).unwrap(), r#"{"a":"} \" {"}"#);
         for answer in ["no JSON", r#"{"b":{"a":1}}"#, r#"[{"a":1}]"#] {
-            assert_eq!(schema.extract(answer).unwrap_err().cause(), Some(Cause::SchemaMismatch), "{answer}");
+            assert!(schema.extract(answer).is_err(), "{answer}");
         }
         let list = Schema::compile(r#"{"type":"array"}"#).unwrap();
         assert_eq!(list.extract(r#"Here: [{"a":1}]"#).unwrap(), r#"[{"a":1}]"#);

@@ -6,16 +6,18 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use remuda_common::failure::{Category, Failure};
+use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::{Cap, Usage};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::gated::{TurnGateway, no_gateway};
 use super::usage_logs::{POLL_INTERVAL, Poll, UsageLogReader};
-use super::{Clocks, Control, Progress};
+use super::{Clocks, Control, Progress, TurnRequest};
+use crate::activity::Pending;
 use crate::dialect::{QUESTION_SILENCE, Reader};
 use crate::exec::{
-    EndReason, Event, Outcome, OutputStream, Process, READ_BUFFER_BYTES, Transcript, Watchdog,
+    EndReason, Event, Feed, Outcome, OutputStream, Process, READ_BUFFER_BYTES, Transcript, Transcripts,
+    Watchdog,
 };
 use crate::spend::Verdict;
 
@@ -41,7 +43,9 @@ pub(super) struct Watch<'a, 'r> {
     control: &'a mut Control,
     gateway: &'a mut TurnGateway,
     clocks: Clocks,
+    max_repeats: u32,
     transcript: Option<Transcript>,
+    feed: Option<Feed>,
     buffer: Vec<u8>,
     usage_logs: UsageLogReader,
     /// The progress of this turn's earlier runs.
@@ -60,17 +64,21 @@ impl<'a, 'r> Watch<'a, 'r> {
         reader: &'a mut Reader<'r>,
         control: &'a mut Control,
         gateway: &'a mut TurnGateway,
-        clocks: Clocks,
-        transcript: Option<Transcript>,
+        request: &TurnRequest,
+        transcripts: &Transcripts,
     ) -> Self {
+        let feed = transcripts.feed_for_turn(&request.attempt_id);
+        *reader.activity() = feed.as_ref().map(|_| Pending::default());
         let earlier = *control.progress.borrow();
         let started = Instant::now();
         Self {
             reader,
             control,
             gateway,
-            clocks,
-            transcript,
+            clocks: request.clocks,
+            max_repeats: request.max_repeats,
+            transcript: transcripts.open_for_turn(&request.attempt_id),
+            feed,
             buffer: vec![0; READ_BUFFER_BYTES],
             usage_logs: UsageLogReader::new(),
             earlier,
@@ -154,6 +162,12 @@ impl<'a, 'r> Watch<'a, 'r> {
                 Some(()) = async { self.gateway.gated()?.status.changed().await.ok() } => {}
                 () = &mut alarm => self.check_for_stall(process)?,
             }
+            if self.max_repeats > 0 && self.reader.facts().repeats() >= self.max_repeats {
+                return Err(Stop::Interrupted(Failure::because(
+                    Category::ProviderRuntime,
+                    Cause::Repetition,
+                )));
+            }
             if self.has_usage_logs() && Instant::now() >= next_poll {
                 self.read_usage_logs(Poll::Routine);
                 next_poll = Instant::now() + POLL_INTERVAL;
@@ -187,7 +201,23 @@ impl<'a, 'r> Watch<'a, 'r> {
         if let Some(transcript) = &mut self.transcript {
             transcript.write(bytes);
         }
-        self.reader.push(stream, bytes, Timestamp::now())
+        let pushed = self.reader.push(stream, bytes, Timestamp::now());
+        self.write_activity();
+        pushed
+    }
+
+    fn write_activity(&mut self) {
+        let activity = self.reader.activity();
+        if let Some((feed, pending)) = self.feed.as_mut().zip(activity.as_mut()) {
+            feed.write(pending.take());
+            activity.take_if(|_| !feed.is_open());
+        }
+    }
+
+    /// Writes the last of the activity, once the run has been judged.
+    pub(super) fn end_activity(&mut self) {
+        self.reader.activity().iter_mut().for_each(Pending::end_line);
+        self.write_activity();
     }
 
     fn has_usage_logs(&self) -> bool {

@@ -114,6 +114,11 @@ impl<'a> Call<'a> {
         self
     }
 
+    /// For a caller that runs it in its own way.
+    pub(super) fn into_command(self) -> Command {
+        self.request
+    }
+
     /// Runs the call. An exit code other than 0 is not an error, unless git says that the disk is full.
     pub(super) async fn output(mut self) -> Result<Output, Failure> {
         let variables = if self.online.is_some() { &ONLINE[..] } else { &SEALED[..] };

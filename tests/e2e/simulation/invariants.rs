@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use remuda_common::content::{Commits, Content};
-use remuda_common::failure::{Category, Failure};
+use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::usage::{Amount, Usage};
 use remuda_controller::simulation::{Disk, SUBMITTER};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work;
 
 use super::Verdict;
+use super::conversations::Conversations;
 use super::user::plan_of;
 
 pub(super) fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
@@ -42,6 +43,7 @@ pub(super) struct Truth {
     superseded: Option<String>,
     /// Steps, each with its run, whose counts of failures have started again.
     retried: BTreeSet<(String, String)>,
+    conversations: Conversations,
 }
 
 fn step_of(assignment: &pb::Assignment) -> Option<(String, String)> {
@@ -64,6 +66,9 @@ impl Truth {
         let id = &assignment.attempt_id;
         let is_new = self.started.insert(id.clone());
         ensure(is_new, || format!("attempt {id} was started twice"))?;
+        if let Some(Work::Turn(turn)) = &assignment.work {
+            self.conversations.turn_began(id, turn);
+        }
         let Some(step) = step_of(assignment) else { return Ok(()) };
         self.steps.insert(id.clone(), step.clone());
         let other = self.live.insert((plan_of(&step.0).to_owned(), step.1.clone()), id.clone());
@@ -117,6 +122,16 @@ impl Truth {
             let failure = Some(Failure::from(Category::OutputLimit).into());
             return pb::Report { succeeded: false, failure, commits: None, ..report };
         }
+        if matches!(&assignment.work, Some(Work::Turn(turn)) if turn.may_ask) && rng.u32(..5) == 0 {
+            let failure = Some(Failure::because(Category::InteractivePrompt, Cause::Question).into());
+            return pb::Report {
+                succeeded: false,
+                failure,
+                question: "Which?".to_owned(),
+                commits: None,
+                ..report
+            };
+        }
         if let Some(Work::Merge(merge)) = &assignment.work {
             let conflicting = merge.candidates.iter().filter(|_| rng.u32(..12) == 0);
             report.conflicts = conflicting
@@ -145,6 +160,8 @@ impl Truth {
                 format!("the event log has {} in place {}", event.sequence, place + 1)
             })?;
             self.check_steering(event, disk)?;
+            let is_marked = |step: &pb::Step| step.id == event.step_id && step.needs_sign_off;
+            self.conversations.check(event, || disk.steps(&event.run_id).iter().any(is_marked))?;
             if event.r#type == "run.head_moved" {
                 let before = self
                     .heads
@@ -170,6 +187,7 @@ impl Truth {
                 ensure(other.is_none(), || format!("run {run} began before {other:?} had ended"))?;
                 self.superseded = None;
                 let previous = disk.latest_run_of(plan).unwrap().previous_run_id;
+                self.conversations.link(run, &previous);
                 if let Some(head) = self.heads.get(&previous).cloned() {
                     self.heads.insert(run.clone(), head);
                 }
@@ -239,6 +257,9 @@ impl Truth {
     fn check_step(&self, run: &pb::Run, step: &pb::Step) -> Verdict {
         let last = step.attempts.last().map(|attempt| Content::from(attempt.id.clone()).into());
         match step.state() {
+            // Its checks alone were run, on the work of an earlier run.
+            pb::StepState::Done if step.attempts.last().is_some_and(|last| last.provider.is_empty()) => {}
+            pb::StepState::Failed if step.reason.contains("stopped by") => {}
             pb::StepState::Done => {
                 ensure(step.output == last, || format!("step {} has another attempt's result", step.id))?
             }

@@ -2,6 +2,7 @@
 //!
 //! `REMUDA_TEST_SEEDS=0..10000` runs more seeds, and `=17..18` the one that a failure names.
 
+mod conversations;
 mod invariants;
 mod network;
 mod node;
@@ -37,6 +38,7 @@ fn small(seed: u64) -> Scenario {
         capped: seed % 2 == 1,
         gated: false,
         steered: seed % 4 >= 2,
+        attended: false,
         flaw: None,
     }
 }
@@ -81,10 +83,30 @@ fn the_simulated_user_reaches_every_way_of_steering_a_run() {
 }
 
 #[test]
+fn no_question_sign_off_or_message_is_lost_to_a_crash_or_a_linked_run() {
+    let mut seen = BTreeSet::new();
+    for seed in seeds(0..150) {
+        let mut world = World::new(seed, Scenario { attended: true, ..small(seed) });
+        assert_eq!(world.run(), Ok(()), "seed {seed}");
+        seen.extend(world.disk().events.iter().map(|event| event.r#type.clone()));
+    }
+    let wanted = ["step.needs_answer", "step.answered", "step.told", "step.approved", "step.stop_requested"];
+    assert_eq!(wanted.iter().find(|&&what| !seen.contains(what)), None);
+}
+
+#[test]
 fn a_cap_holds_with_up_to_two_hundred_nodes() {
     let large = |seed: u64| {
         let nodes = [10, 25, 50, 200][seed as usize % 4];
-        Scenario { nodes, steps: 3 * nodes, capped: true, gated: seed >= 8, steered: false, flaw: None }
+        Scenario {
+            nodes,
+            steps: 3 * nodes,
+            capped: true,
+            gated: seed >= 8,
+            steered: false,
+            attended: false,
+            flaw: None,
+        }
     };
     assert_eq!(first_failure(0..11, large), None);
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use remuda_common::content::Content;
 use remuda_common::failure::{Category, Failure};
+use remuda_common::wire::STEERING;
 use remuda_node_agent::simulation::{Action, Input, Link, Recovered, failed};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::assignment::Work;
@@ -92,6 +93,7 @@ impl Node {
             max_protocol: 1,
             slots: 2,
             offers: vec![offer],
+            capabilities: vec![STEERING.to_owned()],
             ..Default::default()
         };
         let (link, actions) = Link::new(hello, self.journal.values().cloned().collect());
@@ -160,6 +162,9 @@ impl Node {
                 around.started.push(assignment.attempt_id.clone());
                 let id = assignment.attempt_id.clone();
                 let turn: Box<dyn Turn> = match &assignment.work {
+                    Some(Work::Turn(work)) if work.checks_only => {
+                        Box::new(Estimated::start(&id, None, around))
+                    }
                     Some(Work::Turn(work)) if self.has_gateway => Box::new(Gated::start(&id, work, around)),
                     Some(Work::Turn(work)) => Box::new(Estimated::start(&id, Some(work), around)),
                     _ => Box::new(Estimated::start(&id, None, around)),

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use remuda_controller::simulation::{Disk, Leader, Plan};
 use remuda_proto::v1 as pb;
 
+use super::conversations::MESSAGE;
 use super::node::BINDING;
 
 const PLANS: usize = 2;
@@ -20,17 +21,21 @@ pub(super) fn plan_of(run: &str) -> &str {
     run.split('r').next().unwrap()
 }
 
+pub(super) fn waits_for_a_person(step: &pb::Step) -> bool {
+    step.state() == pb::StepState::AwaitingApproval || !step.question.is_empty()
+}
+
 fn run_id(plan: &Plan, number: u32) -> String {
     format!("{}r{number:04}", plan.key)
 }
 
 impl User {
     /// The plans have `steps` steps in all.
-    pub(super) fn new(steps: usize, rng: &mut Rng) -> Self {
+    pub(super) fn new(steps: usize, is_attended: bool, rng: &mut Rng) -> Self {
         let plan = |number| {
             let prerequisites = |step| Vec::from_iter((step > 0 && rng.bool()).then(|| rng.usize(..step)));
             let after = (0..steps / PLANS).map(prerequisites).collect();
-            Plan { key: format!("p{number}"), binding: BINDING.to_owned(), after, version: 0 }
+            Plan { key: format!("p{number}"), binding: BINDING.to_owned(), after, version: 0, is_attended }
         };
         Self { plans: (0..PLANS).map(plan).collect(), submitted: 0, last_run_number: 0 }
     }
@@ -46,6 +51,21 @@ impl User {
             unsubmitted.iter().take_while(|plan| disk.latest_run_of(&plan.key).is_some()).count();
         if let Some(plan) = self.plans.get(self.submitted) {
             leader.submit(disk, &run_id(plan, 0), plan, false);
+        }
+    }
+
+    /// Answers one question, or signs off one piece of work. With `meddles`, it may do anything to any step instead.
+    pub(super) fn attend(&self, leader: &mut Leader, disk: &Disk, meddles: bool, rng: &mut Rng) {
+        let Some(run) = disk.latest_run_of(&self.plans[rng.usize(..PLANS)].key) else { return };
+        let steps = disk.steps(&run.id);
+        let any = &steps[rng.usize(..steps.len())].id;
+        match (rng.u32(..12), steps.iter().find(|step| waits_for_a_person(step))) {
+            (0..4, _) if meddles => leader.tell(&run.id, any, MESSAGE),
+            (4, _) if meddles => leader.approve(&run.id, any),
+            (5, _) if meddles && rng.bool() => leader.stop_step(&run.id, any),
+            (_, Some(step)) if step.question.is_empty() => leader.approve(&run.id, &step.id),
+            (_, Some(step)) => leader.tell(&run.id, &step.id, MESSAGE),
+            (_, None) => {}
         }
     }
 

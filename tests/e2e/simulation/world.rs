@@ -18,7 +18,7 @@ use super::invariants::{Truth, ensure};
 use super::network::Stream;
 use super::node::{Node, Surroundings};
 use super::turns::REQUEST;
-use super::user::User;
+use super::user::{User, waits_for_a_person};
 
 const TICK: u64 = 200;
 const LEASE: Duration = Duration::from_secs(6);
@@ -47,6 +47,8 @@ pub(super) struct Scenario {
     pub gated: bool,
     /// The user also pauses, resumes, cancels, retries and resubmits runs, and some turns fail for good.
     pub steered: bool,
+    /// Agents ask questions and steps need sign-offs. The user sees to those, and also tells and stops steps.
+    pub attended: bool,
     pub flaw: Option<Flaw>,
 }
 
@@ -87,7 +89,7 @@ impl World {
         Self {
             cap: scenario.capped.then(|| REQUEST * scenario.steps as u64 * rng.u64(1..8)),
             surprises: rng.bool(),
-            user: User::new(scenario.steps, &mut rng),
+            user: User::new(scenario.steps, scenario.attended, &mut rng),
             nodes: (0..scenario.nodes).map(|index| Node::new(index, scenario.gated, &mut rng)).collect(),
             sites: vec![Site::default(); scenario.nodes],
             now: 0,
@@ -162,6 +164,7 @@ impl World {
             && self.nodes.iter().all(Node::is_idle)
             && self.sites.iter().all(settled)
             && self.disk.runs().iter().all(|run| run.state() != pb::RunState::Running)
+            && !self.disk.runs().iter().any(|run| self.disk.steps(&run.id).iter().any(waits_for_a_person))
     }
 
     /// Whether a fault with these odds strikes now.
@@ -215,6 +218,12 @@ impl World {
         self.user.submit_next_plan(&mut leader, &self.disk);
         if self.scenario.steered && !leader.is_deposed(&self.disk) {
             self.steer(&mut leader);
+        }
+        if self.scenario.attended
+            && !leader.is_deposed(&self.disk)
+            && self.rng.u32(..TICKS_PER_COMMAND / 2) == 0
+        {
+            self.user.attend(&mut leader, &self.disk, self.has_faults(), &mut self.rng);
         }
 
         let mut decision = leader.decide();

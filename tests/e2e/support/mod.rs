@@ -6,6 +6,7 @@ mod postgres;
 mod process;
 mod sandbox;
 mod stub;
+mod terminal;
 mod tree;
 mod user;
 mod vendor;
@@ -21,6 +22,7 @@ pub(crate) use self::sandbox::Sandbox;
 pub(crate) use self::stub::{
     REAL_BINDINGS, beside_stub, beside_stub_as_ordinary_user, in_namespaces, model_requests,
 };
+pub(crate) use self::terminal::Terminal;
 pub(crate) use self::tree::{Entry, Tree};
 pub(crate) use self::user::as_ordinary_user;
 pub(crate) use self::vendor::{Bill, VENDOR_KEY, Vendor};

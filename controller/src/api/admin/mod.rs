@@ -3,7 +3,10 @@
 mod spend;
 mod tokens;
 
+use std::collections::BTreeSet;
+
 use remuda_common::usage::Cap;
+use remuda_common::wire::{SANDBOX, STEERING};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::admin_service_server::AdminService;
 use tonic::{Request, Response, Status};
@@ -38,7 +41,7 @@ impl AdminService for Api {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             caller: Some(view::token(&caller.record)),
             default_project: caller.default_project().to_owned(),
-            capabilities: vec![remuda_common::wire::SANDBOX.to_owned()],
+            capabilities: [SANDBOX, STEERING].map(str::to_owned).into(),
         }))
     }
 
@@ -71,6 +74,27 @@ impl AdminService for Api {
         let (caller, name) = (Caller::of(&request)?, request.into_inner().name);
         let node = self.set_drained(&caller, name, false).await?;
         Ok(Response::new(pb::ResumeNodeResponse { node: Some(node) }))
+    }
+
+    async fn clean_node(&self, request: Request<pb::CleanNodeRequest>) -> Reply<pb::CleanNodeResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        caller.require_all_projects()?;
+        let name = request.name.clone();
+        let inquiry = self.engine.read(move |scheduler| {
+            scheduler.node(&name)?;
+            let keys: BTreeSet<_> =
+                scheduler.live_runs().filter_map(|run| Some(&run.spec.git()?.key)).collect();
+            Some(pb::CleanInquiry {
+                remove: request.remove,
+                open_run_ids: scheduler.live_runs().map(|run| run.spec.id.to_string()).collect(),
+                open_repository_keys: keys.into_iter().cloned().collect(),
+            })
+        });
+        let inquiry = inquiry
+            .await?
+            .ok_or_else(|| Status::not_found("there is no such node; `remuda nodes` lists them"))?;
+        let reply = self.inquire(&request.name.as_str().into(), pb::inquiry::Subject::Clean(inquiry)).await?;
+        Ok(Response::new(pb::CleanNodeResponse { leftovers: reply.leftovers }))
     }
 
     async fn list_accounts(

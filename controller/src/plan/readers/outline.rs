@@ -294,14 +294,17 @@ fn read_group(source: &Source<'_>, section: &Section, warnings: &mut Warnings) -
 
 fn read_item(source: &Source<'_>, item: &Item, strict: bool, warnings: &mut Warnings) -> PlanStep {
     let own = item.own_text(source).trim_end();
-    let ungated = acceptance::strip_approval(own);
+    let (ungated, gates) = acceptance::Gates::split(own);
     let mut cuts: Vec<_> = item.metadata.iter().map(|(range, _)| range.clone()).collect();
-    if let (Some(ungated), Some(range)) = (ungated, &item.own) {
+    if let Some(range) = item.own.as_ref().filter(|_| ungated.len() < own.len()) {
         cuts.push(range.start + ungated.len()..range.end);
     }
     let text = item_markdown(source, item, cuts);
-    if ungated.is_none() && acceptance::mentions_approval(&text) {
-        warnings.add(item.line, "`[approval]` holds a step only at the very end of its text; move it there");
+    for marker in gates.misplaced(&text) {
+        warnings.add(
+            item.line,
+            format!("`{marker}` holds a step only at the very end of its text; move it there"),
+        );
     }
     if text.is_empty() {
         warnings.add(item.line, "this step has no text");
@@ -311,7 +314,7 @@ fn read_item(source: &Source<'_>, item: &Item, strict: bool, warnings: &mut Warn
         warnings.add(item.line, "a ticked item of an outline still runs; remove it if it is done");
     }
     let plain = item.plain.trim();
-    let plain = acceptance::strip_approval(plain).unwrap_or(plain);
+    let (plain, _) = acceptance::Gates::split(plain);
     let plain = plain.lines().next().unwrap_or_default();
     let title = one_line(lines::checkbox(plain).map_or(plain, |(_, rest)| rest));
     PlanStep {
@@ -320,7 +323,8 @@ fn read_item(source: &Source<'_>, item: &Item, strict: bool, warnings: &mut Warn
         text,
         script: Some(item.script.clone()).filter(|script| !script.trim().is_empty()),
         done: ticked && !strict,
-        approval: ungated.is_some(),
+        approval: gates.approval,
+        sign_off: gates.sign_off,
         ..PlanStep::default()
     }
 }

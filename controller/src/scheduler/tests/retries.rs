@@ -124,7 +124,7 @@ fn retrying_or_skipping_in_a_live_run_unblocks_only_what_no_other_failure_blocks
     bench.scheduler.skip("r", "0", "").unwrap();
     bench.commit();
     assert_eq!(bench.statuses("r"), [Skipped, Failed, Running, Running, Blocked]);
-    bench.scheduler.retry("r", "1", "").unwrap();
+    bench.scheduler.retry("r", "1", Default::default(), "").unwrap();
     bench.commit();
     assert_eq!(bench.statuses("r"), [Skipped, Running, Running, Running, Pending]);
 }

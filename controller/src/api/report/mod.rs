@@ -1,5 +1,8 @@
 //! Writes a run's report in Markdown, for a person to read or to paste into a pull request.
 
+mod markdown;
+mod trouble;
+
 use std::collections::BTreeMap;
 
 use remuda_common::duration;
@@ -8,19 +11,21 @@ use remuda_common::money::Usd;
 use remuda_common::note::NoteKind;
 use remuda_common::usage::Amount;
 
-use crate::model::{Attempt, FileChange, Moment, ReviewPhase, RunStatus, StepIndex, StepStatus};
-use crate::prompt::{code_block, inline_text};
+use self::markdown::{block, prose, short, text};
+use self::trouble::trouble;
+use crate::model::{Attempt, Changes, FileChange, Moment, ReviewPhase, RunStatus, StepIndex, StepStatus};
+use crate::prompt::inline_text;
 use crate::scheduler::{Run, Scheduler, Step};
 
 /// Each section stops here, so that the whole fits one reply.
 const SECTION_BYTES: usize = MESSAGE_BYTES / 8;
-const OUTPUT_LINES: usize = 30;
 
 /// `content` says whether the reader may see what agents and checks printed.
 pub(super) fn write(run: &Run, scheduler: Option<&Scheduler>, now: Moment, content: bool) -> String {
     let steps = || run.indexes().zip(run.steps());
     let mut page = format!("# {}\n\n{}\n", text(&run.spec.title), headline(run, now));
-    let warnings = run.state.warnings.iter().map(|warning| format!("- {warning}\n")).chain(refusals(run));
+    let warnings =
+        run.state.warnings.iter().map(|warning| format!("- {}\n", prose(warning))).chain(refusals(run));
     section(&mut page, "Warnings", "", warnings);
     section(
         &mut page,
@@ -31,7 +36,12 @@ pub(super) fn write(run: &Run, scheduler: Option<&Scheduler>, now: Moment, conte
 
     if content {
         section(&mut page, "Changed tests", "", run.steps().iter().filter_map(changed_tests));
-        section(&mut page, "Notes", "", run.steps().iter().flat_map(notes));
+        section(
+            &mut page,
+            "Notes",
+            "",
+            run.steps().iter().filter(|step| step.state.status != StepStatus::Failed).flat_map(notes),
+        );
     }
 
     let header = "| Step | Result | Commit | Attempts | Time | Cost |\n|---|---|---|---|---|---|\n";
@@ -74,21 +84,6 @@ fn section(page: &mut String, title: &str, header: &str, entries: impl Iterator<
     }
 }
 
-/// A user's words, kept from becoming markup, a mention or the end of a table's cell.
-fn text(words: &str) -> String {
-    let escaped = words.chars().map(|c| match c {
-        '\\' | '|' | '<' | '>' | '[' | ']' | '*' | '`' | '&' => format!("\\{c}"),
-        '@' => "@\u{200b}".to_owned(),
-        c if c.is_control() => " ".to_owned(),
-        c => c.to_string(),
-    });
-    escaped.collect()
-}
-
-fn short(commit: &str) -> String {
-    format!("`{}`", commit.get(..10).unwrap_or(commit))
-}
-
 fn headline(run: &Run, now: Moment) -> String {
     let state = &run.state;
     let work = || run.steps().iter().filter(|step| !step.spec.task.is_chore());
@@ -129,43 +124,6 @@ fn headline(run: &Run, now: Moment) -> String {
         _ => {}
     }
     line.trim_end().to_owned()
-}
-
-/// What went wrong with a step, or holds it, and what to do about it.
-fn trouble(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, content: bool) -> Option<String> {
-    let Step { spec, state, .. } = run.step(index);
-    let name = format!("**{}** {}", text(&spec.id), text(&spec.title));
-    if state.status != StepStatus::Failed {
-        let held = state.status == StepStatus::AwaitingApproval
-            || state.hold.as_ref().is_some_and(|hold| hold.remedy().is_some());
-        if !held {
-            return None;
-        }
-        let wait = scheduler?.wait_of(run, index)?;
-        return Some(format!("{name} waits for {}\n\n", wait.detail));
-    }
-    let mut entry = format!("{name} failed: {}.\n\n", state.reason);
-    if let Some(failed) = run.attempts_of(index).rev().find_map(|attempt| attempt.failed_check.as_ref()) {
-        let output = if content { inline_text(&failed.output) } else { String::new() };
-        let lines: Vec<_> = output.lines().collect();
-        let end = lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n");
-        entry += &code_block(&format!("$ {}\n{end}", failed.check.text()));
-        entry += "\n";
-    }
-    if let Some(last) = run.attempts_of(index).next_back()
-        && !last.clashing_files.is_empty()
-    {
-        entry += &format!("It clashed on: {}.\n\n", text(&last.clashing_files.join(", ")));
-    }
-    if let Some(saved) = &state.saved {
-        entry += &format!(
-            "Its unfinished work is commit {}, which `remuda fetch` keeps under `refs/remuda/`.\n\n",
-            short(&saved.tip)
-        );
-    }
-    let step = format!("{} {}", run.spec.id, spec.id.replace('`', ""));
-    entry += &format!("Go on with `remuda retry {step}` or `remuda skip {step}`.\n\n");
-    Some(entry)
 }
 
 fn cost<'a>(attempts: impl Iterator<Item = &'a Attempt>) -> String {
@@ -222,13 +180,15 @@ fn changed_tests(Step { spec, state, .. }: &Step) -> Option<String> {
 }
 
 fn changed_files(Step { spec, state, .. }: &Step) -> Option<String> {
-    let changes = &state.changes;
+    Some(format!("- **{}**: {}\n", text(&spec.id), all_files(&state.changes)?))
+}
+
+fn all_files(changes: &Changes) -> Option<String> {
     let more = match (changes.count as usize).saturating_sub(changes.listed.len()) {
         0 => String::new(),
         count => format!(", and {count} more"),
     };
-    let files = file_list(changes.listed.iter());
-    (!files.is_empty()).then(|| format!("- **{}**: {files}{more}\n", text(&spec.id)))
+    (!changes.listed.is_empty()).then(|| file_list(changes.listed.iter()) + &more)
 }
 
 /// A turn chooses the hosts, so they are content and only the notes name them.
@@ -240,8 +200,7 @@ fn refusals(run: &Run) -> Option<String> {
 
 fn notes(Step { spec, state, .. }: &Step) -> impl Iterator<Item = String> {
     let unusual = state.notes.iter().filter(|note| note.kind != NoteKind::Readied);
-    // A note's own backticks are markup, and its subject's could end them.
-    unusual.map(|note| format!("- **{}**: {}\n", text(&spec.id), text(&note.to_string().replace('`', "'"))))
+    unusual.map(|note| format!("- **{}**: {}\n", text(&spec.id), prose(&note.to_string())))
 }
 
 fn reported(Step { spec, state, .. }: &Step) -> Option<String> {
@@ -251,7 +210,7 @@ fn reported(Step { spec, state, .. }: &Step) -> Option<String> {
         _ => String::new(),
     };
     let summary = [whole.trim(), state.summary.trim()].into_iter().find(|text| !text.is_empty())?;
-    Some(format!("**{}** {}\n\n{}\n", text(&spec.id), text(&spec.title), code_block(summary)))
+    Some(format!("**{}** {}\n\n{}\n", text(&spec.id), text(&spec.title), block(summary)))
 }
 
 #[derive(Default)]
