@@ -43,7 +43,7 @@ fn the_checks_of_a_merge_and_what_a_script_prints_are_in_the_feed() {
     plan(&sandbox, &(step("one") + &step("two")));
     sandbox.run(&["run", "plan.md", "--provider", "shell", "--check", "ls"]).exits(0);
     let logs = sandbox.run(&["logs", "last", "--text"]).exits(0);
-    logs.says("step 1, attempt 1 on local\none\n").says("merged with the branch\n  $ ls → ok");
+    logs.says("step 0.0, attempt 1 on local\none\n").says("merged with the branch\n  $ ls → ok");
 }
 
 #[test]

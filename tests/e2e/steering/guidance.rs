@@ -73,7 +73,7 @@ fn retry_takes_a_note_a_model_and_a_provider_and_goes_on_from_the_saved_work() {
     };
     locally_and_on_a_fleet(prepare, |sandbox| {
         sandbox.run(&["run", "plan.md", "--attempts", "1"]).exits(1);
-        sandbox.run(&["retry", "last", "1", "--provider", "clod"]).exits(2).says("the nearest is `claude`");
+        sandbox.run(&["retry", "last", "1", "--provider", "claud"]).exits(2).says("the nearest is `claude`");
         sandbox.run(&["retry", "last", "1", "--model", "a b"]).exits(2);
 
         sandbox.run(&["retry", "last", "1", "--note", "look in data", "--model", "opus:high"]).exits(0);

@@ -37,7 +37,11 @@ fn claude(sandbox: &Sandbox, body: &str) {
     sandbox.script("claude", &format!("{CLAUDE}{body}"));
 }
 
+/// The steps of a plain list get the ids 1, 2 and so on, as those of a list of tasks have.
 fn plan(sandbox: &Sandbox, steps: &str) {
+    let with_id = |(id, step)| format!("{step}\n   ```ralph-task\n   {{\"id\": \"{id}\"}}\n   ```\n");
+    let is_plain = !steps.starts_with('#') && !steps.contains("```");
+    let steps = if is_plain { (1..).zip(steps.lines()).map(with_id).collect() } else { steps.to_owned() };
     sandbox.write("repo/plan.md", &format!("# Plan\n\n{steps}\n"));
     sandbox.commit_all();
 }

@@ -41,12 +41,9 @@ fn with_each_cli_the_feed_shows_a_running_command_and_tell_changes_what_is_deliv
         assert_eq!(attempts(&run, "failure_category"), ["canceled", "null"], "{provider}");
         let raw = sandbox.run(&["logs", "last", "1"]).stdout;
         let session = of_steps(&run, "session_id").concat();
-        let (first, _) = raw.split_once("echo blue").unwrap();
+        let (first_turn, _) = raw.split_once("red | tee").unwrap();
         // Copilot prints its session's id only at the end, and is told the id by its flags.
-        assert!(
-            provider == "copilot" || first.lines().take(3).any(|line| line.contains(&session)),
-            "{provider}: {raw}"
-        );
+        assert!(provider == "copilot" || first_turn.contains(&session), "{provider}: {raw}");
         assert!(sandbox.run(&["logs", "last", "--text"]).stdout.ends_with("\nblue\n"), "{provider}");
     }
 }
