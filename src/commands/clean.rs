@@ -91,7 +91,7 @@ fn describe(items: &[Item], is_removed: bool) {
     };
     output::print_styled(table(["", "WHERE", "WHAT", "SIZE"], items.iter().map(row)));
     if !is_removed && items.iter().any(|item| !item.is_spared) {
-        output::print("\nNothing has been removed. `remuda clean --yes` does that.");
+        output::print("\nNothing has been removed. The same command with --yes does that.");
     }
     if items.iter().any(|item| item.is_spared) {
         output::print("\nWork that is on no branch goes only with --undelivered.");

@@ -66,7 +66,12 @@ fn print_patch(patch: &[u8]) {
     }
     for line in String::from_utf8_lossy(patch).lines() {
         let spelled = line.chars().map(|c| {
-            if c.is_control() && c != '\t' { c.escape_default().to_string() } else { c.to_string() }
+            let turns_text_around = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if (c.is_control() && c != '\t') || turns_text_around {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
         });
         let styled = style(spelled.collect::<String>());
         output::print_styled(match line.as_bytes() {

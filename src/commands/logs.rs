@@ -14,6 +14,8 @@ use crate::exit::{Failure, Result};
 use crate::output::{self, activity, harmless};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(300);
+/// An attempt that has only just been assigned has no transcript yet either.
+const READS_BEFORE_WARNING: u32 = 5;
 
 /// An attempt, or the merge of its work.
 struct Source<'a> {
@@ -46,6 +48,7 @@ pub(super) async fn run(client: &mut Client, args: &LogsArgs) -> Result<()> {
     let as_text = args.text || !args.raw && io::stdout().is_terminal();
     let mut printer =
         Printer { as_text, places: HashMap::new(), current: None, has_found_any: false, missing: None };
+    let mut fruitless_reads = 0;
     loop {
         // Read first, so that the steps are at least as far on as it is.
         let is_going = args.follow && client.run(&args.run).await?.state() == pb::RunState::Running;
@@ -59,6 +62,12 @@ pub(super) async fn run(client: &mut Client, args: &LogsArgs) -> Result<()> {
         if !is_going || is_settled || output::has_lost_reader() {
             break;
         }
+        if let Some(status) = printer.missing.as_ref().filter(|_| !printer.has_found_any) {
+            fruitless_reads += 1;
+            if fruitless_reads == READS_BEFORE_WARNING {
+                output::note(format_args!("warning: so far, {}", status.message()));
+            }
+        }
         tokio::time::sleep(FOLLOW_INTERVAL).await;
     }
     match printer.missing {
@@ -66,7 +75,11 @@ pub(super) async fn run(client: &mut Client, args: &LogsArgs) -> Result<()> {
         Some(status) => Err(status.into()),
         None => {
             let name = args.step.as_ref().map_or(format!("run {}", args.run), |step| format!("step {step}"));
-            Err(Failure::usage(format!("{name} has had no attempt yet")))
+            let earlier = match client.run(&args.run).await?.previous_run_id.as_str() {
+                "" => String::new(),
+                earlier => format!(" in this run; `remuda logs {earlier}` has those of the run before"),
+            };
+            Err(Failure::usage(format!("{name} has had no attempt yet{earlier}")))
         }
     }
 }

@@ -46,7 +46,12 @@ async fn read_line(prompt: &'static str) -> String {
         // Whatever was typed while the run was going is no answer to a question that had not been asked.
         let _ = nix::sys::termios::tcflush(io::stdin(), nix::sys::termios::FlushArg::TCIFLUSH);
         let _ = write!(io::stderr(), "{prompt}");
-        io::stdin().lines().next()?.ok()
+        let line = io::stdin().lines().next();
+        if line.is_none() {
+            // Ctrl-D does not end the prompt's line, as Enter does.
+            let _ = writeln!(io::stderr());
+        }
+        line?.ok()
     });
     read.await.ok().flatten().unwrap_or_default().trim().to_owned()
 }
@@ -55,11 +60,16 @@ fn name(step: &pb::Step) -> String {
     format!("Step {} ({})", step.id, status::title(&step.title))
 }
 
+/// The prompt may stand for hours, and the reply must not apply to whatever the step has done meanwhile.
+fn seen(step: &pb::Step) -> Option<String> {
+    Some(step.attempts.last().map(|attempt| attempt.id.clone()).unwrap_or_default())
+}
+
 async fn ask_for_approval(step: &pb::Step) -> Option<Steering> {
     output::note(format_args!("\n{} needs your approval.", name(step)));
     loop {
         match read_line("Start it? [y]es, [s]kip it, or [l]ater: ").await.to_lowercase().as_str() {
-            "y" | "yes" => return Some(Steering::Approve(step.id.clone())),
+            "y" | "yes" => return Some(Steering::Approve { step: step.id.clone(), seen: seen(step) }),
             "s" | "skip" => return Some(Steering::Skip(step.id.clone())),
             "" | "l" | "later" | "n" | "no" => return None,
             _ => {}
@@ -82,7 +92,7 @@ async fn ask_for_sign_off(client: &mut Client, run: &pb::Run, step: &pb::Step) -
             .to_lowercase()
             .as_str()
         {
-            "y" | "yes" => return Ok(Some(Steering::Approve(step.id.clone()))),
+            "y" | "yes" => return Ok(Some(Steering::Approve { step: step.id.clone(), seen: seen(step) })),
             "d" | "diff" => {
                 let args = DiffArgs { run: run.id.clone(), step: Some(step.id.clone()), stat: false };
                 diff::run(client, &args, false).await.unwrap_or_else(|failure| output::note(failure.message));
@@ -102,5 +112,5 @@ async fn ask_for_sign_off(client: &mut Client, run: &pb::Run, step: &pb::Step) -
 async fn ask_for_answer(step: &pb::Step) -> Option<Steering> {
     output::note(format_args!("\n{} asks:\n{}", name(step), status::indented(&step.question)));
     let text = read_line("Your answer, or nothing to leave it for later: ").await;
-    (!text.is_empty()).then(|| Steering::Answer { step: step.id.clone(), text })
+    (!text.is_empty()).then(|| Steering::Answer { step: step.id.clone(), text, seen: seen(step) })
 }

@@ -18,7 +18,11 @@ pub(super) enum Steering {
     Cancel,
     Pause,
     Resume,
-    Approve(String),
+    /// `seen` is the latest attempt that the person was shown, if they were shown the step.
+    Approve {
+        step: String,
+        seen: Option<String>,
+    },
     Stop(String),
     Tell {
         step: String,
@@ -27,6 +31,7 @@ pub(super) enum Steering {
     Answer {
         step: String,
         text: String,
+        seen: Option<String>,
     },
     /// The request lacks its run, its caller and its key.
     Retry(Box<pb::RetryStepRequest>),
@@ -34,6 +39,19 @@ pub(super) enum Steering {
 }
 
 impl Steering {
+    /// What was done, in words that a step's id completes.
+    fn done_to_step(&self) -> Option<(&'static str, &str)> {
+        match self {
+            Self::Approve { step, .. } => Some(("Approved", step)),
+            Self::Stop(step) => Some(("Stopping", step)),
+            Self::Tell { step, .. } => Some(("Sent your message to", step)),
+            Self::Answer { step, .. } => Some(("Answered", step)),
+            Self::Retry(request) => Some(("Retrying", &request.step_id)),
+            Self::Skip(step) => Some(("Skipped", step)),
+            Self::Cancel | Self::Pause | Self::Resume => None,
+        }
+    }
+
     /// These bring the caller's environment, since they can start a run or take one over.
     fn sets_going(&self) -> bool {
         matches!(self, Self::Resume | Self::Retry(_) | Self::Skip(_))
@@ -78,6 +96,15 @@ pub(super) async fn steer(client: &mut Client, id: &str, steering: Steering, jso
     if json {
         inspect::show(client, &run, Printed::Json).await?;
     } else {
+        // It names the run, since `last` may have meant another than the user thought.
+        if let Some((done, step)) = steering.done_to_step() {
+            output::note(format_args!("{done} step {step} of “{}”.", status::title(&run.title)));
+        }
+        if run.id != id {
+            output::note(format_args!(
+                "Run {id} had ended, so a new run goes on with all of its unfinished steps."
+            ));
+        }
         output::print_styled(status::headline(&run));
     }
     if client.host().is_none() || matches!(steering, Steering::Pause) {
@@ -129,8 +156,9 @@ async fn call(
             let request = pb::ResumeRunRequest { run_id, caller, ..Default::default() };
             client.resume_run(request).await?.into_inner().run
         }
-        Steering::Approve(step_id) => {
-            client.approve_step(pb::ApproveStepRequest { run_id, step_id }).await?.into_inner().run
+        Steering::Approve { step, seen } => {
+            let request = pb::ApproveStepRequest { run_id, step_id: step, seen_attempt_id: seen };
+            client.approve_step(request).await?.into_inner().run
         }
         Steering::Stop(step_id) => {
             client.stop_step(pb::StopStepRequest { run_id, step_id }).await?.into_inner().run
@@ -142,12 +170,10 @@ async fn call(
                 .into_inner()
                 .run
         }
-        Steering::Answer { step, text } => {
-            client
-                .answer_step(pb::AnswerStepRequest { run_id, step_id: step, text, idempotency_key })
-                .await?
-                .into_inner()
-                .run
+        Steering::Answer { step, text, seen } => {
+            let request =
+                pb::AnswerStepRequest { run_id, step_id: step, text, idempotency_key, seen_attempt_id: seen };
+            client.answer_step(request).await?.into_inner().run
         }
         Steering::Retry(request) => {
             client

@@ -41,7 +41,7 @@ impl Api {
         match self.steer(caller, id, move |scheduler, id, actor| command(scheduler, id, &step, actor)).await?
         {
             Err(Refusal::Ended) => Err(Status::failed_precondition(format!(
-                "the run has ended; `{retry}` goes on from it, and takes --note"
+                "the run has ended; if the step did not finish, `{retry}` goes on from it, and takes --note"
             ))),
             Err(refusal) => Err(refusal.into()),
             Ok(()) => self.run_view(caller, id).await,

@@ -17,8 +17,10 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_OFFSET: u64 = 2 * OUTPUT_BYTES as u64;
 
 fn not_kept(node: &NodeName) -> Status {
-    let fix = "set `transcripts = true` under `[node]` in its configuration";
-    Status::not_found(format!("node `{node}` has no transcript of it; to keep them, {fix}"))
+    Status::not_found(format!(
+        "node `{node}` has no transcript of it; a node keeps them with `transcripts = true` under `[node]`, \
+         until they expire or `remuda clean` removes them"
+    ))
 }
 
 impl Api {

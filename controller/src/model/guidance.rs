@@ -27,6 +27,8 @@ pub(crate) struct Guidance {
     pub checks_only: bool,
     /// Who has asked for the step's running attempt to be its last.
     pub stopped_by: Option<String>,
+    /// It has failed because a person stopped it.
+    pub was_stopped: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,6 +85,7 @@ impl Guidance {
         self.model = retry.model.or(self.model.take());
         self.checks_only = retry.checks_only;
         self.question = None;
+        self.was_stopped = false;
     }
 }
 
@@ -105,6 +108,10 @@ impl Retry {
             Err("needs its agent; retry it without --checks-only")
         } else if self.checks_only && run.place == Place::Scratch {
             Err("has no repository, so there is no saved work to check; retry it without --checks-only")
+        } else if self.checks_only && step.checks.is_empty() && run.options.checks.is_empty() {
+            Err(
+                "has no checks, so its unfinished work would be merged unchecked; retry it without --checks-only",
+            )
         } else if self.note.is_some() && state.guidance.is_full() {
             Err(TOO_MANY_MESSAGES)
         } else {

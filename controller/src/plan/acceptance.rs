@@ -1,6 +1,7 @@
 //! The marks that a step's text can carry: `accept:` spans, `[approval]` and `[sign-off]`.
 
 use super::Check;
+use super::lines::{Kind, Source};
 use super::warnings::Warnings;
 
 const APPROVAL: &str = "[approval]";
@@ -110,6 +111,21 @@ impl Gates {
             text.as_bytes().windows(marker.len()).any(|window| window.eq_ignore_ascii_case(marker.as_bytes()))
         };
         Self { approval: !self.approval, sign_off: !self.sign_off }.markers().filter(is_in_text)
+    }
+}
+
+/// Warns of a marker that has no effect. For `[sign-off]` that stops the run, since unseen work would be merged.
+pub(super) fn note_misplaced(marker: &str, line: u32, rule: &str, warnings: &mut Warnings) {
+    let message = format!("`{marker}` {rule}");
+    if marker == SIGN_OFF { warnings.doubt(line, message) } else { warnings.add(line, message) }
+}
+
+pub(super) fn note_misspelt_sign_offs(source: &Source<'_>, warnings: &mut Warnings) {
+    for line in source.lines.iter().filter(|line| line.kind == Kind::Prose) {
+        let (text, _) = Gates::split(line.text.trim_end());
+        if ["[signoff]", "[sign off]", "[sign_off]"].iter().any(|slip| strip_marker(text, slip).is_some()) {
+            warnings.doubt(line.number, format!("this marker holds nothing; write `{SIGN_OFF}`"));
+        }
     }
 }
 

@@ -169,6 +169,7 @@ pub(crate) fn parse_with(source: &[u8], options: &Options, choices: &Choices) ->
     }
     fingerprint::assign(&mut plan);
     doubts::note_hidden_markers(&source, &mut warnings);
+    acceptance::note_misspelt_sign_offs(&source, &mut warnings);
     warnings.note_delivery_commands(&source);
     plan.reading.doubts = warnings.doubts();
     plan.warnings = warnings.finish();

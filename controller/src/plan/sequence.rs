@@ -26,7 +26,12 @@ pub(super) fn step(input: &Input<'_>, parts: &[Range<usize>], warnings: &mut War
         spans.extend(accepting.map(|text| Span { line: line.number, text: text.to_owned() }));
         let (_, gates_of_line) = acceptance::Gates::split(line.text);
         for marker in gates_of_line.markers().filter(|_| line.number != header.number) {
-            warnings.add(line.number, format!("`{marker}` holds a task only at the end of its heading"));
+            acceptance::note_misplaced(
+                marker,
+                line.number,
+                "holds a task only at the end of its heading",
+                warnings,
+            );
         }
     }
     let fences = || parts.iter().flat_map(|part| source.fences_in(part));

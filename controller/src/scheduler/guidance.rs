@@ -127,6 +127,7 @@ impl Fleet {
 
     fn fail_as_stopped(&mut self, run: &mut Run, index: StepIndex, actor: &str, event: Event) {
         self.fail_step(run, index, format!("it was stopped by {actor}"), event);
+        run.state_mut(index).guidance.was_stopped = true;
     }
 
     /// Concludes an attempt that [`was_overtaken`]. Even finished work is only saved, and the attempt is free.

@@ -14,11 +14,11 @@ use crate::store::RunSummary;
 const MESSAGE_BYTES: usize = 8 * 1024;
 
 pub(crate) fn read_message(field: &str, text: &str, key: &str) -> Result<Message, SubmitError> {
-    if text.trim().is_empty() || text.len() > MESSAGE_BYTES || text.contains('\0') {
-        return Err(invalid(
-            field,
-            "must be some words, of at most 8 KiB; put anything longer in a file of the repository",
-        ));
+    if text.trim().is_empty() || text.contains('\0') {
+        return Err(invalid(field, "must be some words, as plain text"));
+    }
+    if text.len() > MESSAGE_BYTES {
+        return Err(invalid(field, "is over 8 KiB; put it in a file of the repository, and name that"));
     }
     let key = check_key("idempotency_key", key)?.unwrap_or_default();
     Ok(Message { text: text.trim().to_owned(), key, question: None })

@@ -82,8 +82,16 @@ pub(crate) fn amend(
         base: earlier.state.base.clone(),
         ..RunState::default()
     };
+    let was_stopped: Vec<_> = earlier.steps.iter().map(|(_, state)| state.guidance.was_stopped).collect();
     let mut image = RunImage { spec, state, steps, ..RunImage::default() };
     link(&mut image, earlier, Start::EarlierHead);
+    // Every unfinished step goes on in a linked run, but one that a person stopped must not do so unasked.
+    for ((spec, state), was_stopped) in image.steps.iter_mut().zip(was_stopped) {
+        if was_stopped && spec.id != step && !state.status.is_finished() {
+            spec.needs_approval = true;
+            state.approved = false;
+        }
+    }
     if let Amendment::Retry(retry) = amendment
         && let Some((_, state)) = image.steps.iter_mut().find(|(spec, _)| spec.id == step)
     {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 const START: &str = "<<<RALPHEX:QUESTION>>>";
 const END: &str = "<<<RALPHEX:END>>>";
+const NO_WORDS: &str = "(It stopped to ask, but did not say what.)";
 
 /// The form in which a question is asked while a plan is drafted. An agent may use it here too.
 #[derive(Deserialize)]
@@ -29,7 +30,8 @@ pub(super) fn find(output: &str) -> Option<String> {
         Err(_) if asked.is_empty() => tail(before.trim(), QUESTION_BYTES).to_owned(),
         Err(_) => asked.to_owned(),
     };
-    (!question.is_empty()).then(|| head(&question, QUESTION_BYTES).to_owned())
+    // It has stopped to ask all the same, so its step is not done.
+    Some(if question.is_empty() { NO_WORDS } else { head(&question, QUESTION_BYTES) }.to_owned())
 }
 
 #[cfg(test)]
@@ -44,7 +46,7 @@ mod tests {
             (format!("Which port?\n{START}"), Some("Which port?")),
             (format!(r#"{START}{{"question":"Which?","options":["a","b"]}}{END}"#), Some("Which?\n- a\n- b")),
             (format!("{START} Which port? Never mind. <<<RALPHEX:TASK_FAILED>>>"), None),
-            (START.to_owned(), None),
+            (START.to_owned(), Some(NO_WORDS)),
             ("Which port?".to_owned(), None),
         ] {
             assert_eq!(find(&output).as_deref(), question, "{output}");

@@ -215,3 +215,41 @@ fn without_ask_nobody_is_invited_to_ask_and_a_question_is_only_a_reply() {
             && sandbox.read("turns/1-1").contains("QUESTION")
     );
 }
+
+#[test]
+fn retrying_one_step_of_an_ended_run_does_not_restart_another_that_was_stopped() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("native_fanout = false");
+    claude(
+        &sandbox,
+        &format!("heard Danger && hold; heard better && reply ok; touch half; reply '{GIVE_UP}'"),
+    );
+    plan(&sandbox, "- Danger\n- Other");
+    let mut run = sandbox.spawn(&["run", "plan.md", "--attempts", "1"]);
+    sandbox.wait_for_lines("held", 1);
+    sandbox.run(&["stop", "last", "1"]).exits(0).says("Stopping step 1 of “Plan”");
+    run.wait().exits(1);
+
+    sandbox.run(&["retry", "last", "2", "--checks-only"]).exits(2).says("has no checks");
+    sandbox.run(&["retry", "last", "2", "--note", "do better"]).exits(0).says("a new run goes on");
+    sandbox.run(&["logs", "last", "1"]).exits(2).says("has those of the run before");
+    sandbox.run(&["watch", "last"]).exits(3).says("step 1 needs approval");
+    assert_eq!(sandbox.lines("held").len(), 1);
+}
+
+#[test]
+fn a_sign_off_that_would_hold_nothing_stops_the_run_before_it_starts() {
+    let sandbox = Sandbox::new();
+    claude(&sandbox, "reply ok");
+    for steps in [
+        "- Write [sign-off] `accept: true`",
+        "- Write [sign-off]\n  and more",
+        "- Write [signoff]",
+        "- Write [Sign off] [approval]",
+        "### Task 1: Write\n- [ ] it [sign-off]",
+    ] {
+        sandbox.write("repo/plan.md", &format!("# Plan\n\n{steps}\n"));
+        sandbox.run(&["run", "plan.md"]).exits(2).says("`[sign-off]`");
+    }
+    assert!(!sandbox.path("turns").exists());
+}

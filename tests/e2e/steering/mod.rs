@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use crate::support::{Sandbox, wait_for};
 
-const GIVE_UP: &str = "<<<RALPHEX:TASK_FAILED>>>";
-const ASK: &str = "<<<RALPHEX:QUESTION>>>";
+pub(crate) const GIVE_UP: &str = "<<<RALPHEX:TASK_FAILED>>>";
+pub(crate) const ASK: &str = "<<<RALPHEX:QUESTION>>>";
 
 /// The start of a stand-in for Claude. It notes its prompt and its arguments under `turns/STEP-ATTEMPT`.
 const CLAUDE: &str = r#"
@@ -33,12 +33,12 @@ say Starting.
 "#;
 
 /// `body` is a script with the functions of [`CLAUDE`].
-fn claude(sandbox: &Sandbox, body: &str) {
+pub(crate) fn claude(sandbox: &Sandbox, body: &str) {
     sandbox.script("claude", &format!("{CLAUDE}{body}"));
 }
 
 /// The steps of a plain list get the ids 1, 2 and so on, as those of a list of tasks have.
-fn plan(sandbox: &Sandbox, steps: &str) {
+pub(crate) fn plan(sandbox: &Sandbox, steps: &str) {
     let with_id = |(id, step)| format!("{step}\n   ```ralph-task\n   {{\"id\": \"{id}\"}}\n   ```\n");
     let is_plain = !steps.starts_with('#') && !steps.contains("```");
     let steps = if is_plain { (1..).zip(steps.lines()).map(with_id).collect() } else { steps.to_owned() };

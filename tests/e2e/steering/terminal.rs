@@ -27,7 +27,12 @@ fn run_shows_the_current_action_and_asks_instead_of_exiting() {
     assert_eq!(terminal.exit_code(), Some(3));
 
     let mut terminal = Terminal::open(&sandbox, &["watch", "last"]);
-    terminal.expect("Merge it?").enter("yes");
+    terminal.expect("Merge it?");
+    // The work changes while the prompt stands, so a yes is not for it.
+    sandbox.run(&["tell", "last", "1", "shorter still"]).exits(0);
+    sandbox.run(&["watch", "last"]).exits(3);
+    terminal.enter("yes");
+    terminal.expect("has moved on").expect("Merge it?").enter("yes");
     assert_eq!(terminal.exit_code(), Some(0));
     assert_eq!(delivered(&sandbox, "text"), "short");
 }

@@ -301,10 +301,8 @@ fn read_item(source: &Source<'_>, item: &Item, strict: bool, warnings: &mut Warn
     }
     let text = item_markdown(source, item, cuts);
     for marker in gates.misplaced(&text) {
-        warnings.add(
-            item.line,
-            format!("`{marker}` holds a step only at the very end of its text; move it there"),
-        );
+        let rule = "holds a step only at the very end of its text; move it there";
+        acceptance::note_misplaced(marker, item.line, rule, warnings);
     }
     if text.is_empty() {
         warnings.add(item.line, "this step has no text");
