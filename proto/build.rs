@@ -5,7 +5,8 @@ use std::{env, fs};
 
 use prost::Message;
 
-const FILES: [&str; 3] = ["remuda/v1/admin.proto", "remuda/v1/client.proto", "remuda/v1/node.proto"];
+const FILES: [&str; 4] =
+    ["remuda/v1/admin.proto", "remuda/v1/client.proto", "remuda/v1/node.proto", "remuda/v1/overview.proto"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=remuda");

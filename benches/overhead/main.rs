@@ -5,9 +5,13 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 mod api;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/e2e/dashboard/browser.rs"]
+mod browser;
 mod gateway;
 mod git;
 mod output;
+mod page;
 mod sandbox;
 mod scale;
 mod soak;
@@ -16,10 +20,14 @@ mod steps;
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 mod usage;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/e2e/web.rs"]
+mod web;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const PARTS: [&str; 8] = ["steps", "postgres", "git", "output", "gateway", "sandbox", "scale", "soak"];
+const PARTS: [&str; 9] =
+    ["steps", "postgres", "git", "output", "gateway", "sandbox", "page", "scale", "soak"];
 
 #[tokio::main]
 async fn main() {
@@ -36,6 +44,7 @@ async fn main() {
             "output" => output::measure(),
             "gateway" => gateway::measure(),
             "sandbox" => sandbox::measure().await,
+            "page" => page::measure().await,
             "scale" => scale::measure().await,
             _ => soak::measure().await,
         }

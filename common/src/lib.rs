@@ -31,6 +31,8 @@ pub mod project;
 pub mod shell;
 pub mod signal;
 #[doc(hidden)]
+pub mod spend_total;
+#[doc(hidden)]
 pub mod stored_key;
 pub mod telemetry;
 pub mod text;

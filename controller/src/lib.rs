@@ -17,6 +17,7 @@ mod http;
 mod link;
 mod metrics;
 mod model;
+mod overview;
 mod plan;
 mod prompt;
 mod role;

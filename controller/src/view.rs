@@ -4,6 +4,7 @@
 
 use remuda_common::config::Period;
 use remuda_common::content::Content;
+use remuda_common::failure::{Category, Cause};
 use remuda_common::git;
 use remuda_common::money::Usd;
 use remuda_common::usage::Amount;
@@ -11,8 +12,8 @@ use remuda_proto::v1 as pb;
 
 use crate::access::{Role, TokenRecord};
 use crate::model::{
-    Attempt, AttemptIndex, BudgetTarget, ChangeKind, FileChange, LedgerEntry, ReviewPhase, RunSpec, RunState,
-    RunStatus, SpendKey, StepIndex, StepSpec, StepStatus,
+    Attempt, AttemptIndex, BudgetTarget, ChangeKind, FileChange, LedgerEntry, Pause, ReviewPhase, RunSpec,
+    RunState, RunStatus, SpendKey, StepIndex, StepSpec, StepStatus,
 };
 use crate::prompt::{DraftReply, Exchange};
 use crate::scheduler::{Account, BudgetView, Node, Presence, Run, Scheduler, Step, Wait, WaitReason};
@@ -25,6 +26,7 @@ const CHECK_OUTPUTS_SHOWN: usize = 8;
 pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
     let at_lines = spec.warnings.iter().map(|warning| (warning.line, &warning.message));
     let warnings = at_lines.chain(state.warnings.iter().map(|message| (0, message)));
+    let is_open = state.ending.is_none();
     pb::Run {
         id: spec.id.to_string(),
         project: spec.project.clone(),
@@ -66,6 +68,31 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
         source_commit: spec.git().map(|git| git.source_commit.clone()).unwrap_or_default(),
         base_branch: spec.git().map(|git| git.base_branch.clone()).unwrap_or_default(),
         plan_name: spec.plan_name().unwrap_or_default(),
+        pause_requested: is_open && state.pause == Some(Pause::Requested),
+        interrupted: is_open && state.pause == Some(Pause::Interrupted),
+        ending: state.ending.is_some() && !state.status.has_ended(),
+        next_run_id: String::new(),
+    }
+}
+
+pub(crate) fn step_kind(spec: &StepSpec) -> pb::StepKind {
+    match &spec.task {
+        task if task.is_chore() => pb::StepKind::Chore,
+        task if task.is_review() => pb::StepKind::Review,
+        _ => pb::StepKind::Work,
+    }
+}
+
+pub(crate) fn step_state(status: StepStatus) -> pb::StepState {
+    match status {
+        StepStatus::Pending => pb::StepState::Pending,
+        StepStatus::AwaitingApproval => pb::StepState::AwaitingApproval,
+        StepStatus::Running | StepStatus::Merging => pb::StepState::Running,
+        StepStatus::Done => pb::StepState::Done,
+        StepStatus::Failed => pb::StepState::Failed,
+        StepStatus::Blocked => pb::StepState::Blocked,
+        StepStatus::Skipped => pb::StepState::Skipped,
+        StepStatus::Canceled => pb::StepState::Canceled,
     }
 }
 
@@ -75,27 +102,12 @@ pub(crate) fn planned_step<'a>(
     status: StepStatus,
     spec_at: impl Fn(StepIndex) -> &'a StepSpec,
 ) -> pb::Step {
-    let kind = match &spec.task {
-        task if task.is_chore() => pb::StepKind::Chore,
-        task if task.is_review() => pb::StepKind::Review,
-        _ => pb::StepKind::Work,
-    };
-    let state = match status {
-        StepStatus::Pending => pb::StepState::Pending,
-        StepStatus::AwaitingApproval => pb::StepState::AwaitingApproval,
-        StepStatus::Running | StepStatus::Merging => pb::StepState::Running,
-        StepStatus::Done => pb::StepState::Done,
-        StepStatus::Failed => pb::StepState::Failed,
-        StepStatus::Blocked => pb::StepState::Blocked,
-        StepStatus::Skipped => pb::StepState::Skipped,
-        StepStatus::Canceled => pb::StepState::Canceled,
-    };
     let earlier = spec.after.iter().map(|&index| spec_at(index)).filter(|earlier| !earlier.task.is_chore());
     pb::Step {
         id: spec.id.clone(),
         title: spec.title.clone(),
-        kind: kind.into(),
-        state: state.into(),
+        kind: step_kind(spec).into(),
+        state: step_state(status).into(),
         after: earlier.map(|earlier| earlier.id.clone()).collect(),
         checks: spec.checks.iter().map(Into::into).collect(),
         line: spec.line,
@@ -126,6 +138,7 @@ pub(crate) fn step(run: &Run, index: StepIndex, scheduler: Option<&Scheduler>, c
         notes: for_readers(content, &state.notes),
         last_reply: if content { state.last_reply.clone() } else { String::new() },
         question: run.open_question(index).filter(|_| content).unwrap_or_default().to_owned(),
+        has_agent: run.has_agent_for(index),
         ..planned_step(spec, state.status, |index| &run.step(index).spec)
     }
 }
@@ -146,7 +159,7 @@ impl From<&FileChange> for pb::FileChange {
     }
 }
 
-fn wait(wait: Wait) -> pb::Wait {
+pub(crate) fn wait(wait: Wait) -> pb::Wait {
     let reason = match wait.reason {
         WaitReason::Steps => pb::WaitReason::Steps,
         WaitReason::Approval => pb::WaitReason::Approval,
@@ -195,6 +208,17 @@ fn attempt(run: &Run, position: AttemptIndex, content: bool) -> pb::Attempt {
         progress: progress(run, position, attempt),
         notes: for_readers(content, &attempt.notes),
         merge_attempt_id: attempt.merge.map(|merge| run.attempt(merge).id.to_string()).unwrap_or_default(),
+        state: attempt_state(attempt).into(),
+    }
+}
+
+pub(crate) fn attempt_state(attempt: &Attempt) -> pb::AttemptState {
+    match attempt.failure {
+        None if attempt.ended.is_none() => pb::AttemptState::Running,
+        None => pb::AttemptState::Succeeded,
+        Some(failure) if failure.category == Category::Canceled => pb::AttemptState::Canceled,
+        Some(failure) if failure.cause() == Some(Cause::Question) => pb::AttemptState::Asked,
+        Some(_) => pb::AttemptState::Failed,
     }
 }
 
@@ -216,6 +240,7 @@ pub(crate) fn node(node: &Node) -> pb::Node {
         Presence::Silent => pb::NodeState::Silent,
         Presence::Offline => pb::NodeState::Offline,
     };
+    let sidelined = || node.record.sidelined.iter();
     pb::Node {
         name: node.name.to_string(),
         state: state.into(),
@@ -224,26 +249,26 @@ pub(crate) fn node(node: &Node) -> pb::Node {
         labels: profile.labels.clone(),
         projects: profile.projects.clone(),
         offers: profile.offers.iter().cloned().map(Into::into).collect(),
-        sidelined: node
-            .record
-            .sidelined
-            .iter()
-            .map(|(binding, why)| (binding.clone(), why.failure.into()))
-            .collect(),
+        sidelined: sidelined().map(|(binding, why)| (binding.clone(), why.failure.into())).collect(),
         unavailable: node.status.unavailable.map(Into::into),
         containment: profile.containment.clone(),
         version: profile.version.clone(),
         last_seen_time: Some(node.last_heard.into()),
+        sidelined_until: sidelined().map(|(binding, why)| (binding.clone(), why.until.into())).collect(),
+        drained: node.record.drained,
+        stopping: node.status.draining,
+        work: Vec::new(),
     }
 }
 
-pub(crate) fn account(name: &str, account: &Account) -> pb::Account {
+pub(crate) fn account(name: &str, account: &Account, has_ready_node: bool) -> pb::Account {
     pb::Account {
         name: name.to_owned(),
         running_attempts: account.running,
         max_concurrent: account.limit(),
         parked_until_time: account.parking.map(|parking| parking.until.into()),
         parked_for: account.parking.map(|parking| parking.failure.into()),
+        has_ready_node,
     }
 }
 
@@ -302,6 +327,7 @@ pub(crate) fn budget(budget: BudgetView) -> pb::Budget {
         spent: Some(budget.spent.into()),
         reserved: Some(budget.reserved.into()),
         reset_time: budget.resets.map(Into::into),
+        ..pb::Budget::default()
     }
 }
 

@@ -49,8 +49,11 @@ async fn set(client: &mut Client, args: BudgetSet, as_json: bool) -> Result<()> 
 
 async fn budgets(client: &mut Client) -> Result<Vec<pb::Budget>> {
     let listed = client.all(async |c, page_token| {
-        let page =
-            c.admin.list_budgets(pb::ListBudgetsRequest { page_token, page_size: 0 }).await?.into_inner();
+        let page = c
+            .admin
+            .list_budgets(pb::ListBudgetsRequest { page_token, ..Default::default() })
+            .await?
+            .into_inner();
         Ok((page.budgets, page.next_page_token))
     });
     listed.await
@@ -105,11 +108,12 @@ fn budget_table(budgets: &[pb::Budget]) -> String {
         let covers = if named.is_empty() { "fleet".to_owned() } else { harmless(&named.join(", ")) };
         let cap = if limit.is_set() { show(limit.amount()) } else { "none".to_owned() };
         let cap = if budget.hard { format!("{cap} (hard)") } else { cap };
+        let spent = show(budget.spent.into());
         [
             covers,
             json::period(&scope),
             cap,
-            show(budget.spent.into()),
+            if budget.reached { format!("{spent} (reached)") } else { spent },
             show(budget.reserved.into()),
             local_time(budget.reset_time),
         ]

@@ -11,13 +11,6 @@ use crate::output;
 
 const LINGER_POLL: Duration = Duration::from_millis(250);
 
-pub(super) fn announce_dashboard(client: &Client) {
-    match client.host().and_then(|host| host.controller.dashboard_url()) {
-        Some(url) => output::note(format_args!("Dashboard: {url}")),
-        None => output::note("warning: another remuda is hosting, so --http is not served"),
-    }
-}
-
 /// Stops hosting, once the runs that other commands started here no longer need this process.
 pub(super) async fn leave(client: &mut Client, mut stop: Option<Stop>) {
     if let Some(run) = run_going_on_here(client).await {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use remuda_common::money::Usd;
+use remuda_common::spend_total::SpendTotal;
 use remuda_common::usage::{Amount, CostBasis, Usage};
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
@@ -39,7 +40,7 @@ pub(super) struct Line {
     cost_basis: CostBasis,
     estimated: bool,
     #[serde(skip)]
-    cost: Usd,
+    total: SpendTotal,
 }
 
 pub(super) async fn read(client: &mut Client, args: &BudgetList) -> Result<Vec<Line>> {
@@ -82,14 +83,14 @@ fn lines_of(entry: &pb::LedgerEntry) -> Vec<Line> {
         total_tokens: used.tokens.total(),
         cost_usd: used.cost.map(Usd::dollars),
         cost_basis: used.basis,
-        cost: used.cost.unwrap_or_default(),
+        total: SpendTotal::metered(used),
         ..attempt.clone()
     });
     let Amount { usd, tokens } = usage.estimate;
     let estimate = Line {
         total_tokens: tokens,
         cost_usd: Some(usd.dollars()),
-        cost: usd,
+        total: SpendTotal::estimate(usage.estimate),
         estimated: true,
         ..attempt.clone()
     };
@@ -126,29 +127,18 @@ pub(super) fn by_attempt(lines: &[Line]) -> String {
 }
 
 fn breakdown(titles: [&str; 2], lines: &[Line], key: fn(&Line) -> [&String; 2]) -> String {
-    #[derive(Default)]
-    struct Total {
-        requests: u64,
-        amount: Amount,
-        estimated: Usd,
-        unknown: bool,
-    }
-    let mut totals: BTreeMap<_, Total> = BTreeMap::new();
+    let mut totals: BTreeMap<_, SpendTotal> = BTreeMap::new();
     for line in lines {
-        let total = totals.entry(key(line)).or_default();
-        total.requests = total.requests.saturating_add(line.requests);
-        total.amount += Amount { usd: line.cost, tokens: line.total_tokens };
-        total.estimated += if line.estimated { line.cost } else { Usd::ZERO };
-        total.unknown |= line.cost_usd.is_none();
+        *totals.entry(key(line)).or_default() += line.total;
     }
-    let row = |([first, second], total): ([&String; 2], Total)| {
-        let cost = format!("{}{}", total.amount.usd, if total.unknown { " + unknown" } else { "" });
+    let row = |([first, second], total): ([&String; 2], SpendTotal)| {
+        let cost = format!("{}{}", total.spent.usd, if total.is_incomplete { " + unknown" } else { "" });
         let estimated = if total.estimated > Usd::ZERO { total.estimated.to_string() } else { String::new() };
         [
             harmless(first),
             harmless(second),
             total.requests.to_string(),
-            total.amount.tokens.to_string(),
+            total.spent.tokens.to_string(),
             cost,
             estimated,
         ]

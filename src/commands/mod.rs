@@ -8,6 +8,7 @@ mod admin;
 mod branch;
 mod budget;
 mod clean;
+mod dashboard;
 mod delivery;
 mod demo;
 mod detach;
@@ -119,15 +120,22 @@ async fn answer(client: &mut Client, settings: &Settings, mut command: Command) 
         Command::Cancel(run) => steer::steer(client, &run.run, Steering::Cancel, json).await,
         Command::Pause(run) => steer::steer(client, &run.run, Steering::Pause, json).await,
         Command::Resume(run) => steer::steer(client, &run.run, Steering::Resume, json).await,
-        Command::Approve(at) => steer::steer(client, &at.run, Steering::Approve(at.step), json).await,
+        Command::Approve(at) => {
+            steer::steer(client, &at.run, Steering::Approve { step: at.step, seen: None }, json).await
+        }
         Command::Stop(at) => steer::steer(client, &at.run, Steering::Stop(at.step), json).await,
         Command::Tell(MessageArgs { at, text }) => {
             steer::steer(client, &at.run, Steering::Tell { step: at.step, text: read_text(text)? }, json)
                 .await
         }
         Command::Answer(MessageArgs { at, text }) => {
-            steer::steer(client, &at.run, Steering::Answer { step: at.step, text: read_text(text)? }, json)
-                .await
+            steer::steer(
+                client,
+                &at.run,
+                Steering::Answer { step: at.step, text: read_text(text)?, seen: None },
+                json,
+            )
+            .await
         }
         Command::Retry(args) => steer::retry(client, settings, args).await,
         Command::Skip(at) => steer::steer(client, &at.run, Steering::Skip(at.step), json).await,

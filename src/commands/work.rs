@@ -9,7 +9,7 @@ use super::place::Place;
 use super::stop::Stop;
 use super::unsubmitted::Work;
 use super::watch::WatchLimits;
-use super::{branch, delivery, detach, hosting, inspect, plan, ralphex};
+use super::{branch, dashboard, delivery, detach, hosting, inspect, plan, prompts, ralphex};
 use crate::args::{ReviewCommand, RunArgs, StepArgs};
 use crate::client::Client;
 use crate::exit::{Exit, Failure, Result};
@@ -92,7 +92,7 @@ pub(super) async fn submit_and_follow(
     stop: &mut Option<Stop>,
 ) -> Result<Exit> {
     if work.args.http.is_some() {
-        hosting::announce_dashboard(client);
+        dashboard::announce(client);
     }
     let request = work.request(client, settings).await?;
     let stop = stop.insert(Stop::listen()?);
@@ -116,13 +116,17 @@ pub(super) async fn submit_and_follow(
         }
         detach::release_terminal()?;
     }
+    let serves_a_person = work.args.http.is_some() && client.host().is_some() && prompts::is_attended();
     let following = Following {
         repository: work.place.repository(),
         base_branch: request.repository.as_ref().map(branch::base_of).unwrap_or_default(),
         delivery: &work.args.delivery,
-        limits: WatchLimits { silence: None, through_pauses: work.args.in_background },
+        limits: WatchLimits { silence: None, through_pauses: work.args.in_background || serves_a_person },
         printed,
     };
+    if serves_a_person {
+        return dashboard::follow_while_serving(client, &following, run, stop).await.map_err(Failure::midway);
+    }
     following.follow_and_deliver(client, run, stop).await.map_err(Failure::midway)
 }
 

@@ -21,7 +21,10 @@ pub(crate) fn title(text: &str) -> String {
 }
 
 fn run_state(run: &pb::Run) -> String {
-    short_name(run.state().as_str_name(), "RUN_STATE_")
+    match run.state() {
+        pb::RunState::Running if run.pause_requested => "pausing".to_owned(),
+        state => short_name(state.as_str_name(), "RUN_STATE_"),
+    }
 }
 
 fn cost(run: &pb::Run) -> String {

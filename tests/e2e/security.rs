@@ -25,7 +25,7 @@ const ADMIN: &[&str] = &["admin"];
 const NODE: &[&str] = &["node"];
 
 /// Who may make each call with an empty request.
-const RPCS: [(&str, &[&str]); 43] = [
+const RPCS: [(&str, &[&str]); 49] = [
     ("AdminService/CleanNode", ADMIN),
     ("AdminService/CreateToken", ADMIN),
     ("AdminService/DrainNode", ADMIN),
@@ -69,6 +69,12 @@ const RPCS: [(&str, &[&str]); 43] = [
     ("NodeService/ReadAttemptBlob", NODE),
     ("NodeService/SaveCheckpoint", NODE),
     ("NodeService/WriteAttemptBlob", NODE),
+    ("OverviewService/GetGraph", VIEWER),
+    ("OverviewService/GetOverview", VIEWER),
+    ("OverviewService/GetStep", VIEWER),
+    ("OverviewService/ListConcerns", VIEWER),
+    ("OverviewService/SummarizeSpend", VIEWER),
+    ("OverviewService/WatchChanges", VIEWER),
 ];
 
 pub(crate) fn token(sandbox: &Sandbox, name: &str, role: &str, more: &[&str]) -> String {

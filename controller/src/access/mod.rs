@@ -71,6 +71,10 @@ impl Access {
             | (
                 "remuda.v1.AdminService",
                 "ListNodes" | "ListAccounts" | "ListBudgets" | "ListLedger" | "ListSpend",
+            )
+            | (
+                "remuda.v1.OverviewService",
+                "WatchChanges" | "GetOverview" | "ListConcerns" | "GetStep" | "GetGraph" | "SummarizeSpend",
             ) => Self::AtLeast(Role::Viewer),
             (
                 "remuda.v1.ClientService",

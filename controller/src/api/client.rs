@@ -7,14 +7,13 @@ use remuda_proto::v1::client_service_server::ClientService;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
-use super::paging::{PAGE_BYTES, PageBytes, PageSize, page, page_number};
+use super::paging::{PAGE_BYTES, PageBytes, PageSize, page_number};
 use super::{Api, Reply, Stream, report, run_to_completion, stream};
 use crate::access::Caller;
 use crate::bad_request::malformed;
 use crate::model::{BudgetTarget, Pause, Purpose, RunStatus, StepIndex};
 use crate::prompt;
 use crate::scheduler::{Run, Scheduler};
-use crate::store::RunFilter;
 use crate::submission::read_message;
 use crate::succession::Amendment;
 use crate::view;
@@ -60,31 +59,14 @@ impl ClientService for Api {
     }
 
     async fn get_run(&self, request: Request<pb::GetRunRequest>) -> Reply<pb::GetRunResponse> {
-        Ok(Response::new(pb::GetRunResponse {
-            run: self.run_view(&*Caller::of(&request)?, &request.get_ref().run_id).await?,
-        }))
+        let run = self.visible_run(&*Caller::of(&request)?, &request.get_ref().run_id).await?;
+        let run = pb::Run { next_run_id: self.next_run_id(&run).await?, ..view::run(&run.spec, &run.state) };
+        Ok(Response::new(pb::GetRunResponse { run: Some(run) }))
     }
 
     async fn list_runs(&self, request: Request<pb::ListRunsRequest>) -> Reply<pb::ListRunsResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let filter = match (request.plan_key.as_str(), request.unfinished) {
-            ("", false) => RunFilter::All,
-            ("", true) => RunFilter::Open,
-            (key, _) => RunFilter::PlanKey(key),
-        };
-        let project = caller.project_filter(&request.project)?;
-        let before = page_number(&request.page_token, u64::MAX)?;
-        let size = PageSize::RUNS.given(request.page_size);
-        let found = self.store.runs(&filter, &project, before, size + 1).await?;
-        let views: Vec<_> = found.iter().map(|run| (run, view::run(&run.spec, &run.state))).collect();
-        let mut bytes = PageBytes::default();
-        let size = views.iter().take(size).take_while(|(_, view)| bytes.admit(view)).count();
-        let (views, next_page_token) = page(views, size, |(run, _)| run.serial.to_string());
-        let wanted = views.into_iter().filter(|(run, _)| {
-            caller.sees(&run.spec.project) && !(request.unfinished && run.state.status.has_ended())
-        });
-        let runs = wanted.map(|(_, view)| view).collect();
-        Ok(Response::new(pb::ListRunsResponse { runs, next_page_token }))
+        self.find_runs(&caller, request).await.map(Response::new)
     }
 
     async fn list_steps(&self, request: Request<pb::ListStepsRequest>) -> Reply<pb::ListStepsResponse> {
@@ -158,8 +140,12 @@ impl ClientService for Api {
 
     async fn approve_step(&self, request: Request<pb::ApproveStepRequest>) -> Reply<pb::ApproveStepResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
-        let run = self.steer_step(&caller, &request.run_id, request.step_id, Scheduler::approve).await?;
-        Ok(Response::new(pb::ApproveStepResponse { run }))
+        let approved =
+            self.steer_step(&caller, &request.run_id, request.step_id, move |scheduler, id, step, actor| {
+                scheduler.check_latest_attempt(id, step, request.seen_attempt_id.as_deref())?;
+                scheduler.approve(id, step, actor)
+            });
+        Ok(Response::new(pb::ApproveStepResponse { run: approved.await? }))
     }
 
     async fn retry_step(&self, request: Request<pb::RetryStepRequest>) -> Reply<pb::RetryStepResponse> {
@@ -199,7 +185,8 @@ impl ClientService for Api {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let message = read_message("text", &request.text, &request.idempotency_key)?;
         let answered =
-            self.steer_step(&caller, &request.run_id, request.step_id, |scheduler, id, step, actor| {
+            self.steer_step(&caller, &request.run_id, request.step_id, move |scheduler, id, step, actor| {
+                scheduler.check_latest_attempt(id, step, request.seen_attempt_id.as_deref())?;
                 scheduler.answer(id, step, message, actor)
             });
         Ok(Response::new(pb::AnswerStepResponse { run: answered.await? }))

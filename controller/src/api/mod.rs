@@ -1,4 +1,4 @@
-//! The three gRPC services. A handler checks what the caller may do, converts the request, asks `submission`,
+//! The four gRPC services. A handler checks what the caller may do, converts the request, asks `submission`,
 //! the engine or the store, and converts the answer.
 
 mod admin;
@@ -6,10 +6,12 @@ mod blobs;
 mod client;
 mod diffs;
 mod node;
+mod overview;
 mod paging;
 mod relay;
 mod replies;
 mod report;
+mod run_search;
 mod status;
 mod steering;
 mod transcripts;
@@ -24,12 +26,14 @@ use remuda_common::limits::{MESSAGE_BYTES, REQUEST_BYTES};
 use remuda_proto::v1::admin_service_server::AdminServiceServer;
 use remuda_proto::v1::client_service_server::ClientServiceServer;
 use remuda_proto::v1::node_service_server::NodeServiceServer;
+use remuda_proto::v1::overview_service_server::OverviewServiceServer;
 use tokio::sync::Mutex;
 use tonic::Status;
 use tonic::service::Routes;
 use tower::Layer;
 
 use self::diffs::Tickets;
+use self::overview::SettledSpend;
 use self::relay::Relay;
 use self::replies::{Reply, Sink, Stream, run_to_completion, stream};
 use crate::access::{Caller, Guard, GuardLayer, Tokens};
@@ -41,7 +45,7 @@ use crate::submission::Submissions;
 
 pub(crate) type Service = Guard<Routes>;
 
-/// All three services, for one term.
+/// All four services, for one term.
 #[derive(Clone)]
 pub(crate) struct Api(Arc<Inner>);
 
@@ -59,6 +63,10 @@ pub(crate) struct Inner {
     tickets: Tickets,
     /// Held from looking a token up until its change has taken effect.
     token_changes: Mutex<()>,
+    settled_spend: Mutex<SettledSpend>,
+    /// Held while a graph is laid out, so that layouts take one core at most.
+    layouts: Arc<Mutex<()>>,
+    is_local: bool,
 }
 
 impl Deref for Api {
@@ -90,6 +98,9 @@ impl Api {
             relay: Relay::default(),
             tickets: Tickets::default(),
             token_changes: Mutex::default(),
+            settled_spend: Mutex::default(),
+            layouts: Arc::default(),
+            is_local: policy.local,
         }))
     }
 
@@ -98,6 +109,7 @@ impl Api {
         health.set_serving::<ClientServiceServer<Self>>().await;
         health.set_serving::<AdminServiceServer<Self>>().await;
         health.set_serving::<NodeServiceServer<Self>>().await;
+        health.set_serving::<OverviewServiceServer<Self>>().await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(remuda_proto::DESCRIPTORS)
@@ -109,12 +121,18 @@ impl Api {
             .add_service(reflection().build_v1alpha().expect("the descriptors are built in"))
             .add_service(ClientServiceServer::new(self.clone()).max_decoding_message_size(REQUEST_BYTES))
             .add_service(AdminServiceServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
+            .add_service(OverviewServiceServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(NodeServiceServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES));
         GuardLayer(self.tokens.clone()).layer(routes.prepare())
     }
 
     async fn visible_run(&self, caller: &Caller, id: &str) -> Result<RunSummary, Status> {
         Ok(caller.visible_run(&self.store, id).await?)
+    }
+
+    /// Empty if no run goes on from this one.
+    async fn next_run_id(&self, run: &RunSummary) -> Result<String, Status> {
+        Ok(self.store.next_run(run).await?.map(|next| next.spec.id.to_string()).unwrap_or_default())
     }
 
     /// Looks at a run's steps: in memory while it is there, with the scheduler, and else in the store.

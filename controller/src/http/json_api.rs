@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::uri::PathAndQuery;
 use http::{StatusCode, header};
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions};
 use serde_json::{Value, json};
 use tokio_stream::StreamExt;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -21,13 +21,21 @@ use tonic::{Code, Status};
 use super::READ_TIMEOUT;
 use crate::api::Service;
 
-/// All that the page calls. Submitting work and making tokens stay on the port that has TLS.
-const METHODS: [&str; 18] = [
+/// What can be called here. Submitting work and making tokens stay on the port that has TLS.
+const METHODS: [&str; 30] = [
     "GetServerInfo",
+    "WatchChanges",
+    "GetOverview",
+    "ListConcerns",
+    "GetStep",
+    "GetGraph",
+    "SummarizeSpend",
     "ListRuns",
     "GetRun",
     "ListSteps",
     "StreamEvents",
+    "ReadActivity",
+    "ReadDiff",
     "ListNodes",
     "ListAccounts",
     "ListBudgets",
@@ -38,12 +46,16 @@ const METHODS: [&str; 18] = [
     "ApproveStep",
     "RetryStep",
     "SkipStep",
+    "StopStep",
+    "TellStep",
+    "AnswerStep",
+    "SetBudget",
     "DrainNode",
     "ResumeNode",
     "ResumeAccount",
 ];
-/// A request holds a few ids.
-const REQUEST_BYTES: usize = 16 * 1024;
+/// A request holds a few ids and a message of up to 8 KiB, which JSON's escapes may double.
+const REQUEST_BYTES: usize = 18 * 1024;
 
 static API: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(remuda_proto::DESCRIPTORS).expect("the descriptors are built in")
@@ -71,10 +83,12 @@ pub(super) async fn call(service: Service, request: Request) -> Result<Response,
     let mut client = tonic::client::Grpc::new(service);
     client.ready().await.map_err(internal)?;
     if !method.is_server_streaming() {
-        return Ok(axum::Json(client.unary(request, path, codec).await?.into_inner()).into_response());
+        return Ok(
+            axum::Json(WithZeros(client.unary(request, path, codec).await?.into_inner())).into_response()
+        );
     }
     let lines = client.server_streaming(request, path, codec).await?.into_inner().map(|reply| {
-        let line = reply.and_then(|reply| serde_json::to_string(&reply).map_err(internal));
+        let line = reply.and_then(|reply| serde_json::to_string(&WithZeros(reply)).map_err(internal));
         Ok::<_, Infallible>(Bytes::from(line.unwrap_or_else(|status| error(&status).to_string()) + "\n"))
     });
     // The second header keeps nginx from holding the lines back.
@@ -113,6 +127,15 @@ fn error(status: &Status) -> Value {
 
 fn internal(cause: impl ToString) -> Status {
     Status::internal(cause.to_string())
+}
+
+/// A reply whose JSON has its empty and zero fields too, so that the page need not supply them.
+struct WithZeros(DynamicMessage);
+
+impl serde::Serialize for WithZeros {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize_with_options(serializer, &SerializeOptions::new().skip_default_fields(false))
+    }
 }
 
 /// Sends any message, and reads replies of one kind.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
@@ -101,5 +101,11 @@ async fn call(State(port): State<Arc<Port>>, request: Request) -> Response {
             ControllerRole::Undecided => Err(Status::unavailable("no controller leads yet")),
         }
     };
-    answer.await.unwrap_or_else(|status| json_api::refusal(&status))
+    let mut response = answer.await.unwrap_or_else(|status| json_api::refusal(&status));
+    if response.status() == StatusCode::UNAUTHORIZED {
+        // The page asks for a token only where one would help.
+        let wanted = if port.screen.dashboard_key.is_some() { r#"Bearer realm="link""# } else { "Bearer" };
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(wanted));
+    }
+    response
 }

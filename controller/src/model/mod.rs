@@ -39,7 +39,7 @@ pub(crate) use self::plan::{Check, Input, Tick, Warning};
 pub(crate) use self::relayed::Relayed;
 pub(crate) use self::remedy::{Remedy, WantedNode};
 pub(crate) use self::run::{
-    Ending, GitSpec, Group, Landing, Member, Options, Origin, Pause, Place, PlanOrigin, Purpose,
+    Ending, FailedStep, GitSpec, Group, Landing, Member, Options, Origin, Pause, Place, PlanOrigin, Purpose,
     ReviewOptions, ReviewPhase, RunSpec, RunState, RunStatus, Stage, SyncOrigin,
 };
 pub(crate) use self::step::{Hold, Session, StepSpec, StepState, StepStatus, Task};
@@ -92,6 +92,11 @@ id! { NodeName }
 impl RunId {
     pub(crate) fn new(now: Moment, random: u32) -> Self {
         Self::from(format!("{}{}", base32(now.0, 9), base32(random.into(), 5)).as_str())
+    }
+
+    /// The idempotency key of the run that goes on from this one, where there is no plan's key to link them.
+    pub(crate) fn key_of_next(&self) -> String {
+        format!("after {self}")
     }
 }
 

@@ -312,6 +312,9 @@ pub(crate) struct RunState {
     /// Set once the outcome is decided, while nodes still stop its turns.
     pub ending: Option<Ending>,
     pub ended: Option<Moment>,
+    /// Once it has ended: its first failed step, so that a list can offer a retry without reading the steps.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_step: Option<Box<FailedStep>>,
     pub stage: Stage,
     pub review: ReviewState,
     /// The commit that the run starts from. For a repository given by URL, it is a ref's name until a node resolves it.
@@ -389,6 +392,14 @@ pub(crate) enum Pause {
 pub(crate) struct Ending {
     pub status: RunStatus,
     pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct FailedStep {
+    pub id: String,
+    pub title: String,
+    pub has_agent: bool,
 }
 
 /// What the run is working through. Each stage adds its steps when the one before is done.

@@ -1,12 +1,13 @@
 //! Limits how many turns each vendor account runs, and parks an account while its vendor refuses requests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use remuda_common::binding::Offer;
 use remuda_common::failure::{Category, Cause, Failure};
 
-use super::{Fleet, Refusal, Run, Scheduler, Timer};
+use super::resolve::account_of;
+use super::{Fleet, Presence, Refusal, Run, Scheduler, Timer};
 use crate::model::{AttemptIndex, Event, EventKind, Moment, Parking, Report, Turn};
 
 /// How long an account is parked when the vendor names no time. The wait doubles with each strike.
@@ -75,6 +76,11 @@ impl Account {
 impl Scheduler {
     pub(crate) fn accounts(&self) -> impl Iterator<Item = (&String, &Account)> {
         self.fleet.accounts.iter().filter(|(_, account)| account.is_in_use())
+    }
+
+    pub(crate) fn accounts_with_ready_node(&self) -> BTreeSet<&str> {
+        let ready = self.nodes().filter(|node| node.presence() == Presence::Ready);
+        ready.flat_map(|node| &node.record.profile.offers).map(account_of).collect()
     }
 
     pub(crate) fn resume_account(&mut self, name: &str, actor: &str) -> Result<(), Refusal> {

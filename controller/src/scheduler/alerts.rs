@@ -8,7 +8,7 @@ use crate::model::{Alert, BudgetTarget, Event, EventKind, Hold, Remedy, StepInde
 const WARNING_PERCENT: u64 = 80;
 
 impl BudgetView {
-    fn has_used(&self, percent: u64) -> bool {
+    pub(crate) fn has_used(&self, percent: u64) -> bool {
         let (spent, limit) = (self.spent.times(100), self.cap.amount().times(percent));
         (self.cap.usd.is_some() && spent.usd >= limit.usd)
             || (self.cap.tokens.is_some() && spent.tokens >= limit.tokens)

@@ -69,6 +69,11 @@ pub(crate) enum Effect {
 }
 
 impl Scheduler {
+    /// Rises whenever a run, a node, an account or a budget changes.
+    pub(crate) fn revision(&self) -> u64 {
+        self.fleet.batches_with_rows + self.fleet.nodes.updates()
+    }
+
     pub(super) fn take_batch(&mut self) -> Batch {
         for id in mem::take(&mut self.fleet.dirty) {
             let Some(run) = self.runs.get_mut(&id) else { continue };
@@ -78,6 +83,7 @@ impl Scheduler {
                 self.runs.remove(&id);
             }
         }
+        self.fleet.batches_with_rows += u64::from(self.fleet.out.has_rows());
         mem::take(&mut self.fleet.out)
     }
 }

@@ -1,6 +1,6 @@
 //! Reads and sets budgets of every kind: the operator's, a run's and a step's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use remuda_common::binding::Offer;
 use remuda_common::usage::{Amount, Cap};
@@ -67,6 +67,20 @@ impl Scheduler {
             own.into_iter().chain(capped.map(|index| step_budget(run, index)))
         });
         self.shared_budgets().chain(own)
+    }
+
+    /// For each binding that a node with a lease offers and that costs anything, whether a cap on it would be
+    /// hard on all of them.
+    pub(crate) fn caps(&self) -> Vec<(String, bool)> {
+        let nodes = self.nodes().filter(|node| node.record.offline_since.is_none());
+        let mut caps = BTreeMap::new();
+        for offer in
+            nodes.flat_map(|node| &node.record.profile.offers).filter(|offer| !offer.metering.is_free())
+        {
+            let is_hard = self.fleet.has_hard_cap(offer, offer.settings.resolved_model(), false);
+            *caps.entry(&offer.name).or_insert(true) &= is_hard;
+        }
+        caps.into_iter().map(|(name, is_hard)| (name.clone(), is_hard)).collect()
     }
 
     /// For each of a run's providers that a budget covers and a node offers, whether the cap is hard.

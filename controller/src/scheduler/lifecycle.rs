@@ -4,7 +4,8 @@ use remuda_common::failure::Category;
 
 use super::{Fleet, Run, Scheduler, Timer, waits};
 use crate::model::{
-    Check, Ending, Event, EventKind, Hold, Moment, Pause, RunStatus, Stage, StepSpec, StepStatus, Task,
+    Check, Ending, Event, EventKind, FailedStep, Hold, Moment, Pause, RunStatus, Stage, StepSpec, StepStatus,
+    Task,
 };
 
 impl Scheduler {
@@ -135,6 +136,10 @@ impl Fleet {
         }
         run.state.status = ending.status;
         run.state.ended = Some(self.now);
+        run.state.failed_step = run.failed.first().map(|&index| {
+            let StepSpec { id, title, .. } = &run.step(index).spec;
+            Box::new(FailedStep { id: id.clone(), title: title.clone(), has_agent: run.has_agent_for(index) })
+        });
         let event = Event {
             outcome: match ending.status {
                 RunStatus::Succeeded => "ok",

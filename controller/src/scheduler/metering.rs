@@ -6,9 +6,20 @@ use remuda_common::usage::{Amount, Usage};
 use super::allowances::demands_hard_cap;
 use super::holds::Release;
 use super::{Ask, BudgetView, Effect, Fleet, Run, Scheduler};
-use crate::model::{Attempt, AttemptIndex, Day, NodeName, Report, SpendKey, Standing, StepIndex};
+use crate::model::{
+    Attempt, AttemptIndex, Day, LedgerEntry, NodeName, Report, SpendKey, Standing, StepIndex,
+};
 
 impl Scheduler {
+    /// The charge so far of each turn on which a node may still report.
+    pub(crate) fn unsettled_charges(&self) -> Vec<LedgerEntry> {
+        self.fleet
+            .unsettled
+            .values()
+            .filter_map(|(id, position)| self.run(id)?.charge_of(*position))
+            .collect()
+    }
+
     /// Charges what a running turn has used so far, and answers its request for a larger allowance.
     pub(crate) fn handle_usage(&mut self, node: &NodeName, id: &str, sequence: u64, usage: Usage, ask: Ask) {
         self.with_attempt(node, id, |fleet, run, position| {

@@ -145,6 +145,7 @@ struct Fleet {
     /// Runs that may have rows to write in the next batch.
     dirty: BTreeSet<RunId>,
     last_event: u64,
+    batches_with_rows: u64,
     out: Batch,
 }
 

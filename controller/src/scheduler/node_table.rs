@@ -18,6 +18,8 @@ pub(super) struct Nodes {
     /// The nodes that offer each binding.
     offered: BTreeMap<String, BTreeSet<NodeName>>,
     lanes: Lanes,
+    /// How often a node has changed. Not every change is stored, as the loss of a connection is not.
+    updates: u64,
 }
 
 impl Nodes {
@@ -47,9 +49,14 @@ impl Nodes {
     pub(super) fn update<T>(&mut self, name: &NodeName, change: impl FnOnce(&mut Node) -> T) -> Option<T> {
         let node = self.by_name.get_mut(name)?;
         self.lanes.remove_node(node);
+        self.updates += 1;
         let result = change(node);
         self.lanes.add_node(node);
         Some(result)
+    }
+
+    pub(super) fn updates(&self) -> u64 {
+        self.updates
     }
 
     /// Adds the node if it is new. Returns the record that it had.

@@ -27,6 +27,8 @@ pub(crate) struct Step {
     /// so that ticking or skipping a step in the middle keeps the order of the rest.
     pub(super) passed: bool,
     pub(super) ready_since: Option<Moment>,
+    /// The run's revision when the step or one of its attempts last changed.
+    pub revision: u64,
 }
 
 /// What a node last said of a running attempt. It is never stored.
@@ -93,6 +95,8 @@ pub(crate) struct Run {
     pub(super) admitted_steps: usize,
 
     unsaved: Unsaved,
+    /// Rises with every change to a step, so that a reader can be sent only what is new. It is not stored.
+    revision: u64,
 }
 
 /// What has changed since the run's rows were last taken.
@@ -144,6 +148,7 @@ impl Run {
             last_node: None,
             admitted_steps: steps.len(),
             unsaved: Unsaved { stored_steps: steps.len(), ..Unsaved::default() },
+            revision: 0,
             attempts,
         };
         run.append_steps(steps);
@@ -167,7 +172,9 @@ impl Run {
                 dependants: Vec::new(),
                 passed: false,
                 ready_since: None,
+                revision: 0,
             });
+            self.revise(index);
             self.count(index);
         }
         for index in StepIndex::range(first..self.steps.len()) {
@@ -256,6 +263,19 @@ impl Run {
         state.guidance.question.as_deref().filter(|_| state.status == StepStatus::Pending)
     }
 
+    /// The steps that wait for an approval, a sign-off, an answer, a budget or an operator.
+    pub(crate) fn waiting_for_people(&self) -> impl Iterator<Item = StepIndex> {
+        self.stuck.iter().copied()
+    }
+
+    pub(crate) fn waits_for_a_person(&self, index: StepIndex) -> bool {
+        self.stuck.contains(&index)
+    }
+
+    pub(crate) fn failed_steps(&self) -> impl Iterator<Item = StepIndex> {
+        self.failed.iter().copied()
+    }
+
     pub(crate) fn attempts_of(&self, index: StepIndex) -> impl DoubleEndedIterator<Item = &Attempt> {
         self.steps[index.0].state.attempts.iter().map(|&position| &self.attempts[position.0])
     }
@@ -275,8 +295,18 @@ impl Run {
         self.attempts_of(index).map(|attempt| attempt.usage.charge()).sum()
     }
 
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    fn revise(&mut self, index: StepIndex) {
+        self.revision += 1;
+        self.steps[index.0].revision = self.revision;
+    }
+
     pub(super) fn state_mut(&mut self, index: StepIndex) -> &mut StepState {
         self.unsaved.steps.insert(index);
+        self.revise(index);
         &mut self.steps[index.0].state
     }
 
@@ -287,6 +317,9 @@ impl Run {
 
     pub(super) fn attempt_mut(&mut self, position: AttemptIndex) -> &mut Attempt {
         self.unsaved.attempts.insert(position);
+        for index in self.attempts[position.0].steps.clone() {
+            self.revise(index);
+        }
         &mut self.attempts[position.0]
     }
 
@@ -362,6 +395,12 @@ impl Run {
         if attempt.ended.is_none() || attempt.booked.is_empty() {
             return None;
         }
+        self.charge_of(position)
+    }
+
+    /// What an attempt has been charged so far, if it has a turn.
+    pub(super) fn charge_of(&self, position: AttemptIndex) -> Option<LedgerEntry> {
+        let attempt = &self.attempts[position.0];
         let turn = attempt.turn()?;
         Some(LedgerEntry {
             attempt: attempt.id.clone(),

@@ -78,6 +78,21 @@ impl Scheduler {
         })
     }
 
+    /// Refuses if the step's latest attempt is not the one that the caller has `seen`, where empty means none.
+    pub(crate) fn check_latest_attempt(
+        &self,
+        id: &str,
+        step: &str,
+        seen: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let (Some(run), Some(seen)) = (self.run(id), seen) else { return Ok(()) };
+        let latest = run.attempts_of(run.step_index(step)?).next_back().map_or("", |attempt| &attempt.id);
+        if latest == seen {
+            return Ok(());
+        }
+        Err(Refusal::WrongState(format!("step {step} has moved on since you looked at it; look again")))
+    }
+
     pub(crate) fn approve(&mut self, id: &str, step: &str, actor: &str) -> Result<(), Refusal> {
         self.steer(id, |fleet, run| {
             let index = run.step_index(step)?;

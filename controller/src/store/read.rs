@@ -65,6 +65,44 @@ impl Store {
         Ok(self.runs(&RunFilter::PlanKey(key), project, u64::MAX, 1).await?.pop())
     }
 
+    /// The run that goes on from an ended one: the next of its series, or the one that retried or skipped a step.
+    pub(crate) async fn next_run(&self, run: &RunSummary) -> Result<Option<RunSummary>, StoreError> {
+        let RunSummary { serial, spec, state } = run;
+        let next = match spec.series_key() {
+            _ if !state.status.has_ended() => None,
+            Some(key) => {
+                let select = select_runs!(
+                    "WHERE plan_key = $1 AND plan_key <> '' AND project = $2 AND serial > $3 ORDER BY serial LIMIT 1"
+                );
+                self.summaries(sql!(select, key, spec.project.as_str(), *serial)).await?.pop()
+            }
+            None => self.run_with_key(&spec.project, &spec.id.key_of_next()).await?,
+        };
+        Ok(next)
+    }
+
+    /// The latest runs that have failed since that time and have no [`Self::next_run`]. `projects` is empty for all.
+    pub(crate) async fn failed_runs_not_followed(
+        &self,
+        projects: &[String],
+        since: Moment,
+        limit: usize,
+    ) -> Result<Vec<RunSummary>, StoreError> {
+        // No column holds the status, which is the first field of the state's JSON.
+        let select = select_runs!(
+            r#"WHERE closed_at >= $1 AND state LIKE '{"status":"failed"%'
+               AND ($2 = '' OR replace($2, ' ' || project || ' ', '') <> $2)
+               AND NOT EXISTS (SELECT 1 FROM runs later WHERE later.plan_key = runs.plan_key AND later.plan_key <> ''
+                               AND later.project = runs.project AND later.serial > runs.serial)
+               AND NOT EXISTS (SELECT 1 FROM runs later WHERE later.project = runs.project
+                               AND later.idempotency_key = 'after ' || runs.id AND later.idempotency_key <> '')
+               ORDER BY closed_at DESC LIMIT $3"#
+        );
+        // A project's name holds no space.
+        let listed: String = projects.iter().map(|project| format!(" {project} ")).collect();
+        self.summaries(sql!(select, since.0, listed.as_str(), limit)).await
+    }
+
     /// The latest runs that deliver that branch of the repository with that key, newest first.
     pub(crate) async fn runs_on_branch(
         &self,

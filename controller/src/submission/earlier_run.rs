@@ -79,7 +79,7 @@ impl Submissions {
     ) -> Result<pb::Run, SubmitError> {
         let ended = caller.visible_run(&self.store, id).await?;
         let (project, plan_key) = (ended.spec.project.clone(), ended.spec.series_key().map(str::to_owned));
-        let key = format!("after {id}");
+        let key = ended.spec.id.key_of_next();
         let _plan = self.plan_keys.lock(&project, plan_key.as_deref()).await;
         let _request = self.idempotency_keys.lock(&project, Some(&key)).await;
         let request_digest = amendment.request_digest(step);

@@ -6,6 +6,9 @@ use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::{Sandbox, wait_for, wait_until};
 
 /// `remuda` on a pseudo-terminal.
@@ -45,6 +48,16 @@ impl Terminal {
 
     pub(crate) fn enter(&mut self, line: &str) {
         write!(self.keyboard, "{line}\r").unwrap();
+    }
+
+    /// Waits for the end of the line that is being shown.
+    pub(crate) fn rest_of_line(&mut self) -> String {
+        wait_for("a line's end", || Some(self.screen.lock().unwrap().split_once('\n')?.0.to_owned()))
+    }
+
+    /// Does what Ctrl-C would.
+    pub(crate) fn interrupt(&mut self) {
+        kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGINT).unwrap();
     }
 
     /// All that is shown from here to the command's end.

@@ -16,7 +16,9 @@ use super::{Api, Reply, run_to_completion};
 use crate::access::Caller;
 use crate::bad_request::{invalid, malformed};
 use crate::model::BudgetTarget;
-use crate::scheduler::{BudgetView, Node, Scheduler};
+use crate::overview::budgets::Budgets;
+use crate::overview::fleet;
+use crate::scheduler::Scheduler;
 use crate::view;
 
 impl Api {
@@ -41,21 +43,20 @@ impl AdminService for Api {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             caller: Some(view::token(&caller.record)),
             default_project: caller.default_project().to_owned(),
-            capabilities: [SANDBOX, STEERING].map(str::to_owned).into(),
+            capabilities: [SANDBOX, STEERING, "overview"].map(str::to_owned).into(),
+            local: self.is_local,
         }))
     }
 
     async fn list_nodes(&self, request: Request<pb::ListNodesRequest>) -> Reply<pb::ListNodesResponse> {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let listed = self.engine.read(move |scheduler| {
-            let serves_caller = |node: &&Node| {
-                let projects = &node.record.profile.projects;
-                projects.is_empty() || projects.iter().any(|project| caller.sees(project))
-            };
+            let sees = |project: &str| caller.sees(project);
             let size = PageSize::NODES.given(request.page_size);
-            let visible = scheduler.nodes_after(&request.page_token).filter(serves_caller);
-            let mut nodes: Vec<_> = visible.take(size + 1).map(view::node).collect();
-            nodes.iter_mut().for_each(|node| node.projects.retain(|project| caller.sees(project)));
+            let visible =
+                scheduler.nodes_after(&request.page_token).filter(|node| fleet::is_visible(node, &sees));
+            let nodes: Vec<_> =
+                visible.take(size + 1).map(|node| fleet::node(scheduler, node, &sees)).collect();
             let mut bytes = PageBytes::default();
             let size = nodes.iter().take(size).take_while(|&node| bytes.admit(node)).count();
             page(nodes, size, |node| node.name.clone())
@@ -104,7 +105,9 @@ impl AdminService for Api {
         let request = request.into_inner();
         let listed = self.engine.read(move |scheduler| {
             let after = scheduler.accounts().filter(|(name, _)| **name > request.page_token);
-            let accounts = after.map(|(name, account)| view::account(name, account));
+            let ready = scheduler.accounts_with_ready_node();
+            let accounts =
+                after.map(|(name, account)| view::account(name, account, ready.contains(name.as_str())));
             page(accounts, PageSize::USUAL.given(request.page_size), |account| account.name.clone())
         });
         let (accounts, next_page_token) = listed.await?;
@@ -125,10 +128,15 @@ impl AdminService for Api {
         let (caller, request) = (Caller::of(&request)?, request.into_inner());
         let first = page_number(&request.page_token, 0)?;
         let listed = self.engine.read(move |scheduler| {
-            let is_visible =
-                |budget: &BudgetView| budget.project.as_ref().is_none_or(|project| caller.sees(project));
-            let budgets = scheduler.budgets().filter(is_visible).map(view::budget);
-            page_from(budgets, first, PageSize::USUAL.given(request.page_size))
+            let sees = |project: &str| caller.sees(project);
+            let budgets = Budgets::new(scheduler, &sees);
+            let (page, next) = page_from(budgets.visible(), first, PageSize::USUAL.given(request.page_size));
+            let caps = request.detailed.then(|| scheduler.caps());
+            let describe = |budget| match &caps {
+                Some(caps) => budgets.describe_in_detail(budget, caps),
+                None => budgets.describe(budget),
+            };
+            (page.into_iter().map(describe).collect(), next)
         });
         let (budgets, next_page_token) = listed.await?;
         Ok(Response::new(pb::ListBudgetsResponse { budgets, next_page_token }))

@@ -1,151 +1,139 @@
-// Signing in, choosing the page, and keeping it fresh.
+// Chooses the page that the address names, loads it whenever something changes, and draws it.
 
-import { call, followLog, session } from "./api.js";
-import { html, show } from "./dom.js";
-import { fleetPage } from "./fleet.js";
-import { word } from "./format.js";
-import { empty, prose, runLink } from "./parts.js";
-import { runPage } from "./run.js";
-import { runsPage } from "./runs.js";
-import { spendPage } from "./spend.js";
+import { address } from "./address.js";
+import { ApiError, call, session } from "./api.js";
+import { connection, follow, reconnect, useToken } from "./connection.js";
+import { byId, html, show } from "./dom.js";
+import { showFrame, signInForm } from "./frame.js";
+import { Loader } from "./loader.js";
+import { fleetPage } from "./pages/fleet.js";
+import { needsPage } from "./pages/needs.js";
+import { runPage } from "./pages/run.js";
+import { runsPage } from "./pages/runs.js";
+import { spendPage } from "./pages/spend.js";
+import { stepPage } from "./pages/step.js";
+import { empty, prose } from "./parts.js";
+import { signals } from "./signals.js";
 
-/** Events refresh the page at once. The timers are for progress and clocks, which emit none. */
-const REFRESH_MS = { soonest: 200, moving: 1000, still: 10_000, hidden: 30_000, retry: 2000 };
-const PAGES = new Map([["runs", runPage], ["spend", spendPage], ["fleet", fleetPage]]);
-const TABS = [["", "Runs"], ["spend", "Spend"], ["fleet", "Fleet"]];
+const PAGE_REST_MS = 700;
+const COUNT_REST_MS = 3000;
+/** A hidden tab has no stream, and asks this often for the count in its title. */
+const HIDDEN_POLL_MS = 30_000;
 
-const [bar, notice, page] = ["bar", "notice", "page"].map((id) => document.getElementById(id));
-let stale = false;
-let wake = () => {};
-let following = null;
-
-function refresh() {
-  stale = true;
-  wake();
+/** @returns {Page} */
+function openPage() {
+  const [section, runId, stepId] = address().parts;
+  if (section === "runs" && runId) return stepId ? stepPage(runId, stepId) : runPage(runId);
+  if (section === "needs") return needsPage();
+  if (section === "spend") return spendPage();
+  if (section === "fleet") return fleetPage();
+  return runsPage();
 }
 
-function sleep(milliseconds, { wakeable } = {}) {
-  return new Promise((resolve) => {
-    setTimeout(resolve, milliseconds);
-    if (wakeable) wake = resolve;
+/** One stay at a path, with one token. Its query may change meanwhile. */
+class Visit {
+  path = address().path;
+  token = session.token;
+  page = openPage();
+  /** @type {string | undefined} The address whose data the page has. */
+  loadedFor;
+  hasOpened = false;
+  loader = new Loader(PAGE_REST_MS, async () => {
+    const wanted = location.hash;
+    await this.page.load();
+    this.loadedFor = wanted;
   });
 }
 
-/** A hidden tab gives its stream up, since a browser allows a host only six connections. */
-function followWhileVisible() {
-  if (document.hidden || !session.info) return following?.abort();
-  if (following) return;
-  following = new AbortController();
-  // A stream that breaks is opened again by the next refresh.
-  followLog(refresh, following.signal)
-    .catch(() => {})
-    .finally(() => (following = null));
+let concernCount = 0;
+const counter = new Loader(COUNT_REST_MS, async () => {
+  concernCount = (await call("ListConcerns")).total;
+});
+
+/** @type {Visit} */
+let visit;
+/** @type {Map<number, number>} How far each entry of the history was scrolled when it was left. */
+const scrolled = new Map();
+let entry = 0;
+/** @type {number | "list" | undefined} Where to scroll once the page has loaded. */
+let scrollWanted;
+
+/** @param {ApiError} error */
+function cannotLoad(error) {
+  const content = html("section.card", html("h1", "This page cannot load"), html("p", prose(error.message)));
+  return { title: "Cannot load", content };
 }
 
-function useToken(token) {
-  session.token = token;
-  following?.abort();
-  show(notice);
-  refresh();
-}
-
-function showBar(section, problem) {
-  const current = section === "spend" || section === "fleet" ? section : "";
-  const tab = ([path, label]) => html("a", { href: `#/${path}`, "aria-current": path === current && "page" }, label);
-  const caller = session.info?.caller;
-  show(
-    bar,
-    html("a.brand", { href: "#/" }, html("img", { src: "icon.svg", alt: "" }), "Remuda"),
-    html("nav", caller && TABS.map(tab)),
-    caller && html(`span.badge.${problem ? "bad" : "good"}`, { title: problem }, problem ? "reconnecting" : "live"),
-    caller && html("span.quiet", [...new Set([caller.name, word(caller.role)])].join(" · ")),
-    caller && session.token && html("button", { onclick: () => useToken(null) }, "Sign out"),
-  );
-}
-
-function signInForm(problem) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    useToken(event.target.token.value.trim());
-  };
-  return html(
-    "form.card.sign-in",
-    { onsubmit },
-    html("h1", "Sign in"),
-    html("label.quiet", { for: "token" }, "Paste a token from ", html("code", "remuda token create")),
-    html("input", { id: "token", type: "password", required: "", pattern: "\\s*[!-~]+\\s*", autofocus: "" }),
-    !isSecureContext && html("p.reason.warn", "This page is plain HTTP: the token will travel unencrypted."),
-    problem && html("p.failure", prose(problem)),
-    html("button.primary", "Sign in"),
-  );
-}
-
-/** Draws the page that the address names, and says how soon to draw it again. */
-async function draw() {
-  const [address, token] = [location.hash, session.token];
-  const [section = "", ...parts] = address.split("/").slice(1);
-  try {
-    const info = session.info ?? (await call("GetServerInfo"));
-    if (token !== session.token) return REFRESH_MS.soonest;
-    session.info = info;
-    const { title, content, moving } = await (PAGES.get(section) ?? runsPage)(...parts.map(decodeURIComponent));
-    if (address !== location.hash || token !== session.token) return REFRESH_MS.soonest;
-    document.title = `${title} · Remuda`;
-    showBar(section);
-    show(page, content);
-    return moving ? REFRESH_MS.moving : REFRESH_MS.still;
-  } catch (error) {
-    if (token !== session.token) return REFRESH_MS.soonest;
-    if (error.status === 401 || error.status === 403) {
-      session.info = null;
-      document.title = "Remuda";
-      showBar(section);
-      show(page, signInForm(session.token && error.message));
-      return REFRESH_MS.hidden;
-    }
-    // Through an outage, what was last seen stays up.
-    const lasting = error.status === 400 || error.status === 404 || error instanceof URIError;
-    showBar(section, !lasting && error.message);
-    if (lasting || !session.info || !page.hasChildNodes()) show(page, empty(prose(error.message)));
-    return lasting ? REFRESH_MS.still : REFRESH_MS.retry;
+/** @returns {{ title: string, content: Child, isPage?: boolean }} */
+function view() {
+  if (connection.state === "refused") return { title: "Sign in", content: signInForm() };
+  const { followed, state } = connection;
+  const error = followed?.error ?? visit.loader.error;
+  const hasData = visit.loadedFor !== undefined && session.info && (!followed || followed.run);
+  // While a new filter loads, the last one's rows stay. They must not stay if it cannot load.
+  if (error?.isLasting || !hasData || visit.loadedFor !== location.hash) {
+    if (error && !error.refusesToken) return cannotLoad(error);
+    if (state === "stale") return cannotLoad(ApiError.from(undefined));
   }
+  return hasData ? { ...visit.page.view(), isPage: true } : { title: "Loading", content: empty("Loading…") };
 }
 
-async function act({ detail: { method, request, question } }) {
-  if (question && !confirm(question)) return;
-  // Otherwise the next step that needs approval would take this one's place, under a double click.
-  if (request.stepId) location.hash = runLink(request.runId, request.stepId);
-  try {
-    const { run } = await call(method, request);
-    show(notice);
-    // Going on from a run that has ended makes a new one.
-    if (run && run.id !== request.runId) location.hash = runLink(run.id);
-  } catch (error) {
-    show(notice, html("p.failure", prose(error.message)), html("button", { onclick: () => show(notice) }, "Dismiss"));
-  }
-  refresh();
+function draw() {
+  if (visit.token !== session.token) begin();
+  const { title, content, isPage } = view();
+  const count = session.info ? concernCount : 0;
+  document.title = `${count ? `(${count}) ` : ""}${title} · Remuda`;
+  showFrame(count, isPage ? visit.loader.error : undefined);
+  show(byId("page"), html("div.page", { key: `${isPage ? "" : "no "}page ${visit.path}` }, content));
+  if (!isPage || visit.loadedFor !== location.hash) return;
+  if (!visit.hasOpened) visit.page.opened?.();
+  visit.hasOpened = true;
+  if (scrollWanted === "list") document.querySelector(".pager")?.closest(".card")?.scrollIntoView();
+  else if (scrollWanted !== undefined) scrollTo(0, scrollWanted);
+  scrollWanted = undefined;
 }
 
-/** A local run prints a link with its key, which is then taken out of the address bar. */
-function onAddress() {
+function begin() {
+  visit?.loader.stop();
+  visit = new Visit();
+  follow(visit.page.runId);
+}
+
+/** @param {HashChangeEvent} [change] */
+function onAddress(change) {
+  // A local run prints a link with its key, which is then taken out of the address bar.
   const [, key] = location.hash.match(/^#key=(\w+)$/) ?? [];
-  if (!key) return refresh();
-  history.replaceState(null, "", "#/");
-  useToken(key);
+  if (key) history.replaceState(null, "", "#/");
+
+  scrolled.set(entry, scrollY);
+  entry = history.state?.entry ?? Math.random();
+  history.replaceState({ entry }, "");
+  const pageOf = (/** @type {string} */ url) => url.match(/[?&]page=([^&]*)/)?.[1];
+  const isNewPath = address().path !== visit?.path;
+  scrollWanted = scrolled.get(entry);
+  if (isNewPath) scrollWanted ??= 0;
+  else if (pageOf(change?.oldURL ?? "") !== pageOf(location.hash)) scrollWanted ??= "list";
+
+  if (isNewPath) begin();
+  if (isNewPath && change) byId("page").focus({ preventScroll: true });
+  if (key) useToken(key);
+  // A run that is not there yet is loaded when the stream has brought it.
+  if (session.info && (!connection.followed || connection.followed.run)) visit.loader.now();
+  draw();
 }
 
-addEventListener("action", act);
+signals.addEventListener("redraw", draw);
+signals.addEventListener("reload", () => {
+  visit.loader.soon();
+  counter.soon();
+});
+signals.addEventListener("tick", () => {
+  if (visit.loader.error && !visit.loader.error.isLasting) visit.loader.soon();
+  visit.page.tick?.();
+});
 addEventListener("hashchange", onAddress);
-document.addEventListener("visibilitychange", refresh);
+document.addEventListener("visibilitychange", reconnect);
+setInterval(() => document.hidden && connection.state !== "refused" && counter.soon(), HIDDEN_POLL_MS);
+history.scrollRestoration = "manual";
 onAddress();
-
-while (true) {
-  stale = false;
-  const started = performance.now();
-  const interval = await draw();
-  const took = performance.now() - started;
-  followWhileVisible();
-  // A page that is slow to load rests for longer, so that it cannot keep the controller busy.
-  await sleep(Math.min(Math.max(REFRESH_MS.soonest, took), REFRESH_MS.still));
-  if (!stale) await sleep(document.hidden ? REFRESH_MS.hidden : interval, { wakeable: true });
-}
+reconnect();
