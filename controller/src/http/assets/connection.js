@@ -44,7 +44,8 @@ export const connection = {
 };
 
 /** The run that is followed. `app.js` draws a page only once all of this is there. */
-export const followedRun = () => /** @type {{ run: Run, counts: RunCounts, steps: StepSummary[] }} */ (connection.followed);
+export const followedRun = () =>
+  /** @type {{ run: Run, counts: RunCounts, steps: StepSummary[] }} */ (connection.followed);
 
 /** The browser's own clock may be wrong, so it only measures the time since the controller last spoke. */
 let clockOffset = 0;

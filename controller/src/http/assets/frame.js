@@ -52,7 +52,11 @@ function outage() {
 export function signInForm() {
   const { refusal } = connection;
   if (refusal?.wantsLink) {
-    const advice = ["Open the link that ", html("code", "remuda"), " printed in your terminal. It holds this page's key."];
+    const advice = [
+      "Open the link that ",
+      html("code", "remuda"),
+      " printed in your terminal. It holds this page's key.",
+    ];
     return html("section.card.sign-in", html("h1", "Sign in"), html("p", advice));
   }
   /** @param {Event} event */
@@ -60,7 +64,14 @@ export function signInForm() {
     event.preventDefault();
     useToken(String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("token")).trim());
   };
-  const field = { id: "token", name: "token", type: "password", required: "", pattern: "\\s*[!-~]+\\s*", autofocus: "" };
+  const field = {
+    id: "token",
+    name: "token",
+    type: "password",
+    required: "",
+    pattern: "\\s*[!-~]+\\s*",
+    autofocus: "",
+  };
   return html(
     "form.card.sign-in",
     { onsubmit },

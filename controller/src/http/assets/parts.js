@@ -53,7 +53,8 @@ export function table(headings, rows) {
     html("th", { scope: "col" }, isActions(column) ? html("span.unseen", heading) : heading),
   );
   /** @type {(content: Child, column: number) => HTMLElement} */
-  const cell = (content, column) => html("td", { "data-label": column > 0 && !isActions(column) && headings[column] }, content);
+  const cell = (content, column) =>
+    html("td", { "data-label": column > 0 && !isActions(column) && headings[column] }, content);
   const body = rows.map(({ key, cells }) => html("tr", { key }, cells.map(cell)));
   return html("table", html("thead", html("tr", head)), html("tbody", body));
 }
@@ -111,7 +112,13 @@ export function filters(searchLabel, menus) {
     const changes = Object.fromEntries(values.map(([name, value]) => [name, String(value).trim()]));
     location.hash = withParameters({ ...changes, page: "" });
   };
-  const search = { type: "search", name: "q", value: parameter("q"), placeholder: searchLabel, "aria-label": searchLabel };
+  const search = {
+    type: "search",
+    name: "q",
+    value: parameter("q"),
+    placeholder: searchLabel,
+    "aria-label": searchLabel,
+  };
   const selects = menus.map(({ name, label, choices }) => {
     const options = choices.map(([value, text]) =>
       html("option", { key: value, value, selected: value === parameter(name) && "" }, text),
@@ -123,6 +130,8 @@ export function filters(searchLabel, menus) {
 
 /** @param {[string, string | false][]} links Each one's text, and its `page` parameter if it leads anywhere. */
 export function pager(...links) {
-  const shown = links.map(([text, page]) => page !== false && html("a", { key: text, href: withParameters({ page }) }, text));
+  const shown = links.map(
+    ([text, page]) => page !== false && html("a", { key: text, href: withParameters({ page }) }, text),
+  );
   return shown.some(Boolean) && html("div.pager", shown);
 }

@@ -8,7 +8,15 @@ import { clip, dollars, tokens, word } from "../format.js";
 /** @type {(run: NamedRun, label: string, method: string, done: string) => Action} */
 function onRun({ id, title }, label, method, done) {
   const target = `run ${clip(title || id, 60)}`;
-  return { key: `${method} ${id}`, label, target, role: "ROLE_SUBMITTER", method, done, request: () => ({ runId: id }) };
+  return {
+    key: `${method} ${id}`,
+    label,
+    target,
+    role: "ROLE_SUBMITTER",
+    method,
+    done,
+    request: () => ({ runId: id }),
+  };
 }
 
 /** @param {NamedRun} run */
@@ -30,7 +38,14 @@ export function cancelRun(run) {
  */
 function onNamed(kind, name, { text, ...action }) {
   const request = () => ({ name });
-  return { ...action, key: `${action.method} ${name}`, target: `${kind} ${name}`, role: "fleet", request, dialog: { text } };
+  return {
+    ...action,
+    key: `${action.method} ${name}`,
+    target: `${kind} ${name}`,
+    role: "fleet",
+    request,
+    dialog: { text },
+  };
 }
 
 /** @param {string} name */
@@ -73,7 +88,8 @@ export function raiseBudget(budget) {
   const field = (name, label, cap, step) =>
     html("label", label, html("input", { name, type: "number", min: cap, step, value: cap, required: "" }));
   const fields = () => [
-    limit.usdMicros && field("usd", `New cap in dollars (${dollars(spent.usdMicros)} is spent)`, Number(limit.usdMicros) / 1e6, "any"),
+    limit.usdMicros &&
+      field("usd", `New cap in dollars (${dollars(spent.usdMicros)} is spent)`, Number(limit.usdMicros) / 1e6, "any"),
     limit.tokens && field("tokens", `New cap in tokens (${tokens(spent.tokens)} are spent)`, Number(limit.tokens), "1"),
   ];
   /** @param {FormData} form */

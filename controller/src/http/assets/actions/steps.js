@@ -105,8 +105,12 @@ class StepActions {
     const details = async () => {
       const { step, reply } = await call("GetStep", this.ids);
       const paths = step.changedFiles.slice(0, FILES_NAMED).map((file) => file.path);
-      const list = paths.length > 0 ? `: ${paths.join(", ")}${step.changedFileCount > paths.length ? " and more" : ""}` : "";
-      return [reply && passage("The agent's reply", reply), html("p", `It changed ${plural(step.changedFileCount, "file")}${list}.`)];
+      const list =
+        paths.length > 0 ? `: ${paths.join(", ")}${step.changedFileCount > paths.length ? " and more" : ""}` : "";
+      return [
+        reply && passage("The agent's reply", reply),
+        html("p", `It changed ${plural(step.changedFileCount, "file")}${list}.`),
+      ];
     };
     const dialog = { text: "Its work has passed its checks, and will be merged into the run's branch.", details };
     const action = { method: "ApproveStep", done: "Signed off", isPrimary: true, dialog };
@@ -122,7 +126,9 @@ class StepActions {
   tell() {
     const text = "A running turn is interrupted, and goes on with your message. Otherwise the next turn gets it.";
     const dialog = { text, fields: () => messageField("Message", true) };
-    return this.#action("Tell", { method: "TellStep", done: "Sent your message to", dialog }, (form) => this.#message(form));
+    return this.#action("Tell", { method: "TellStep", done: "Sent your message to", dialog }, (form) =>
+      this.#message(form),
+    );
   }
 
   answer() {

@@ -25,7 +25,10 @@ export function fleetPage() {
       const accountTable = table(["Account", "State", "Turns", "Actions"], accounts.map(accountRow));
       const content = [
         html("h1.unseen", "Fleet"),
-        card("Nodes", nodes.length > 0 ? nodeTable : empty("None has joined. Start one with ", html("code", "remuda node"))),
+        card(
+          "Nodes",
+          nodes.length > 0 ? nodeTable : empty("None has joined. Start one with ", html("code", "remuda node")),
+        ),
         card("Accounts", accounts.length > 0 ? accountTable : empty("No node offers a provider yet.")),
       ];
       return { title: "Fleet", content };
@@ -38,17 +41,37 @@ function nodeRow(node) {
   const { name, version, slots, runningAttempts, work, offers, sidelined, sidelinedUntil } = node;
   const labels = Object.entries(node.labels).map(([key, value]) => `${key}=${value}`);
   const steps = work.map(({ attemptId, runId, stepId, title }) =>
-    html("li", { key: attemptId }, html("a", { href: runLink(runId, stepId) }, stepId ? title : `A merge for ${title}`)),
+    html(
+      "li",
+      { key: attemptId },
+      html("a", { href: runLink(runId, stepId) }, stepId ? title : `A merge for ${title}`),
+    ),
   );
-  const troubles = Object.keys(sidelined).sort().map((binding) =>
-    failure(sidelined[binding], html("p", html("b", binding), " is sidelined, and is tried again ", when(sidelinedUntil[binding]), ".")),
-  );
+  const troubles = Object.keys(sidelined)
+    .sort()
+    .map((binding) =>
+      failure(
+        sidelined[binding],
+        html("p", html("b", binding), " is sidelined, and is tried again ", when(sidelinedUntil[binding]), "."),
+      ),
+    );
   const canResume = !node.stopping && (node.drained || troubles.length > 0);
   const cells = [
     [html("span.name", name), html("div.quiet.small", `version ${version}`), html("div.row", labels.sort().map(chip))],
     html("div.stack.tight", stateOf(node)),
-    html("div", html("div.progress", meter(slots, ["active", runningAttempts]), `${runningAttempts}/${slots}`), html("ul.small", steps)),
-    html("div.stack.tight", html("div.row", offers.map((offer) => chip(offer.name))), troubles),
+    html(
+      "div",
+      html("div.progress", meter(slots, ["active", runningAttempts]), `${runningAttempts}/${slots}`),
+      html("ul.small", steps),
+    ),
+    html(
+      "div.stack.tight",
+      html(
+        "div.row",
+        offers.map((offer) => chip(offer.name)),
+      ),
+      troubles,
+    ),
     isolationOf(node),
     buttons(canResume && resumeNode(name), node.state === "NODE_STATE_READY" && drainNode(name)),
   ];
@@ -68,7 +91,8 @@ function stateOf({ state, stopping, drained, unavailable, lastSeenTime }) {
 /** @param {FleetNode} node */
 function isolationOf({ containment }) {
   const has = (/** @type {string} */ name) => containment.includes(name);
-  const withoutSandbox = has("landlock") || has("mount_namespace") ? "can confine, but not sandbox" : "cannot isolate turns";
+  const withoutSandbox =
+    has("landlock") || has("mount_namespace") ? "can confine, but not sandbox" : "cannot isolate turns";
   const mechanisms = containment.filter((name) => name !== "sandbox").map(word);
   return html("div", has("sandbox") ? "can sandbox" : withoutSandbox, html("p.quiet.small", mechanisms.join(", ")));
 }

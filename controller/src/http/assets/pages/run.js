@@ -56,12 +56,20 @@ function heading(run, hasConcerns) {
     run.previousRunId && html("a", { href: runLink(run.previousRunId) }, `goes on from ${run.previousRunId}`),
     run.nextRunId && html("a", { href: runLink(run.nextRunId) }, `goes on in ${run.nextRunId}`),
   ];
-  const reason = state === "pausing" ? "Its running turns will finish, and no more will start." : !hasConcerns && run.reason;
-  const warnings = run.warnings.map(({ line, message }) => html("p.quiet", prose(line ? `Line ${line}: ${message}` : message)));
+  const reason =
+    state === "pausing" ? "Its running turns will finish, and no more will start." : !hasConcerns && run.reason;
+  const warnings = run.warnings.map(({ line, message }) =>
+    html("p.quiet", prose(line ? `Line ${line}: ${message}` : message)),
+  );
   const others = warnings.splice(WARNINGS_SHOWN);
   return html(
     "div.heading",
-    html("div.row", html("h1", run.title || run.id), badge(state), !run.endTime && !run.ending && buttons(toggle, cancelRun(run))),
+    html(
+      "div.row",
+      html("h1", run.title || run.id),
+      badge(state),
+      !run.endTime && !run.ending && buttons(toggle, cancelRun(run)),
+    ),
     html("div.row", facts),
     reason && html(`p.reason.${tone(state)}`, prose(reason)),
     warnings,
@@ -103,7 +111,8 @@ function stepList(runId, steps) {
     return { key: step.id, cells: [link, step.id, badge(stepState(step)), step.attemptCount] };
   });
   return [
-    steps.length > 10 && filters("Search steps", [{ name: "state", label: "State", choices: [["", "Any state"], ...choices] }]),
+    steps.length > 10 &&
+      filters("Search steps", [{ name: "state", label: "State", choices: [["", "Any state"], ...choices] }]),
     pages > 1 && html("p.quiet.small", `Page ${page} of ${pages}, of ${plural(found.length, "step")}.`),
     rows.length > 0 ? table(["Step", "Id", "State", "Attempts"], rows) : empty("No step matches."),
     pager(["Previous", page > 1 && String(page - 1)], ["Next", page < pages && String(page + 1)]),

@@ -28,7 +28,11 @@ export function runsPage() {
     },
     view() {
       const [page, overview, spend] = loaded;
-      const content = [html("h1.unseen", "Runs"), tiles(overview, spend.total), card("Runs", menus(overview, page.runs), list(page))];
+      const content = [
+        html("h1.unseen", "Runs"),
+        tiles(overview, spend.total),
+        card("Runs", menus(overview, page.runs), list(page)),
+      ];
       return { title: "Runs", content };
     },
   };
@@ -53,7 +57,11 @@ function menus(overview, runs) {
   const choices = (all, values, text) => ["", ...values].map((value) => [value, value ? text(value) : all]);
   return filters("Search runs", [
     { name: "state", label: "State", choices: choices("Any state", STATES, word) },
-    { name: "project", label: "Project", choices: choices("Any project", [...projects].filter(Boolean).sort(), String) },
+    {
+      name: "project",
+      label: "Project",
+      choices: choices("Any project", [...projects].filter(Boolean).sort(), String),
+    },
   ]);
 }
 

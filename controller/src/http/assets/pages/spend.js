@@ -9,7 +9,11 @@ import { budgetTable } from "../views/budgets.js";
 import { spendChart } from "../views/charts.js";
 
 /** By the number of days. */
-const PERIODS = new Map([["1", "Today (UTC)"], ["7", "Last 7 days"], ["31", "Last 31 days"]]);
+const PERIODS = new Map([
+  ["1", "Today (UTC)"],
+  ["7", "Last 7 days"],
+  ["31", "Last 31 days"],
+]);
 
 /** @returns {Page} */
 export function spendPage() {
@@ -27,7 +31,9 @@ export function spendPage() {
     view() {
       const month = periods[periods.length - 1];
       const chosen = periods[[...PERIODS.keys()].indexOf(parameter("days"))] ?? month;
-      const tiles = [...PERIODS.values()].map((label, index) => tile(label, cost(periods[index].total), tokens(periods[index].total.spent.tokens)));
+      const tiles = [...PERIODS.values()].map((label, index) =>
+        tile(label, cost(periods[index].total), tokens(periods[index].total.spent.tokens)),
+      );
       const noBudget = empty("There are none. Add one with ", html("code", "remuda budget set"));
       const content = [
         html("h1.unseen", "Spend"),

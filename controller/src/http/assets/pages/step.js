@@ -56,11 +56,17 @@ export function stepPage(runId, stepId) {
     view() {
       const { run } = followedRun();
       const { step } = whole;
-      const activity = readsContent() ? activityOf(step, feedOf) : empty("A viewer's token cannot read what agents say or do.");
+      const activity = readsContent()
+        ? activityOf(step, feedOf)
+        : empty("A viewer's token cannot read what agents say or do.");
       const content = [
         heading(run, step),
         trouble(step),
-        html("div.columns", html("div.stack", words(whole), checks(whole)), html("div.stack", card("Activity", activity), attempts(step))),
+        html(
+          "div.columns",
+          html("div.stack", words(whole), checks(whole)),
+          html("div.stack", card("Activity", activity), attempts(step)),
+        ),
         hasChanges() && step.attempts.length > 0 && card("Changes", remarks(step), diff.view()),
       ];
       return { title: `Step ${step.id} · ${run.title || run.id}`, content };
@@ -87,7 +93,8 @@ function heading(run, step) {
   ];
   const actions = isSteerable && stepButtons({ ...run, hasEnded: run.endTime !== undefined }, step);
   // Its state and its buttons say all that there is to say of a wait for a person's word.
-  const why = wait && !state.startsWith("awaiting") && prose(state.startsWith("held") ? wait.detail : `waits for ${wait.detail}`);
+  const why =
+    wait && !state.startsWith("awaiting") && prose(state.startsWith("held") ? wait.detail : `waits for ${wait.detail}`);
   return html(
     "div.heading",
     html("p", html("a", { href: runLink(run.id) }, `← ${run.title || run.id}`)),
@@ -116,10 +123,13 @@ function trouble(step) {
 
 /** @param {WholeStep} whole */
 function words({ text, script, reply, messages }) {
-  const told = messages.map(({ question, text }) => html("li", question && html("p.quiet.speech", question), html("p.speech", text)));
+  const told = messages.map(({ question, text }) =>
+    html("li", question && html("p.quiet.speech", question), html("p.speech", text)),
+  );
   return [
     reply.trim() && card("The agent's reply", passage("The reply", reply)),
-    (text || script) && card("Text", text && passage("The step's text", text), script && passage("The step's script", script)),
+    (text || script) &&
+      card("Text", text && passage("The step's text", text), script && passage("The step's script", script)),
     told.length > 0 && card("What it has been told", html("ol.divided", told)),
   ];
 }
@@ -129,10 +139,14 @@ function checks({ step, projectChecks }) {
   const failed = JSON.stringify(chosenAttempt(step)?.failedCheck);
   const havePassed = step.verified || step.wait?.reason === "WAIT_REASON_SIGN_OFF";
   const items = [...step.checks, ...projectChecks.map((command) => ({ command }))].map((check) => {
-    const outcome = JSON.stringify(check) === failed ? badge("failed") : havePassed && html("span.badge.good", "passed");
+    const outcome =
+      JSON.stringify(check) === failed ? badge("failed") : havePassed && html("span.badge.good", "passed");
     return html("li.row", checkName(check), outcome);
   });
-  return card("Checks", items.length > 0 ? html("ul.stack.tight", items) : empty("It has none, so nothing proves its work."));
+  return card(
+    "Checks",
+    items.length > 0 ? html("ul.stack.tight", items) : empty("It has none, so nothing proves its work."),
+  );
 }
 
 /** @type {(step: Step, feedOf: (attemptId: string) => Feed) => Child} */
@@ -154,7 +168,12 @@ function attempts(step) {
     const href = withParameters({ attempt: attempt === step.attempts.at(-1) ? "" : attempt.id });
     const name = html("a.name", { key: "name", href, "aria-current": isChosen && "true" }, `Attempt ${index + 1}`);
     const summary = attempt.state === "ATTEMPT_STATE_FAILED" && html("span", prose(attempt.failure?.summary));
-    return html("li.attempt", { key: attempt.id }, html("div.row", name, badge(word(attempt.state)), summary), html("p.quiet.small", facts(attempt)));
+    return html(
+      "li.attempt",
+      { key: attempt.id },
+      html("div.row", name, badge(word(attempt.state)), summary),
+      html("p.quiet.small", facts(attempt)),
+    );
   });
   return items.length > 0 && card("Attempts", html("ol.divided", items.reverse()));
 }

@@ -85,7 +85,12 @@ function item({ kind, tool, text, result, failed }, isRunning) {
     return html("p.call", call, " ", ending);
   }
   const lastLine = clip(printed.slice(printed.lastIndexOf("\n") + 1), 80);
-  return html("details.call", { open: failed && "" }, html("summary", call, " ", outcome(failed, lastLine)), output("Its result", printed));
+  return html(
+    "details.call",
+    { open: failed && "" },
+    html("summary", call, " ", outcome(failed, lastLine)),
+    output("Its result", printed),
+  );
 }
 
 /** @type {(failed: boolean, summary: string) => HTMLElement} */

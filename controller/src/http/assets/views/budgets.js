@@ -31,7 +31,10 @@ export function standing(budget) {
 
 /** @param {Budget} budget One that is reached. */
 export function whatWaits({ scope, waitingRuns, resetTime }) {
-  const links = waitingRuns.map(({ id, title }, index) => [index > 0 && ", ", html("a", { href: runLink(id) }, title || id)]);
+  const links = waitingRuns.map(({ id, title }, index) => [
+    index > 0 && ", ",
+    html("a", { href: runLink(id) }, title || id),
+  ]);
   const raiser = scope.runId ? "A submitter" : "An administrator";
   return html(
     "p.small",

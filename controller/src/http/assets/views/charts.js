@@ -57,22 +57,38 @@ export function spendChart({ days, providers, total }) {
     html(
       "div.chart",
       { "aria-hidden": "true" },
-      html("div.scale", levels.map((level) => html("span", IN_UNIT[unit](level * scale)))),
-      svg("svg", { height: 180 }, levels.map((level) => rule("grid", level)), stacks),
+      html(
+        "div.scale",
+        levels.map((level) => html("span", IN_UNIT[unit](level * scale))),
+      ),
+      svg(
+        "svg",
+        { height: 180 },
+        levels.map((level) => rule("grid", level)),
+        stacks,
+      ),
       html("span"),
-      html("div.axis", marked.map((day) => html("span", dayName(day.dayTime)))),
+      html(
+        "div.axis",
+        marked.map((day) => html("span", dayName(day.dayTime))),
+      ),
     ),
-    html("div.row", byName(providers).map(({ name }) => html(`span.legend.${colourOf(name)}`, name))),
+    html(
+      "div.row",
+      byName(providers).map(({ name }) => html(`span.legend.${colourOf(name)}`, name)),
+    ),
     html("details", html("summary", "The same as a table"), dayTable(days)),
   ];
 }
 
 /** @param {SpendOfDay[]} days */
 function dayTable(days) {
-  const rows = days.filter((day) => day.providers.length > 0).map(({ dayTime, total, providers }) => {
-    const parts = providers.map((provider) => `${provider.name} ${cost(provider)}`).join(", ");
-    return { key: dayTime, cells: [dayName(dayTime), cost(total), tokens(total.spent.tokens), parts] };
-  });
+  const rows = days
+    .filter((day) => day.providers.length > 0)
+    .map(({ dayTime, total, providers }) => {
+      const parts = providers.map((provider) => `${provider.name} ${cost(provider)}`).join(", ");
+      return { key: dayTime, cells: [dayName(dayTime), cost(total), tokens(total.spent.tokens), parts] };
+    });
   return table(["Day", "Cost", "Tokens", "By provider"], rows.reverse());
 }
 
@@ -91,5 +107,11 @@ export function historyChart(history, unit, cap) {
     return column(amount >= cap ? "bad" : "active", place, labels[day]);
   });
   const asText = labels.filter((_, day) => amounts[day] > 0).join("; ") || "Nothing was spent";
-  return svg("svg.history", { height: 32, role: "img", "aria-label": asText }, rule("grid", 0), columns, rule("cap", cap / scale));
+  return svg(
+    "svg.history",
+    { height: 32, role: "img", "aria-label": asText },
+    rule("grid", 0),
+    columns,
+    rule("cap", cap / scale),
+  );
 }

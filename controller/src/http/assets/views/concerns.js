@@ -28,7 +28,10 @@ const KINDS = {
 export function concernList({ concerns, total }, { namesRun }) {
   const left = total - concerns.length;
   return [
-    html("ul.concerns", concerns.map((concern) => item(concern, namesRun))),
+    html(
+      "ul.concerns",
+      concerns.map((concern) => item(concern, namesRun)),
+    ),
     left > 0 && html("p.quiet", `And ${plural(left, "other")}, which will appear as you deal with these.`),
   ];
 }

@@ -43,7 +43,9 @@ export class Diff {
     const firstHunk = all.findIndex((line) => line.startsWith("@@"));
     const header = firstHunk < 0 ? all : all.slice(0, firstHunk);
     const isPlumbing = (/** @type {string} */ line) => /^(diff --git|index|---|\+\+\+) /.test(line);
-    const remarks = header.filter((line) => !isPlumbing(line) && line !== "new file mode 100644").map((line) => `\\ ${line}`);
+    const remarks = header
+      .filter((line) => !isPlumbing(line) && line !== "new file mode 100644")
+      .map((line) => `\\ ${line}`);
     const lines = [...remarks, ...all.slice(header.length)];
     const name = nameIn(header);
     const same = this.#files?.find((file) => file.name === name && file.lines.join("\n") === lines.join("\n"));
@@ -60,14 +62,21 @@ export class Diff {
       const isOpen = linesSoFar <= LINES_OPEN;
       return html("div", { key: file.version, once: () => fileView(file, isOpen) });
     });
-    return [files, this.#isCut && html("p.reason.warn", "The patch is cut at 2 MiB. Fetch the branch to see the rest.")];
+    return [
+      files,
+      this.#isCut && html("p.reason.warn", "The patch is cut at 2 MiB. Fetch the branch to see the rest."),
+    ];
   }
 }
 
 /** @param {string[]} header The lines before a file's first hunk. */
 function nameIn(header) {
   const named = header.findLast((line) => /^(\+\+\+|---) "?[ab]\//.test(line));
-  if (named) return named.slice(4).replace(/[ab]\//, "").trimEnd();
+  if (named)
+    return named
+      .slice(4)
+      .replace(/[ab]\//, "")
+      .trimEnd();
   // A binary file, a new mode or a plain move has no such line.
   return header[0].replace(/^.* ("?)b\//, "$1");
 }
@@ -95,5 +104,8 @@ function numbered(lines) {
 
 /** @param {string} text Control characters, and those that turn text around, are spelled out for a reviewer. */
 function visible(text) {
-  return text.replaceAll(/(?![\t\r])[\p{Control}\p{Bidi_Control}]/gu, (hidden) => `⟨U+${hidden.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`);
+  return text.replaceAll(
+    /(?![\t\r])[\p{Control}\p{Bidi_Control}]/gu,
+    (hidden) => `⟨U+${hidden.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`,
+  );
 }

@@ -25,7 +25,10 @@ export function scrollToPressingStep() {
   const frame = box?.closest(".scroll");
   if (!box || !frame) return;
   const [inner, outer] = [box, frame].map((element) => element.getBoundingClientRect());
-  frame.scrollBy(inner.x - outer.x - (outer.width - inner.width) / 2, inner.y - outer.y - (outer.height - inner.height) / 2);
+  frame.scrollBy(
+    inner.x - outer.x - (outer.width - inner.width) / 2,
+    inner.y - outer.y - (outer.height - inner.height) / 2,
+  );
 }
 
 /** @param {Point[]} points Each curve leaves and arrives level, and stays between its two points. */

@@ -33,7 +33,10 @@ export function timeline(runId, steps) {
     const drawing = svg("svg", { key: node, height: lanes.length * LANE + 4 }, grid(), shapes);
     return [html("span.node", { key: node, title: node }, node), drawing];
   });
-  const axis = html("div.axis", TICKS.map((at) => html("span", duration(at * span))));
+  const axis = html(
+    "div.axis",
+    TICKS.map((at) => html("span", duration(at * span))),
+  );
   return [
     all.size > bars.length && html("p.quiet.small", `The latest ${bars.length} attempts.`),
     scrolling("div.scroll.tall", "The attempts on each node", html("div.timeline", rows, html("span"), axis)),
@@ -56,7 +59,12 @@ function lanesOf(bars) {
 function shape(runId, bar, lane, { start, span }) {
   const percent = (/** @type {number} */ milliseconds) => `${Math.max(0, (100 * milliseconds) / span)}%`;
   const length = bar.end - bar.start;
-  const place = { x: percent(bar.start - start), y: lane * LANE + 2, width: percent(Math.max(length, span / 300)), height: LANE - 4 };
+  const place = {
+    x: percent(bar.start - start),
+    y: lane * LANE + 2,
+    width: percent(Math.max(length, span / 300)),
+    height: LANE - 4,
+  };
   return svg(
     `a.bar.${tone(word(bar.state))}`,
     { key: bar.id, href: runLink(runId, bar.step.id), tabindex: -1 },
