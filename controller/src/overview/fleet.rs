@@ -33,7 +33,11 @@ pub(crate) fn node(scheduler: &Scheduler, node: &Node, sees: Sees<'_>) -> pb::No
     described
 }
 
-pub(crate) fn count(scheduler: &Scheduler, sees: Sees<'_>) -> pb::GetOverviewResponse {
+pub(crate) fn count(
+    scheduler: &Scheduler,
+    recent_projects: &[String],
+    sees: Sees<'_>,
+) -> pb::GetOverviewResponse {
     let mut counts = pb::GetOverviewResponse::default();
     for run in scheduler.live_runs().filter(|run| sees(&run.spec.project)) {
         counts.running_runs += u32::from(run.state.status == RunStatus::Running);
@@ -49,7 +53,8 @@ pub(crate) fn count(scheduler: &Scheduler, sees: Sees<'_>) -> pb::GetOverviewRes
         counts.slots += if is_ready { node.record.profile.slots.max(busy) } else { busy };
     }
     let spenders = scheduler.spend_from(SpendKey::default()).map(|(key, _)| &key.project);
-    let projects: BTreeSet<_> = scheduler.live_runs().map(|run| &run.spec.project).chain(spenders).collect();
+    let projects: BTreeSet<_> =
+        scheduler.live_runs().map(|run| &run.spec.project).chain(spenders).chain(recent_projects).collect();
     counts.projects = projects.into_iter().filter(|name| sees(name)).take(PROJECTS_NAMED).cloned().collect();
     counts
 }

@@ -153,6 +153,13 @@ impl Store {
         .await
     }
 
+    /// The projects that the newest runs belong to. No index leads to the projects of all runs.
+    pub(crate) async fn projects_of_latest_runs(&self) -> Result<Vec<String>, StoreError> {
+        let select =
+            "SELECT DISTINCT project FROM (SELECT project FROM runs ORDER BY serial DESC LIMIT 1000) latest";
+        self.query(sql!(select)).await?.iter().map(|row| Ok(row.text(0)?.to_owned())).collect()
+    }
+
     /// The whole of a run. If the run is still changing, its steps may be newer than `summary`.
     pub(crate) async fn image(&self, summary: RunSummary) -> Result<RunImage, StoreError> {
         let select = "SELECT kind, body FROM run_parts WHERE run = $1 ORDER BY kind, position";

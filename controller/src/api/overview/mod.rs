@@ -45,8 +45,10 @@ impl OverviewService for Api {
 
     async fn get_overview(&self, request: Request<pb::GetOverviewRequest>) -> Reply<pb::GetOverviewResponse> {
         let caller = Caller::of(&request)?;
-        let counts =
-            self.engine.read(move |scheduler| fleet::count(scheduler, &|project| caller.sees(project)));
+        let recent = self.store.projects_of_latest_runs().await?;
+        let counts = self
+            .engine
+            .read(move |scheduler| fleet::count(scheduler, &recent, &|project| caller.sees(project)));
         Ok(Response::new(counts.await?))
     }
 
