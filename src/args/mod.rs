@@ -224,6 +224,7 @@ impl Command {
             }
             Self::Tell(args) | Self::Answer(args) => Some(&mut args.at.run),
             Self::Budget(BudgetAction::Set(set)) => set.run.as_mut(),
+            Self::Budget(BudgetAction::List(list)) => list.run.as_mut(),
             _ => None,
         }
     }

@@ -22,7 +22,8 @@ pub(super) fn announce(client: &Client) {
     }
 }
 
-/// Follows and delivers the run, and after a failure each run that goes on from it, until Ctrl-C.
+/// Follows and delivers the run, and after a failure each run that goes on from it, until one does
+/// not fail or Ctrl-C is pressed.
 pub(super) async fn follow_while_serving(
     client: &mut Client,
     following: &Following<'_>,

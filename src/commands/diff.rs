@@ -40,6 +40,12 @@ pub(super) async fn run(client: &mut Client, args: &DiffArgs, as_json: bool) -> 
             output::print_styled(format_args!("\n{}\n", style(heading).bold().yellow()));
         }
         print_patch(&patch.patch);
+        if patch.outdated {
+            output::note(format_args!(
+                "warning: the node of step {} is not answering, so what its turn has not yet saved is left out",
+                patch.step_id
+            ));
+        }
         if patch.truncated {
             output::note(format_args!(
                 "warning: the patch is cut at 2 MiB; `remuda fetch {}` brings all of it into a clone",
@@ -56,6 +62,7 @@ fn to_json(patch: &pb::ReadDiffResponse) -> Value {
         "unfinished": patch.unfinished,
         "patch": String::from_utf8_lossy(&patch.patch),
         "truncated": patch.truncated,
+        "outdated": patch.outdated,
     })
 }
 

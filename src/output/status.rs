@@ -165,11 +165,13 @@ fn last_lines(text: &str) -> &str {
 /// The commands with which to go on from the first step that has failed.
 pub(crate) fn next_commands(run: &pb::Run, steps: &[pb::Step]) -> Option<String> {
     let step = steps.iter().find(|step| step.state() == pb::StepState::Failed)?;
+    // The trial that `init` makes has no work to go on with.
+    let has_work = run.step_count > 0;
     let verbs = [
         (!step.attempts.is_empty(), "logs"),
         (step.saved_work.is_some(), "diff"),
-        (true, "retry"),
-        (true, "skip"),
+        (has_work, "retry"),
+        (has_work, "skip"),
     ];
     let commands =
         verbs.iter().filter(|(applies, _)| *applies).map(|(_, verb)| step_command(verb, &run.id, &step.id));

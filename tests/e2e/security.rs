@@ -271,8 +271,7 @@ async fn one_projects_token_cannot_see_steer_or_spend_for_another() {
         &["budget", "set", "--run", id, "--usd", "1"],
     ];
     about_the_run.iter().for_each(|command| drop(sandbox.run(command).exits(2).says("there is no run")));
-    let beyond_the_project: [&[&str]; 7] = [
-        &["clean", "--nodes"],
+    let beyond_the_project: [&[&str]; 6] = [
         &["step", "x", "--project", "red"],
         &["budget", "set", "--project", "red", "--usd", "1"],
         &["budget", "set", "--usd", "1"],
@@ -281,6 +280,10 @@ async fn one_projects_token_cannot_see_steer_or_spend_for_another() {
         &["token", "create", "wider", "--role", "viewer", "--projects", "red"],
     ];
     beyond_the_project.iter().for_each(|command| drop(sandbox.run(command).exits(4)));
+    // `clean --nodes` would not find the node, which works for another project.
+    let mut admin = pb::admin_service_client::AdminServiceClient::new(connect(&sandbox, &fleet, Some(&blue)));
+    let cleaning = admin.clean_node(pb::CleanNodeRequest { name: "a".to_owned(), remove: true }).await;
+    assert_eq!(cleaning.unwrap_err().code(), Code::PermissionDenied);
     sandbox.run(&["token", "revoke", "red"]).exits(2);
     sandbox.run(&["step", "x", "--session", "s-123"]).exits(2).says("is not a session of project `blue`");
     let lists = [

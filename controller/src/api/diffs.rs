@@ -142,32 +142,30 @@ impl Api {
             ..Default::default()
         };
         for section in request.sections {
-            let reply = match self.live_patch(&section, asked.stat).await {
-                Some(reply) => reply,
-                None if section.to.is_empty() || section.to == section.from => continue,
-                None => {
+            let live = self.live_patch(&section, asked.stat).await;
+            let outdated = live.is_err();
+            let pb::InquiryReply { patch, truncated, .. } = match live {
+                Ok(Some(reply)) => reply,
+                _ if section.to.is_empty() || section.to == section.from => pb::InquiryReply::default(),
+                _ => {
                     self.stored_patch(&run.spec, request.recent_node.clone(), &section, shared.clone())
                         .await?
                 }
             };
-            if !reply.patch.is_empty() || reply.truncated {
-                let pb::InquiryReply { patch, truncated, .. } = reply;
-                sink.send(pb::ReadDiffResponse {
-                    step_id: section.step_id,
-                    unfinished: section.is_unfinished,
-                    patch,
-                    truncated,
-                })
-                .await?;
+            if !patch.is_empty() || truncated || outdated {
+                let (step_id, unfinished) = (section.step_id, section.is_unfinished);
+                sink.send(pb::ReadDiffResponse { step_id, unfinished, patch, truncated, outdated }).await?;
             }
         }
         Ok(())
     }
 
-    async fn live_patch(&self, section: &Section, stat: bool) -> Option<pb::InquiryReply> {
-        let (node, attempt) = section.running.as_ref()?;
+    /// None if no turn of the step is running.
+    async fn live_patch(&self, section: &Section, stat: bool) -> Result<Option<pb::InquiryReply>, Status> {
+        let Some((node, attempt)) = &section.running else { return Ok(None) };
         let inquiry = pb::DiffInquiry { running_attempt_id: attempt.to_string(), stat, ..Default::default() };
-        self.inquire(node, Subject::Diff(inquiry)).await.ok().filter(|reply| reply.found)
+        let reply = self.inquire(node, Subject::Diff(inquiry)).await?;
+        Ok(reply.found.then_some(reply))
     }
 
     async fn stored_patch(

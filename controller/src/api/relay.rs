@@ -45,7 +45,7 @@ impl Relay {
 
 fn not_answering(node: &NodeName) -> Status {
     Status::failed_precondition(format!(
-        "node `{node}` has what is asked for, and is not answering; try again once it is back"
+        "node `{node}`, which keeps this, is not answering; try again once it is back"
     ))
 }
 

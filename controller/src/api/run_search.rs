@@ -64,6 +64,7 @@ impl Api {
 
 /// `word` is in lower case.
 fn mentions(run: &pb::Run, word: &str) -> bool {
-    let mut texts = [&run.title, &run.id, &run.branch].into_iter().chain(run.metadata.values());
+    let metadata = run.metadata.iter().map(|(name, value)| format!("{name}={value}"));
+    let mut texts = [&run.title, &run.id, &run.branch].into_iter().cloned().chain(metadata);
     texts.any(|text| text.to_lowercase().contains(word))
 }

@@ -400,6 +400,8 @@ pub(crate) struct FailedStep {
     pub id: String,
     pub title: String,
     pub has_agent: bool,
+    /// How many more steps failed.
+    pub others: usize,
 }
 
 /// What the run is working through. Each stage adds its steps when the one before is done.

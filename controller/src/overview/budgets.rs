@@ -17,16 +17,25 @@ const WAITING_RUNS_NAMED: usize = 20;
 pub(crate) struct Budgets<'a> {
     scheduler: &'a Scheduler,
     sees: Sees<'a>,
-    /// The runs that each budget holds, by its name.
-    waiting: BTreeMap<String, Vec<&'a Run>>,
+    /// By the name of the budget that holds them.
+    waiting: BTreeMap<String, Waiting<'a>>,
+}
+
+#[derive(Default)]
+struct Waiting<'a> {
+    runs: Vec<&'a Run>,
+    /// The most that one of their turns needs.
+    needed: Amount,
 }
 
 impl<'a> Budgets<'a> {
     pub(crate) fn new(scheduler: &'a Scheduler, sees: Sees<'a>) -> Self {
-        let mut waiting: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut waiting: BTreeMap<_, Waiting<'_>> = BTreeMap::new();
         for run in scheduler.live_runs() {
-            for budget in budgets_holding(run) {
-                waiting.entry(budget.to_string()).or_default().push(run);
+            for (budget, needed) in budgets_holding(run) {
+                let held = waiting.entry(budget.to_string()).or_default();
+                held.runs.push(run);
+                held.needed = held.needed.max(needed);
             }
         }
         Self { scheduler, sees, waiting }
@@ -38,7 +47,7 @@ impl<'a> Budgets<'a> {
 
     /// The caller's runs that wait for the budget to be raised.
     pub(crate) fn waiting_for(&self, budget: &BudgetView) -> impl Iterator<Item = &Run> {
-        let runs = self.waiting.get(&budget.name()).into_iter().flatten().copied();
+        let runs = self.waiting.get(&budget.name()).into_iter().flat_map(|held| &held.runs).copied();
         runs.filter(|run| (self.sees)(&run.spec.project))
     }
 
@@ -47,6 +56,7 @@ impl<'a> Budgets<'a> {
         pb::Budget {
             // A budget stops turns as soon as it cannot pay for one, which is usually short of its cap.
             reached: budget.has_used(100) || self.waiting.contains_key(&budget.name()),
+            needed: self.waiting.get(&budget.name()).map(|held| held.needed.into()),
             waiting_runs: self.waiting_for(&budget).take(WAITING_RUNS_NAMED).map(name).collect(),
             ..view::budget(budget)
         }
@@ -83,14 +93,15 @@ impl<'a> Budgets<'a> {
     }
 }
 
-fn budgets_holding(run: &Run) -> Vec<&BudgetTarget> {
-    let mut budgets = Vec::new();
+/// Each with the most that one of the run's turns needs of it.
+fn budgets_holding(run: &Run) -> Vec<(&BudgetTarget, Amount)> {
+    let mut budgets: Vec<(&BudgetTarget, Amount)> = Vec::new();
     for index in run.waiting_for_people() {
-        if let Some(Remedy::RaiseBudget { budget, .. }) =
-            run.step(index).state.hold.as_ref().and_then(Hold::remedy)
-            && !budgets.contains(&budget)
-        {
-            budgets.push(budget);
+        let remedy = run.step(index).state.hold.as_ref().and_then(Hold::remedy);
+        let Some(Remedy::RaiseBudget { budget, needed, .. }) = remedy else { continue };
+        match budgets.iter_mut().find(|(listed, _)| *listed == budget) {
+            Some((_, most)) => *most = most.max(*needed),
+            None => budgets.push((budget, *needed)),
         }
     }
     budgets

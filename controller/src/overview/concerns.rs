@@ -54,6 +54,11 @@ impl Concerns {
 
     /// For a run whose steps have not been read.
     pub(crate) fn add_failed_run(&mut self, spec: &RunSpec, state: &RunState) {
+        let others = match state.failed_step.as_ref().map_or(0, |step| step.others) {
+            0 => String::new(),
+            1 => ". Another step of the run failed too".to_owned(),
+            count => format!(". {count} other steps of the run failed too"),
+        };
         self.add(|| pb::Concern {
             step: state.failed_step.as_ref().map(|step| pb::Step {
                 id: step.id.clone(),
@@ -62,7 +67,7 @@ impl Concerns {
                 has_agent: step.has_agent,
                 ..pb::Step::default()
             }),
-            detail: state.reason.clone(),
+            detail: state.reason.clone() + &others,
             run_has_ended: true,
             ..about(spec, ConcernKind::Failure)
         });

@@ -138,7 +138,12 @@ impl Fleet {
         run.state.ended = Some(self.now);
         run.state.failed_step = run.failed.first().map(|&index| {
             let StepSpec { id, title, .. } = &run.step(index).spec;
-            Box::new(FailedStep { id: id.clone(), title: title.clone(), has_agent: run.has_agent_for(index) })
+            Box::new(FailedStep {
+                id: id.clone(),
+                title: title.clone(),
+                has_agent: run.has_agent_for(index),
+                others: run.failed.len() - 1,
+            })
         });
         let event = Event {
             outcome: match ending.status {

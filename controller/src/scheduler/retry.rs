@@ -234,7 +234,9 @@ impl Fleet {
     }
 
     fn give_up(&mut self, run: &mut Run, index: StepIndex, failure: Failure, event: Event) {
-        let reason = format!("{failure}; {}", failure.hint());
+        let has_nobody_to_advise = failure == Category::CheckFailed.into() && !run.has_agent_for(index);
+        let hint = if has_nobody_to_advise { "fix the check, or what it checks" } else { failure.hint() };
+        let reason = format!("{failure}; {hint}");
         if run.step(index).spec.task == Task::Finalize {
             // Finalizing only tidies the branch, so the run can succeed without it.
             run.state.warnings.push(format!("the branch was not finalized: {failure}"));

@@ -14,8 +14,11 @@ use crate::store::RunSummary;
 const MESSAGE_BYTES: usize = 8 * 1024;
 
 pub(crate) fn read_message(field: &str, text: &str, key: &str) -> Result<Message, SubmitError> {
-    if text.trim().is_empty() || text.contains('\0') {
-        return Err(invalid(field, "must be some words, as plain text"));
+    if text.trim().is_empty() {
+        return Err(invalid(field, "is blank; write what the agent should know"));
+    }
+    if text.contains('\0') {
+        return Err(invalid(field, "holds a NUL; give plain text"));
     }
     if text.len() > MESSAGE_BYTES {
         return Err(invalid(field, "is over 8 KiB; put it in a file of the repository, and name that"));

@@ -57,11 +57,15 @@ fn a_cap_that_holds_a_run_is_reached_and_only_an_administrator_can_raise_it() {
     site.sign_in("admin", &[]);
     browser.click("nav a[href='#/needs']");
     browser.press("Raise: the cap on project default, provider agent");
+    browser.wait_until(
+        "(field => field.min === '0.8' && field.value === '0.8')(document.querySelector('[name=usd]'))",
+    );
     browser.fill("dialog [name=usd]", "1.10");
     browser.confirm();
     browser.wait_for_text("main", "Nothing needs you");
     sandbox.run(&["watch", &run]).exits(0);
     sandbox.run(&["budget", "list"]).says("$1.10");
+    assert_eq!(sandbox.json(&["budget", "list", "--run", "last"])["ledger"].as_array().unwrap().len(), 2);
 
     // Raising the dollars must not lift a cap on tokens.
     sandbox.run(&["budget", "set", "--usd", "5", "--tokens", "9000000", "--period", "total"]).exits(0);
@@ -95,7 +99,7 @@ fn spend_and_reservations_show_during_a_turn_and_totals_are_those_of_the_command
     sandbox.write("go", "");
     browser.wait_for_text(".standing", "$5.20 of $100.00 spent");
     browser.wait_for_text("[data-key=Model] [data-key=claude-haiku-4-5]", "$5.20none1.04M tokens");
-    browser.wait_for_text("[data-label=Cap]", "estimated for claude");
+    browser.wait_for_text("[data-label='Kind of cap']", "estimated for claude");
     sandbox.run(&["cancel", &metered]).exits(0);
 
     let unpriced = sandbox.json(&["step", "x"])["run_id"].as_str().unwrap().to_owned();
@@ -205,7 +209,7 @@ fn a_real_clis_activity_and_spend_are_shown_while_it_works() {
     browser.wait_for_text(".call .badge", "running");
     browser.wait_for_text(".line.added", "+red");
     browser.click("nav a[href='#/spend']");
-    browser.wait_for_text("[data-label=Cap]", "hard for claude");
+    browser.wait_for_text("[data-label='Kind of cap']", "hard for claude");
     browser.wait_for_text("[data-key=claude]", "2 requests");
 
     sandbox.write("go", "");

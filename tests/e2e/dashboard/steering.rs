@@ -171,6 +171,48 @@ fn a_failed_check_opens_at_its_end_and_a_retried_run_links_to_the_next_and_offer
 
 #[test]
 #[ignore = "needs Chromium and chromedriver"]
+fn every_failure_of_an_ended_run_is_counted_and_a_step_done_in_the_run_before_shows_its_changes() {
+    let site = Site::start(|sandbox| {
+        claude(sandbox, "heard Write && echo kept >kept; reply ok");
+        plan(sandbox, "- Write\n- Mend `accept: false`\n- Tune `accept: false`");
+    });
+    let (browser, sandbox) = (&site.browser, &site.sandbox);
+    let failed = start(sandbox, &["run", "plan.md", "--attempts", "1"]);
+    sandbox.run(&["watch", &failed]).exits(1);
+    site.open("needs");
+    browser.wait_for_text(".concern", "Another step of the run failed too");
+
+    let next = sandbox.json(&["skip", &failed, "2"])["run_id"].as_str().unwrap().to_owned();
+    site.open(&format!("runs/{next}/1"));
+    browser.wait_for_text(".line.added", "kept");
+    browser.wait_for_text(&format!(".empty a[href='#/runs/{failed}']"), "the run before");
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_run_that_no_node_takes_says_so_and_a_silent_nodes_changes_are_not_called_none() {
+    let mut site = Site::start(|sandbox| {
+        claude(sandbox, "echo draft >draft; echo >$SANDBOX/held; sleep 999");
+        plan(sandbox, "- Write");
+    });
+    site.sandbox.run(&["nodes", "drain", "a"]).exits(0);
+    let run = start(&site.sandbox, &["run", "plan.md", "--meta", "ticket=ABC-77"]);
+    site.open("runs?q=ticket%3Dabc-77");
+    site.browser.click("td a");
+    site.browser.wait_for_text(".reason", "waits for a node");
+
+    site.sandbox.run(&["nodes", "resume", "a"]).exits(0);
+    site.browser.wait_until_gone(".reason");
+    site.sandbox.wait_for_lines("held", 1);
+    site.fleet.nodes[0].kill();
+    site.open(&format!("runs/{run}/1"));
+    site.browser.wait_for_text(".reason", "Its node is not answering");
+    let diff = site.sandbox.run(&["diff", &run]).exits(0).says("is not answering");
+    assert!(!diff.stderr.contains("Nothing has changed"), "{diff:?}");
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
 fn markup_in_a_plan_an_agents_words_a_check_or_a_diff_stays_text() {
     let site = Site::start(|sandbox| {
         sandbox.configure("[node]\ntranscripts = true");

@@ -137,7 +137,7 @@ fn a_cli_gets_its_login_and_a_withheld_key_is_named() {
 
         let step = sandbox.run(&["step", "hello", "--provider", cli, "--attempts", "1"]);
 
-        let (seen, doctor) = (sandbox.lines("seen"), sandbox.run(&["doctor"]).stdout);
+        let (seen, doctor) = (sandbox.lines("seen"), sandbox.run(&["doctor", "--all"]).stdout);
         passed.split(' ').for_each(|name| assert!(seen.contains(&format!("{name}={value}")), "{name}"));
         for name in withheld.split(' ') {
             assert!(!seen.contains(&format!("{name}={value}")), "{name}");

@@ -116,5 +116,7 @@ fn init_advises_only_flags_that_it_has() {
 
     let failing =
         failing.says("uncommitted changes to draft.txt; commit them").says("remuda init --check CMD");
-    assert!(!failing.stderr.contains("--include"), "{}", failing.stderr);
+    for useless in ["--include", "remuda retry", "remuda skip"] {
+        assert!(!failing.stderr.contains(useless) && !failing.stdout.contains(useless), "{failing:?}");
+    }
 }

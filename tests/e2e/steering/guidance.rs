@@ -13,7 +13,7 @@ fn tell_interrupts_a_turn_and_resumes_its_session_with_only_the_message() {
     locally_and_on_a_fleet(prepare, |sandbox| {
         let mut run = sandbox.spawn(&["run", "plan.md", "--attempts", "1"]);
         sandbox.wait_for_lines("held", 1);
-        sandbox.run(&["tell", "last", "1", " "]).exits(2).says("must be some words");
+        sandbox.run(&["tell", "last", "1", " "]).exits(2).says("is blank");
         sandbox.run(&["answer", "last", "1", "yes"]).exits(2).says("has no open question");
         sandbox.run(&["tell", "last", "1", "use blue"]).exits(0);
         run.wait().exits(0);

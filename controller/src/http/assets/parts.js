@@ -125,7 +125,8 @@ export function filters(searchLabel, menus) {
     );
     return html("select", { key: name, name, "aria-label": label }, options);
   });
-  return html("form.row.filters", { role: "search", onsubmit: apply, onchange: apply }, html("input", search), selects);
+  const controls = [html("input", search), html("button", "Search"), selects];
+  return html("form.row.filters", { role: "search", onsubmit: apply, onchange: apply }, controls);
 }
 
 /** @param {[string, string | false][]} links Each one's text, and its `page` parameter if it leads anywhere. */

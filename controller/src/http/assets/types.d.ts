@@ -106,6 +106,7 @@ type Step = {
   attempts: Attempt[];
   changedFiles: { path: string; existingTest: boolean }[];
   changedFileCount: number;
+  savedWork?: object;
   notes: { message: string }[];
   lastReply: string;
   question: string;
@@ -121,7 +122,7 @@ type WholeStep = {
 };
 
 type Activity = { kind: string; tool: string; text: string; result?: string; failed: boolean };
-type Patch = { patch: string; unfinished: boolean; truncated: boolean };
+type Patch = { patch: string; unfinished: boolean; truncated: boolean; outdated: boolean };
 
 type Point = { x: number; y: number };
 type GraphBox = Point & { stepId: string; width: number; height: number };
@@ -162,6 +163,7 @@ type Budget = {
   resetTime?: string;
   reached: boolean;
   waitingRuns: { id: string; title: string }[];
+  needed?: Amount;
   caps: ProviderCap[];
   history: { dayTime: string; spent: Amount }[];
 };

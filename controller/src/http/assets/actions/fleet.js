@@ -81,16 +81,21 @@ export function roleToRaise({ runId, project }) {
   return project ? "ROLE_ADMIN" : "fleet";
 }
 
+const HELD_RUNS =
+  "The runs that it holds go on by themselves. The amount below is the least that starts one more turn.";
+
 /** @type {(budget: Budget) => Action} */
 export function raiseBudget(budget) {
-  const { scope, limit, spent } = budget;
+  const { scope, limit, spent, needed } = budget;
+  /** @param {"usdMicros" | "tokens"} unit The lowest cap that is no lower than today's, and lets a held turn start. */
+  const least = (unit) => Math.max(Number(limit[unit]), Number(spent[unit]) + Number(needed?.[unit] ?? 0));
   /** @type {(name: string, label: string, cap: number, step: string) => HTMLElement} */
   const field = (name, label, cap, step) =>
     html("label", label, html("input", { name, type: "number", min: cap, step, value: cap, required: "" }));
   const fields = () => [
     limit.usdMicros &&
-      field("usd", `New cap in dollars (${dollars(spent.usdMicros)} is spent)`, Number(limit.usdMicros) / 1e6, "any"),
-    limit.tokens && field("tokens", `New cap in tokens (${tokens(spent.tokens)} are spent)`, Number(limit.tokens), "1"),
+      field("usd", `New cap in dollars (${dollars(spent.usdMicros)} is spent)`, least("usdMicros") / 1e6, "any"),
+    limit.tokens && field("tokens", `New cap in tokens (${tokens(spent.tokens)} are spent)`, least("tokens"), "1"),
   ];
   /** @param {FormData} form */
   const request = (form) => {
@@ -104,9 +109,9 @@ export function raiseBudget(budget) {
     target: `the cap on ${budgetName(scope)}, ${budgetPeriod(budget)}`,
     role: roleToRaise(scope),
     method: "SetBudget",
-    done: "Raised",
+    done: "Set",
     isPrimary: budget.reached,
     request,
-    dialog: { text: "The runs that it holds go on by themselves.", fields },
+    dialog: { text: needed ? HELD_RUNS : "It holds no run now.", fields },
   };
 }

@@ -22,18 +22,20 @@ export function runPage(runId) {
   /** @type {Graph} */
   let layout;
   let stepsLaidOut = -1;
+  let standstill = "";
   return {
     runId,
     async load() {
       const stepCount = followedRun().steps.length;
       const graphRead = stepCount === stepsLaidOut ? layout : call("GetGraph", { runId });
-      [concerns, layout] = await Promise.all([call("ListConcerns", { runId }), graphRead]);
+      [concerns, layout, standstill] = await Promise.all([call("ListConcerns", { runId }), graphRead, whyIdle(runId)]);
       stepsLaidOut = stepCount;
     },
     view() {
       const { run, counts, steps } = followedRun();
       const content = [
         heading(run, concerns.total > 0),
+        standstill && html("p.reason.warn", prose(standstill)),
         concerns.total > 0 && card("Needs you", concernList(concerns, { namesRun: false })),
         tiles(run, counts),
         layout.boxes.length > 1 && card("Graph", graph(runId, layout, steps)),
@@ -44,6 +46,18 @@ export function runPage(runId) {
     },
     opened: scrollToPressingStep,
   };
+}
+
+/**
+ * Why a run that is called running has no turn under way, if no person is the cause.
+ * @param {string} runId
+ */
+async function whyIdle(runId) {
+  const { run, steps } = followedRun();
+  if (runState(run) !== "running" || steps.some((step) => stepState(step) === "running")) return "";
+  const next = steps.find((step) => stepState(step) === "pending");
+  const wait = next && (await call("GetStep", { runId, stepId: next.id })).step.wait;
+  return wait && wait.reason !== "WAIT_REASON_STEPS" ? `Step ${next.id} waits for ${wait.detail}` : "";
 }
 
 /** @type {(run: Run, hasConcerns: boolean) => HTMLElement} */

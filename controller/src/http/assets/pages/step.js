@@ -57,7 +57,7 @@ export function stepPage(runId, stepId) {
       const { run } = followedRun();
       const { step } = whole;
       const activity = readsContent()
-        ? activityOf(step, feedOf)
+        ? activityOf(run, step, feedOf)
         : empty("A viewer's token cannot read what agents say or do.");
       const content = [
         heading(run, step),
@@ -67,12 +67,16 @@ export function stepPage(runId, stepId) {
           html("div.stack", words(whole), checks(whole)),
           html("div.stack", card("Activity", activity), attempts(step)),
         ),
-        hasChanges() && step.attempts.length > 0 && card("Changes", remarks(step), diff.view()),
+        hasChanges() && hasStarted(step) && card("Changes", remarks(step), diff.view()),
       ];
       return { title: `Step ${step.id} · ${run.title || run.id}`, content };
     },
   };
 }
+
+/** @param {Step} step Also in an earlier run, whose attempts this run does not hold. */
+const hasStarted = ({ attempts, state, savedWork }) =>
+  attempts.length > 0 || state === "STEP_STATE_DONE" || savedWork !== undefined;
 
 /** @param {Step} step The latest, unless the address names another. */
 function chosenAttempt({ attempts }) {
@@ -149,9 +153,12 @@ function checks({ step, projectChecks }) {
   );
 }
 
-/** @type {(step: Step, feedOf: (attemptId: string) => Feed) => Child} */
-function activityOf(step, feedOf) {
+/** @type {(run: Run, step: Step, feedOf: (attemptId: string) => Feed) => Child} */
+function activityOf({ previousRunId }, step, feedOf) {
   const attempt = chosenAttempt(step);
+  if (!attempt && previousRunId && hasStarted(step)) {
+    return empty("Its work so far comes from ", html("a", { href: runLink(previousRunId) }, "the run before"), ".");
+  }
   if (!attempt) return empty("It has not started.");
   const name = `Attempt ${step.attempts.indexOf(attempt) + 1}`;
   return [

@@ -46,7 +46,7 @@ export function whatWaits({ scope, waitingRuns, resetTime }) {
 
 /** @param {Budget[]} budgets */
 export function budgetTable(budgets) {
-  return table(["Covers", "Spent and reserved", "Cap", "Last 31 days", "Resets", "Actions"], budgets.map(row));
+  return table(["Covers", "Spent and reserved", "Kind of cap", "Last 31 days", "Resets", "Actions"], budgets.map(row));
 }
 
 /** @param {Budget} budget */

@@ -19,6 +19,7 @@ export class Diff {
   /** @type {File[] | undefined} */
   #files;
   #isCut = false;
+  #isOutdated = false;
   #versions = 0;
   loader;
 
@@ -29,8 +30,9 @@ export class Diff {
       const patches = [];
       await stream("ReadDiff", ids, (patch) => patches.push(patch));
       this.#isCut = patches.some((patch) => patch.truncated);
+      this.#isOutdated = patches.some((patch) => patch.outdated);
       const texts = patches.flatMap(({ patch }) => decode(patch).split(/(?<=\n)(?=diff --git )/));
-      this.#files = texts.map((text) => this.#fileOf(text));
+      this.#files = texts.filter(Boolean).map((text) => this.#fileOf(text));
     });
   }
 
@@ -55,7 +57,7 @@ export class Diff {
   view() {
     if (this.loader.error) return html("p.quiet", prose(this.loader.error.message));
     if (!this.#files) return empty("Loading…");
-    if (!this.#files.length) return empty("No file has changed.");
+    if (!this.#files.length && !this.#isOutdated) return empty("No file has changed.");
     let linesSoFar = 0;
     const files = this.#files.map((file) => {
       linesSoFar += file.lines.length;
@@ -63,6 +65,7 @@ export class Diff {
       return html("div", { key: file.version, once: () => fileView(file, isOpen) });
     });
     return [
+      this.#isOutdated && html("p.reason.warn", "Its node is not answering, so only its saved work can be shown."),
       files,
       this.#isCut && html("p.reason.warn", "The patch is cut at 2 MiB. Fetch the branch to see the rest."),
     ];
