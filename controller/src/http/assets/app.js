@@ -30,6 +30,9 @@ function openPage() {
   return runsPage();
 }
 
+/** A run that is not there yet is loaded when the stream has brought it. */
+const awaitsRun = () => Boolean(connection.followed && !connection.followed.run);
+
 /** One stay at a path, with one token. Its query may change meanwhile. */
 class Visit {
   path = address().path;
@@ -39,6 +42,7 @@ class Visit {
   loadedFor;
   hasOpened = false;
   loader = new Loader(PAGE_REST_MS, async () => {
+    if (awaitsRun()) return;
     const wanted = location.hash;
     await this.page.load();
     this.loadedFor = wanted;
@@ -117,8 +121,7 @@ function onAddress(change) {
   if (isNewPath) begin();
   if (isNewPath && change) byId("page").focus({ preventScroll: true });
   if (key) useToken(key);
-  // A run that is not there yet is loaded when the stream has brought it.
-  if (session.info && (!connection.followed || connection.followed.run)) visit.loader.now();
+  if (session.info && !awaitsRun()) visit.loader.now();
   draw();
 }
 
