@@ -141,7 +141,12 @@ impl Printer {
         if place.is_finished {
             return Ok(());
         }
+        let is_guest = client.is_local() && client.host().is_none();
         let read = client.call(async |services| match self.read(services, source, &mut place).await {
+            // The process that hosts stops its node first. This one then takes over, and can read the rest.
+            Err(status) if is_guest && status.code() == Code::FailedPrecondition => {
+                Err(Status::unavailable(status.message()))
+            }
             Err(status) if !is_missing(&status) => Err(status),
             read => Ok(read),
         });
@@ -157,6 +162,9 @@ impl Printer {
                 self.introduce(source);
                 output::note(format_args!("({}; this is the failed check's output)", status.message()));
                 self.print_bytes(&attempt.check_output);
+            }
+            (Err(status), Some(_)) if source.has_ended && place.offset > 0 => {
+                output::note(format_args!("warning: the rest cannot be read: {}", status.message()));
             }
             (Err(status), Some(_)) => self.missing = Some(status),
             (_, None) => {}
