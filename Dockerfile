@@ -27,7 +27,7 @@ ARG CLIS="@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.
     @google/gemini-cli@0.72.0 @earendil-works/pi-coding-agent@1.10.0 @github/copilot@1.0.102"
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates curl git git-lfs openssh-client procps ripgrep tini \
+        ca-certificates curl git git-lfs jq openssh-client procps ripgrep tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --create-home remuda \
     && install --directory --owner remuda --group remuda /var/lib/remuda

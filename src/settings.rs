@@ -30,7 +30,11 @@ fn xdg(variable: &str, default: &str) -> Option<PathBuf> {
 
 impl Global {
     pub(crate) fn config_path(&self) -> Option<PathBuf> {
-        self.config.clone().or_else(|| Some(xdg("XDG_CONFIG_HOME", ".config")?.join("config.toml")))
+        // Systemd sets this for a unit with `ConfigurationDirectory=remuda`.
+        let of_unit =
+            env::var_os("CONFIGURATION_DIRECTORY").map(PathBuf::from).filter(|path| path.ends_with("remuda"));
+        let folder = of_unit.or_else(|| xdg("XDG_CONFIG_HOME", ".config"));
+        self.config.clone().or(folder.map(|folder| folder.join("config.toml")))
     }
 }
 
@@ -65,12 +69,17 @@ impl Settings {
     pub(crate) fn endpoint(&self) -> Result<Option<Endpoint>> {
         let Global { controller, token, token_file, ca, client_cert, client_key, .. } = &self.global;
         let Some(url) = controller else { return Ok(None) };
-        let token = match (token, token_file) {
-            (None, Some(path)) => Some(read_text(path, "token")?),
-            _ => token.clone(),
+        let token_file = token_file.as_ref().filter(|_| token.is_none());
+        let token = match token_file {
+            Some(path) => Some(read_text(path, "token")?),
+            None => token.clone(),
         };
         let files = ClientFiles { ca: ca.clone(), identity: client_cert.clone().zip(client_key.clone()) };
-        Ok(Some(Endpoint::new(url, token.as_deref(), &files)?))
+        let endpoint = Endpoint::new(url, token.as_deref(), &files)?;
+        if let Some(path) = token_file {
+            endpoint.follow_token_file(path);
+        }
+        Ok(Some(endpoint))
     }
 
     /// The templates in `kind` (`prompts` or `agents`): the repository's over the operator's, by name.
@@ -88,6 +97,9 @@ impl Settings {
             let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".txt")) else {
                 continue;
             };
+            if !path.is_file() {
+                return Err(Failure::usage(format!("the template {} is not a regular file", path.display())));
+            }
             let text = read_text(&path, "template")?;
             if !is_placeholder(&text) {
                 templates.insert(name.to_owned(), text);

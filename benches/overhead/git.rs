@@ -16,14 +16,14 @@ const WORK: Duration = Duration::from_secs(10);
 /// Its merge must check out the tree, and run the check again.
 const CHECKED_STEP: &str = "- step `accept: test -e d0/f0`";
 
-fn seconds_between(object: &Value, from: &str, to: &str) -> f64 {
+pub(crate) fn seconds_between(object: &Value, from: &str, to: &str) -> f64 {
     let [from, to] =
         [from, to].map(|field| object[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
     to.duration_since(from).as_secs_f64()
 }
 
 /// What a step comes to with no Remuda: clone, work and commit. Gives the seconds that it took.
-fn bare_step(sandbox: &Sandbox, name: &str, work: Duration) -> f64 {
+pub(crate) fn bare_step(sandbox: &Sandbox, name: &str, work: Duration) -> f64 {
     let (began, clone) = (Instant::now(), format!("$SANDBOX/{name}"));
     sandbox.git(&["clone", "--quiet", "--shared", ".", &clone]);
     std::thread::sleep(work);
@@ -34,7 +34,7 @@ fn bare_step(sandbox: &Sandbox, name: &str, work: Duration) -> f64 {
 }
 
 /// `item` is each step's line in the plan.
-fn run_plan(sandbox: &Sandbox, name: &str, item: &str, work: Duration, steps: usize) -> Value {
+pub(crate) fn run_plan(sandbox: &Sandbox, name: &str, item: &str, work: Duration, steps: usize) -> Value {
     let script = format!("sleep {}; echo x > $REMUDA_STEP_ID", work.as_secs());
     let step = format!("{item}\n   ```sh\n   {script}\n   ```\n");
     sandbox.write(name, &format!("# Plan\n{}", step.repeat(steps)));
@@ -55,7 +55,6 @@ pub(crate) fn measure() {
     }
     in_parallel(&sandbox);
     in_sequence(&sandbox);
-    with_kept_trees(&sandbox);
 }
 
 fn in_parallel(sandbox: &Sandbox) {
@@ -66,15 +65,9 @@ fn in_parallel(sandbox: &Sandbox) {
         steps.into_iter().map(|step| step.join().unwrap()).fold(0.0, f64::max)
     });
     against_ideal("32 bare clones, 10 s and commits", floor, "none");
-    against_ideal("32 steps of 10 s", parallel_plan(sandbox, "unchecked.md", "- step"), "1.5x");
-    against_ideal("  with a check each", parallel_plan(sandbox, "checked.md", CHECKED_STEP), "1.5x");
-}
-
-fn with_kept_trees(sandbox: &Sandbox) {
-    sandbox.write("repo/.remuda.toml", "[workspace]\ncache = ['target']");
-    parallel_plan(sandbox, "warm-up.md", "- step");
-    against_ideal("32 steps of 10 s, trees kept", parallel_plan(sandbox, "kept.md", "- step"), "1.5x");
-    against_ideal("  with a check each", parallel_plan(sandbox, "kept-checked.md", CHECKED_STEP), "1.5x");
+    against_ideal("32 steps of 10 s, first run", parallel_plan(sandbox, "first.md", "- step"), "none");
+    against_ideal("  a further run", parallel_plan(sandbox, "further.md", "- step"), "1.3x");
+    against_ideal("  with a check each", parallel_plan(sandbox, "checked.md", CHECKED_STEP), "1.3x");
 }
 
 fn parallel_plan(sandbox: &Sandbox, name: &str, item: &str) -> f64 {
@@ -86,7 +79,6 @@ fn against_ideal(name: &str, seconds: f64, target: &str) {
     figure(name, format_args!("{seconds:.1} s: {:.2}x", seconds / WORK.as_secs_f64()), target);
 }
 
-/// Means, so that removing each step's tree counts wherever it falls.
 fn in_sequence(sandbox: &Sandbox) {
     settle(sandbox);
     let bare = |step| bare_step(sandbox, &format!("sequential{step}"), Duration::ZERO);
@@ -102,8 +94,9 @@ fn in_sequence(sandbox: &Sandbox) {
 }
 
 /// Lets what came before be removed or written out, so that no figure pays for it.
-fn settle(sandbox: &Sandbox) {
-    let trash = |node| fs::read_dir(sandbox.path(&format!("state-{node}/nodes/{node}/trash"))).unwrap();
+pub(crate) fn settle(sandbox: &Sandbox) {
+    let trash =
+        |node| fs::read_dir(sandbox.path(&format!("state-{node}/nodes/{node}/trash"))).into_iter().flatten();
     wait_until("the last run's trees to go", || NODES.into_iter().flat_map(trash).next().is_none());
     nix::unistd::sync();
 }

@@ -10,12 +10,14 @@ mod api;
 mod browser;
 mod gateway;
 mod git;
+mod large;
 mod output;
 mod page;
 mod sandbox;
 mod scale;
 mod soak;
 mod steps;
+mod streams;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
@@ -26,8 +28,8 @@ mod web;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-const PARTS: [&str; 9] =
-    ["steps", "postgres", "git", "output", "gateway", "sandbox", "page", "scale", "soak"];
+const PARTS: [&str; 11] =
+    ["steps", "postgres", "git", "large", "output", "gateway", "sandbox", "page", "streams", "scale", "soak"];
 
 #[tokio::main]
 async fn main() {
@@ -41,6 +43,8 @@ async fn main() {
             "steps" => steps::measure(&[]).await,
             "postgres" => steps::measure(&["--database", &support::Postgres::start(&[]).url]).await,
             "git" => git::measure(),
+            "large" => large::measure(),
+            "streams" => streams::measure().await,
             "output" => output::measure(),
             "gateway" => gateway::measure(),
             "sandbox" => sandbox::measure().await,

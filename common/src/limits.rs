@@ -19,6 +19,9 @@ pub const COMMAND_BYTES: usize = 16 * KIB;
 pub const CHECKS: usize = 64;
 /// One blob, which in practice is a git bundle.
 pub const BLOB_BYTES: u64 = 512 * MIB as u64;
+/// The bundles that may go before the one that holds a run's base.
+#[doc(hidden)]
+pub const EARLIER_BUNDLES: usize = 16;
 /// Content up to this size travels inside its message, which saves a round trip and a flush.
 pub const INLINE_BYTES: usize = 16 * KIB;
 /// One piece of a blob on the wire.

@@ -34,5 +34,5 @@ mod webhooks;
 
 pub use self::access::TlsOptions;
 pub use self::server::{Controller, Credentials, Error, Listen, Options};
-pub use self::store::{Database, StoreError};
+pub use self::store::{BackupSummary, Database, StoreError};
 pub use self::templates::check_override;

@@ -52,6 +52,7 @@ pub(crate) fn run(spec: &RunSpec, state: &RunState) -> pb::Run {
         sandbox: spec.options.sandbox,
         previous_run_id: spec.previous.as_deref().unwrap_or_default().to_owned(),
         metadata: spec.metadata.clone(),
+        batch: spec.batch.clone(),
         step_count: state.step_count,
         finished_step_count: state.finished_steps,
         warnings: warnings.map(|(line, message)| pb::Warning { line, message: message.clone() }).collect(),
@@ -258,6 +259,8 @@ pub(crate) fn node(node: &Node) -> pb::Node {
         drained: node.record.drained,
         stopping: node.status.draining,
         work: Vec::new(),
+        token: profile.token.clone(),
+        signed_out: node.status.signed_out.clone(),
     }
 }
 
@@ -306,6 +309,9 @@ pub(crate) fn budget(budget: BudgetView) -> pb::Budget {
         BudgetTarget::Run(run) => pb::BudgetScope { run_id: run.to_string(), ..Default::default() },
         BudgetTarget::Step(run, step_id) => {
             pb::BudgetScope { run_id: run.to_string(), step_id, ..Default::default() }
+        }
+        BudgetTarget::Batch(key) => {
+            pb::BudgetScope { project: key.project, batch: key.name, ..Default::default() }
         }
         BudgetTarget::Shared(scope) => pb::BudgetScope {
             project: scope.project.unwrap_or_default(),
@@ -359,5 +365,6 @@ pub(crate) fn token(record: &TokenRecord) -> pb::Token {
         create_time: Some(record.created.into()),
         expire_time: record.expires.map(Into::into),
         revoked: record.revoked,
+        last_use_time: None,
     }
 }

@@ -12,7 +12,7 @@ use remuda_proto::v1 as pb;
 pub(crate) enum BudgetAction {
     /// Show the budgets, and spend by provider and model
     List(BudgetList),
-    /// Set the cap of the fleet, a --project, a provider, a run or a step
+    /// Set the cap of the fleet, a --project, a provider, a batch, a run or a step
     Set(BudgetSet),
 }
 
@@ -51,6 +51,9 @@ pub(crate) struct BudgetSet {
     /// How often it starts again, in UTC
     #[arg(long, default_value = "total", value_parser = periods())]
     pub period: pb::Period,
+    /// Cap the runs of this batch together, also before they are submitted
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["provider", "period", "run"])]
+    pub batch: Option<String>,
     /// Cap this run
     #[arg(long, conflicts_with_all = ["provider", "period"])]
     pub run: Option<String>,
@@ -65,6 +68,9 @@ pub(crate) enum NodesAction {
     Drain {
         /// The node
         name: String,
+        /// Return only once it runs nothing
+        #[arg(long)]
+        wait: bool,
     },
     /// Give a node work again, and retry its sidelined providers
     Resume {

@@ -17,7 +17,7 @@ pub(crate) use self::admin::{AccountsAction, BudgetAction, BudgetList, BudgetSet
 pub(crate) use self::reading::ReadingArgs;
 pub(crate) use self::server::{ControllerArgs, NodeArgs};
 pub(crate) use self::steering::{
-    CleanArgs, DiffArgs, LogsArgs, MessageArgs, RetryArgs, RunState, StatusArgs,
+    CancelArgs, CleanArgs, DiffArgs, LogsArgs, MessageArgs, RetryArgs, RunState, StatusArgs,
 };
 pub(crate) use self::switching::{ImportArgs, RalphexArgs, ReviewTool};
 pub(crate) use self::work::{
@@ -108,6 +108,7 @@ pub(crate) enum Command {
         /// The run's id, a prefix of it, or `last`
         run: String,
         /// Give up, with exit code 5, when the run has been silent this long
+        /// [default: $RALPH_TERMINAL_OBSERVER_TIMEOUT_MS, in milliseconds]
         #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
         timeout: Option<Duration>,
         #[command(flatten)]
@@ -134,7 +135,7 @@ pub(crate) enum Command {
         follow: bool,
     },
     /// End a run and its turns
-    Cancel(RunRef),
+    Cancel(CancelArgs),
     /// Let a run's turns finish, and start no more
     Pause(RunRef),
     /// Let a paused run go on
@@ -212,13 +213,12 @@ impl Command {
     /// The run that a brief command is about, as the user named it.
     pub(crate) fn run_mut(&mut self) -> Option<&mut String> {
         match self {
-            Self::Status(args) => args.run.as_mut(),
+            Self::Status(args) => args.run.as_mut().or(args.before.as_mut()),
+            Self::Cancel(args) => args.run.as_mut(),
             Self::Fetch { run, .. } | Self::Logs(LogsArgs { run, .. }) | Self::Diff(DiffArgs { run, .. }) => {
                 Some(run)
             }
-            Self::Report(named) | Self::Cancel(named) | Self::Pause(named) | Self::Resume(named) => {
-                Some(&mut named.run)
-            }
+            Self::Report(named) | Self::Pause(named) | Self::Resume(named) => Some(&mut named.run),
             Self::Approve(at) | Self::Skip(at) | Self::Stop(at) | Self::Retry(RetryArgs { at, .. }) => {
                 Some(&mut at.run)
             }

@@ -14,6 +14,12 @@ pub(crate) struct StatusArgs {
     /// List only runs with this metadata (repeatable)
     #[arg(long, value_parser = key_value, value_name = "K=V", conflicts_with = "run")]
     pub meta: Vec<(String, String)>,
+    /// List only the runs of this batch
+    #[arg(long, value_name = "NAME", conflicts_with = "run")]
+    pub batch: Option<String>,
+    /// List only runs that are older than this one, for the next page
+    #[arg(long, value_name = "RUN", conflicts_with = "run")]
+    pub before: Option<String>,
     /// List at most this many runs
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "run")]
     pub limit: u32,
@@ -94,4 +100,14 @@ pub(crate) struct CleanArgs {
     /// On a fleet, include what is on its nodes; needs an administrator
     #[arg(long)]
     pub nodes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct CancelArgs {
+    /// The run's id, a prefix of it, or `last`
+    #[arg(required_unless_present = "batch")]
+    pub run: Option<String>,
+    /// End every run of this batch instead
+    #[arg(long, value_name = "NAME", conflicts_with = "run")]
+    pub batch: Option<String>,
 }

@@ -99,6 +99,9 @@ pub(crate) struct WorkArgs {
     /// Echoed in the run's lifecycle events (repeatable)
     #[arg(long, value_parser = key_value, value_name = "K=V")]
     pub meta: Vec<(String, String)>,
+    /// Make the run one of a batch, which can share a budget, and be listed and cancelled together
+    #[arg(long, value_name = "NAME")]
+    pub batch: Option<String>,
     /// Print the run and return; it goes on in the background
     #[arg(long)]
     pub detach: bool,

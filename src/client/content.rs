@@ -1,7 +1,7 @@
 //! Moving outputs and bundles to and from the controller.
 
+use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::path::Path;
 
 use remuda_common::limits::CHUNK_BYTES;
 use remuda_proto::v1 as pb;
@@ -65,11 +65,12 @@ impl Client {
         .await
     }
 
-    pub(crate) async fn upload_bundle(&mut self, path: &Path) -> Result<pb::Blob> {
+    pub(crate) async fn upload_bundle(&mut self, mut bundle: File) -> Result<pb::Blob> {
         let project = self.project.clone();
         let unreadable = |cause| Status::aborted(format!("cannot read the bundle: {cause}"));
         self.call(async |c| {
-            let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
+            let file = bundle.rewind().and_then(|()| bundle.try_clone()).map_err(unreadable)?;
+            let file = tokio::fs::File::from_std(file);
             let size = file.metadata().await.map_err(unreadable)?.len();
             let project = project.clone();
             // A request stream cannot carry an error, so a failed read shows as a blob that is too short.

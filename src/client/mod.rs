@@ -26,6 +26,8 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// The same for a step's command, which its own run's host never answers.
 const STEP_HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A local process that is silent for this long has been stopped.
+const FROZEN_TIMEOUT: Duration = Duration::from_secs(8);
 const LOCAL_POLL: Duration = Duration::from_millis(25);
 const FLEET_POLL: Duration = Duration::from_millis(500);
 
@@ -133,6 +135,11 @@ impl Client {
 
     /// Gets ready to try again after `status`, or gives up with it.
     pub(crate) async fn recover(&mut self, status: Status) -> Result<()> {
+        if let (Code::Unauthenticated, Peer::Fleet(endpoint)) = (status.code(), &self.peer)
+            && endpoint.reload_token()
+        {
+            return Ok(());
+        }
         if !is_outage(&status) {
             return Err(status.into());
         }
@@ -202,7 +209,13 @@ async fn find_or_host(
         let endpoint = host.as_ref().map_or_else(|| home.shared_endpoint(), |host| host.endpoint.clone());
         let mut services = Services::new(&endpoint);
         // A new host first settles the attempts that the last one left. Another's must have its node.
-        while let Ok(listed) = services.admin.list_nodes(pb::ListNodesRequest::default()).await {
+        loop {
+            let listing = services.admin.list_nodes(pb::ListNodesRequest::default());
+            let listed = match host {
+                Some(_) => listing.await,
+                None => unless_frozen(listing).await?,
+            };
+            let Ok(listed) = listed else { break };
             let nodes = &listed.get_ref().nodes;
             let ready = match &host {
                 Some(_) => hosting.nodes.is_empty() || nodes.iter().all(|node| node.running_attempts == 0),
@@ -223,6 +236,15 @@ async fn find_or_host(
     Err(Failure::unreachable(
         "another remuda holds the state directory and does not answer; stop it, or use another --state-dir",
     ))
+}
+
+/// Waits for an answer from another process that has accepted the connection.
+async fn unless_frozen<T>(answer: impl Future<Output = T>) -> Result<T> {
+    timeout(FROZEN_TIMEOUT, answer).await.map_err(|_| {
+        Failure::unreachable(
+            "the remuda that holds the state directory does not answer; if Ctrl-Z stopped it, go on with `fg` there",
+        )
+    })
 }
 
 fn is_in_a_step() -> bool {

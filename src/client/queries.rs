@@ -1,6 +1,6 @@
 //! The calls that several commands make.
 
-use remuda_common::wire::{SANDBOX, STEERING};
+use remuda_common::wire::{SANDBOX, STEERING, TEAMS};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
 use tonic::Status;
@@ -21,6 +21,9 @@ impl Client {
         if options.is_some_and(|options| options.ask) {
             self.require(STEERING, "--ask").await?;
         }
+        if !request.batch.is_empty() {
+            self.require(TEAMS, "--batch").await?;
+        }
         if let Some(Source::Plan(plan)) = &request.source
             && String::from_utf8_lossy(&plan.markdown).to_lowercase().contains("[sign-off]")
         {
@@ -29,10 +32,14 @@ impl Client {
         self.ask(async |c| c.client.submit_run(request.clone()).await).await
     }
 
+    pub(crate) async fn has_capability(&mut self, capability: &str) -> Result<bool> {
+        let info = self.call(async |c| c.clone().server_info().await).await?;
+        Ok(info.capabilities.iter().any(|name| name == capability))
+    }
+
     /// Refuses to go on with a controller that would ignore `feature`, and do the work without it.
     pub(crate) async fn require(&mut self, capability: &str, feature: &str) -> Result<()> {
-        let info = self.call(async |c| c.clone().server_info().await).await?;
-        if info.capabilities.iter().any(|name| name == capability) {
+        if self.has_capability(capability).await? {
             return Ok(());
         }
         Err(Failure::usage(format!("the controller is of a release that has no {feature}; upgrade it")))
@@ -72,17 +79,16 @@ impl Client {
         Ok(self.ask(async |c| c.client.list_runs(request.clone()).await).await?.runs)
     }
 
-    /// The newest `limit` runs of the project that are `wanted`.
+    /// The newest `limit` runs of the project that pass `filter` and are `wanted`. An older controller ignores
+    /// parts of a filter, so `wanted` must say the same.
     pub(crate) async fn find_runs(
         &mut self,
+        filter: pb::ListRunsRequest,
         limit: usize,
         wanted: impl Fn(&pb::Run) -> bool,
     ) -> Result<Vec<pb::Run>> {
-        let mut request = pb::ListRunsRequest {
-            project: self.project.clone(),
-            page_size: RUNS_SEARCHED,
-            ..Default::default()
-        };
+        let mut request =
+            pb::ListRunsRequest { project: self.project.clone(), page_size: RUNS_SEARCHED, ..filter };
         let mut found = Vec::new();
         loop {
             let page = self.ask(async |c| c.client.list_runs(request.clone()).await).await?;

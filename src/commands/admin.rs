@@ -1,5 +1,7 @@
 //! `nodes`, `accounts` and `token`.
 
+use std::time::Duration;
+
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
 use serde_json::{Value, json};
@@ -9,12 +11,15 @@ use crate::client::Client;
 use crate::exit::{Failure, Result};
 use crate::output::{self, harmless, join, json, local_time, short_name, table};
 
+const DRAIN_POLL: Duration = Duration::from_millis(500);
+
 pub(super) async fn nodes(client: &mut Client, action: Option<NodesAction>, as_json: bool) -> Result<()> {
     let nodes = match action {
         None => client.nodes().await?,
-        Some(NodesAction::Drain { name }) => {
+        Some(NodesAction::Drain { name, wait }) => {
             let request = pb::DrainNodeRequest { name };
-            Vec::from_iter(client.ask(async |c| c.admin.drain_node(request.clone()).await).await?.node)
+            let node = client.ask(async |c| c.admin.drain_node(request.clone()).await).await?.node;
+            Vec::from_iter(if wait { when_idle(client, node).await? } else { node })
         }
         Some(NodesAction::Resume { name }) => {
             let request = pb::ResumeNodeRequest { name };
@@ -35,6 +40,7 @@ pub(super) async fn nodes(client: &mut Client, action: Option<NodesAction>, as_j
         let unavailable = node.unavailable.iter().map(|failure| failure.summary.clone());
         let sidelined =
             node.sidelined.iter().map(|(name, why)| format!("{name} is sidelined: {}", why.summary));
+        let signed_out = node.signed_out.iter().map(|name| format!("{name} has no login or key"));
         [
             node.name.clone(),
             short_name(node.state().as_str_name(), "NODE_STATE_"),
@@ -43,14 +49,33 @@ pub(super) async fn nodes(client: &mut Client, action: Option<NodesAction>, as_j
             join(caps, "; "),
             harmless(&join(labels, ",")),
             harmless(&node.containment.join(",")),
-            join(unavailable.chain(sidelined), "; "),
+            node.version.clone(),
+            node.token.clone(),
+            join(unavailable.chain(sidelined).chain(signed_out), "; "),
         ]
     };
     output::print_styled(table(
-        ["NODE", "STATE", "BUSY", "PROVIDERS", "CAPS", "LABELS", "CONTAINMENT", "NOTE"],
+        ["NODE", "STATE", "BUSY", "PROVIDERS", "CAPS", "LABELS", "CONTAINMENT", "VERSION", "TOKEN", "NOTE"],
         nodes.iter().map(row),
     ));
     Ok(())
+}
+
+/// Waits until a drained node runs nothing.
+async fn when_idle(client: &mut Client, mut node: Option<pb::Node>) -> Result<Option<pb::Node>> {
+    let mut announced = 0;
+    while let Some(busy) = node.take_if(|node| node.running_attempts > 0) {
+        if busy.state() == pb::NodeState::Ready {
+            return Err(Failure::failed(format!("node {} was resumed before it had drained", busy.name)));
+        }
+        if busy.running_attempts != announced {
+            announced = busy.running_attempts;
+            output::note(format_args!("Waiting for node {}; attempts left: {announced}", busy.name));
+        }
+        tokio::time::sleep(DRAIN_POLL).await;
+        node = client.nodes().await?.into_iter().find(|node| node.name == busy.name);
+    }
+    Ok(node)
 }
 
 pub(super) async fn accounts(
@@ -125,13 +150,14 @@ pub(super) async fn token(client: &mut Client, action: TokenAction, as_json: boo
             projects,
             local_time(token.create_time),
             ends,
+            local_time(token.last_use_time),
         ]
     };
     if as_json {
         output::print(json!({"tokens": tokens.iter().map(json::token).collect::<Value>()}));
     } else {
         output::print_styled(table(
-            ["TOKEN", "ROLE", "PROJECTS", "CREATED", "EXPIRES"],
+            ["TOKEN", "ROLE", "PROJECTS", "CREATED", "EXPIRES", "LAST USED"],
             tokens.iter().map(row),
         ));
     }

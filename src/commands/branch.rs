@@ -167,7 +167,7 @@ impl<'a> Survey<'a> {
         match git::remote_tips(folder, &address, branches).await {
             Some(tips) => survey.remote_tips = tips,
             None => output::note(output::harmless(&format!(
-                "warning: cannot list the branches at {}; the push will fail if somebody else has this run's",
+                "warning: cannot list the branches at {}; the push will fail if this run's branch is taken there",
                 survey.remote_name
             ))),
         }

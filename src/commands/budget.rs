@@ -1,6 +1,7 @@
 //! `budget list` and `budget set`.
 
 use remuda_common::usage::{Amount, Cap};
+use remuda_common::wire::TEAMS;
 use remuda_proto::v1 as pb;
 use serde_json::{Value, json};
 
@@ -18,8 +19,19 @@ pub(super) async fn run(client: &mut Client, action: BudgetAction, as_json: bool
 }
 
 async fn set(client: &mut Client, args: BudgetSet, as_json: bool) -> Result<()> {
+    let mut project = if args.run.is_some() { String::new() } else { client.project.clone() };
+    if let Some(batch) = &args.batch {
+        if batch.is_empty() {
+            return Err(Failure::usage("--batch cannot be empty; name the batch"));
+        }
+        client.require(TEAMS, "--batch").await?;
+        if project.is_empty() {
+            project = client.call(async |c| c.clone().server_info().await).await?.default_project;
+        }
+    }
     let scope = pb::BudgetScope {
-        project: if args.run.is_some() { String::new() } else { client.project.clone() },
+        project,
+        batch: args.batch.unwrap_or_default(),
         provider: args.provider.unwrap_or_default(),
         run_id: args.run.unwrap_or_default(),
         step_id: args.step.unwrap_or_default(),
@@ -91,6 +103,7 @@ fn budget_table(budgets: &[pb::Budget]) -> String {
         let parts = [
             ("project", &scope.project),
             ("provider", &scope.provider),
+            ("batch", &scope.batch),
             ("run", &scope.run_id),
             ("step", &scope.step_id),
         ];

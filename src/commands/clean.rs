@@ -35,7 +35,8 @@ pub(super) async fn run(client: &mut Client, args: &CleanArgs, as_json: bool) ->
 }
 
 async fn clean_refs(client: &mut Client, repository: &Repository, args: &CleanArgs) -> Result<Vec<Item>> {
-    let open = client.find_runs(usize::MAX, |run| run.end_time.is_none()).await?;
+    let unfinished = pb::ListRunsRequest { unfinished: true, ..Default::default() };
+    let open = client.find_runs(unfinished, usize::MAX, |run| run.end_time.is_none()).await?;
     let has_ended = |kept: &KeptRef| !open.iter().any(|run| run.id == kept.run);
     let mut items = Vec::new();
     for kept in repository.kept_refs()?.into_iter().filter(has_ended) {

@@ -76,7 +76,17 @@ pub(super) async fn deliver(
             download_history(client, repository, run).await?;
             for step in steps {
                 let Some(saved) = &step.saved_work else { continue };
-                download(client, repository, run, saved).await?;
+                // Losing unfinished work must not keep the finished work from its branch.
+                if !repository.has_commit(&saved.tip)
+                    && let Err(failure) = download(client, repository, run, saved).await
+                {
+                    let step = output::harmless(&step.id);
+                    output::note(format_args!(
+                        "warning: cannot get the unfinished work of step {step}: {}",
+                        failure.message
+                    ));
+                    continue;
+                }
                 let kept = repository.keep(&run.id, &format!("step-{}", step.id), &saved.tip)?;
                 done.push(format!("The unfinished work of step {} is at {kept}", output::harmless(&step.id)));
             }

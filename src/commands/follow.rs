@@ -155,3 +155,18 @@ async fn pause_unless_ended(client: &mut Client, id: &str) -> Result<()> {
         paused => paused.map(drop),
     }
 }
+
+/// Without `--timeout`, the limit is the one that radioactive-ralph's observer would have.
+pub(super) fn timeout_or_default(given: Option<Duration>) -> Result<Option<Duration>> {
+    const VARIABLE: &str = "RALPH_TERMINAL_OBSERVER_TIMEOUT_MS";
+    let set = std::env::var(VARIABLE).unwrap_or_default();
+    if given.is_some() || set.trim().is_empty() {
+        return Ok(given);
+    }
+    match set.trim().parse() {
+        Ok(0) | Err(_) => {
+            Err(Failure::usage(format!("{VARIABLE} must be a number of milliseconds above zero")))
+        }
+        Ok(milliseconds) => Ok(Some(Duration::from_millis(milliseconds))),
+    }
+}

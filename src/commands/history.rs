@@ -4,7 +4,10 @@ use remuda_proto::v1 as pb;
 
 use crate::client::Client;
 use crate::exit::{Failure, Result};
-use crate::git::Repository;
+use crate::git::{Repository, SmallBundle};
+
+/// Bundles are gathered in memory up to this size, to be brought in together.
+const HELD_BYTES: u64 = 32 << 20;
 
 /// Brings in every commit up to the run's head.
 pub(super) async fn download_history(
@@ -27,11 +30,14 @@ pub(super) async fn download_history(
         }
         Ok(history)
     });
-    let history = listed.await?;
-    let present = repository.has_commits(history.iter().map(|commits| commits.tip.as_str()))?;
-    for (commits, _) in history.iter().zip(present).filter(|(_, present)| !present) {
-        download(client, repository, run, commits).await?;
+    let mut history = listed.await?;
+    // The bundles before the base's may lead to commits that the base does not need.
+    if repository.has_commit(&run.base) {
+        history.drain(..history.iter().position(|commits| commits.tip == run.base).unwrap_or(0));
     }
+    let present = repository.has_commits(history.iter().map(|commits| commits.tip.as_str()))?;
+    let missing = history.iter().zip(present).filter(|(_, present)| !present).map(|(commits, _)| commits);
+    download_in_order(client, repository, run, missing.collect()).await?;
     if !repository.has_commit(&run.head) {
         return Err(Failure::usage(format!(
             "this repository lacks the base of run {}; fetch it in the one that it ran on",
@@ -39,6 +45,40 @@ pub(super) async fn download_history(
         )));
     }
     Ok(())
+}
+
+async fn download_in_order(
+    client: &mut Client,
+    repository: &Repository,
+    run: &pb::Run,
+    history: Vec<&pb::Commits>,
+) -> Result<()> {
+    let mut held = Vec::new();
+    let mut held_bytes = 0;
+    for commits in history {
+        let content = commits.bundle.clone().unwrap_or_default();
+        let size = match &content.source {
+            Some(pb::content::Source::Blob(blob)) => blob.size_bytes,
+            Some(pb::content::Source::Inline(bytes)) => bytes.len() as u64,
+            None => 0,
+        };
+        if held_bytes + size > HELD_BYTES {
+            unbundle(repository, &std::mem::take(&mut held))?;
+            held_bytes = 0;
+        }
+        if size > HELD_BYTES {
+            download(client, repository, run, commits).await?;
+        } else {
+            held.push((commits.tip.as_str(), client.read(&run.project, &content).await?));
+            held_bytes += size;
+        }
+    }
+    unbundle(repository, &held)
+}
+
+fn unbundle(repository: &Repository, held: &[(&str, Vec<u8>)]) -> Result<()> {
+    let bundles: Vec<_> = held.iter().map(|(tip, bytes)| SmallBundle { tip, bytes }).collect();
+    repository.unbundle_together(&bundles)
 }
 
 pub(super) async fn download(

@@ -44,16 +44,32 @@ pub(super) async fn status(client: &mut Client, args: StatusArgs, as_json: bool)
         let run = client.run(id).await?;
         return show(client, &run, Printed::json_or_table(as_json)).await;
     }
-    let is_wanted = |run: &pb::Run| {
-        (args.state.is_empty() || args.state.iter().any(|&state| run.state() == state.into()))
-            && args.meta.iter().all(|(key, value)| run.metadata.get(key) == Some(value))
+    let filter = pb::ListRunsRequest {
+        states: args.state.iter().map(|&state| pb::RunState::from(state).into()).collect(),
+        metadata: args.meta.into_iter().collect(),
+        batch: args.batch.unwrap_or_default(),
+        ..Default::default()
     };
-    let runs = client.find_runs(args.limit as usize, is_wanted).await?;
+    let is_wanted = |run: &pb::Run| {
+        (filter.states.is_empty() || filter.states.contains(&run.state))
+            && filter.metadata.iter().all(|(key, value)| run.metadata.get(key) == Some(value))
+            && (filter.batch.is_empty() || run.batch == filter.batch)
+            // Ids sort by time.
+            && args.before.as_ref().is_none_or(|before| run.id < *before)
+    };
+    let limit = args.limit as usize;
+    let mut runs = client.find_runs(filter.clone(), limit + 1, is_wanted).await?;
+    let has_more = runs.len() > limit;
+    runs.truncate(limit);
+    let next = runs.last().filter(|_| has_more).map(|last| &last.id);
     if as_json {
-        output::print(json!({"runs": runs.iter().map(json::run).collect::<Value>()}));
+        output::print(json!({"runs": runs.iter().map(json::run).collect::<Value>(), "next_before": next}));
     } else if !runs.is_empty() {
         output::print_styled(status::runs(&runs));
-    } else if args.state.is_empty() && args.meta.is_empty() {
+        if let Some(id) = next {
+            output::note(format_args!("There are more; add `--before {id}` to see them."));
+        }
+    } else if filter == pb::ListRunsRequest::default() && args.before.is_none() {
         output::print("There are no runs yet. Start one with `remuda run plan.md`.");
     } else {
         output::print("No run matches.");

@@ -5,6 +5,7 @@
 
 mod actions;
 mod admin;
+mod backup;
 mod branch;
 mod budget;
 mod clean;
@@ -39,6 +40,7 @@ mod stop;
 mod surroundings;
 mod sync;
 mod unsubmitted;
+mod upload;
 mod watch;
 mod work;
 
@@ -47,7 +49,7 @@ use remuda_common::telemetry::{self, LogFormat};
 use tracing::Instrument;
 
 use self::steer::{Steering, read_text};
-use crate::args::{Cli, Command, MessageArgs, PlanAction};
+use crate::args::{CancelArgs, Cli, Command, MessageArgs, PlanAction};
 use crate::client::Client;
 use crate::exit::{Exit, Result};
 use crate::local::Hosting;
@@ -83,10 +85,12 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Review(args) => work::review(settings, *args).instrument(traced("remuda review")).await,
         Command::Plan(PlanAction::New(args)) => draft::run(&settings, args).await,
         Command::Plan(PlanAction::Check(args)) => plan::check(settings, args).await,
-        Command::Watch { run, timeout, delivery } => follow::run(&settings, &run, timeout, delivery).await,
+        Command::Watch { run, timeout, delivery } => {
+            follow::run(&settings, &run, follow::timeout_or_default(timeout)?, delivery).await
+        }
         Command::Events { after, follow } => inspect::events(&settings, after, follow).await,
         Command::Doctor { all } => doctor::run(&settings, all).await,
-        Command::Backup { folder, database } => serve::backup(&settings, database, &folder),
+        Command::Backup { folder, database } => backup::run(&settings, database, &folder),
         Command::Controller(args) => serve::controller(settings, args).await,
         Command::Node(args) => serve::node(settings, args).await,
         Command::Completions { shell } => {
@@ -117,7 +121,12 @@ async fn answer(client: &mut Client, settings: &Settings, mut command: Command) 
         Command::Diff(args) => diff::run(client, &args, json).await,
         Command::Clean(args) => clean::run(client, &args, json).await,
         Command::Fetch { run, delivery } => delivery::fetch(client, &run, &delivery, json).await,
-        Command::Cancel(run) => steer::steer(client, &run.run, Steering::Cancel, json).await,
+        Command::Cancel(CancelArgs { run: Some(run), .. }) => {
+            steer::steer(client, &run, Steering::Cancel, json).await
+        }
+        Command::Cancel(CancelArgs { batch, .. }) => {
+            steer::cancel_batch(client, batch.unwrap_or_default(), json).await
+        }
         Command::Pause(run) => steer::steer(client, &run.run, Steering::Pause, json).await,
         Command::Resume(run) => steer::steer(client, &run.run, Steering::Resume, json).await,
         Command::Approve(at) => {

@@ -8,6 +8,7 @@ use remuda_proto::v1::repository::Source;
 
 use super::start::{Base, Start};
 use super::surroundings;
+use super::upload::History;
 use crate::args::{DeliveryArgs, WorkArgs};
 use crate::client::Client;
 use crate::exit::{Failure, Result};
@@ -138,14 +139,16 @@ impl Place {
                 let start = Start { repository, source, args, parsed };
                 let Base { commit, continues } = start.base(client, request).await?;
                 let description = surroundings::clone(client, repository, &commit, args, request).await?;
-                let (origin, key) = if client.is_local() {
-                    (Source::LocalPath(as_text(&repository.root)?), String::new())
+                let (origin, key, earlier_bundles) = if client.is_local() {
+                    (Source::LocalPath(as_text(&repository.root)?), String::new(), Vec::new())
                 } else {
                     let refs = description.refs.values().map(String::as_str);
                     let commits: Vec<_> =
                         [commit.as_str()].into_iter().chain(compared_with(request)).chain(refs).collect();
-                    let blob = client.upload_bundle(repository.bundle(&commits)?.path()).await?;
-                    (Source::Bundle(blob), repository.first_commit(source)?)
+                    let key = repository.first_commit(source)?;
+                    let history = History { repository, key: &key, source, objects: &commits };
+                    let (earlier, last) = history.upload(client).await?;
+                    (Source::Bundle(last), key, earlier)
                 };
                 Some(pb::Repository {
                     source: Some(origin),
@@ -157,6 +160,7 @@ impl Place {
                     source_commit: source.clone(),
                     description: Some(description),
                     taken_branches: Vec::new(),
+                    earlier_bundles,
                 })
             }
         };

@@ -67,6 +67,7 @@ impl Work {
             caller: client.caller()?,
             options: Some(options),
             metadata: self.args.meta.iter().cloned().collect(),
+            batch: self.args.batch.clone().unwrap_or_default(),
         };
         self.place.describe(client, &self.args, &parsed, &mut request).await?;
         if let Some(repository) = self.place.repository() {

@@ -1,7 +1,6 @@
-//! `controller`, `node` and `backup`.
+//! `controller` and `node`.
 
 use std::net::SocketAddr;
-use std::path::Path;
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -13,7 +12,6 @@ use tokio::sync::watch;
 use super::stop::Stop;
 use crate::args::{ControllerArgs, NodeArgs};
 use crate::exit::{Exit, Failure, Result};
-use crate::local::STORE_FOLDER;
 use crate::output;
 use crate::settings::Settings;
 
@@ -26,7 +24,7 @@ fn host_name() -> String {
         .unwrap_or_else(|| "localhost".to_owned())
 }
 
-fn database(settings: &Settings, url: Option<String>) -> Result<Database> {
+pub(super) fn database(settings: &Settings, url: Option<String>) -> Result<Database> {
     match url.filter(|url| !url.is_empty()) {
         Some(url) => url.parse().map_err(Failure::usage),
         None => Ok(Database::sqlite(settings.state_dir()?.join(Database::FILE_NAME))),
@@ -147,17 +145,4 @@ async fn serve_probes(address: SocketAddr, connected: watch::Receiver<bool>) -> 
     let routes = Router::new().route("/healthz", get(|| async { "ok\n" })).route("/readyz", get(ready));
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
-}
-
-pub(super) fn backup(settings: &Settings, url: Option<String>, folder: &Path) -> Result<Exit> {
-    let state = settings.state_dir()?;
-    let local = state.join(STORE_FOLDER).join(Database::FILE_NAME);
-    let copied = if url.is_none() && !state.join(Database::FILE_NAME).exists() && local.exists() {
-        Database::sqlite(local).back_up(&folder.join(STORE_FOLDER))
-    } else {
-        database(settings, url)?.back_up(folder)
-    };
-    copied.map_err(Failure::usage)?;
-    output::print(format_args!("Backed up to {0}. To restore it, use `--state-dir {0}`.", folder.display()));
-    Ok(Exit::Done)
 }

@@ -53,7 +53,13 @@ impl Start<'_> {
         let Some((earlier, plan)) = earlier.zip(plan) else {
             return Ok(Base { commit: repository.with_overlay(source, &overlay)?, continues: None });
         };
-        download_history(client, repository, &earlier).await?;
+        download_history(client, repository, &earlier).await.map_err(|mut failure| {
+            failure.message = format!(
+                "cannot get the work of run {} to go on from: {}; --fresh starts over",
+                earlier.id, failure.message
+            );
+            failure
+        })?;
         let head = repository.with_own_commits(&earlier.head, &earlier.branch);
         let start = repository.combine(&head, source, overlay.plan.as_deref())?.unwrap_or_else(|| {
             let why = format!("your new commits conflict with run {}'s work", earlier.id);

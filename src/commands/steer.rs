@@ -63,6 +63,19 @@ pub(super) fn read_text(text: String) -> Result<String> {
     if text == "-" { files::read_prompt_from_stdin() } else { Ok(text) }
 }
 
+pub(super) async fn cancel_batch(client: &mut Client, batch: String, as_json: bool) -> Result<()> {
+    let request = pb::CancelBatchRequest { project: client.project.clone(), batch };
+    let run_ids = client.ask(async |c| c.client.cancel_batch(request.clone()).await).await?.run_ids;
+    let batch = request.batch;
+    output::print(match run_ids.len() {
+        _ if as_json => serde_json::json!({"batch": batch, "run_ids": run_ids}).to_string(),
+        0 => format!("Batch {batch} has no unfinished run in this project."),
+        1 => format!("Cancelled 1 run of batch {batch}."),
+        count => format!("Cancelled {count} runs of batch {batch}."),
+    });
+    Ok(())
+}
+
 pub(super) async fn retry(client: &mut Client, settings: &Settings, args: RetryArgs) -> Result<()> {
     let RetryArgs { at, note, model, provider, checks_only } = args;
     if [&note, &model, &provider].into_iter().flatten().any(|given| given.trim().is_empty()) {

@@ -81,7 +81,7 @@ async fn add_submodules(
             Objects::ObjectsPath(submodule.objects_path()?)
         } else {
             let bundle = submodule.repository.bundle_without_history(&submodule.commit)?;
-            Objects::Bundle(client.upload_bundle(bundle.path()).await?)
+            Objects::Bundle(client.upload_bundle(bundle).await?)
         };
         let url = submodule.url();
         described.push(pb::Submodule {

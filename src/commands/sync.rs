@@ -58,7 +58,7 @@ async fn sync(
         return Ok(Exit::Done);
     }
     repository.fetch_missing_files(&onto)?;
-    let bundle = client.upload_bundle(repository.bundle_since(&tip, &onto)?.path()).await?;
+    let bundle = client.upload_bundle(repository.bundle_since(&tip, &onto)?).await?;
     let bundle = pb::Content { source: Some(pb::content::Source::Blob(bundle)) };
     let source = Source::Sync(pb::SyncSource {
         run_id: run.id,

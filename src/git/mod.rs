@@ -13,6 +13,7 @@ mod project;
 mod remote;
 mod sign;
 mod submodules;
+mod unbundle;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -28,6 +29,7 @@ pub(crate) use self::current::{current_dir, current_repository, current_root};
 pub(crate) use self::kept::KeptRef;
 pub(crate) use self::project::{Hook, Tree};
 pub(crate) use self::remote::remote_tips;
+pub(crate) use self::unbundle::SmallBundle;
 use crate::exit::{Failure, Result};
 
 pub(crate) struct Repository {

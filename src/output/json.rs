@@ -58,6 +58,7 @@ pub(crate) fn run(run: &pb::Run) -> Value {
         "previous_run_id": given(&run.previous_run_id),
         "review": review,
         "metadata": run.metadata,
+        "batch": given(&run.batch),
         "warnings": warnings(&run.warnings),
     })
 }
@@ -163,11 +164,13 @@ pub(crate) fn node(node: &pb::Node) -> Value {
             "name": offer.name,
             "version": offer.version,
             "cap": cap(offer),
+            "signed_out": node.signed_out.contains(&offer.name),
             "account": offer.account.as_ref().unwrap_or(&offer.name),
             "sidelined": node.sidelined.get(&offer.name).map(|failure| &failure.summary),
         })).collect::<Value>(),
         "containment": node.containment,
         "version": node.version,
+        "token": given(&node.token),
         "last_seen_at": time(node.last_seen_time),
     })
 }
@@ -189,6 +192,7 @@ pub(crate) fn budget(budget: &pb::Budget) -> Value {
     json!({
         "project": given(&scope.project),
         "provider": given(&scope.provider),
+        "batch": given(&scope.batch),
         "run_id": given(&scope.run_id),
         "step_id": given(&scope.step_id),
         "period": period(&scope),
@@ -215,5 +219,6 @@ pub(crate) fn token(token: &pb::Token) -> Value {
         "created_at": time(token.create_time),
         "expires_at": time(token.expire_time),
         "revoked": token.revoked,
+        "last_used_at": time(token.last_use_time),
     })
 }

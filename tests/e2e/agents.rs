@@ -100,3 +100,19 @@ fn one_provider_with_subagents_takes_a_parallel_group_in_one_turn_and_resumes_a_
     );
     assert!(crate::support::model_requests().last().unwrap().to_string().contains("quokka"));
 }
+
+#[test]
+#[ignore = "needs the real CLIs"]
+fn copilot_works_through_several_tool_calls_unattended() {
+    if !beside_stub() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.configure("[bindings.copilot]\npass_env = ['COPILOT_*']");
+    let prompt = "[[run: echo 1 >a]] [[run: cp a b]] [[run: cp b c]] [[say: finished]]";
+
+    let run =
+        sandbox.json(&["step", prompt, "--provider", "copilot", "--check", "test -s c", "--attempts", "1"]);
+
+    assert_eq!(of_steps(&run, "output"), ["finished"]);
+}

@@ -108,7 +108,7 @@ fn only_a_node_that_lists_a_url_fetches_and_pushes_it() {
         "--detach",
     ]);
     let id = run["run_id"].as_str().unwrap();
-    sandbox.run(&["status", id]).exits(0).says("lists the URL under `[node] repositories`");
+    sandbox.run(&["status", id]).exits(0).says("list it under `[node] repositories`");
 
     fleet.add_node(&sandbox, "listed", &["--config", "$SANDBOX/listed.toml"]);
     let run = sandbox.json(&["watch", id]);

@@ -11,6 +11,7 @@ mod delivery;
 mod drafting;
 mod failover;
 mod faults;
+mod fleet;
 mod formats;
 mod grpcurl;
 mod isolation;

@@ -25,7 +25,7 @@ const ADMIN: &[&str] = &["admin"];
 const NODE: &[&str] = &["node"];
 
 /// Who may make each call with an empty request.
-const RPCS: [(&str, &[&str]); 49] = [
+const RPCS: [(&str, &[&str]); 51] = [
     ("AdminService/CleanNode", ADMIN),
     ("AdminService/CreateToken", ADMIN),
     ("AdminService/DrainNode", ADMIN),
@@ -42,10 +42,12 @@ const RPCS: [(&str, &[&str]); 49] = [
     ("AdminService/SetBudget", ADMIN),
     ("ClientService/AnswerStep", SUBMITTER),
     ("ClientService/ApproveStep", SUBMITTER),
+    ("ClientService/CancelBatch", SUBMITTER),
     ("ClientService/CancelRun", SUBMITTER),
     ("ClientService/GetDraft", SUBMITTER),
     ("ClientService/GetReport", VIEWER),
     ("ClientService/GetRun", VIEWER),
+    ("ClientService/ListBaseBundles", SUBMITTER),
     ("ClientService/ListHistory", SUBMITTER),
     ("ClientService/ListRuns", VIEWER),
     ("ClientService/ListSteps", VIEWER),

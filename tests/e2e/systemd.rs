@@ -54,6 +54,9 @@ fn the_units_commands_and_variables_make_a_working_fleet() {
             command
                 .env(name, value.strip_prefix('/').map_or_else(|| value.into(), |path| sandbox.path(path)));
         }
+        let folders = values(unit, "ConfigurationDirectory").map(|name| sandbox.path("etc").join(name));
+        command.envs(folders.map(|folder| ("CONFIGURATION_DIRECTORY", folder)));
+        assert!(!unit.contains("XDG_CONFIG_HOME"), "git would lose the user's own settings");
         Process::spawn(command.env_remove("REMUDA_CONFIG").envs(file.iter().copied()))
     };
 

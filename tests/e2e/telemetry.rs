@@ -148,7 +148,7 @@ fn a_collector_that_never_answers_holds_up_nothing() {
 fn an_otlp_protocol_that_is_not_spoken_draws_a_warning() {
     let mut sandbox = Sandbox::new();
     sandbox.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{}", loopback_address()));
-    sandbox.set_env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf");
+    sandbox.set_env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
     sandbox.run(&["status"]).exits(0).says("traces are off");
 }
 

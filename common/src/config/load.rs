@@ -1,5 +1,6 @@
 //! Reading a configuration file, with errors that name the line and the fix.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
@@ -9,6 +10,8 @@ use super::rules::{Fault, is_written};
 use super::{Config, Trust};
 use crate::prices::{self, PriceList};
 use crate::text;
+
+const FILE_BYTES: u64 = 8 << 20;
 
 /// Why a file cannot be used, and where in it.
 #[derive(Debug)]
@@ -39,8 +42,18 @@ impl std::error::Error for ConfigError {}
 impl Config {
     pub fn load(path: &Path, trust: Trust) -> Result<Self, ConfigError> {
         let error = |problem: String| ConfigError { path: path.to_owned(), line: None, problem };
-        let bytes =
-            fs::read(path).map_err(|cause| error(format!("cannot read the configuration: {cause}")))?;
+        // A repository's file may be a link to a device, or to a pipe that nobody writes to.
+        if trust == Trust::Shared && fs::metadata(path).is_ok_and(|about| !about.is_file()) {
+            return Err(error("the configuration is not a regular file; replace it with one".to_owned()));
+        }
+        let mut bytes = Vec::new();
+        let read = fs::File::open(path).and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|cause| error(format!("cannot read the configuration: {cause}")))? as u64 > FILE_BYTES
+        {
+            return Err(error(
+                "the configuration is over 8 MiB; check that this is the right file".to_owned(),
+            ));
+        }
         let text = text::decode(&bytes).map_err(|cause| error(cause.to_string()))?;
         Ok(Self { source: Some(path.to_owned()), ..Self::parse(&text, path, trust)? })
     }

@@ -111,6 +111,18 @@ impl Config {
         PriceList::from_iter(entries).over(&self.table_rates)
     }
 
+    /// Once any project is declared, only those that are can be used. The error completes a project's name.
+    #[doc(hidden)]
+    pub fn check_project(&self, name: &str) -> Result<(), String> {
+        if self.projects.is_empty() || self.projects.contains_key(name) {
+            return Ok(());
+        }
+        Err(format!(
+            "is `{name}`, which is not declared; correct it, or add `[projects.{name}]` to the controller's \
+             configuration"
+        ))
+    }
+
     /// Takes all of `other`'s prices in place of its own.
     #[doc(hidden)]
     pub fn with_prices_of(self, other: &Self) -> Self {
@@ -271,11 +283,23 @@ impl Default for ControllerConfig {
     }
 }
 
-/// What a controller demands of one project's runs.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+/// What a controller demands of one project's runs, and what share of the fleet it gives them.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProjectConfig {
     pub sandbox: bool,
+    /// Projects that all have work waiting get slots in proportion to this.
+    pub weight: u32,
+    /// Its turns at once, on the whole fleet.
+    pub max_concurrent: Option<u32>,
+    /// These get only its events.
+    pub webhooks: Vec<WebhookConfig>,
+}
+
+impl Default for ProjectConfig {
+    fn default() -> Self {
+        Self { sandbox: false, weight: 1, max_concurrent: None, webhooks: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
 
-use super::Config;
+use super::{Config, WebhookConfig};
 use crate::binding::BindingSettings;
 use crate::binding::SHIPPED;
 use crate::limits::{MAX_CHECK_RETRIES, NAME_RULE, NODE_SLOTS, is_name, parse_memory_limit};
@@ -19,6 +19,7 @@ pub enum Trust {
     Shared,
 }
 
+const MAX_WEIGHT: u32 = 1000;
 const OPERATOR_TABLES: [&str; 7] =
     ["budgets", "prices", "price_table", "webhooks", "controller", "node", "projects"];
 /// Listed, so that a key added to bindings later is the operator's until someone decides otherwise.
@@ -97,15 +98,8 @@ impl Config {
                 return fault(&["budgets", &index.to_string()], "a budget needs `usd`, `tokens` or both");
             }
         }
-        for (index, webhook) in self.webhooks.iter().enumerate() {
-            let url = webhook.url.parse::<http::Uri>().ok().filter(|url| url.host().is_some());
-            if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
-                return fault(
-                    &["webhooks", &index.to_string(), "url"],
-                    "`url` must be an http:// or https:// URL",
-                );
-            }
-        }
+        check_webhooks(&[], &self.webhooks)?;
+        self.check_projects()?;
         if self.node.slots.is_some_and(|slots| !(1..=NODE_SLOTS).contains(&slots)) {
             return fault(&["node", "slots"], format!("`slots` must be from 1 to {NODE_SLOTS}"));
         }
@@ -150,10 +144,31 @@ impl Config {
         if let Some(Err(problem)) = node.memory_limit.as_deref().map(parse_memory_limit) {
             return fault(&["node", "memory_limit"], problem);
         }
-        match self.projects.keys().find(|name| !is_name(name)) {
-            Some(name) => fault(&["projects", name], format!("{name:?} cannot name a project: {NAME_RULE}")),
-            None => Ok(()),
+        Ok(())
+    }
+
+    fn check_projects(&self) -> Result<(), Fault> {
+        for (name, project) in &self.projects {
+            if !is_name(name) {
+                return fault(&["projects", name], format!("{name:?} cannot name a project: {NAME_RULE}"));
+            }
+            if !(1..=MAX_WEIGHT).contains(&project.weight) {
+                return fault(
+                    &["projects", name, "weight"],
+                    format!("`weight` must be from 1 to {MAX_WEIGHT}"),
+                );
+            }
+            if project.max_concurrent == Some(0) {
+                return fault(&["projects", name, "max_concurrent"], "`max_concurrent` must be at least 1");
+            }
+            check_webhooks(&["projects", name], &project.webhooks)?;
         }
+        for (index, budget) in self.budgets.iter().enumerate() {
+            if let Some(Err(problem)) = budget.project.as_deref().map(|name| self.check_project(name)) {
+                return fault(&["budgets", &index.to_string(), "project"], format!("`project` {problem}"));
+            }
+        }
+        Ok(())
     }
 
     /// Refuses what a repository may not say. `table` is the file as written, since a key that is
@@ -195,6 +210,20 @@ impl Config {
         }
         Ok(())
     }
+}
+
+fn check_webhooks(table: &[&str], webhooks: &[WebhookConfig]) -> Result<(), Fault> {
+    for (index, webhook) in webhooks.iter().enumerate() {
+        let url = webhook.url.parse::<http::Uri>().ok().filter(|url| url.host().is_some());
+        if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
+            let index = index.to_string();
+            return fault(
+                &[table, &["webhooks", &index, "url"]].concat(),
+                "`url` must be an http:// or https:// URL",
+            );
+        }
+    }
+    Ok(())
 }
 
 fn check_key<T>(table: &[&str], key: &str, checked: Result<T, String>) -> Result<(), Fault> {

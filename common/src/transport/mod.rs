@@ -1,11 +1,15 @@
 //! Dialling the controller, for clients and nodes alike.
 
+mod proxy;
 pub mod tls;
+mod token;
+#[doc(hidden)]
+pub mod web;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -15,16 +19,18 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 
 use self::tls::{ClientFiles, TlsError};
+use self::token::Token;
 use crate::telemetry;
 
 /// Where a controller listens unless told otherwise.
 const DEFAULT_PORT: u16 = 7420;
+/// Where an ingress in front of one listens.
+const HTTPS_PORT: u16 = 443;
 /// Both ends ping, because a half-open link otherwise looks healthy for ever.
 pub const PING_INTERVAL: Duration = Duration::from_secs(10);
 pub const PING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,10 +54,36 @@ enum Route {
 
 /// The controllers of one fleet. Any will do, since a standby forwards.
 struct Controllers {
-    hosts: Vec<(ServerName<'static>, u16)>,
-    tls: Option<Arc<rustls::ClientConfig>>,
+    /// Each with its port, if its URL gives one.
+    hosts: Vec<(ServerName<'static>, Option<u16>)>,
+    /// The port for the other hosts, once one has answered on it.
+    default_port: OnceLock<u16>,
+    tls: Option<Tls>,
     /// Each dial begins at the next address, so that a frozen controller is not tried for ever.
     dials: AtomicUsize,
+}
+
+struct Tls {
+    pin: Option<String>,
+    files: ClientFiles,
+    config: Mutex<Arc<rustls::ClientConfig>>,
+}
+
+impl Tls {
+    fn new(pin: Option<&str>, files: &ClientFiles) -> Result<Self, TlsError> {
+        let config = Mutex::new(Arc::new(tls::client(pin, files)?));
+        Ok(Self { pin: pin.map(str::to_owned), files: files.clone(), config })
+    }
+
+    /// Reads the files again, since they may have been renewed. If they do not load, the old ones stay in use.
+    fn connector(&self) -> TlsConnector {
+        let mut config = self.config.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_files = self.files.ca.is_some() || self.files.identity.is_some();
+        if has_files && let Ok(renewed) = tls::client(self.pin.as_deref(), &self.files) {
+            *config = Arc::new(renewed);
+        }
+        config.clone().into()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +101,7 @@ pub enum EndpointError {
 impl Endpoint {
     /// The private socket of a local run.
     pub fn unix(path: &Path) -> Self {
-        Self { route: Route::Unix(path.to_owned()), credentials: Credentials(None) }
+        Self { route: Route::Unix(path.to_owned()), credentials: Credentials(Arc::default()) }
     }
 
     /// `urls` is one URL, or several of one fleet with commas between them. With no scheme, a URL means
@@ -90,16 +122,33 @@ impl Endpoint {
                 Some(_) => return Err(invalid()),
                 None => token.is_some() || !loopback,
             };
-            hosts.push((
-                host.to_owned().try_into().map_err(|_| invalid())?,
-                uri.port_u16().unwrap_or(DEFAULT_PORT),
-            ));
+            hosts.push((host.to_owned().try_into().map_err(|_| invalid())?, uri.port_u16()));
         }
-        let tls =
-            if secure { Some(Arc::new(tls::client(token.and_then(tls::pin_of), files)?)) } else { None };
-        let header = token.map(authorization).transpose()?;
-        let route = Route::Tcp(Arc::new(Controllers { hosts, tls, dials: AtomicUsize::new(0) }));
-        Ok(Self { route, credentials: Credentials(header) })
+        let tls = if secure { Some(Tls::new(token.and_then(tls::pin_of), files)?) } else { None };
+        let controllers =
+            Controllers { hosts, default_port: OnceLock::new(), tls, dials: AtomicUsize::new(0) };
+        Ok(Self {
+            route: Route::Tcp(Arc::new(controllers)),
+            credentials: Credentials(Token::new(token)?.into()),
+        })
+    }
+
+    /// Names the file that the token was read from, for [`Self::reload_token`].
+    #[doc(hidden)]
+    pub fn follow_token_file(&self, file: &Path) {
+        self.credentials.0.follow(file.to_owned());
+    }
+
+    /// Whether the token's file holds a new token. Calls carry that from now on, also on open connections.
+    #[doc(hidden)]
+    pub fn reload_token(&self) -> bool {
+        self.credentials.0.reload()
+    }
+
+    /// Whether there is another token to try in place of one that was refused. Calls carry that from now on.
+    #[doc(hidden)]
+    pub fn swap_token(&self) -> bool {
+        self.credentials.0.swap()
     }
 
     /// A connection of its own, dialled on first use and again after it breaks.
@@ -131,13 +180,6 @@ impl fmt::Display for Endpoint {
     }
 }
 
-fn authorization(token: &str) -> Result<AsciiMetadataValue, EndpointError> {
-    let mut header: AsciiMetadataValue =
-        format!("Bearer {token}").parse().map_err(|_| EndpointError::Token)?;
-    header.set_sensitive(true);
-    Ok(header)
-}
-
 /// Whether the host of a URL is this machine, with no name looked up.
 pub fn is_loopback(host: &str) -> bool {
     let host = host.trim_matches(['[', ']']);
@@ -165,27 +207,60 @@ impl Route {
 impl Controllers {
     fn urls(&self) -> impl Iterator<Item = String> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
-        self.hosts.iter().map(move |(host, port)| format!("{scheme}://{}", authority(&host.to_str(), *port)))
+        let usual = self.default_port.get().copied().unwrap_or(DEFAULT_PORT);
+        let url = move |(host, port): &(ServerName<'_>, Option<u16>)| {
+            format!("{scheme}://{}", authority(&host.to_str(), port.unwrap_or(usual)))
+        };
+        self.hosts.iter().map(url)
     }
 
-    /// Tries every address of every host, and gives the last failure if none answers.
+    /// A host with no port is tried on the controller's own, and with TLS then on an ingress's.
     async fn dial(&self) -> io::Result<Box<dyn Socket>> {
-        let mut failure = io::Error::other("the name has no address");
-        let mut addresses = Vec::new();
-        for (host, port) in &self.hosts {
-            match timeout(CONNECT_TIMEOUT, lookup_host((host.to_str().into_owned(), *port))).await {
-                Ok(Ok(found)) => addresses.extend(found.map(|address| (host, address))),
-                Ok(Err(error)) => failure = error,
-                Err(late) => failure = late.into(),
+        if let Some(&port) = self.default_port.get() {
+            return self.dial_all(port).await;
+        }
+        let may_be_ingress = self.tls.is_some() && self.hosts.iter().all(|(_, port)| port.is_none());
+        let (port, socket) = match self.dial_all(DEFAULT_PORT).await {
+            Ok(socket) => (DEFAULT_PORT, socket),
+            Err(failure) if may_be_ingress => {
+                (HTTPS_PORT, self.dial_all(HTTPS_PORT).await.map_err(|_| failure)?)
+            }
+            Err(failure) => return Err(failure),
+        };
+        self.default_port.get_or_init(|| port);
+        Ok(socket)
+    }
+
+    /// Tries every host through the proxy and then every address, and gives the last failure if none answers.
+    async fn dial_all(&self, default_port: u16) -> io::Result<Box<dyn Socket>> {
+        let turn = self.dials.fetch_add(1, Ordering::Relaxed);
+        let hosts: Vec<_> =
+            self.hosts.iter().map(|(host, port)| (host, port.unwrap_or(default_port))).collect();
+        let mut failure = None;
+        if self.tls.is_some() {
+            for (host, port) in rotated(hosts.clone(), turn) {
+                let Some(stream) = proxy::tunnel(&host.to_str(), port).await else { continue };
+                match in_time(self.secure(host, stream)).await {
+                    Ok(socket) => return Ok(socket),
+                    Err(error) => failure = Some(error),
+                }
             }
         }
-        let first = self.dials.fetch_add(1, Ordering::Relaxed).checked_rem(addresses.len()).unwrap_or(0);
-        addresses.rotate_left(first);
-        for (host, address) in addresses {
-            match timeout(CONNECT_TIMEOUT, self.dial_one(host, address)).await {
-                Ok(Ok(socket)) => return Ok(socket),
-                Ok(Err(error)) => failure = error,
-                Err(late) => failure = late.into(),
+        if let Some(failure) = failure {
+            return Err(failure);
+        }
+        let mut failure = io::Error::other("the name has no address");
+        let mut addresses = Vec::new();
+        for (host, port) in hosts {
+            match in_time(lookup_host((host.to_str().into_owned(), port))).await {
+                Ok(found) => addresses.extend(found.map(|address| (host, address))),
+                Err(error) => failure = error,
+            }
+        }
+        for (host, address) in rotated(addresses, turn) {
+            match in_time(self.dial_one(host, address)).await {
+                Ok(socket) => return Ok(socket),
+                Err(error) => failure = error,
             }
         }
         Err(failure)
@@ -194,23 +269,35 @@ impl Controllers {
     async fn dial_one(&self, host: &ServerName<'static>, address: SocketAddr) -> io::Result<Box<dyn Socket>> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
+        self.secure(host, stream).await
+    }
+
+    async fn secure(&self, host: &ServerName<'static>, stream: TcpStream) -> io::Result<Box<dyn Socket>> {
         match &self.tls {
-            Some(config) => {
-                Ok(Box::new(TlsConnector::from(config.clone()).connect(host.clone(), stream).await?))
-            }
+            Some(tls) => Ok(Box::new(tls.connector().connect(host.clone(), stream).await?)),
             None => Ok(Box::new(stream)),
         }
     }
 }
 
+fn rotated<T>(mut items: Vec<T>, turn: usize) -> Vec<T> {
+    let first = turn.checked_rem(items.len()).unwrap_or(0);
+    items.rotate_left(first);
+    items
+}
+
+async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(CONNECT_TIMEOUT, step).await?
+}
+
 /// Adds the token and the current trace to each call.
 #[derive(Clone)]
-pub struct Credentials(Option<AsciiMetadataValue>);
+pub struct Credentials(Arc<Token>);
 
 impl Interceptor for Credentials {
     fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
+        if let Some(header) = self.0.header() {
+            request.metadata_mut().insert("authorization", header);
         }
         if let Some(parent) =
             telemetry::traceparent(&tracing::Span::current()).and_then(|text| text.parse().ok())

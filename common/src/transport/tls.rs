@@ -1,10 +1,13 @@
 //! Whom a client trusts, and the PEM files that both sides read.
 
+use std::error::Error;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use rustls::client::WantsClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
@@ -107,8 +110,28 @@ pub(super) fn client(pin: Option<&str>, files: &ClientFiles) -> Result<ClientCon
 
 /// Encrypts without proving who the server is, as PostgreSQL's `sslmode=require` means.
 pub fn unverified_client() -> ClientConfig {
+    unverified_builder().with_no_client_auth()
+}
+
+#[doc(hidden)]
+pub fn unverified_builder() -> ConfigBuilder<ClientConfig, WantsClientCert> {
     let verifier = PinnedCa { fingerprint: None, algorithms: provider().signature_verification_algorithms };
-    client_builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth()
+    client_builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+}
+
+/// Whether `error` comes of a server's certificate that waiting cannot make valid.
+#[doc(hidden)]
+pub fn is_untrusted(error: &(dyn Error + 'static)) -> bool {
+    use rustls::CertificateError::{BadSignature, NotValidForName, NotValidForNameContext, UnknownIssuer};
+    std::iter::successors(Some(error), |&error| error.source()).any(|cause| {
+        let inner = cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        matches!(
+            inner.and_then(|inner| inner.downcast_ref()),
+            Some(rustls::Error::InvalidCertificate(
+                UnknownIssuer | BadSignature | NotValidForName | NotValidForNameContext { .. }
+            ))
+        )
+    })
 }
 
 /// Trusts the one CA that the token names, which the controller sends along with its certificate.

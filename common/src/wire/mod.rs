@@ -30,6 +30,9 @@ pub const SANDBOX: &str = "sandbox";
 /// controller that asks for these.
 #[doc(hidden)]
 pub const STEERING: &str = "steering";
+/// The capability of a controller that knows batches, and takes a repository's history in parts.
+#[doc(hidden)]
+pub const TEAMS: &str = "teams";
 /// The capability of a node that makes workspaces like the submitter's clone, and enforces `protect`.
 pub const WORKSPACE_RULES: &str = "workspace_rules";
 

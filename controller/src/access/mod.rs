@@ -80,7 +80,8 @@ impl Access {
                 "remuda.v1.ClientService",
                 "SubmitRun" | "ParsePlan" | "CancelRun" | "PauseRun" | "ResumeRun" | "ApproveStep"
                 | "RetryStep" | "SkipStep" | "GetDraft" | "ListHistory" | "ReadTranscript" | "ReadBlob"
-                | "WriteBlob" | "StopStep" | "TellStep" | "AnswerStep" | "ReadActivity" | "ReadDiff",
+                | "CancelBatch" | "ListBaseBundles" | "WriteBlob" | "StopStep" | "TellStep" | "AnswerStep"
+                | "ReadActivity" | "ReadDiff",
             )
             | ("remuda.v1.AdminService", "SetBudget") => Self::AtLeast(Role::Submitter),
             (

@@ -1,6 +1,7 @@
 //! Tokens: kept as hashes, and looked up on every call.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use remuda_common::config::ControllerConfig;
@@ -72,6 +73,19 @@ pub(crate) struct Caller {
     revoked: CancellationToken,
     open_calls: Arc<Semaphore>,
     bucket: Mutex<Bucket>,
+    /// A `Moment`, or zero.
+    last_use: AtomicU64,
+}
+
+impl Caller {
+    pub(crate) fn note_use(&self, now: Moment) {
+        self.last_use.fetch_max(now.0, Ordering::Relaxed);
+    }
+
+    /// Its token's name, unless the controller has no tokens.
+    pub(crate) fn token_name(&self) -> Option<&str> {
+        (!self.unrestricted).then_some(&self.record.name)
+    }
 }
 
 /// Limits a rate of calls, with a burst of two seconds' worth.
@@ -128,6 +142,7 @@ impl Tokens {
             revoked: CancellationToken::new(),
             open_calls: Arc::new(Semaphore::new(self.limits.max_streams as usize)),
             bucket: Mutex::new(Bucket { calls: f64::INFINITY, counted: self.clock.now() }),
+            last_use: AtomicU64::new(0),
         }
     }
 
@@ -142,6 +157,9 @@ impl Tokens {
         if let Some(replaced) = known.by_name.insert(caller.record.name.clone(), caller.clone()) {
             known.by_digest.remove(&replaced.record.secret_sha256);
             replaced.revoked.cancel();
+            if replaced.record.secret_sha256 == caller.record.secret_sha256 {
+                caller.note_use(Moment(replaced.last_use.load(Ordering::Relaxed)));
+            }
         }
         known.by_digest.insert(caller.record.secret_sha256.clone(), caller);
     }
@@ -149,6 +167,23 @@ impl Tokens {
     /// By name.
     pub(crate) fn records(&self) -> Vec<TokenRecord> {
         self.known().by_name.values().map(|caller| caller.record.clone()).collect()
+    }
+
+    /// When each token that has been used was last used, by its name.
+    pub(crate) fn last_uses(&self) -> BTreeMap<String, Moment> {
+        let known = self.known();
+        let uses = known.by_name.iter().map(|(name, caller)| (name, caller.last_use.load(Ordering::Relaxed)));
+        uses.filter(|&(_, at)| at > 0).map(|(name, at)| (name.clone(), Moment(at))).collect()
+    }
+
+    /// Takes up the uses that an earlier term stored. One from before a token was made is a namesake's.
+    pub(crate) fn restore_uses(&self, uses: &BTreeMap<String, Moment>) {
+        let known = self.known();
+        for (name, &at) in uses {
+            if let Some(caller) = known.by_name.get(name).filter(|caller| caller.record.created <= at) {
+                caller.note_use(at);
+            }
+        }
     }
 
     pub(super) fn authenticate(&self, header: Option<&http::HeaderValue>) -> Result<Arc<Caller>, Status> {
@@ -159,8 +194,12 @@ impl Tokens {
         let (_, token) = token
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .ok_or_else(|| Status::unauthenticated("a token is needed; pass --token, or set REMUDA_TOKEN"))?;
+        let now = self.clock.now();
         match self.known().by_digest.get(&digest_of(token.trim())) {
-            Some(caller) if caller.record.is_valid(self.clock.now()) => Ok(caller.clone()),
+            Some(caller) if caller.record.is_valid(now) => {
+                caller.note_use(now);
+                Ok(caller.clone())
+            }
             Some(_) => Err(no_longer_valid()),
             None => {
                 Err(Status::unauthenticated("the token is not one of this controller's; ask for a new one"))

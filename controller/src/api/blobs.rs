@@ -72,5 +72,5 @@ impl Api {
 }
 
 pub(super) fn no_such_blob() -> Status {
-    Status::not_found("there is no such blob")
+    Status::not_found("there is no such blob: it has expired, or the controller's store has lost it")
 }

@@ -27,7 +27,7 @@ impl ClientService for Api {
         let span =
             tracing::info_span!("submit run", otel.kind = "server", remuda.run.id = tracing::field::Empty);
         telemetry::set_parent(&span, parent);
-        let project = caller.project(&request.get_ref().project)?;
+        let project = self.declared_project(&caller, &request.get_ref().project)?;
         let submit = async move { Ok(api.submissions.submit(&caller, project, request.into_inner()).await?) };
         run_to_completion(submit.instrument(span)).await.map(Response::new)
     }
@@ -104,6 +104,19 @@ impl ClientService for Api {
         };
         self.steer(&caller, &id, cancel).await??;
         Ok(Response::new(pb::CancelRunResponse { run: self.run_view(&caller, &id).await? }))
+    }
+
+    async fn cancel_batch(&self, request: Request<pb::CancelBatchRequest>) -> Reply<pb::CancelBatchResponse> {
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let key = Some(self.batch_key(&caller, &request.project, request.batch)?);
+        let cancel = move |scheduler: &mut Scheduler| {
+            let members = scheduler.live_runs().filter(|run| run.spec.batch_key() == key);
+            let run_ids: Vec<_> = members.map(|run| run.spec.id.to_string()).collect();
+            let reason = format!("its batch was cancelled by {}", caller.name());
+            run_ids.iter().for_each(|id| _ = scheduler.cancel(id, caller.name(), &reason));
+            pb::CancelBatchResponse { run_ids }
+        };
+        Ok(Response::new(self.engine.command(cancel).await?))
     }
 
     async fn pause_run(&self, request: Request<pb::PauseRunRequest>) -> Reply<pb::PauseRunResponse> {
@@ -233,6 +246,15 @@ impl ClientService for Api {
         })
     }
 
+    async fn list_base_bundles(
+        &self,
+        request: Request<pb::ListBaseBundlesRequest>,
+    ) -> Reply<pb::ListBaseBundlesResponse> {
+        let project = Caller::of(&request)?.project(&request.get_ref().project)?;
+        let bundles = self.submissions.base_bundles(&project, &request.get_ref().key).await?;
+        Ok(Response::new(pb::ListBaseBundlesResponse { bundles }))
+    }
+
     type ReadTranscriptStream = Stream<pb::ReadTranscriptResponse>;
 
     async fn read_transcript(
@@ -274,7 +296,9 @@ impl ClientService for Api {
         let (caller, mut chunks) = (Caller::of(&request)?, request.into_inner());
         let first = chunks.message().await?.unwrap_or_default();
         let blob = self
-            .receive_blob(&caller.project(&first.project)?, first.data, chunks, |chunk| chunk.data)
+            .receive_blob(&self.declared_project(&caller, &first.project)?, first.data, chunks, |chunk| {
+                chunk.data
+            })
             .await?;
         Ok(Response::new(pb::WriteBlobResponse { blob: Some(blob.into()) }))
     }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use remuda_common::config::Config;
-use remuda_common::limits::{MESSAGE_BYTES, REQUEST_BYTES};
+use remuda_common::limits::{MESSAGE_BYTES, NAME_RULE, REQUEST_BYTES, is_name};
 use remuda_proto::v1::admin_service_server::AdminServiceServer;
 use remuda_proto::v1::client_service_server::ClientServiceServer;
 use remuda_proto::v1::node_service_server::NodeServiceServer;
@@ -37,8 +37,10 @@ use self::overview::SettledSpend;
 use self::relay::Relay;
 use self::replies::{Reply, Sink, Stream, run_to_completion, stream};
 use crate::access::{Caller, Guard, GuardLayer, Tokens};
+use crate::bad_request::invalid;
 use crate::clock::Clock;
 use crate::engine::Handle;
+use crate::model::BatchKey;
 use crate::scheduler::{Policy, Run, Scheduler};
 use crate::store::{RunSummary, Store};
 use crate::submission::Submissions;
@@ -51,6 +53,7 @@ pub(crate) struct Api(Arc<Inner>);
 
 pub(crate) struct Inner {
     store: Arc<Store>,
+    config: Arc<Config>,
     submissions: Submissions,
     /// A node's stream is closed after a silence as long as this.
     lease: Duration,
@@ -88,7 +91,8 @@ impl Api {
         pin: Option<String>,
     ) -> Self {
         Self(Arc::new(Inner {
-            submissions: Submissions::new(store.clone(), config, policy.local, engine.clone(), clock),
+            submissions: Submissions::new(store.clone(), config.clone(), policy.local, engine.clone(), clock),
+            config,
             store,
             lease: policy.lease,
             engine,
@@ -124,6 +128,20 @@ impl Api {
             .add_service(OverviewServiceServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(NodeServiceServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES));
         GuardLayer(self.tokens.clone()).layer(routes.prepare())
+    }
+
+    /// The project that a request for something new means, if the caller may use it and the operator knows it.
+    fn declared_project(&self, caller: &Caller, requested: &str) -> Result<String, Status> {
+        let project = caller.project(requested)?;
+        self.config.check_project(&project).map_err(|problem| invalid("project", problem))?;
+        Ok(project)
+    }
+
+    fn batch_key(&self, caller: &Caller, project: &str, name: String) -> Result<BatchKey, Status> {
+        if !is_name(&name) {
+            return Err(invalid("batch", format!("is not valid: {NAME_RULE}")));
+        }
+        Ok(BatchKey { project: self.declared_project(caller, project)?, name })
     }
 
     async fn visible_run(&self, caller: &Caller, id: &str) -> Result<RunSummary, Status> {

@@ -1,6 +1,7 @@
 //! Handles `NodeService`: each node's control stream, and the blobs, history and checkpoints of its
 //! attempts.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use remuda_common::content::{Blob, sha256};
@@ -32,6 +33,7 @@ impl Api {
     /// Passes the node's messages to the engine until either end gives the stream up.
     async fn listen(
         self,
+        caller: Arc<Caller>,
         stream: StreamId,
         mut inbound: Streaming<pb::LinkRequest>,
         mut closed: oneshot::Receiver<()>,
@@ -45,6 +47,7 @@ impl Api {
                     _ => break,
                 },
             };
+            caller.note_use(self.clock.now());
             // A message of no known kind is from a newer node.
             let Some(message) = message else { continue };
             let passed = self.pass_on(&stream, message).await;
@@ -135,7 +138,8 @@ impl NodeService for Api {
         let Some(pb::LinkRequest { message: Some(Message::Hello(hello)) }) = first else {
             return Err(invalid("hello", "must be the first message"));
         };
-        let hello = link::read_hello(hello, &caller.record.projects)?;
+        let mut hello = link::read_hello(hello, &caller.record.projects)?;
+        hello.profile.token = caller.token_name().unwrap_or_default().to_owned();
         let (outbox, outbound) = mpsc::channel(
             hello.profile.slots as usize * MESSAGES_PER_SLOT + 2 * hello.attempts.len() + SPARE_MESSAGES,
         );
@@ -143,7 +147,7 @@ impl NodeService for Api {
         let api = self.clone();
         run_to_completion(async move {
             let stream = api.engine.connect(hello, outbox).await??;
-            tokio::spawn(api.listen(stream, inbound, closed));
+            tokio::spawn(api.listen(caller, stream, inbound, closed));
             Ok(())
         })
         .await?;

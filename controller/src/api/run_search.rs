@@ -31,6 +31,8 @@ impl Api {
             caller.sees(&run.project)
                 && (!only_unfinished || is_unfinished(run.state()))
                 && (request.states.is_empty() || request.states.contains(&run.state))
+                && (request.batch.is_empty() || run.batch == request.batch)
+                && request.metadata.iter().all(|(key, value)| run.metadata.get(key) == Some(value))
                 && search.split_whitespace().all(|word| mentions(run, word))
         };
 
@@ -65,6 +67,6 @@ impl Api {
 /// `word` is in lower case.
 fn mentions(run: &pb::Run, word: &str) -> bool {
     let metadata = run.metadata.iter().map(|(name, value)| format!("{name}={value}"));
-    let mut texts = [&run.title, &run.id, &run.branch].into_iter().cloned().chain(metadata);
+    let mut texts = [&run.title, &run.id, &run.branch, &run.batch].into_iter().cloned().chain(metadata);
     texts.any(|text| text.to_lowercase().contains(word))
 }

@@ -13,7 +13,8 @@ use crate::access::{Caller, Role};
 use crate::model::{AttemptIndex, RunId};
 use crate::view;
 
-const EVENTS_AT_ONCE: usize = 256;
+/// A reader that has stalled holds this many in memory.
+const EVENTS_AT_ONCE: usize = 32;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 fn handing_over<E>(_: E) -> Status {
@@ -128,6 +129,13 @@ impl Api {
         };
         let mut commits = self.engine.watch_log();
         let mut after = request.after_sequence;
+        let last = self.store.last_sequence().await?;
+        if after > last {
+            return Err(Status::out_of_range(format!(
+                "the log ends at event {last}, before {after}; if the store was restored from a backup, read \
+                 again from an earlier event"
+            )));
+        }
         loop {
             let events = self.store.events(None, after, EVENTS_AT_ONCE).await?;
             let caught_up = events.len() < EVENTS_AT_ONCE;

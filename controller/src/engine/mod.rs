@@ -2,6 +2,7 @@
 //!
 //! `term` makes the decisions, this file does the I/O, and `handle` is all that the services can reach.
 
+mod decisions;
 mod handle;
 mod term;
 
@@ -29,6 +30,9 @@ const INBOX: usize = 4096;
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// The loop looks at the clock at least this often, however far off the next timer is.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
+
+/// The wall clock has been set, or the machine has slept, when it gains this much on the monotonic clock.
+const LEAP: Duration = Duration::from_secs(1);
 
 /// Answers a call, given how the commit went.
 type Reply = Box<dyn FnOnce(Result<(), &StoreError>) + Send>;
@@ -121,8 +125,16 @@ impl Engine {
         stop: &CancellationToken,
     ) -> Result<(), StoreError> {
         let mut inputs = Vec::new();
+        let (_, mut known_beginning) = self.clock.read();
         loop {
-            self.state.term.scheduler_mut().set_time(self.clock.now());
+            let (now, beginning) = self.clock.read();
+            self.state.term.scheduler_mut().set_time(now);
+            let leap = beginning.since(known_beginning);
+            if leap > LEAP {
+                tracing::warn!(seconds = leap.as_secs(), "the clock has leapt forward");
+                self.state.term.scheduler_mut().restart_leases();
+                known_beginning = beginning;
+            }
             let replies: Vec<_> = inputs.drain(..).filter_map(|input| self.apply(input)).collect();
             let committed = self.commit(writer).await;
             replies.into_iter().for_each(|reply| reply(committed.as_ref().copied()));
@@ -170,6 +182,7 @@ impl Engine {
             writer.commit(statements).await?;
             term.committed(began);
             self.metrics.observe(&batch, stopwatch.elapsed());
+            batch.events.iter().for_each(decisions::log);
         }
         self.watchers.wake(&batch);
         for delivery in term.deliveries(batch.effects) {

@@ -24,6 +24,7 @@ const MAX_PROFILE_BYTES: usize = 64 * 1024;
 const MAX_JOURNALLED: usize = 8 * NODE_SLOTS as usize;
 const MIN_SECRET_BYTES: usize = 16;
 const SUMMARY_BYTES: usize = 2048;
+const BINDINGS_NAMED: usize = 100;
 const FILES_NAMED: usize = 50;
 const PATH_BYTES: usize = 512;
 
@@ -77,12 +78,17 @@ pub(crate) fn read_hello(mut hello: pb::Hello, allowed: &[String]) -> Result<Hel
             capabilities: hello.capabilities,
             repositories: hello.repositories,
             containment: hello.containment,
+            token: String::new(),
         },
     })
 }
 
 fn read_status(status: pb::NodeStatus) -> NodeStatus {
-    NodeStatus { draining: status.draining, unavailable: status.unavailable.as_ref().map(Failure::from) }
+    NodeStatus {
+        draining: status.draining,
+        signed_out: status.signed_out.into_iter().filter(|name| is_name(name)).take(BINDINGS_NAMED).collect(),
+        unavailable: status.unavailable.as_ref().map(Failure::from),
+    }
 }
 
 /// Applies any message that follows `Hello`.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::tz::TimeZone;
 use remuda_common::config::Period;
-use remuda_common::usage::{Cap, Usage};
+use remuda_common::usage::{Amount, Cap, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptId, Moment, NodeName, RunId, is_default};
@@ -85,11 +85,30 @@ impl fmt::Display for Scope {
     }
 }
 
-/// Names a budget: one of the operator's, a run's, or that of a step with this id.
+/// Names the runs that were submitted as one batch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct BatchKey {
+    pub project: String,
+    pub name: String,
+}
+
+/// What a batch has spent, and its budget if it has one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct BatchRecord {
+    pub cap: Cap,
+    pub is_hard: bool,
+    pub spent: Amount,
+    pub alert: Alert,
+    pub last_change: Day,
+}
+
+/// Names a budget: one of the operator's, a batch's, a run's, or that of a step with this id.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum BudgetTarget {
     Shared(Scope),
+    Batch(BatchKey),
     Run(RunId),
     Step(RunId, String),
 }
@@ -99,6 +118,7 @@ impl BudgetTarget {
     pub(super) fn flags(&self) -> String {
         match self {
             Self::Shared(scope) => scope.flags(),
+            Self::Batch(BatchKey { project, name }) => format!("--project {project} --batch {name}"),
             Self::Run(run) => format!("--run {run}"),
             Self::Step(run, step) => {
                 let separator = if step.starts_with('-') { '=' } else { ' ' };
@@ -112,6 +132,7 @@ impl fmt::Display for BudgetTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Shared(scope) => scope.fmt(f),
+            Self::Batch(BatchKey { project, name }) => write!(f, "project:{project}/batch:{name}"),
             Self::Run(run) => write!(f, "run:{run}"),
             Self::Step(run, step) => write!(f, "run:{run}/step:{step}"),
         }

@@ -28,7 +28,9 @@ use remuda_common::wire;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::attempt::{Attempt, Checkpoint, FailedCheck, Report, Standing, Turn, TurnResult, Work};
-pub(crate) use self::budget::{Alert, BudgetRecord, BudgetTarget, Day, LedgerEntry, Scope, SpendKey};
+pub(crate) use self::budget::{
+    Alert, BatchKey, BatchRecord, BudgetRecord, BudgetTarget, Day, LedgerEntry, Scope, SpendKey,
+};
 pub(crate) use self::change::{ChangeKind, Changes, FileChange};
 pub(crate) use self::event::{Event, EventKind};
 pub(crate) use self::guidance::{ChosenProvider, Guidance, Message, Retry, TOO_MANY_MESSAGES, has_agent};

@@ -24,6 +24,9 @@ pub(crate) struct NodeProfile {
     pub capabilities: Vec<String>,
     pub repositories: Vec<String>,
     pub containment: Vec<String>,
+    /// The name of the token that it connected with.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub token: String,
 }
 
 impl NodeProfile {
@@ -55,9 +58,11 @@ pub(crate) struct NodeRecord {
 }
 
 /// What a node itself says about whether it takes work.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct NodeStatus {
     pub draining: bool,
+    /// The bindings for which it finds no login.
+    pub signed_out: Vec<String>,
     pub unavailable: Option<Failure>,
 }
 

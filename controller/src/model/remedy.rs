@@ -23,15 +23,27 @@ pub(crate) enum Remedy {
         is_measured: bool,
     },
     /// The step is under a cap, and the binding does not report what it spends.
-    MeterBinding { binding: String },
+    MeterBinding {
+        binding: String,
+    },
     /// A budget demands a hard cap, and the binding's turn would not go through a gateway.
-    HardenBinding { binding: String },
+    HardenBinding {
+        binding: String,
+    },
     /// A turn under a cap used a model whose cost is not known.
-    PriceModel { model: String, failure: Failure },
+    PriceModel {
+        model: String,
+        failure: Failure,
+    },
     /// The binding is sidelined on every node that could take the step, such as this one.
-    RepairBinding { binding: String, node: NodeName, failure: Failure },
+    RepairBinding {
+        binding: String,
+        node: NodeName,
+        failure: Failure,
+    },
     /// A local run needs a node that its own machine is not.
     UseAnotherMachine(WantedNode),
+    AllowRepository,
     /// From a row of the first release, which stored only the sentence.
     #[serde(skip)]
     Sentence(String),
@@ -56,6 +68,9 @@ impl fmt::Display for Remedy {
                 write!(f, "`{binding}` is sidelined on node `{node}`: {failure}; {}", failure.hint())
             }
             Self::UseAnotherMachine(wanted) => write!(f, "this machine is not {wanted}"),
+            Self::AllowRepository => f.write_str(
+                "no node may use the repository's URL; list it under `[node] repositories` on one, and restart that",
+            ),
             Self::Sentence(sentence) => f.write_str(sentence),
         }
     }
@@ -184,6 +199,7 @@ mod tests {
         for remedy in [
             raise(BudgetTarget::Shared(Scope::default())),
             raise(BudgetTarget::Step("r".into(), "1".to_owned())),
+            Remedy::AllowRepository,
             Remedy::MeterBinding { binding: "b".to_owned() },
             Remedy::HardenBinding { binding: "b".to_owned() },
             Remedy::PriceModel { model: "m".to_owned(), failure },

@@ -11,7 +11,7 @@ use remuda_common::usage::{Amount, Cap};
 use remuda_proto::v1 as pb;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Check, Moment, Relayed, RunId, Warning, is_default};
+use super::{Alert, BatchKey, Check, Moment, Relayed, RunId, Warning, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,6 +33,9 @@ pub(crate) struct RunSpec {
     pub options: Options,
     pub warnings: Vec<Warning>,
     pub metadata: BTreeMap<String, String>,
+    /// Empty if it is in none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub batch: String,
     /// The `agent_id` in the run's lifecycle events. It comes from the controller's configuration.
     pub agent_id: String,
     /// The name of the submitter's token.
@@ -49,6 +52,10 @@ impl RunSpec {
             Place::Git(git) => Some(git),
             Place::Scratch | Place::Directory(_) => None,
         }
+    }
+
+    pub(crate) fn batch_key(&self) -> Option<BatchKey> {
+        (!self.batch.is_empty()).then(|| BatchKey { project: self.project.clone(), name: self.batch.clone() })
     }
 
     pub(crate) fn url(&self) -> Option<&str> {
@@ -233,7 +240,7 @@ pub(crate) struct GitSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Origin {
-    /// The first entry of the run's history.
+    /// The first entries of the run's history.
     Bundle,
     Url(String),
     LocalPath(String),

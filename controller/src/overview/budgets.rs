@@ -69,6 +69,7 @@ impl<'a> Budgets<'a> {
                 let is_covered = |name| scope.provider.as_ref().is_none_or(|own| own == name);
                 (caps.iter().filter(|(name, _)| is_covered(name)).cloned().collect(), self.history(scope))
             }
+            BudgetTarget::Batch(_) => (caps.to_vec(), Vec::new()),
             BudgetTarget::Run(id) | BudgetTarget::Step(id, _) => (
                 self.scheduler.run(id).map(|run| self.scheduler.caps_of(run)).unwrap_or_default(),
                 Vec::new(),

@@ -68,6 +68,12 @@ impl Fleet {
                     self.emit(Event { project: budget.project.clone().unwrap_or_default(), ..event });
                 }
             }
+            BudgetTarget::Batch(key) => {
+                let is_new = self.raise_batch_alert(key, alert);
+                if is_new {
+                    self.emit(Event { project: key.project.clone(), ..event });
+                }
+            }
             BudgetTarget::Run(_) => {
                 if alert > run.state.alert {
                     run.state.alert = alert;

@@ -115,9 +115,9 @@ impl Fleet {
             return Err(NoAllowance::Spent { budget, needed: least, is_measured: turn.has_hard_cap });
         }
         match budgets.iter().rfind(|budget| !budget.room().covers(least)) {
-            Some(budget) => {
-                Err(NoAllowance::Promised { own: !matches!(budget.target, BudgetTarget::Shared(_)) })
-            }
+            Some(budget) => Err(NoAllowance::Promised {
+                own: matches!(budget.target, BudgetTarget::Run(_) | BudgetTarget::Step(..)),
+            }),
             None => Ok(room.tightest(room.with(most))),
         }
     }

@@ -83,6 +83,7 @@ impl Fleet {
         run.running_turns += u32::from(run.attempt(position).turn().is_some());
         run.reserved += allowance.amount();
         run.last_node = Some(node.clone());
+        self.note_served(&run.spec.project);
         self.claim_resources(run, position);
         for index in steps {
             run.state_mut(index).attempts.push(position);
@@ -100,9 +101,11 @@ impl Fleet {
         let attempt = run.attempt(position);
         self.unsettled.insert(attempt.id.clone(), (run.spec.id.clone(), position));
         self.nodes.update(&attempt.node, |node| node.attempts.insert(attempt.id.clone()));
+        self.shares.take_slot(&run.spec.project, attempt.turn().is_some());
         if let Some(turn) = attempt.turn() {
             self.accounts.entry(turn.account.clone()).or_default().begin_turn(turn);
             self.budgets.reserve(&run.spec.project, &turn.binding, Amount::ZERO, attempt.reserved());
+            self.batch_budgets.reserve(&run.spec, Amount::ZERO, attempt.reserved());
         }
     }
 
@@ -111,6 +114,7 @@ impl Fleet {
         run.throttled = false;
         let attempt = run.attempt(position);
         self.nodes.update(&attempt.node, |node| node.attempts.remove(&attempt.id));
+        self.shares.free_slot(&run.spec.project, attempt.turn().is_some());
         if let Some(turn) = attempt.turn() {
             self.accounts.entry(turn.account.clone()).or_default().end_turn(turn);
             run.running_turns -= 1;

@@ -9,8 +9,8 @@ use remuda_common::usage::{Amount, Cap};
 
 use super::Scheduler;
 use crate::model::{
-    Attempt, AttemptId, AttemptIndex, BudgetRecord, Event, Landing, LedgerEntry, NodeName, NodeRecord,
-    Parking, RunSpec, RunState, Scope, SpendKey, StepIndex, StepSpec, StepState,
+    Attempt, AttemptId, AttemptIndex, BatchKey, BatchRecord, BudgetRecord, Event, Landing, LedgerEntry,
+    NodeName, NodeRecord, Parking, RunSpec, RunState, Scope, SpendKey, StepIndex, StepSpec, StepState,
 };
 
 #[derive(Default)]
@@ -26,10 +26,7 @@ pub(crate) struct Batch {
 impl Batch {
     /// Whether there is anything in it to commit.
     pub(crate) fn has_rows(&self) -> bool {
-        let Records { nodes, parkings, budgets, spend } = &self.records;
-        let has_records =
-            !(nodes.is_empty() && parkings.is_empty() && budgets.is_empty() && spend.is_empty());
-        has_records || !self.runs.is_empty() || !self.events.is_empty()
+        self.records != Records::default() || !self.runs.is_empty() || !self.events.is_empty()
     }
 }
 
@@ -53,6 +50,7 @@ pub(crate) struct Records {
     pub nodes: BTreeMap<NodeName, Option<NodeRecord>>,
     pub parkings: BTreeMap<String, Option<Parking>>,
     pub budgets: BTreeMap<Scope, Option<BudgetRecord>>,
+    pub batches: BTreeMap<BatchKey, Option<BatchRecord>>,
     pub spend: BTreeMap<SpendKey, Option<Amount>>,
 }
 

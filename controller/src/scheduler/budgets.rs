@@ -1,4 +1,4 @@
-//! Reads and sets budgets of every kind: the operator's, a run's and a step's.
+//! Reads and sets budgets of every kind: the operator's, a batch's, a run's and a step's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,6 +35,10 @@ impl BudgetView {
     }
 }
 
+fn set_event(budget: &BudgetView, actor: &str) -> Event {
+    Event { subject: budget.name(), actor: actor.to_owned(), ..EventKind::BudgetSet.event() }
+}
+
 fn run_budget(run: &Run) -> BudgetView {
     BudgetView {
         target: BudgetTarget::Run(run.spec.id.clone()),
@@ -59,14 +63,14 @@ fn step_budget(run: &Run, index: StepIndex) -> BudgetView {
 }
 
 impl Scheduler {
-    /// Every budget that is set: the operator's, then those of unfinished runs and their steps.
+    /// Every budget that is set: the operator's, those of batches, then those of unfinished runs and their steps.
     pub(crate) fn budgets(&self) -> impl Iterator<Item = BudgetView> {
         let own = self.live_runs().flat_map(|run| {
             let capped = run.indexes().filter(|&index| run.step(index).state.budget.is_set());
             let own = run.state.budget.is_set().then(|| run_budget(run));
             own.into_iter().chain(capped.map(|index| step_budget(run, index)))
         });
-        self.shared_budgets().chain(own)
+        self.shared_budgets().chain(self.fleet.batch_budgets.capped()).chain(own)
     }
 
     /// For each binding that a node with a lease offers and that costs anything, whether a cap on it would be
@@ -129,19 +133,16 @@ impl Scheduler {
         is_hard: Option<bool>,
         actor: &str,
     ) -> Result<BudgetView, Refusal> {
-        let event = |view: &BudgetView| Event {
-            subject: view.name(),
-            actor: actor.to_owned(),
-            ..EventKind::BudgetSet.event()
-        };
         let (id, step) = match target {
             BudgetTarget::Run(id) => (id, None),
             BudgetTarget::Step(id, step) => (id, Some(step)),
             BudgetTarget::Shared(scope) => {
                 let view = self.fleet.set_shared_budget(scope, cap, is_hard);
-                self.fleet.emit(Event { project: view.project.clone().unwrap_or_default(), ..event(&view) });
-                self.apply_changed_budgets();
-                return Ok(view);
+                return Ok(self.announce_to_all_runs(view, actor));
+            }
+            BudgetTarget::Batch(key) => {
+                let view = self.fleet.set_batch_budget(key, cap, is_hard)?;
+                return Ok(self.announce_to_all_runs(view, actor));
             }
         };
         self.steer(id, |fleet, run| {
@@ -157,13 +158,20 @@ impl Scheduler {
                     run_budget(run)
                 }
             };
-            fleet.emit_for(run, event(&view));
+            fleet.emit_for(run, set_event(&view, actor));
             fleet.stop_turns_outside_budgets(run);
             fleet.release(run, Release::Budget);
             fleet.release(run, Release::Operator);
             run.throttled = false;
             Ok(view)
         })
+    }
+
+    fn announce_to_all_runs(&mut self, view: BudgetView, actor: &str) -> BudgetView {
+        self.fleet
+            .emit(Event { project: view.project.clone().unwrap_or_default(), ..set_event(&view, actor) });
+        self.apply_changed_budgets();
+        view
     }
 
     /// Lets held steps be judged again, and brings running turns under the budgets as they now are.
@@ -181,7 +189,11 @@ impl Fleet {
     /// The budgets over every turn of a run on a binding.
     pub(super) fn budgets_over_run(&self, run: &Run, binding: &str) -> Vec<BudgetView> {
         let own = run.state.budget.is_set().then(|| run_budget(run));
-        self.budgets.over(&run.spec.project, binding).chain(own).collect()
+        self.budgets
+            .over(&run.spec.project, binding)
+            .chain(self.batch_budgets.over(&run.spec))
+            .chain(own)
+            .collect()
     }
 
     /// The budgets over a step's turn on a binding, from the widest to the step's own.

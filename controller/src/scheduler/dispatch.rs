@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use remuda_common::config::allows_repository;
 use remuda_common::limits::FANOUT_STEPS;
 use remuda_common::usage::Cap;
 
@@ -34,15 +35,24 @@ pub(crate) fn may_share_turn(groups: &[Group], spec: &StepSpec, state: &StepStat
 }
 
 impl Scheduler {
-    /// Serves the run that has waited longest, again and again, so that runs share the fleet.
+    /// Serves the project that is owed a slot, and of its runs the one that has waited longest, again and again.
     pub(super) fn dispatch(&mut self) {
-        // Merges and chores go first, since finished work is worth more than new work. Then the oldest ticket.
+        // A project's merges and chores go before its turns, since finished work is worth more than new work.
         let priority_of = |fleet: &Fleet, need: &Arc<Need>| {
-            fleet.nodes.lanes().head(need).map(|(ticket, _)| (need.is_for_turn(), *ticket, need.clone()))
+            let (ticket, _) = fleet.nodes.lanes().head(need)?;
+            Some((fleet.rank_of(&need.project), need.is_for_turn(), *ticket, need.clone()))
         };
         let mut order: BTreeSet<_> =
             self.fleet.nodes.lanes().busy().filter_map(|need| priority_of(&self.fleet, need)).collect();
-        while let Some((_, _, need)) = order.pop_first() {
+        while let Some((rank, _, _, need)) = order.pop_first() {
+            if rank != self.fleet.rank_of(&need.project) {
+                // Attempts have started since it was put in order.
+                order.extend(priority_of(&self.fleet, &need));
+                continue;
+            }
+            if need.is_for_turn() && self.fleet.is_at_turn_limit(&need.project) {
+                continue;
+            }
             let Some((ticket, id)) = self.fleet.nodes.lanes().head(&need).cloned() else { continue };
             let Some(run) = self.runs.get_mut(&id) else { continue };
             let is_served = self.fleet.serve(run, &need);
@@ -257,8 +267,18 @@ impl Fleet {
             });
         // On a fleet another node may join. A local run has only the one that it has.
         let alone = self.policy.local && self.nodes.iter().any(|node| node.connected);
-        let remedy = sidelined.or_else(|| alone.then(|| Remedy::UseAnotherMachine(need.wanted_node())));
+        let remedy = sidelined
+            .or_else(|| alone.then(|| Remedy::UseAnotherMachine(need.wanted_node())))
+            .or_else(|| self.is_url_refused(need).then_some(Remedy::AllowRepository));
         remedy.map_or(Obstacle::Busy, |remedy| Obstacle::Held(Hold::for_operator(remedy)))
+    }
+
+    /// Whether the project has nodes, and none of them may use the URL, not even one that is offline now.
+    fn is_url_refused(&self, need: &Need) -> bool {
+        let Some(url) = &need.url else { return false };
+        let profiles = self.nodes.iter().map(|node| &node.record.profile);
+        let mut serving = profiles.filter(|profile| profile.serves(&need.project)).peekable();
+        serving.peek().is_some() && !serving.any(|profile| allows_repository(&profile.repositories, url))
     }
 }
 

@@ -24,6 +24,8 @@ pub(super) struct Need {
     /// Any of these; none for work without a turn.
     pub bindings: Vec<String>,
     pub project: String,
+    /// A batch has lanes of its own, so that it holds up no other run while its budget is all reserved.
+    pub batch: String,
     pub labels: BTreeMap<String, String>,
     pub url: Option<String>,
     pub local_paths: bool,
@@ -47,6 +49,7 @@ impl Need {
     pub(super) fn of_run(run: &Run) -> Self {
         Self {
             project: run.spec.project.clone(),
+            batch: run.spec.batch.clone(),
             labels: run.spec.options.labels.clone(),
             url: run.spec.url().map(str::to_owned),
             local_paths: run.spec.needs_local_paths(),

@@ -36,6 +36,16 @@ impl Scheduler {
         self.fleet.out.effects.push((name.clone(), Effect::HeartbeatAck(sequence)));
     }
 
+    /// Counts every lease from now. When the controller's clock leaps, a node's does not, and it is still at work.
+    pub(crate) fn restart_leases(&mut self) {
+        let names: Vec<_> = self.fleet.nodes.iter().map(|node| node.name.clone()).collect();
+        for name in names {
+            if self.fleet.has_lease(&name) {
+                self.fleet.nodes.set_last_heard(&name, self.fleet.now);
+            }
+        }
+    }
+
     /// The node keeps its lease and its turns, since reconnecting is routine.
     pub(crate) fn handle_disconnect(&mut self, name: &NodeName) {
         self.fleet.nodes.update(name, |node| node.connected = false);

@@ -105,6 +105,8 @@ impl Fleet {
         }
 
         self.budgets.reserve(&project, &binding, before.reserved, after.reserved);
+        self.batch_budgets.reserve(&run.spec, before.reserved, after.reserved);
+        self.charge_batch(&run.spec, before.charge, after.charge);
         run.reserved = run.reserved + after.reserved - before.reserved;
         run.state.spent = run.state.spent + after.charge - before.charge;
         run.state.estimated = run.state.estimated + after.estimate - before.estimate;

@@ -5,7 +5,7 @@
 //! it returns before sending any of its effects or answering any of those commands.
 //!
 //! A run comes in through `submitting`. Each of its steps then passes through `steps` (its prerequisites
-//! finish), `lanes` and `dispatch` (it gets a node), `metering` (and an allowance), `attempts` (it runs),
+//! finish), `lanes`, `shares` and `dispatch` (it gets a node), `metering` (and an allowance), `attempts` (it runs),
 //! `outcome`, and then `merge` or `retry`. People act on a run through `steering`, and talk to a step's agent
 //! through `guidance`.
 
@@ -16,6 +16,7 @@ mod alerts;
 mod allowances;
 mod attempts;
 mod batch;
+mod batch_budgets;
 mod budgets;
 mod callers;
 mod dispatch;
@@ -38,6 +39,7 @@ mod retry;
 mod review;
 mod run;
 mod shared_budgets;
+mod shares;
 mod sidelining;
 mod steering;
 mod steps;
@@ -57,6 +59,7 @@ use remuda_common::usage::{Amount, Cap};
 pub(crate) use self::accounts::Account;
 pub(crate) use self::allowances::Ask;
 pub(crate) use self::batch::{Batch, Effect, Records, RunRows};
+use self::batch_budgets::BatchBudgets;
 pub(crate) use self::budgets::BudgetView;
 pub(crate) use self::callers::{LocalCaller, Offers};
 pub(crate) use self::dispatch::may_share_turn;
@@ -66,6 +69,8 @@ use self::node_table::Nodes;
 pub(crate) use self::nodes::{Node, Presence};
 pub(crate) use self::run::{Progress, Run, Step};
 use self::shared_budgets::SharedBudgets;
+pub(crate) use self::shares::ProjectTerms;
+use self::shares::Shares;
 pub(crate) use self::submitting::{Resubmission, Resubmitted};
 pub(crate) use self::waits::{Wait, WaitReason};
 use crate::model::{AttemptId, AttemptIndex, Event, Moment, NodeName, RunId, Scope, StepIndex};
@@ -83,6 +88,7 @@ pub(crate) struct Policy {
     /// The operator's settings for each binding, which override what a node says.
     pub binding_terms: BTreeMap<String, BindingTerms>,
     pub max_queued_steps: usize,
+    pub projects: BTreeMap<String, ProjectTerms>,
     /// The SQLite file, which nodes hide from their turns. Empty for another kind of store.
     pub store_path: String,
 }
@@ -133,6 +139,8 @@ struct Fleet {
     nodes: Nodes,
     accounts: BTreeMap<String, Account>,
     budgets: SharedBudgets,
+    batch_budgets: BatchBudgets,
+    shares: Shares,
     /// Attempts that a node may still report on, and where they are in their runs.
     unsettled: BTreeMap<AttemptId, (RunId, AttemptIndex)>,
     holds: Holds,
@@ -207,6 +215,7 @@ impl Scheduler {
             Timer::Midnight => {
                 self.fleet.begin_day();
                 self.fleet.forget_unused_names();
+                self.forget_old_batches();
             }
         }
     }
@@ -232,6 +241,7 @@ impl Fleet {
     /// Submitters and nodes choose the keys of these maps, so unused entries must not pile up.
     fn forget_unused_names(&mut self) {
         self.accounts.retain(|_, account| account.is_in_use());
+        self.shares.forget_idle();
         self.queued_steps.retain(|_, steps| *steps > 0);
         self.budgets.reserved.retain(|_, amount| *amount != Amount::ZERO);
     }

@@ -61,11 +61,10 @@ impl Node {
 
 impl Scheduler {
     pub(crate) fn handle_status(&mut self, name: &NodeName, status: NodeStatus) {
+        let unavailable = status.unavailable;
         let before = self.fleet.nodes.update(name, |node| mem::replace(&mut node.status, status));
-        if status.unavailable.is_some()
-            && before.is_some_and(|before| before.unavailable != status.unavailable)
-        {
-            self.fleet.emit(Event { failure: status.unavailable, ..EventKind::NodeUnavailable.about(name) });
+        if unavailable.is_some() && before.is_some_and(|before| before.unavailable != unavailable) {
+            self.fleet.emit(Event { failure: unavailable, ..EventKind::NodeUnavailable.about(name) });
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Fleet, Policy, Records, Run, Scheduler};
+use super::{BatchBudgets, Fleet, Policy, Records, Run, Scheduler};
 use crate::model::{AttemptIndex, Moment, Pause, RunImage, Standing};
 
 impl Scheduler {
@@ -25,6 +25,7 @@ impl Scheduler {
             }
         }
         let budgets_changed = fleet.restore_budgets(records.budgets, records.spend);
+        fleet.batch_budgets = BatchBudgets::stored(records.batches);
         let mut scheduler = Self { runs: BTreeMap::new(), fleet };
         for image in runs {
             let mut run = Run::stored(image);
@@ -36,6 +37,7 @@ impl Scheduler {
             }
             scheduler.adopt(run);
         }
+        scheduler.forget_old_batches();
         if budgets_changed {
             scheduler.apply_changed_budgets();
         }

@@ -91,6 +91,11 @@ impl Scheduler {
         if run.spec.options.jobs.is_some_and(|jobs| run.running_turns >= jobs) {
             return wait(WaitReason::Node, "one of the run's jobs to end".to_owned(), None);
         }
+        if need.is_for_turn() && self.fleet.is_at_turn_limit(&need.project) {
+            let detail =
+                format!("a turn of project `{}` to end, since it is at `max_concurrent`", need.project);
+            return wait(WaitReason::Node, detail, None);
+        }
         if !run.throttled && eligible.iter().all(|nodes| nodes.usable.is_empty()) {
             return wait(WaitReason::Node, need.wanted_node().to_string(), None);
         }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::retention::Sweeper;
-use super::{Credentials, Error, Listen};
+use super::{Credentials, Error, Listen, token_uses};
 use crate::access::{Authority, Certificates, Role, TokenRecord, Tokens, new_secret};
 use crate::api::Api;
 use crate::clock::Clock;
@@ -18,7 +18,7 @@ use crate::engine::Engine;
 use crate::metrics::Metrics;
 use crate::model::{Event, EventKind, Scope};
 use crate::role::{ControllerRole, Leader};
-use crate::scheduler::{Policy, Scheduler};
+use crate::scheduler::{Policy, ProjectTerms, Scheduler};
 use crate::store::{Addresses, Election, Kind, Statement, Store, StoreError, Writer, put_record};
 use crate::webhooks::Webhooks;
 
@@ -98,7 +98,7 @@ impl Candidate {
     /// One term: loads the store, starts the services, and runs the engine until it ends.
     async fn lead(&self, writer: &mut Writer) -> Result<(), Error> {
         let (config, store, policy) = (&self.config, &self.store, self.policy());
-        let clock = Clock::start();
+        let clock = Clock;
         let (records, runs, last_event) = while_leading(writer, store.load()).await?;
         let mut scheduler = Scheduler::restore(policy.clone(), clock.now(), records, runs, last_event);
 
@@ -115,10 +115,13 @@ impl Candidate {
 
         let open = certificates.is_none();
         let tokens = Arc::new(Tokens::new(tokens.into_values(), open, config.controller.clone(), clock));
+        let uses = store.records(Kind::TokenUse).await?;
+        tokens.restore_uses(&uses);
         let (engine, handle) =
             Engine::new(scheduler, config.price_list(), clock, self.metrics.clone(), store.is_shared());
         let over = self.stop.child_token();
-        let api = Api::new(store.clone(), config.clone(), &policy, handle.clone(), tokens, clock, pin);
+        let api =
+            Api::new(store.clone(), config.clone(), &policy, handle.clone(), tokens.clone(), clock, pin);
         let service = api.into_service().await;
         let sweeper = Sweeper {
             retention: config.controller.retention,
@@ -129,6 +132,7 @@ impl Candidate {
         };
         let _background_tasks = [
             AbortOnDropHandle::new(tokio::spawn(sweeper.run())),
+            AbortOnDropHandle::new(tokio::spawn(token_uses::keep_storing(tokens, handle.clone(), uses))),
             AbortOnDropHandle::new(tokio::spawn(self.webhooks.clone().deliver(handle.clone()))),
         ];
         let _end_connections = over.clone().drop_guard();
@@ -170,6 +174,13 @@ impl Candidate {
                 .map(|(name, binding)| (name.clone(), binding.terms()))
                 .collect(),
             max_queued_steps: config.controller.max_queued_steps as usize,
+            projects: config
+                .projects
+                .iter()
+                .map(|(name, own)| {
+                    (name.clone(), ProjectTerms { weight: own.weight, max_turns: own.max_concurrent })
+                })
+                .collect(),
             store_path: self.store_path.clone(),
         }
     }

@@ -25,6 +25,8 @@ const MAX_CONNECTIONS: usize = 32_768;
 /// Room for a whole fleet reconnecting at once.
 const BACKLOG: u32 = 4096;
 const STREAMS_PER_CONNECTION: u32 = 2048;
+/// What waits in memory for each stream whose reader has stalled, besides one message.
+const SEND_BUFFER_BYTES: usize = 16 * 1024;
 /// For a handshake, and for an election that a new connection finds under way.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -131,6 +133,7 @@ async fn serve(leader: &Leader, mut socket: Box<dyn Socket>) -> io::Result<()> {
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .max_send_buf_size(SEND_BUFFER_BYTES)
         .serve_connection(
             TokioIo::new(socket),
             hyper::service::service_fn(move |request| service.clone().oneshot(request)),

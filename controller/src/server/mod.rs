@@ -4,6 +4,7 @@ mod leadership;
 mod listener;
 mod own_turns;
 mod retention;
+mod token_uses;
 
 use std::io;
 use std::net::SocketAddr;
@@ -111,7 +112,7 @@ impl Controller {
         let credentials = watch::Sender::new(None);
         let stop = CancellationToken::new();
         let metrics = Arc::<Metrics>::default();
-        let webhooks = Arc::new(Webhooks::new(config.webhooks.clone(), store.clone()));
+        let webhooks = Arc::new(Webhooks::new(&config, store.clone()));
 
         tokio::spawn(listener.serve(role.subscribe(), stop.clone()));
         if let Some(http) = http {

@@ -47,10 +47,11 @@ impl Disk {
 
     pub(crate) fn apply(&mut self, batch: &Batch) {
         batch.runs.iter().for_each(|rows| self.apply_run(rows));
-        let Records { nodes, parkings, budgets, spend } = &batch.records;
+        let Records { nodes, parkings, budgets, batches, spend } = &batch.records;
         put_records(&mut self.records.nodes, nodes);
         put_records(&mut self.records.parkings, parkings);
         put_records(&mut self.records.budgets, budgets);
+        put_records(&mut self.records.batches, batches);
         put_records(&mut self.records.spend, spend);
         self.events.extend(batch.events.iter().map(pb::Event::from));
     }

@@ -10,7 +10,7 @@ use super::{Disk, graph};
 use crate::engine::{Delivery, StreamId, Term};
 use crate::link::{self, Prices};
 use crate::model::{self, Moment, PlanOrigin, Purpose, Retry, RunSpec, Scope};
-use crate::scheduler::{Batch, Policy, Refusal, Resubmission, Resubmitted};
+use crate::scheduler::{Batch, Policy, ProjectTerms, Refusal, Resubmission, Resubmitted, WaitReason};
 use crate::succession::{self, Amendment};
 
 /// The actor of every event that a submission causes.
@@ -23,11 +23,22 @@ pub struct Rules {
     /// The fleet's budget.
     pub cap: Cap,
     pub max_queued_steps: usize,
+    /// Each declared project with its weight.
+    pub weights: Vec<(String, u32)>,
+}
+
+/// What a project has of the fleet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Occupancy {
+    pub slots: usize,
+    /// One of its steps waits for nothing but a slot.
+    pub is_waiting: bool,
 }
 
 #[derive(Clone)]
 pub struct Plan {
     pub key: String,
+    pub project: String,
     pub binding: String,
     /// For each step, the earlier steps that it waits for.
     pub after: Vec<Vec<usize>>,
@@ -53,14 +64,26 @@ impl Decision {
     pub fn has_rows(&self) -> bool {
         self.batch.has_rows()
     }
+
+    /// Whether it starts a step of the project.
+    pub fn serves(&self, project: &str) -> bool {
+        self.batch
+            .events
+            .iter()
+            .any(|event| event.kind == model::EventKind::StepStarted && event.project == project)
+    }
 }
 
 impl Leader {
     /// Takes the lead from whoever has it.
     pub fn elect(disk: &mut Disk, now_millis: u64, rules: &Rules) -> Self {
-        let Rules { lease, cap, max_queued_steps } = *rules;
+        let Rules { lease, cap, max_queued_steps, .. } = *rules;
+        let terms = |(name, weight): &(String, u32)| {
+            (name.clone(), ProjectTerms { weight: *weight, max_turns: None })
+        };
+        let projects = rules.weights.iter().map(terms).collect();
         let budgets = cap.is_set().then_some((Scope::default(), cap)).into_iter().collect();
-        let policy = Policy { lease, budgets, max_queued_steps, ..Policy::default() };
+        let policy = Policy { lease, budgets, max_queued_steps, projects, ..Policy::default() };
         let scheduler = disk.restore(policy, Moment(now_millis));
         Self { term: Term::new(scheduler, Prices::default(), true), epoch: disk.epoch() }
     }
@@ -68,6 +91,19 @@ impl Leader {
     /// Whether a real store would refuse this leader's commits.
     pub fn is_deposed(&self, disk: &Disk) -> bool {
         self.epoch != disk.epoch()
+    }
+
+    /// Counted from the runs, and not from the figures that the dispatcher keeps.
+    pub fn occupancy(&self, project: &str) -> Occupancy {
+        let scheduler = self.term.scheduler();
+        let mut occupancy = Occupancy::default();
+        for run in scheduler.live_runs().filter(|run| run.spec.project == project) {
+            occupancy.slots += run.running.len();
+            let mut waits = run.indexes().filter_map(|index| scheduler.wait_of(run, index));
+            occupancy.is_waiting |=
+                run.state.ending.is_none() && waits.any(|wait| wait.reason == WaitReason::Node);
+        }
+        occupancy
     }
 
     pub fn set_time(&mut self, now_millis: u64) {
@@ -80,6 +116,7 @@ impl Leader {
         let scheduler = self.term.scheduler_mut();
         let mut image = graph(id, &[&plan.binding], &plan.after, scheduler.now());
         image.spec.actor = SUBMITTER.to_owned();
+        image.spec.project.clone_from(&plan.project);
         image.spec.purpose = Purpose::Plan(PlanOrigin {
             key: Some(plan.key.clone()),
             work_digest: plan.version.to_string(),

@@ -6,7 +6,7 @@ mod leader;
 use remuda_common::binding::BindingSettings;
 
 pub use self::disk::Disk;
-pub use self::leader::{Decision, Leader, Plan, Rules, SUBMITTER};
+pub use self::leader::{Decision, Leader, Occupancy, Plan, Rules, SUBMITTER};
 use crate::model::{
     Check, GitSpec, Member, Moment, Options, Origin, Place, RunImage, RunSpec, RunState, StepIndex, StepSpec,
     StepState,

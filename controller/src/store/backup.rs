@@ -1,13 +1,36 @@
 //! Copies a SQLite store and its blobs while a controller may be using them.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::blobs::{files_in, folder_beside};
 use super::sqlite::{open, private_file, version};
 use super::{Database, StoreError, pending_migrations};
 
-pub(super) fn back_up(path: &Path, folder: &Path) -> Result<(), StoreError> {
+/// What a backup is of, and what it holds.
+#[doc(hidden)]
+pub struct BackupSummary {
+    pub source: PathBuf,
+    pub runs: u32,
+    pub unfinished_runs: u32,
+    pub blobs: usize,
+    pub last_event: Option<jiff::Timestamp>,
+}
+
+fn summarize(source: &Path, copy: &Path) -> Result<BackupSummary, StoreError> {
+    let count = "SELECT count(*), count(*) FILTER (WHERE closed_at = 0), (SELECT max(at) FROM events) FROM run_states";
+    let read = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, row.get(1)?, row.get::<_, Option<i64>>(2)?));
+    let (runs, unfinished_runs, last_event) = open(copy)?.query_row(count, [], read)?;
+    Ok(BackupSummary {
+        source: source.to_owned(),
+        runs,
+        unfinished_runs,
+        blobs: files_in(&folder_beside(copy))?.len(),
+        last_event: last_event.and_then(|at| jiff::Timestamp::from_millisecond(at).ok()),
+    })
+}
+
+pub(super) fn back_up(path: &Path, folder: &Path) -> Result<BackupSummary, StoreError> {
     if !path.is_file() {
         return Err(StoreError::Unusable(format!(
             "there is no database at {}; name it with --state-dir or --database",
@@ -15,7 +38,14 @@ pub(super) fn back_up(path: &Path, folder: &Path) -> Result<(), StoreError> {
         )));
     }
     let source = open(path)?;
-    drop(pending_migrations(version(&source)?)?);
+    let found = version(&source)?;
+    drop(pending_migrations(found)?);
+    if found == 0 {
+        return Err(StoreError::Unusable(format!(
+            "{} holds no store, so nothing was copied",
+            path.display()
+        )));
+    }
     let copy = folder.join(Database::FILE_NAME);
     if copy.exists() {
         return Err(StoreError::Unusable(format!("{} exists; name a new folder", copy.display())));
@@ -29,7 +59,8 @@ pub(super) fn back_up(path: &Path, folder: &Path) -> Result<(), StoreError> {
     copy_blobs(&folder_beside(path), &folder_beside(&copy))?;
     File::open(&partial)?.sync_all()?;
     fs::rename(&partial, &copy)?;
-    Ok(File::open(folder)?.sync_all()?)
+    File::open(folder)?.sync_all()?;
+    summarize(path, &copy)
 }
 
 fn copy_blobs(from: &Path, to: &Path) -> Result<(), StoreError> {

@@ -4,6 +4,7 @@ mod backup;
 mod blobs;
 mod expiry;
 mod postgres;
+mod postgres_url;
 mod read;
 mod sql;
 mod sqlite;
@@ -19,6 +20,7 @@ use std::{fmt, io};
 
 use tokio::sync::Mutex;
 
+pub use self::backup::BackupSummary;
 pub(crate) use self::read::{RunFilter, RunSummary};
 use self::sql::Row;
 pub(crate) use self::sql::Statement;
@@ -35,7 +37,7 @@ pub struct Database(Location);
 #[derive(Clone)]
 enum Location {
     Sqlite(PathBuf),
-    Postgres(Arc<postgres::Target>),
+    Postgres(Arc<postgres_url::Target>),
 }
 
 impl Database {
@@ -46,6 +48,11 @@ impl Database {
     /// Copies a SQLite store and its blobs, even while a controller uses them, into a new folder that
     /// can serve as a state directory.
     pub fn back_up(&self, folder: &Path) -> Result<(), StoreError> {
+        self.back_up_and_summarize(folder).map(drop)
+    }
+
+    #[doc(hidden)]
+    pub fn back_up_and_summarize(&self, folder: &Path) -> Result<BackupSummary, StoreError> {
         match &self.0 {
             Location::Sqlite(path) => backup::back_up(path, folder),
             Location::Postgres(_) => {
@@ -73,7 +80,7 @@ impl FromStr for Database {
     fn from_str(url: &str) -> Result<Self, StoreError> {
         match url.split_once("://") {
             Some(("postgres" | "postgresql", _)) => {
-                Ok(Self(Location::Postgres(Arc::new(postgres::Target::parse(url)?))))
+                Ok(Self(Location::Postgres(Arc::new(postgres_url::Target::parse(url)?))))
             }
             Some(("sqlite", path)) => Ok(Self::sqlite(path)),
             Some((scheme, _)) => Err(StoreError::Unusable(format!(

@@ -4,7 +4,6 @@
 //! session when it falls silent, and every transaction checks the epoch under a row lock.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -15,10 +14,10 @@ use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::postgres_url::Target;
 use super::sql::{Row, Statement, Value, sql};
 use super::{Addresses, StoreError, pending_migrations};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server that takes longer is taken to be gone.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -34,48 +33,8 @@ const END_STUCK_LEADER: &str = "
 /// Divides by zero, and so aborts the transaction, once another leader has come.
 const FENCE: &str = "SELECT 1 / (epoch = $1)::int::bigint FROM leader FOR SHARE";
 
-pub(super) struct Target {
-    config: Config,
-    tls: rustls::ClientConfig,
-}
-
-impl Target {
-    /// Reads `sslmode` and `sslrootcert` as libpq does, except that `verify-ca` checks the name too.
-    pub(super) fn parse(url: &str) -> Result<Self, StoreError> {
-        let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut root, mut verify, mut kept) = (None, false, Vec::new());
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            match pair.split_once('=') {
-                Some(("sslrootcert", path)) => {
-                    verify = true;
-                    root = (path != "system")
-                        .then(|| PathBuf::from(path.replace("%2F", "/").replace("%2f", "/")));
-                }
-                Some(("sslmode", "verify-ca" | "verify-full")) => {
-                    verify = true;
-                    kept.push("sslmode=require");
-                }
-                _ => kept.push(pair),
-            }
-        }
-        let invalid = |error: tokio_postgres::Error| {
-            StoreError::Unusable(format!("the database URL is not valid: {}", describe(&error)))
-        };
-        let mut config: Config = format!("{base}?{}", kept.join("&")).parse().map_err(invalid)?;
-        config.connect_timeout(CONNECT_TIMEOUT).application_name("remuda");
-        let tls = if verify {
-            let roots =
-                tls::roots(root.as_deref()).map_err(|error| StoreError::Unusable(error.to_string()))?;
-            tls::client_builder().with_root_certificates(roots).with_no_client_auth()
-        } else {
-            tls::unverified_client()
-        };
-        Ok(Self { config, tls })
-    }
-}
-
 /// The server's own message, without its detail, which can quote a row.
-fn describe(error: &tokio_postgres::Error) -> String {
+pub(super) fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), std::error::Error::source(error)) {
         (Some(server), _) => server.message().to_owned(),
         (None, Some(cause)) => format!("{error}: {cause}"),
@@ -85,6 +44,10 @@ fn describe(error: &tokio_postgres::Error) -> String {
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
+        if tls::is_untrusted(&error) {
+            let fix = "check the host's name in --database, and name its CA with `sslrootcert`";
+            return Self::Unusable(format!("PostgreSQL cannot be trusted: {}; {fix}", describe(&error)));
+        }
         match error.code() {
             Some(&SqlState::DISK_FULL) => Self::Full,
             Some(&SqlState::DIVISION_BY_ZERO) => {
@@ -122,9 +85,25 @@ pub(super) struct Connection {
 }
 
 impl Connection {
+    /// Tries each host in turn. A failure that may pass is preferred to a final one, since that host may come back.
     pub(super) async fn open(target: &Target) -> Result<Self, StoreError> {
-        let connect = async { Ok(target.config.connect(MakeRustlsConnect::new(target.tls.clone())).await?) };
-        let (client, socket) = bounded(CONNECT_TIMEOUT, connect).await?;
+        let mut failures = Vec::new();
+        for host in &target.hosts {
+            match Self::open_at(host, target).await {
+                Ok(connection) => return Ok(connection),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        let mildest = failures.into_iter().min_by_key(StoreError::is_final);
+        Err(mildest.unwrap_or_else(|| StoreError::Unusable("the database URL names no host".into())))
+    }
+
+    async fn open_at(host: &Config, target: &Target) -> Result<Self, StoreError> {
+        // The driver's own limit covers only the TCP handshake. A URL's query may list more hosts.
+        let limit = host.get_connect_timeout().copied().unwrap_or(CALL_TIMEOUT);
+        let limit = limit.saturating_mul(host.get_hosts().len().max(1) as u32);
+        let connect = async { Ok(host.connect(MakeRustlsConnect::new(target.tls.clone())).await?) };
+        let (client, socket) = bounded(limit, connect).await?;
         Ok(Self {
             client,
             prepared: HashMap::new(),

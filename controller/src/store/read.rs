@@ -103,6 +103,18 @@ impl Store {
         self.summaries(sql!(select, since.0, listed.as_str(), limit)).await
     }
 
+    /// The project's latest run on the repository with that key.
+    pub(crate) async fn latest_run_on(
+        &self,
+        project: &str,
+        repository: &str,
+    ) -> Result<Option<RunSummary>, StoreError> {
+        let pattern = format!(r#"%"git":{{"key":"{repository}",%"#);
+        let select = select_runs!("WHERE project = $1 AND spec LIKE $2 ORDER BY serial DESC LIMIT 1");
+        let found = self.summaries(sql!(select, project, pattern.as_str())).await?.pop();
+        Ok(found.filter(|run| run.spec.git().is_some_and(|git| git.key == repository)))
+    }
+
     /// The latest runs that deliver that branch of the repository with that key, newest first.
     pub(crate) async fn runs_on_branch(
         &self,
@@ -188,6 +200,7 @@ impl Store {
             nodes: self.records(Kind::Node).await?,
             parkings: self.records(Kind::Parking).await?,
             budgets: self.records(Kind::Budget).await?,
+            batches: self.records(Kind::Batch).await?,
             spend: self.records(Kind::Spend).await?,
         };
         let mut runs = Vec::new();
@@ -206,7 +219,7 @@ impl Store {
         rows.iter().map(|row| Ok((row.json(0)?, row.json(1)?))).collect()
     }
 
-    pub(super) async fn last_sequence(&self) -> Result<u64, StoreError> {
+    pub(crate) async fn last_sequence(&self) -> Result<u64, StoreError> {
         self.query(sql!("SELECT max(sequence) FROM events")).await?.first().map_or(Ok(0), |row| row.number(0))
     }
 

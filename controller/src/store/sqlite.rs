@@ -1,6 +1,7 @@
 //! SQLite: one writer that holds a lock file, and readers beside it.
 
 use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,6 +15,8 @@ use super::{StoreError, pending_migrations};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const CACHED_STATEMENTS: usize = 32;
+/// Kept in the lock file, so that a database that has been emptied is not taken for a new one.
+const HAS_HAD_TABLES: &[u8] = b"The database beside this file has been set up.\n";
 
 pub(super) struct Connection(Arc<Mutex<Open>>);
 
@@ -66,6 +69,14 @@ pub(super) fn private_file(path: &Path) -> Result<File, StoreError> {
     File::options().create(true).append(true).mode(0o600).open(path).map_err(unusable)
 }
 
+fn emptied(path: &Path) -> StoreError {
+    StoreError::Unusable(format!(
+        "the database {} has lost its content, and finished steps would run again; restore it from a backup, or \
+         remove it to start with no runs",
+        path.display()
+    ))
+}
+
 impl Connection {
     pub(super) async fn lead(path: PathBuf) -> Result<Self, StoreError> {
         blocking(move || {
@@ -76,11 +87,21 @@ impl Connection {
             })?;
             // Only when it is missing: closing any descriptor of the file would drop SQLite's locks on it.
             if !path.exists() {
+                lock.set_len(0)?;
                 private_file(&path)?;
+            }
+            let has_had_tables = lock.metadata()?.len() > 0;
+            // SQLite would delete the log of an empty file, and that may be all that is left.
+            if has_had_tables && fs::metadata(&path)?.len() == 0 {
+                return Err(emptied(&path));
             }
             let mut connection = open(&path)?;
             // The version comes first, so that a newer database is refused untouched.
-            let migrations = pending_migrations(version(&connection)?)?;
+            let found = version(&connection)?;
+            if has_had_tables && found == 0 {
+                return Err(emptied(&path));
+            }
+            let migrations = pending_migrations(found)?;
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;",
             )?;
@@ -89,6 +110,9 @@ impl Connection {
                 transaction.execute_batch(migration)?;
                 transaction.pragma_update(None, "user_version", version as u32)?;
                 transaction.commit()?;
+            }
+            if !has_had_tables {
+                (&lock).write_all(HAS_HAD_TABLES)?;
             }
             Ok(Self(Arc::new(Mutex::new(Open { connection, _lock: Some(lock) }))))
         })

@@ -16,8 +16,10 @@ pub(crate) enum Kind {
     Node,
     Parking,
     Budget,
+    Batch,
     Spend,
     Token,
+    TokenUse,
     Authority,
     WebhookCursor,
     Probe,
@@ -29,8 +31,10 @@ impl Kind {
             Self::Node => "node",
             Self::Parking => "parking",
             Self::Budget => "budget",
+            Self::Batch => "batch",
             Self::Spend => "spend",
             Self::Token => "token",
+            Self::TokenUse => "token_use",
             Self::Authority => "authority",
             Self::WebhookCursor => "webhook_cursor",
             Self::Probe => "probe",
@@ -61,10 +65,11 @@ pub(crate) fn put_record(kind: Kind, key: &impl Serialize, body: Option<&impl Se
 pub(crate) fn statements_for(batch: &Batch, now: Moment) -> Vec<Statement> {
     let mut out = Vec::new();
     batch.runs.iter().for_each(|rows| write_run(&mut out, rows, batch, now));
-    let Records { nodes, parkings, budgets, spend } = &batch.records;
+    let Records { nodes, parkings, budgets, batches, spend } = &batch.records;
     out.extend(nodes.iter().map(|(key, body)| put_record(Kind::Node, key, body.as_ref())));
     out.extend(parkings.iter().map(|(key, body)| put_record(Kind::Parking, key, body.as_ref())));
     out.extend(budgets.iter().map(|(key, body)| put_record(Kind::Budget, key, body.as_ref())));
+    out.extend(batches.iter().map(|(key, body)| put_record(Kind::Batch, key, body.as_ref())));
     out.extend(spend.iter().map(|(key, body)| put_record(Kind::Spend, key, body.as_ref())));
     out.extend(batch.events.iter().map(|event| {
         let run = event.run.as_deref().unwrap_or_default();

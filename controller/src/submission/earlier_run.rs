@@ -5,7 +5,7 @@ use remuda_proto::v1 as pb;
 
 use super::{Submissions, SubmitError};
 use crate::access::Caller;
-use crate::model::RunSpec;
+use crate::model::{RunImage, RunSpec};
 use crate::scheduler::{LocalCaller, Refusal, Resubmission, Resubmitted};
 use crate::store::RunSummary;
 use crate::succession::{self, Amendment, AmendmentError};
@@ -33,6 +33,19 @@ impl Submissions {
         Ok(())
     }
 
+    /// The whole of a run, less any unfinished work whose blob the store has lost. No node could start from that.
+    async fn to_go_on_from(&self, earlier: RunSummary) -> Result<RunImage, SubmitError> {
+        let mut image = self.store.image(earlier).await?;
+        for (_, state) in &mut image.steps {
+            if let Some(blob) = state.saved.as_ref().and_then(|saved| saved.bundle.blob())
+                && !self.store.has_blob(&image.spec.project, blob).await?
+            {
+                state.saved = None;
+            }
+        }
+        Ok(image)
+    }
+
     /// Starts the run, or joins the earlier run of its plan. The caller holds the lock on the plan's key.
     pub(super) async fn start_or_join(
         &self,
@@ -45,7 +58,7 @@ impl Submissions {
                 return Ok(pb::SubmitRunResponse { run: Some(run), created: true, caps: Vec::new() });
             };
             let (earlier_id, new_id) = (earlier.spec.id.clone(), new.image.spec.id.clone());
-            let earlier = self.store.image(earlier).await?;
+            let earlier = self.to_go_on_from(earlier).await?;
             let submitted = self.engine.command(move |scheduler| {
                 let outcome = scheduler.submit_after(earlier, new)?;
                 Ok::<_, Refusal>((
@@ -100,7 +113,7 @@ impl Submissions {
             None => {}
         }
 
-        let earlier = self.store.image(ended).await?;
+        let earlier = self.to_go_on_from(ended).await?;
         let (new_id, created) = self.new_run_id();
         let spec = RunSpec {
             id: new_id,

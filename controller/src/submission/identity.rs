@@ -37,6 +37,7 @@ pub(super) fn request_digest(request: &pb::SubmitRunRequest) -> String {
     if let Some(repository) = &mut request.repository {
         repository.description = None;
         repository.source.take_if(|source| matches!(source, pb::repository::Source::Bundle(_)));
+        repository.earlier_bundles.clear();
         repository.taken_branches.clear();
         if !repository.source_commit.is_empty() {
             repository.base.clear();

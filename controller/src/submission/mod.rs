@@ -1,6 +1,7 @@
 //! Turns a `SubmitRun` request into a run: checks it, reads its plan, resolves its providers, chooses its
 //! branch, and hands it to the scheduler.
 
+mod base_bundles;
 mod branch;
 mod earlier_run;
 mod error;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 use remuda_common::config::Config;
 use remuda_common::content::Content;
+use remuda_common::limits::{NAME_RULE, is_name};
 use remuda_common::usage::Cap;
 use remuda_common::{telemetry, wire};
 use remuda_proto::v1 as pb;
@@ -205,6 +207,9 @@ impl Submissions {
             _ => None,
         };
         check_pairs("metadata", &request.metadata)?;
+        if !request.batch.is_empty() && !is_name(&request.batch) {
+            return Err(invalid("batch", format!("is not valid: {NAME_RULE}")));
+        }
         let _plan = self.plan_keys.lock(&project, plan_key.as_deref()).await;
         let _request = self.idempotency_keys.lock(&project, idempotency_key.as_deref()).await;
 
@@ -236,6 +241,7 @@ impl Submissions {
             agent_id: self.config.controller.agent_id.replace("{project}", &project),
             project,
             metadata: request.metadata,
+            batch: request.batch,
             actor: caller.name().to_owned(),
             traceparent: telemetry::traceparent(&span).unwrap_or_default(),
             ..RunSpec::default()
@@ -282,13 +288,11 @@ impl Submissions {
 
     /// Hands a run to the scheduler, and answers once it is committed.
     async fn start(&self, image: RunImage, guest: Option<LocalCaller>) -> Result<pb::Run, SubmitError> {
-        let (id, project) = (image.spec.id.clone(), image.spec.project.clone());
+        let id = image.spec.id.clone();
         let started = self.engine.command(move |scheduler| {
             scheduler.submit_from(image, guest)?;
             Ok::<_, Refusal>(scheduler.run(&id).map(|run| view::run(&run.spec, &run.state)))
         });
-        let run = started.await??.unwrap_or_default();
-        tracing::debug!(run = run.id, project, "submitted");
-        Ok(run)
+        Ok(started.await??.unwrap_or_default())
     }
 }

@@ -170,7 +170,7 @@ impl<'a> Catalogue<'a> {
     fn cap_over(&self, project: &str, binding: &str) -> Cap {
         let covers = |budget: &&BudgetView| match &budget.target {
             BudgetTarget::Shared(scope) => scope.covers(project, binding),
-            BudgetTarget::Run(_) | BudgetTarget::Step(..) => false,
+            BudgetTarget::Batch(_) | BudgetTarget::Run(_) | BudgetTarget::Step(..) => false,
         };
         self.budgets.iter().filter(covers).fold(Cap::NONE, |cap, budget| cap.tightest(budget.cap))
     }

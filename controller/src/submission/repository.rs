@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use remuda_common::content::{Blob, Commits, Content, is_commit_id};
+use remuda_common::content::{Blob, Content, is_commit_id};
 use remuda_common::text::first_chars;
 use remuda_common::{branch, git};
 use remuda_proto::v1 as pb;
@@ -10,7 +10,7 @@ use remuda_proto::v1::repository::Source;
 
 use super::error::{invalid, malformed};
 use super::{Submission, SubmitError, identity};
-use crate::model::{GitSpec, Landing, Origin, Place, Purpose};
+use crate::model::{GitSpec, Origin, Place, Purpose};
 
 const MAX_TEXT_BYTES: usize = 2048;
 
@@ -60,12 +60,13 @@ impl Submission<'_> {
                 Some(Origin::Url(url))
             }
             Some(Source::Bundle(blob)) => {
-                let bundle = self.stored_blob("repository.bundle", blob).await?;
-                let commits = Commits { tip: repository.base.clone(), bundle };
-                self.image.history.push(Landing { commits, at: self.image.spec.created });
+                self.read_bundles(&repository, blob).await?;
                 Some(Origin::Bundle)
             }
         };
+        if origin != Some(Origin::Bundle) && !repository.earlier_bundles.is_empty() {
+            return Err(invalid("repository.earlier_bundles", "needs `repository.bundle`"));
+        }
         if let Some(origin) = origin {
             let description = repository.description.take();
             self.read_git(origin, repository)?;

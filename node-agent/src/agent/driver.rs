@@ -22,6 +22,7 @@ use crate::transfer::Backoff;
 
 const TICK: Duration = Duration::from_millis(100);
 const DISK_INTERVAL: Duration = Duration::from_millis(500);
+const LOGIN_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a stopping node waits for its reports to be acknowledged. They stay in the spool.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a draining node with only reports left waits for a controller that has gone.
@@ -50,6 +51,8 @@ pub(super) struct Driver {
     mode: Mode,
     /// Since when a node that is ending has had only acknowledgements to wait for.
     idle_since: Option<Instant>,
+    /// Since it was last connected. Once both of its tokens are refused, the node gives up.
+    has_swapped_token: bool,
     refusal: Option<NodeError>,
 }
 
@@ -81,6 +84,7 @@ impl Driver {
             tasks: JoinSet::new(),
             mode: Mode::Run,
             idle_since: None,
+            has_swapped_token: false,
             refusal: None,
         }
     }
@@ -92,7 +96,9 @@ impl Driver {
     ) -> Result<(), NodeError> {
         self.perform_all(first);
         self.feed(Input::DiskFull(!self.services.workspaces.has_room()));
+        self.feed(Input::SignedOut(self.services.providers.signed_out()));
         self.tasks.spawn(watch_disk(self.services.clone()));
+        self.tasks.spawn(watch_logins(self.services.clone()));
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while !self.is_finished() {
@@ -162,6 +168,11 @@ impl Driver {
 
     fn tick(&mut self) {
         self.feed(Input::Tick);
+        // The node shows its new token at once, so that `remuda nodes` says when the old one can be revoked.
+        if self.endpoint.reload_token() && self.stream.take().is_some() {
+            tracing::info!("the token's file has changed; connecting with the new token");
+            self.feed(Input::Disconnected);
+        }
         let progress: Vec<_> =
             self.handles.iter().map(|(attempt_id, handle)| handle.progress(attempt_id)).collect();
         progress.into_iter().for_each(|progress| self.feed(Input::Progress(progress)));
@@ -177,10 +188,28 @@ impl Driver {
         );
         self.hang_up(&cause);
         self.feed(Input::Disconnected);
+        if status.code() == Code::Unauthenticated && self.try_another_token() {
+            return;
+        }
         if is_answer && is_final {
             self.refusal = Some(NodeError::Refused { controller: self.endpoint.to_string(), reason: cause });
             self.enter(Mode::Stop);
         }
+    }
+
+    fn try_another_token(&mut self) -> bool {
+        if self.endpoint.reload_token() {
+            self.has_swapped_token = false;
+            return true;
+        }
+        if self.has_swapped_token {
+            return false;
+        }
+        self.has_swapped_token = self.endpoint.swap_token();
+        if self.has_swapped_token {
+            tracing::warn!("the controller refuses the token; trying the other of the last two in its file");
+        }
+        self.has_swapped_token
     }
 
     fn hang_up(&mut self, cause: &str) {
@@ -206,6 +235,7 @@ impl Driver {
         if connected {
             tracing::info!(controller = %self.endpoint, "connected");
             self.last_logged_cause.clear();
+            self.has_swapped_token = false;
         }
     }
 
@@ -250,10 +280,14 @@ impl Driver {
                 self.tasks.spawn(attempt::conclude(services, *report, abandoned));
             }
             Action::Cancel { attempt_id, category } => {
+                let handle = self.handles.get(&attempt_id)?;
                 if category == Category::NodeLost && self.mode != Mode::Stop {
-                    tracing::warn!(attempt_id, "the lease ran out, so the attempt is ended");
+                    handle
+                        .name
+                        .span()
+                        .in_scope(|| tracing::warn!("the lease ran out, so the attempt is ended"));
                 }
-                self.handles.get(&attempt_id)?.cancel(category);
+                handle.cancel(category);
             }
             Action::SetAllowance { attempt_id, allowance } => self.handles.get(&attempt_id)?.allow(allowance),
             Action::Answer { attempt_id, answer } => self.handles.get(&attempt_id)?.answer(answer),
@@ -311,6 +345,17 @@ async fn watch_disk(services: Arc<Services>) {
             was_full = full;
             services.tell(Input::DiskFull(full)).await;
             tokio::time::sleep(DISK_INTERVAL).await;
+        }
+    };
+    services.closing.run_until_cancelled(watch).await;
+}
+
+/// Says which bindings have no login, as that changes.
+async fn watch_logins(services: Arc<Services>) {
+    let watch = async {
+        loop {
+            tokio::time::sleep(LOGIN_INTERVAL).await;
+            services.tell(Input::SignedOut(services.providers.signed_out())).await;
         }
     };
     services.closing.run_until_cancelled(watch).await;

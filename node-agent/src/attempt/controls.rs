@@ -9,6 +9,7 @@ use remuda_proto::v1 as pb;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::name::AttemptName;
 use super::{LiveTree, Prices};
 use crate::exec::CancelScope;
 use crate::spend::Answer;
@@ -16,6 +17,7 @@ use crate::turn::{Control, Progress};
 
 /// What the driver holds of a running attempt, to cancel it, raise its allowance and read its progress.
 pub(crate) struct Handle {
+    pub(crate) name: AttemptName,
     cancel: CancellationToken,
     reason: Arc<OnceLock<Category>>,
     allowance: watch::Sender<Cap>,
@@ -56,6 +58,7 @@ impl Handle {
         let answer = turn.account.answer.clone();
         let tree = watch::Sender::new(None);
         let handle = Self {
+            name: AttemptName::of(assignment),
             cancel,
             reason: reason.clone(),
             allowance,

@@ -17,6 +17,7 @@ mod landing;
 mod live_tree;
 mod merge;
 mod missing;
+mod name;
 mod setup;
 mod spending;
 mod step;
@@ -33,7 +34,6 @@ use remuda_proto::v1 as pb;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
 use self::assignment::{Assignment, Work};
@@ -42,6 +42,7 @@ pub(crate) use self::controls::{Controls, Handle};
 use self::delivery::Blobs;
 use self::findings::{Findings, SavedWork};
 pub(crate) use self::live_tree::LiveTree;
+use self::name::AttemptName;
 use self::setup::Readiness;
 use crate::exec::{Isolation, Runner};
 use crate::link::Input;
@@ -101,6 +102,7 @@ impl Services {
 pub(crate) struct Abandoned {
     workspace: Workspace,
     rules: CommitRules,
+    name: AttemptName,
 }
 
 impl Abandoned {
@@ -108,7 +110,11 @@ impl Abandoned {
     pub(crate) fn find(workspaces: &Workspaces, attempt_id: &str, kept: &pb::Assignment) -> Option<Self> {
         let Some(pb::assignment::Work::Turn(turn)) = &kept.work else { return None };
         let site = Site::from_wire(kept, workspaces.policy()).ok()?;
-        Some(Self { workspace: workspaces.reclaim(attempt_id, &site)?, rules: CommitRules::from_wire(turn) })
+        Some(Self {
+            workspace: workspaces.reclaim(attempt_id, &site)?,
+            rules: CommitRules::from_wire(turn),
+            name: AttemptName::of(kept),
+        })
     }
 }
 
@@ -129,14 +135,7 @@ struct Attempt<'a> {
 /// Does the work that `message` assigns, and reports how it went.
 pub(crate) async fn run(services: Arc<Services>, message: pb::Assignment, controls: Controls) {
     let attempt_id = message.attempt_id.clone();
-    let span = tracing::info_span!(
-        "attempt",
-        attempt_id,
-        run_id = message.run_id,
-        project = message.project,
-        error.type = Empty,
-        otel.status_code = Empty,
-    );
+    let span = AttemptName::of(&message).span();
     telemetry::set_parent(&span, &message.traceparent);
     let work_and_report = async {
         let mut findings = Findings::default();
@@ -152,7 +151,11 @@ pub(crate) async fn run(services: Arc<Services>, message: pb::Assignment, contro
         };
         let failure = work.await.err().map(|failure| controls.explain(failure));
         if let Some(workspace) = &mut workspace {
-            workspace.is_spoiled |= failure.is_some_and(|failure| failure.causes.contains(Cause::DiskFull));
+            // A failure of the workspace with no known cause may come of damage, which a fresh checkout finds.
+            let spoils = |failure: Failure| {
+                failure.causes.contains(Cause::DiskFull) || failure == Category::Workspace.into()
+            };
+            workspace.is_spoiled |= failure.is_some_and(spoils);
         }
         findings.note_refusals();
         record_failure(&Span::current(), failure);
@@ -169,16 +172,20 @@ pub(crate) async fn conclude(
     mut report: pb::Report,
     mut abandoned: Option<Abandoned>,
 ) {
-    if let Some(Abandoned { workspace: Workspace { checkout: Some(checkout), .. }, rules }) = &mut abandoned {
+    if let Some(Abandoned { workspace: Workspace { checkout: Some(checkout), .. }, rules, name }) =
+        &mut abandoned
+    {
+        let span = name.span();
         let mut work = SavedWork::default();
         let save = async {
             checkout.read_tracked_files().await?;
             save(&services, &report.attempt_id, checkout, rules, &mut work, &mut Notes::default()).await
         };
-        if let Err(failure) =
-            timeout(RECOVERY_PATIENCE, save).await.unwrap_or(Err(Category::Workspace.into()))
+        if let Err(failure) = timeout(RECOVERY_PATIENCE, save.instrument(span.clone()))
+            .await
+            .unwrap_or(Err(Category::Workspace.into()))
         {
-            tracing::warn!(report.attempt_id, %failure, "cannot save an attempt's work");
+            span.in_scope(|| tracing::warn!(%failure, "cannot save an attempt's work"));
         }
         work.add_to(&mut report);
     }

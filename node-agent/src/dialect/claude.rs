@@ -48,7 +48,7 @@ pub(super) const KIND: Kind = Kind {
             unless: "IS_SANDBOX",
             detail: "Claude refuses to run unattended as root",
         }),
-        login: Login::Command(&["auth", "status"]),
+        login: Login::Command { args: &["auth", "status"], file: ".credentials.json" },
         how_to_sign_in: "run `claude auth login`",
         state: |environment| vec![home(environment), environment.directory("", ".claude.json")],
         hosts: "@anthropic",

@@ -44,7 +44,7 @@ pub(super) const KIND: Kind = Kind {
             stored_key: r#""auth_mode":"apikey""#,
             ..Routing::NONE
         },
-        login: Login::Command(&["login", "status"]),
+        login: Login::Command { args: &["login", "status"], file: "auth.json" },
         how_to_sign_in: "run `codex login`",
         state: |environment| vec![home(environment)],
         hosts: "@openai",

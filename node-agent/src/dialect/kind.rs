@@ -35,6 +35,8 @@ pub(crate) struct Kind {
     pub(crate) is_free: bool,
     /// It takes the name of a tier, such as `sonnet`, for a model.
     pub(crate) knows_tiers: bool,
+    /// It prints nothing until it is done, so only its binding's own `stall_timeout` applies to it.
+    pub(crate) works_in_silence: bool,
     pub(crate) shipped: Option<Shipped>,
 }
 
@@ -51,6 +53,7 @@ impl Kind {
         default_binary: None,
         is_free: false,
         knows_tiers: false,
+        works_in_silence: false,
         shipped: None,
     };
 
@@ -134,7 +137,7 @@ impl Shipped {
         reroutes: "",
         routing: Routing::NONE,
         root_refusal: None,
-        login: Login::Command(&[]),
+        login: Login::Command { args: &[], file: "" },
         how_to_sign_in: "",
         state: |_| Vec::new(),
         hosts: "",
@@ -154,7 +157,11 @@ pub(crate) struct RootRefusal {
 #[derive(Clone, Copy)]
 pub(crate) enum Login {
     /// It exits 0 when given these arguments.
-    Command(&'static [&'static str]),
+    Command {
+        args: &'static [&'static str],
+        /// The file among its state in which it usually keeps the login.
+        file: &'static str,
+    },
     /// This file in its state holds this text.
     File(&'static str, &'static str),
 }

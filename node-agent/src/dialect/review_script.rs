@@ -7,7 +7,7 @@ use super::{Answer, Call, Dialect, Facts, Framing, Kind, Launch};
 use crate::exec::ExitStatus;
 
 pub(super) const KIND: Kind =
-    Kind { name: "review-script", launch, framing: Framing::Merged, ..Kind::DEFAULT };
+    Kind { name: "review-script", launch, framing: Framing::Merged, works_in_silence: true, ..Kind::DEFAULT };
 
 fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let mut launch = Launch::new(ReviewScript, "");

@@ -24,6 +24,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use self::account::TurnAccount;
 pub(crate) use self::account::{AccountLink, Statement, Status};
@@ -88,7 +89,7 @@ impl Gateway {
             addresses.push(address);
             urls.push(GatewayUrl { vendor: route.vendor, url: format!("http://{address}") });
             let serve = server::serve(listener, shared.clone(), Arc::new(upstream));
-            tokio::spawn(shared.closed.clone().run_until_cancelled_owned(serve));
+            tokio::spawn(shared.closed.clone().run_until_cancelled_owned(serve.in_current_span()));
         }
         let follower = shared.clone();
         let follow = async move { follower.account.follow_clock_and_controller().await };

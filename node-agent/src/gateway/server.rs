@@ -16,6 +16,7 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::errors::refusal;
 use super::exchange::{Exchange, Response, remove_connection_headers};
@@ -45,7 +46,7 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>, upstream: 
         while connections.try_join_next().is_some() {}
         let _ = stream.set_nodelay(true);
         let (shared, upstream) = (shared.clone(), upstream.clone());
-        connections.spawn(async move {
+        let serve = async move {
             let service = service_fn(|request| async {
                 Ok::<_, Infallible>(answer(request, &shared, &upstream).await)
             });
@@ -55,7 +56,8 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>, upstream: 
                 .serve_connection(TokioIo::new(stream), service)
                 .await;
             drop(room);
-        });
+        };
+        connections.spawn(serve.in_current_span());
     }
 }
 
@@ -77,10 +79,11 @@ async fn answer(request: Request<Incoming>, shared: &Arc<Shared>, upstream: &Arc
     // The exchange has a task of its own, so that it goes on if the client leaves.
     let (client, response) = oneshot::channel();
     let exchange = Exchange { shared: shared.clone(), upstream: upstream.clone(), path, head, client };
-    shared.exchanges.spawn(shared.cut_off.clone().run_until_cancelled_owned(async move {
+    let run = async move {
         exchange.run(body.to_bytes()).await;
         drop(room);
-    }));
+    };
+    shared.exchanges.spawn(shared.cut_off.clone().run_until_cancelled_owned(run.in_current_span()));
     response.await.unwrap_or_else(|_| refusal(StatusCode::SERVICE_UNAVAILABLE, "the turn has ended"))
 }
 

@@ -48,6 +48,8 @@ pub enum Input {
     /// Answers [`Action::Start`] and [`Action::Conclude`]: the report is spooled and its blobs stored.
     Reported(Box<pb::Report>),
     DiskFull(bool),
+    /// The bindings for which there is no login now.
+    SignedOut(Vec<String>),
     /// Take no more work.
     Drain,
     /// Take no more work, and end what is running.

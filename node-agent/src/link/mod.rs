@@ -87,6 +87,7 @@ pub struct Link {
     settled_order: VecDeque<String>,
     draining: bool,
     disk_full: bool,
+    signed_out: Vec<String>,
     /// An attempt's processes could not be killed, so the node takes no more work until it is restarted.
     cleanup_failed: bool,
     /// The actions that the current call of `handle` will return.
@@ -122,6 +123,7 @@ impl Link {
             settled_order: VecDeque::new(),
             draining: false,
             disk_full: false,
+            signed_out: Vec::new(),
             cleanup_failed: false,
             actions: Vec::new(),
         };
@@ -166,6 +168,7 @@ impl Link {
             Input::Progress(progress) => self.update_progress(now, progress),
             Input::Reported(report) => self.report(report),
             Input::DiskFull(full) => self.change_status(|link| link.disk_full = full),
+            Input::SignedOut(bindings) => self.change_status(|link| link.signed_out = bindings),
             Input::Drain => self.drain(now),
             Input::Stop => {
                 self.drain(now);
@@ -189,7 +192,11 @@ impl Link {
     fn status(&self) -> pb::NodeStatus {
         let unclean = self.cleanup_failed.then(|| Failure::new(Category::ProcessCleanup));
         let full = self.disk_full.then(|| Failure::because(Category::Workspace, Cause::DiskFull));
-        pb::NodeStatus { draining: self.draining, unavailable: unclean.or(full).map(Into::into) }
+        pb::NodeStatus {
+            draining: self.draining,
+            unavailable: unclean.or(full).map(Into::into),
+            signed_out: self.signed_out.clone(),
+        }
     }
 
     fn change_status(&mut self, change: impl FnOnce(&mut Self)) {

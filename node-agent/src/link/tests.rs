@@ -170,7 +170,8 @@ fn a_full_disk_is_announced_before_the_attempt_fails_and_then_clears() {
     let mut rig = Rig::connected();
     rig.receive(assignment("a"));
     let full = Failure::because(Category::Workspace, Cause::DiskFull);
-    let status = |unavailable| send(ToController::Status(pb::NodeStatus { draining: false, unavailable }));
+    let status =
+        |unavailable| send(ToController::Status(pb::NodeStatus { unavailable, ..Default::default() }));
     let expected = [status(Some(full.into())), Action::Conclude(Box::new(failed("a", full)))];
     assert_eq!(rig.feed(Input::JournalFailed("a".into())), expected);
     assert_eq!(rig.feed(Input::DiskFull(false)), [status(None)]);

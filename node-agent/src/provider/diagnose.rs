@@ -148,19 +148,16 @@ async fn judge_login(runner: &Runner, binding: &Binding, cli: &Shipped) -> Findi
         _ => format!("{} as this user, or name an API key's variable in `pass_env`", cli.how_to_sign_in),
     };
     match cli.login {
-        Login::Command(args) => match binding.probe(runner, args, &CancelScope::default()).await.result {
-            Ok(0) => Finding::ok("signed_in", "signed in"),
-            _ => Finding::problem("signed_in", "not signed in", fix),
-        },
-        Login::File(name, mark) => {
-            let mut files =
-                (cli.state)(&binding.environment).into_iter().map(|directory| directory.join(name));
-            if files.any(|file| std::fs::read_to_string(file).is_ok_and(|content| content.contains(mark))) {
-                Finding::ok("signed_in", "a stored login was found")
-            } else {
-                Finding::warning("signed_in", "no stored login was found", fix)
+        Login::Command { args, .. } => {
+            match binding.probe(runner, args, &CancelScope::default()).await.result {
+                Ok(0) => Finding::ok("signed_in", "signed in"),
+                _ => Finding::problem("signed_in", "not signed in", fix),
             }
         }
+        Login::File(..) if binding.has_stored_login(cli) => {
+            Finding::ok("signed_in", "a stored login was found")
+        }
+        Login::File(..) => Finding::warning("signed_in", "no stored login was found", fix),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod binding;
 mod diagnose;
+mod logins;
 mod needs;
 mod routes;
 mod sandbox_trial;

@@ -129,6 +129,14 @@ pub(crate) struct Clocks {
     pub(crate) tool: Duration,
 }
 
+impl Clocks {
+    pub(super) fn for_binding(self, binding: &Binding) -> Self {
+        let may_be_silent = binding.kind.works_in_silence && binding.config.stall_timeout.is_none();
+        // Twice as long, so that the turn's own limit is the one that is reported.
+        if may_be_silent { Self { stall: self.turn.saturating_mul(2), ..self } } else { self }
+    }
+}
+
 impl Default for Clocks {
     fn default() -> Self {
         Self { turn: DEFAULT_TURN_TIMEOUT, stall: DEFAULT_STALL_TIMEOUT, tool: DEFAULT_TOOL_TIMEOUT }

@@ -165,7 +165,9 @@ impl<'a> Turn<'a> {
         self.guard.set_started(true);
         let mut reader = Reader::new(&binding.output, launch.parsing, &mut self.guard, Timestamp::now());
         let transcripts = supervisor.runner.transcripts();
-        let mut watch = Watch::new(&mut reader, &mut self.control, &mut self.gateway, request, transcripts);
+        let clocks = request.clocks.for_binding(self.binding);
+        let mut watch =
+            Watch::new(&mut reader, &mut self.control, &mut self.gateway, request, clocks, transcripts);
         let (outcome, failure) = watch.run(&mut process).await;
 
         let may_be_signalled = !supervisor.runner.containment().limits_signals(&request.isolation);

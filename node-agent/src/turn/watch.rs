@@ -65,6 +65,7 @@ impl<'a, 'r> Watch<'a, 'r> {
         control: &'a mut Control,
         gateway: &'a mut TurnGateway,
         request: &TurnRequest,
+        clocks: Clocks,
         transcripts: &Transcripts,
     ) -> Self {
         let feed = transcripts.feed_for_turn(&request.attempt_id);
@@ -75,7 +76,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             reader,
             control,
             gateway,
-            clocks: request.clocks,
+            clocks,
             max_repeats: request.max_repeats,
             transcript: transcripts.open_for_turn(&request.attempt_id),
             feed,

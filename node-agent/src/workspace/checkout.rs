@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use remuda_common::failure::{Cause, Failure};
 use remuda_proto::v1::submodule::Source;
@@ -20,6 +21,7 @@ use super::slots::Slot;
 use super::spec::{Origin, Spec, refuse};
 use super::stage::Staging;
 use super::submodules::Submodule;
+use super::survey::Survey;
 use super::{Storage, files, filters};
 use crate::disk::{disk_failure, off_thread};
 use crate::notes::Notes;
@@ -54,6 +56,8 @@ pub(crate) struct Checkout {
     pub(super) prepared: Vec<PathBuf>,
     pub(super) unfinished_merge: Option<UnfinishedMerge>,
     pub(super) staging: Staging,
+    /// When the tree first held the head and nothing else.
+    pub(super) filled_at: Option<SystemTime>,
 }
 
 impl Checkout {
@@ -89,6 +93,7 @@ impl Checkout {
             prepared: Vec::new(),
             unfinished_merge: None,
             staging: Staging::default(),
+            filled_at: None,
         }
     }
 
@@ -123,19 +128,25 @@ impl Checkout {
         lenders
     }
 
-    /// Fills the tree with the head. A tree that was kept for its caches is brought up to date in
-    /// place, so that unchanged files keep their times and builds stay warm.
+    /// Fills the tree with the head. A tree that was kept is brought up to date in place, which is
+    /// quicker, and so that unchanged files keep their times and builds stay warm.
     pub(super) async fn fill(&mut self) -> Result<(), Failure> {
         let is_kept = files::is_real_directory(&self.root) && self.own.join("index").is_file();
         if !is_kept || self.update_in_place().await.is_err() {
             self.start_empty().await?;
             self.check_out(&self.spec.head).await?;
         }
+        self.filled_at.get_or_insert_with(SystemTime::now);
         self.copy_in().await
     }
 
     async fn update_in_place(&mut self) -> Result<(), Failure> {
-        let survey = self.survey(&self.root, &mut Notes::default()).await?;
+        let is_scrubbed = self.scrub_if_marked().await?;
+        let survey = if is_scrubbed {
+            Survey::default()
+        } else {
+            self.survey(&self.root, &mut Notes::default()).await?
+        };
         let rules_before = self.conversion_rules();
         let all_but_index = files::children(&self.own).filter(|file| !file.ends_with("index"));
         let repositories = survey.repositories.iter().map(|folder| self.root.join(folder).join(".git"));
@@ -190,8 +201,8 @@ impl Checkout {
         self.fill().await
     }
 
-    /// Whether the tree has anything that the next attempt in its slot could use.
-    pub(super) fn is_worth_keeping(&self) -> bool {
+    /// Whether the tree has anything besides the commit's files that the next attempt in its slot could use.
+    pub(super) fn has_caches(&self) -> bool {
         !self.spec.cache.is_empty() || self.dependencies.iter().any(|folder| self.root.join(folder).exists())
     }
 

@@ -6,7 +6,7 @@
 //! workspaces/PROJECT/scratch/SLOT             an empty directory
 //! workspaces/PROJECT/repo-KEY/mirror.git      the repository's objects
 //! workspaces/PROJECT/repo-KEY/modules.git     those of its submodules
-//! workspaces/PROJECT/repo-KEY/slots/SLOT/work a working tree, kept only if it has caches or dependencies
+//! workspaces/PROJECT/repo-KEY/slots/SLOT/work a working tree, which the slot's next attempt reuses
 //! workspaces/PROJECT/repo-KEY/merges/SLOT     where a merge with no checks is made
 //! workspaces/PROJECT/repo-KEY/sandbox         the home folder and the caches of its sandboxes
 //! workspaces/PROJECT/no-repo/sandbox          the same, for work with no repository
@@ -28,6 +28,7 @@ mod mirror;
 mod patch;
 mod projects;
 mod remote;
+mod scrub;
 mod slots;
 mod spec;
 mod stage;
@@ -290,6 +291,27 @@ impl Workspaces {
         purpose: Purpose<'_>,
         downloads: Downloads<'_>,
     ) -> Result<Workspace, Failure> {
+        let Some(spec) = site.repository() else { return self.try_to_open(site, purpose, downloads).await };
+        let storage = self.storage(&site.project, Some(spec));
+        let repairs_before = storage.mirror.repairs();
+        let opened = self.try_to_open(site, purpose, downloads).await;
+        if opened.as_ref().is_err_and(|failure| failure.category == Category::Workspace) {
+            storage.mirror.repair(&spec.head, downloads.scope).await?;
+            // Another attempt may have been the one to repair it.
+            if storage.mirror.repairs() > repairs_before {
+                storage.modules.repair("", downloads.scope).await?;
+                return self.try_to_open(site, purpose, downloads).await;
+            }
+        }
+        opened
+    }
+
+    async fn try_to_open(
+        &self,
+        site: &Site,
+        purpose: Purpose<'_>,
+        downloads: Downloads<'_>,
+    ) -> Result<Workspace, Failure> {
         if let Place::Directory(path) = &site.place {
             return Ok(Workspace::new(path.clone(), &site.dir, None, None));
         }
@@ -370,7 +392,7 @@ impl Workspaces {
         let slot = workspace.slot?;
         match workspace.checkout {
             None if fs::remove_dir(slot.folder()).is_ok() => None,
-            Some(checkout) if checkout.is_worth_keeping() && !workspace.is_spoiled => {
+            Some(checkout) if !workspace.is_spoiled && self.set_aside(&checkout) => {
                 let _ = files::remove(&slots::marker(slot.folder()));
                 let copies =
                     checkout.spec.copy.iter().filter_map(|path| files::entry_inside(&checkout.root, path));
@@ -379,6 +401,12 @@ impl Workspaces {
             }
             _ => self.trash.take(slot.folder()),
         }
+    }
+
+    /// Whether the tree stays for the next attempt in its slot. One with no caches only saves a checkout, which is
+    /// not worth a disk that is filling up.
+    fn set_aside(&self, checkout: &Checkout) -> bool {
+        checkout.has_caches() || (self.trash.has_ample_room() && checkout.mark_for_scrubbing())
     }
 
     /// Removes what [`Self::release`] returned. Unless `hurry` is cancelled, other attempts go first.
@@ -405,7 +433,7 @@ impl Workspaces {
                 storages.remove(&folder);
                 self.trash.take(&folder);
             } else {
-                // A tree that was kept for its caches has no `.git`.
+                // A tree that was kept has no `.git`.
                 let was_in_use = |slot: &PathBuf| slot.join("work/.git").exists();
                 files::children(&folder.join(SLOTS))
                     .filter(was_in_use)

@@ -59,7 +59,7 @@ impl Trash {
         files::children(&self.folder).for_each(|path| drop(files::remove(&path)));
     }
 
-    fn has_ample_room(&self) -> bool {
+    pub(super) fn has_ample_room(&self) -> bool {
         let disk = rustix::fs::statvfs(&self.folder);
         disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= AMPLE_BYTES)
     }

@@ -3,6 +3,7 @@
 //! `REMUDA_TEST_SEEDS=0..10000` runs more seeds, and `=17..18` the one that a failure names.
 
 mod conversations;
+mod fairness;
 mod invariants;
 mod network;
 mod node;
@@ -39,6 +40,7 @@ fn small(seed: u64) -> Scenario {
         gated: false,
         steered: seed % 4 >= 2,
         attended: false,
+        has_teams: false,
         flaw: None,
     }
 }
@@ -105,6 +107,7 @@ fn a_cap_holds_with_up_to_two_hundred_nodes() {
             gated: seed >= 8,
             steered: false,
             attended: false,
+            has_teams: false,
             flaw: None,
         }
     };

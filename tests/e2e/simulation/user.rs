@@ -5,7 +5,9 @@ use remuda_controller::simulation::{Disk, Leader, Plan};
 use remuda_proto::v1 as pb;
 
 use super::conversations::MESSAGE;
+use super::fairness::TEAMS;
 use super::node::BINDING;
+use super::world::Scenario;
 
 const PLANS: usize = 2;
 
@@ -30,12 +32,17 @@ fn run_id(plan: &Plan, number: u32) -> String {
 }
 
 impl User {
-    /// The plans have `steps` steps in all.
-    pub(super) fn new(steps: usize, is_attended: bool, rng: &mut Rng) -> Self {
-        let plan = |number| {
+    pub(super) fn new(scenario: &Scenario, rng: &mut Rng) -> Self {
+        let plan = |number: usize| {
             let prerequisites = |step| Vec::from_iter((step > 0 && rng.bool()).then(|| rng.usize(..step)));
-            let after = (0..steps / PLANS).map(prerequisites).collect();
-            Plan { key: format!("p{number}"), binding: BINDING.to_owned(), after, version: 0, is_attended }
+            Plan {
+                key: format!("p{number}"),
+                project: if scenario.has_teams { TEAMS[number].0 } else { "default" }.to_owned(),
+                binding: BINDING.to_owned(),
+                after: (0..scenario.steps / PLANS).map(prerequisites).collect(),
+                version: 0,
+                is_attended: scenario.attended,
+            }
         };
         Self { plans: (0..PLANS).map(plan).collect(), submitted: 0, last_run_number: 0 }
     }

@@ -14,6 +14,7 @@ use remuda_proto::v1::link_request::Message as Up;
 use remuda_proto::v1::link_response::Message as Down;
 
 use super::Verdict;
+use super::fairness;
 use super::invariants::{Truth, ensure};
 use super::network::Stream;
 use super::node::{Node, Surroundings};
@@ -36,6 +37,7 @@ pub(super) enum Flaw {
     NoEpochFence,
     NoAttemptFence,
     AcknowledgeBeforeCommit,
+    NoWeights,
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +51,8 @@ pub(super) struct Scenario {
     pub steered: bool,
     /// Agents ask questions and steps need sign-offs. The user sees to those, and also tells and stops steps.
     pub attended: bool,
+    /// Each plan is of another project.
+    pub has_teams: bool,
     pub flaw: Option<Flaw>,
 }
 
@@ -89,7 +93,7 @@ impl World {
         Self {
             cap: scenario.capped.then(|| REQUEST * scenario.steps as u64 * rng.u64(1..8)),
             surprises: rng.bool(),
-            user: User::new(scenario.steps, scenario.attended, &mut rng),
+            user: User::new(&scenario, &mut rng),
             nodes: (0..scenario.nodes).map(|index| Node::new(index, scenario.gated, &mut rng)).collect(),
             sites: vec![Site::default(); scenario.nodes],
             now: 0,
@@ -141,7 +145,9 @@ impl World {
     fn elect(&mut self) {
         self.next_election = None;
         let cap = Cap { usd: self.cap.map(Usd::from_micros), tokens: None };
-        let rules = Rules { lease: LEASE, cap, max_queued_steps: self.scenario.steps };
+        let teams = if self.scenario.flaw == Some(Flaw::NoWeights) { &[][..] } else { &fairness::TEAMS };
+        let weights = teams.iter().map(|&(project, weight)| (project.to_owned(), weight)).collect();
+        let rules = Rules { lease: LEASE, cap, max_queued_steps: self.scenario.steps, weights };
         let leader = Some(Leader::elect(&mut self.disk, EPOCH + self.now, &rules));
         self.terms.push(Term { leader, frozen_until: 0 });
     }
@@ -227,6 +233,7 @@ impl World {
         }
 
         let mut decision = leader.decide();
+        fairness::check(&leader, &decision)?;
         if self.scenario.flaw == Some(Flaw::AcknowledgeBeforeCommit) {
             self.send(leader.take_messages(&mut decision));
         }

@@ -1,6 +1,8 @@
 //! A PostgreSQL server of the test's own, which it may stop and start.
 
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -80,6 +82,22 @@ impl Postgres {
             server.stderr().contains("ready to accept connections")
         });
         self.server = Some(server);
+    }
+
+    /// Replaces `pg_hba.conf`, and waits until the server goes by it.
+    pub(crate) fn set_access(&mut self, rule: &str) {
+        std::fs::write(self.folder.path().join("data/pg_hba.conf"), format!("{rule}\n")).unwrap();
+        self.restart();
+    }
+
+    /// Gives the server a copy of a file, which only it can read.
+    pub(crate) fn keep_file(&self, file: &Path) -> PathBuf {
+        let copy = self.folder.path().join(file.file_name().unwrap());
+        std::fs::copy(file, &copy).unwrap();
+        std::fs::set_permissions(&copy, std::fs::Permissions::from_mode(0o600)).unwrap();
+        let owner = self.folder.path().metadata().unwrap().uid();
+        std::os::unix::fs::chown(&copy, Some(owner), None).unwrap();
+        copy
     }
 
     /// Runs SQL, and gives its rows unadorned.

@@ -32,6 +32,12 @@ impl Api {
             Ok(pb::Period::Total | pb::Period::Unspecified) => Period::Total,
             Err(_) => return Err(invalid("scope.period", "is not known")),
         };
+        if !scope.batch.is_empty() {
+            if period != Period::Total || [&scope.provider, &scope.run_id, &scope.step_id] != [""; 3] {
+                return Err(invalid("scope", "of a batch takes only a project"));
+            }
+            return self.batch_key(caller, &scope.project, scope.batch).map(BudgetTarget::Batch);
+        }
         if !scope.run_id.is_empty() {
             if period != Period::Total || !scope.provider.is_empty() {
                 return Err(invalid("scope", "of a run takes no provider and no period"));
@@ -52,7 +58,7 @@ impl Api {
         caller.require(Role::Admin)?;
         let project = match scope.project.as_str() {
             "" => caller.require_all_projects().map(|()| None)?,
-            project => Some(caller.project(project)?),
+            project => Some(self.declared_project(caller, project)?),
         };
         Ok(BudgetTarget::Shared(Scope {
             project,

@@ -43,6 +43,9 @@ impl Api {
         {
             return Err(invalid("projects", format!("takes up to {MAX_TOKEN_PROJECTS} names: {NAME_RULE}")));
         }
+        for project in &request.projects {
+            self.config.check_project(project).map_err(|problem| invalid("projects", problem))?;
+        }
         let (now, secret) = (self.clock.now(), new_secret(self.pin.as_deref()));
         let expires = wire::positive_duration("ttl", request.ttl).map_err(malformed)?.map(|ttl| now + ttl);
         let record = TokenRecord {
@@ -87,7 +90,12 @@ impl Api {
         let visible =
             records.iter().filter(|token| token.name > request.page_token && governs(caller, token));
         let size = PageSize::USUAL.given(request.page_size);
-        let (tokens, next_page_token) = page(visible.map(view::token), size, |token| token.name.clone());
+        let uses = self.tokens.last_uses();
+        let describe = |record: &TokenRecord| pb::Token {
+            last_use_time: uses.get(&record.name).map(|&at| at.into()),
+            ..view::token(record)
+        };
+        let (tokens, next_page_token) = page(visible.map(describe), size, |token| token.name.clone());
         pb::ListTokensResponse { tokens, next_page_token }
     }
 

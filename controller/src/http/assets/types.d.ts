@@ -137,6 +137,7 @@ type FleetNode = {
   offers: { name: string }[];
   sidelined: Record<string, Failure>;
   sidelinedUntil: Record<string, string>;
+  signedOut: string[];
   unavailable?: Failure;
   containment: string[];
   version: string;
@@ -156,7 +157,7 @@ type Account = {
 
 type ProviderCap = { provider: string; hard: boolean };
 type Budget = {
-  scope: { project: string; provider: string; runId: string; stepId: string; period: string };
+  scope: { project: string; provider: string; batch: string; runId: string; stepId: string; period: string };
   limit: Cap;
   spent: Amount;
   reserved: Amount;

@@ -96,7 +96,7 @@ async fn a_locked_directory_and_a_bad_token_are_clear_errors() {
 }
 
 #[tokio::test]
-async fn workspaces_go_as_their_attempts_end() {
+async fn scratch_folders_go_as_their_attempts_end_and_no_attempt_sees_anothers_files() {
     let mut rig = Rig::new().await;
     for index in 0..8 {
         let mut step = rig.step("test ! -e mark; mkdir -p mark/x; chmod 500 mark");
@@ -106,7 +106,7 @@ async fn workspaces_go_as_their_attempts_end() {
     for _ in 0..8 {
         assert_succeeded(&rig.controller.report().await);
     }
-    let folders = ["workspaces/default/scratch", "workspaces/default/repo-k/slots", "trash"];
+    let folders = ["workspaces/default/scratch", "trash"];
     let is_empty =
         |folder| fs::read_dir(rig.root.path().join("the state").join(folder)).unwrap().count() == 0;
     until(|| folders.into_iter().all(is_empty)).await;

@@ -4,10 +4,12 @@
 //! readers need no lock. The exception is the history of a partial clone, which lacks old files.
 
 mod refs;
+mod repair;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use remuda_common::content::{Commits, is_commit_id};
@@ -40,6 +42,7 @@ pub(super) struct Mirror {
     refs: Mutex<HashMap<String, Arc<Refs>>>,
     /// Held while adding objects. It keeps the last move of a head that was applied.
     writing: tokio::sync::Mutex<String>,
+    repairs: AtomicU64,
 }
 
 impl Mirror {
@@ -54,6 +57,7 @@ impl Mirror {
             trees: Mutex::default(),
             refs: Mutex::default(),
             writing: tokio::sync::Mutex::default(),
+            repairs: AtomicU64::new(0),
         }
     }
 
@@ -120,7 +124,7 @@ impl Mirror {
             if !self.knows(commit) {
                 self.follow_history(commit, &mut last_move, downloads).await?;
             }
-            if spec.is_partial() && !self.has(commit).await? {
+            if (spec.is_partial() || matches!(spec.origin, Origin::History)) && !self.has(commit).await? {
                 self.copy_from_clone(spec, &[commit], downloads).await?;
             }
             if !self.has(commit).await? && !self.fetch(&spec.origin, commit, downloads.scope).await? {
@@ -148,7 +152,8 @@ impl Mirror {
             let moves = downloads.history(last_move, HISTORY_PAGE, |tip| !self.knows(tip)).await?;
             for commits in &moves {
                 if !self.has(&commits.tip).await? {
-                    self.unbundle(commits, downloads).await?;
+                    // It may need a bundle from before `last_move`, so the next try starts from the first.
+                    self.unbundle(commits, downloads).await.inspect_err(|_| last_move.clear())?;
                 }
                 last_move.clone_from(&commits.tip);
                 if commits.tip == goal {

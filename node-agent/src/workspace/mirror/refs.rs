@@ -7,6 +7,7 @@ use std::sync::{Arc, PoisonError};
 use remuda_common::content::sha256;
 use remuda_common::failure::Failure;
 use remuda_common::git::{PACK_WHAT_IS_PRESENT, is_branch_name, is_ref_name};
+use remuda_common::limits::EARLIER_BUNDLES;
 
 use super::Mirror;
 use crate::disk::disk_failure;
@@ -101,13 +102,20 @@ impl Mirror {
                 let ids: Vec<_> = ids.iter().map(|id| id.as_str()).collect();
                 self.fetch_call(&root.into(), &ids, downloads.scope).succeeds().await?;
             }
-            // The first bundle is skipped when its commit is known, and may have new tags all the same.
-            (Origin::History, _) => {
-                for first in downloads.history("", 1, |_| true).await? {
-                    self.unbundle(&first, downloads).await?;
-                }
-            }
+            (Origin::History, _) => self.unbundle_base(spec, downloads).await?,
             (Origin::Url(_), _) => {}
+        }
+        Ok(())
+    }
+
+    /// The base's own bundle is passed over when its commit is known, and may have new tags all the same.
+    async fn unbundle_base(&self, spec: &Spec, downloads: Downloads<'_>) -> Result<(), Failure> {
+        let moves = downloads.history("", EARLIER_BUNDLES + 1, |_| true).await?;
+        let own = moves.iter().rposition(|commits| commits.tip == spec.base).unwrap_or(0);
+        for (place, commits) in moves.iter().enumerate().take(own + 1) {
+            if place == own || !self.has(&commits.tip).await? {
+                self.unbundle(commits, downloads).await?;
+            }
         }
         Ok(())
     }

@@ -67,8 +67,8 @@ export function resumeAccount(name) {
 }
 
 /** @param {Budget["scope"]} scope */
-export function budgetName({ project, provider, runId, stepId }) {
-  const parts = Object.entries({ project, provider, run: runId, step: stepId }).filter(([, name]) => name);
+export function budgetName({ project, provider, batch, runId, stepId }) {
+  const parts = Object.entries({ project, provider, batch, run: runId, step: stepId }).filter(([, name]) => name);
   return parts.map((part) => part.join(" ")).join(", ") || "the whole fleet";
 }
 
@@ -76,8 +76,8 @@ export function budgetName({ project, provider, runId, stepId }) {
 export const budgetPeriod = ({ scope, resetTime }) => (resetTime ? `each ${word(scope.period)}` : "in total");
 
 /** @param {Budget["scope"]} scope */
-export function roleToRaise({ runId, project }) {
-  if (runId) return "ROLE_SUBMITTER";
+export function roleToRaise({ runId, batch, project }) {
+  if (runId || batch) return "ROLE_SUBMITTER";
   return project ? "ROLE_ADMIN" : "fleet";
 }
 

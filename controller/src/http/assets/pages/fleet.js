@@ -70,6 +70,7 @@ function nodeRow(node) {
         "div.row",
         offers.map((offer) => chip(offer.name)),
       ),
+      node.signedOut.map((binding) => html("p.quiet.small", `${binding} has no login or key`)),
       troubles,
     ),
     isolationOf(node),

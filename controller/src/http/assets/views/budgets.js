@@ -35,7 +35,7 @@ export function whatWaits({ scope, waitingRuns, resetTime }) {
     index > 0 && ", ",
     html("a", { href: runLink(id) }, title || id),
   ]);
-  const raiser = scope.runId ? "A submitter" : "An administrator";
+  const raiser = roleToRaise(scope) === "ROLE_SUBMITTER" ? "A submitter" : "An administrator";
   return html(
     "p.small",
     links.length > 0 && ["What is left cannot pay for a turn. Waiting: ", links, ". "],

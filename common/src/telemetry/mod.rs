@@ -1,5 +1,7 @@
 //! Logs on stderr, and traces over OTLP when the standard `OTEL_*` variables ask for them.
 
+mod exporter;
+
 use std::collections::HashMap;
 use std::env;
 use std::error::Error;
@@ -8,7 +10,6 @@ use std::time::Duration;
 
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::WithTonicConfig;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
@@ -21,6 +22,9 @@ use tracing_subscriber::{Layer, fmt};
 
 /// How long an exit waits for the last spans, so that a dead collector cannot hold it up.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+/// The one span whose fields are logged, with each line inside it.
+#[doc(hidden)]
+pub const WORK_SPAN: &str = "attempt";
 const HEADER: &str = "traceparent";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,15 +42,18 @@ pub fn init(service: &'static str, level: &str, format: LogFormat) -> Telemetry 
     let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
     let logs = match format {
         LogFormat::Text => fmt::layer().with_writer(io::stderr).with_target(false).with_ansi(colour).boxed(),
-        LogFormat::Json => fmt::layer().with_writer(io::stderr).json().flatten_event(true).boxed(),
+        LogFormat::Json => {
+            fmt::layer().with_writer(io::stderr).json().flatten_event(true).with_span_list(false).boxed()
+        }
     };
     let provider = wants_traces().then(|| tracer_provider(service));
     let traces = provider.as_ref().and_then(|provider| provider.as_ref().ok()).map(|provider| {
         let ours = Targets::new().with_target("remuda", Level::INFO);
         tracing_opentelemetry::layer().with_tracer(provider.tracer("remuda")).with_filter(ours)
     });
-    // Logs take events only: with no collector, a span then costs nothing.
-    let logs = logs.with_filter(filter.and(filter_fn(|metadata| metadata.is_event())));
+    // With no collector, any other span then costs nothing.
+    let is_logged = filter_fn(|metadata| metadata.is_event() || metadata.name() == WORK_SPAN);
+    let logs = logs.with_filter(filter.and(is_logged));
     // A second call keeps the first subscriber, which is what a caller would want.
     let _ = tracing_subscriber::registry().with(logs).with(traces).try_init();
     Telemetry(
@@ -65,14 +72,7 @@ fn wants_traces() -> bool {
 }
 
 fn tracer_provider(service: &'static str) -> Result<SdkTracerProvider, Box<dyn Error>> {
-    let protocols = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"].map(env::var);
-    let protocol = protocols.into_iter().flatten().find(|protocol| !protocol.is_empty());
-    if let Some(other) = protocol.filter(|protocol| protocol != "grpc") {
-        return Err(format!("the OTLP protocol is set to {other:?}, and only \"grpc\" is spoken").into());
-    }
-    let anchors = crate::transport::tls::roots(None).map(|roots| roots.roots).unwrap_or_default();
-    let tls = tonic::transport::ClientTlsConfig::new().trust_anchors(anchors);
-    let exporter = opentelemetry_otlp::SpanExporter::builder().with_tonic().with_tls_config(tls).build()?;
+    let exporter = exporter::Exporter::from_env()?;
     let mut resource = Resource::builder();
     if env::var_os("OTEL_SERVICE_NAME").is_none() {
         resource = resource.with_service_name(service);
