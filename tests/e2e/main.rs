@@ -20,6 +20,7 @@ mod limits;
 mod local;
 mod money;
 mod plans;
+mod python_client;
 mod release;
 mod repositories;
 mod reruns;
