@@ -8,6 +8,9 @@ use crate::client::Client;
 use crate::exit::Result;
 use crate::git::Repository;
 
+/// The bundles that an upload may add before its last.
+const CUTS: usize = 2;
+
 pub(super) struct History<'a> {
     pub repository: &'a Repository,
     /// As in `Repository.key`.
@@ -25,13 +28,14 @@ impl History<'_> {
         let mut earlier = Vec::new();
         if !repository.is_partial() && client.has_capability(TEAMS).await? {
             earlier = self.stored_bundles(client).await?;
-            // A base that was built on the user's commit is in no other clone, so that commit gets its own bundle.
-            if objects[0] != source
-                && !tips(&earlier).contains(&source)
-                && repository.is_ancestor(source, objects[0])
-            {
-                let bundle = client.upload_bundle(repository.bundle(&[source], &tips(&earlier))?).await?;
-                earlier.push(pb::BaseBundle { tip: source.to_owned(), bundle: Some(bundle) });
+            // Another clone can build only on a tip that it has. So the history is cut where it leaves the default
+            // branch, and again at the user's own commit, on which a base that no other clone has may be built.
+            for cut in repository.fork_point(source).as_deref().into_iter().chain([source]) {
+                let is_sent = earlier.iter().any(|part| repository.is_ancestor(cut, &part.tip));
+                if !is_sent && cut != objects[0] && repository.is_ancestor(cut, objects[0]) {
+                    let bundle = client.upload_bundle(repository.bundle(&[cut], &tips(&earlier))?).await?;
+                    earlier.push(pb::BaseBundle { tip: cut.to_owned(), bundle: Some(bundle) });
+                }
             }
         }
         let last = client.upload_bundle(repository.bundle(objects, &tips(&earlier))?).await?;
@@ -44,8 +48,10 @@ impl History<'_> {
             pb::ListBaseBundlesRequest { project: client.project.clone(), key: self.key.to_owned() };
         let mut bundles =
             client.ask(async |c| c.client.list_base_bundles(request.clone()).await).await?.bundles;
-        let usable =
-            bundles.iter().take(EARLIER_BUNDLES - 1).take_while(|part| self.repository.has_commit(&part.tip));
+        let usable = bundles
+            .iter()
+            .take(EARLIER_BUNDLES - CUTS)
+            .take_while(|part| self.repository.has_commit(&part.tip));
         bundles.truncate(usable.count());
         // A later bundle off the user's line of history saves little. The first holds what all lines share.
         while let [_, .., last] = &bundles[..]

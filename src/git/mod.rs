@@ -173,6 +173,14 @@ impl Repository {
         local.into_iter().chain(remote.clone()).chain(usual).find(|name| self.commit_of(name).is_some())
     }
 
+    /// The newest commit that `commit` shares with the default branch, as the remote has that if there is one.
+    pub(crate) fn fork_point(&self, commit: &str) -> Option<String> {
+        let branch = self.default_branch()?;
+        let tip =
+            self.commit_of(&format!("refs/remotes/origin/{branch}")).or_else(|| self.commit_of(&branch))?;
+        self.git(&["merge-base", &tip, commit]).answer()
+    }
+
     pub(crate) fn is_ancestor(&self, older: &str, newer: &str) -> bool {
         self.git(&["merge-base", "--is-ancestor", older, newer]).answer().is_some()
     }

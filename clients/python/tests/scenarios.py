@@ -95,6 +95,18 @@ def history(binary: str) -> None:
     git("init", "../empty")
     assert git("-C", "../empty", "cat-file", "-s", f"{run.fetch('../empty')}:big") == str(BIG_BYTES)
 
+    # Two people each start from a commit of their own, in a repository that is new to the project.
+    git("init", "../shared")
+    os.chdir("../shared")
+    commit("shared", os.urandom(BIG_BYTES))
+    with uploads() as sizes:
+        for person in ("first", "second"):
+            git("clone", "--no-local", "../shared", f"../{person}")
+            os.chdir(f"../{person}")
+            commit(person, b"own")
+            client.submit_step("work", provider="agent", repository=client.upload()).wait()
+    assert BIG_BYTES < sum(sizes) < 1.1 * BIG_BYTES, sizes
+
     # As a controller from before batches would have it.
     client.connection.has_teams = False
     with uploads() as sizes:

@@ -118,7 +118,7 @@ impl Config {
             return Ok(());
         }
         Err(format!(
-            "is `{name}`, which is not declared; correct it, or add `[projects.{name}]` to the controller's \
+            "is `{name}`, which is not declared; name another, or add `[projects.{name}]` to the controller's \
              configuration"
         ))
     }

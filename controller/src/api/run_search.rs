@@ -6,6 +6,7 @@ use tonic::Status;
 use super::Api;
 use super::paging::{PageBytes, PageSize, page_number};
 use crate::access::Caller;
+use crate::bad_request::invalid;
 use crate::store::RunFilter;
 use crate::view;
 
@@ -54,6 +55,14 @@ impl Api {
                     runs.push(run);
                 }
                 before = summary.serial;
+            }
+            // The runs of a project that is no longer declared can still be listed.
+            if found.is_empty()
+                && request.page_token.is_empty()
+                && searched == 0
+                && !request.project.is_empty()
+            {
+                self.config.check_project(&project).map_err(|problem| invalid("project", problem))?;
             }
             if found.len() <= size {
                 return Ok(pb::ListRunsResponse { runs, next_page_token: String::new() });

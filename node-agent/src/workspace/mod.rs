@@ -299,7 +299,6 @@ impl Workspaces {
             storage.mirror.repair(&spec.head, downloads.scope).await?;
             // Another attempt may have been the one to repair it.
             if storage.mirror.repairs() > repairs_before {
-                storage.modules.repair("", downloads.scope).await?;
                 return self.try_to_open(site, purpose, downloads).await;
             }
         }

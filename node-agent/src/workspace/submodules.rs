@@ -130,7 +130,7 @@ impl Checkout {
             }
             Some(Source::Bundle(blob)) if is_commit_id(&known.commit) => {
                 let bundle = Content::Blob(blob.try_into().map_err(|_| Category::Workspace)?);
-                self.modules.import(&Commits { tip: known.commit.clone(), bundle }, downloads).await?;
+                self.modules.import_whole(&Commits { tip: known.commit.clone(), bundle }, downloads).await?;
                 Ok((self.modules.path().join("objects"), Some(format!("{}\n", known.commit).into_bytes())))
             }
             _ => Err(refuse(Cause::Repository, "a submodule of the submitter's clone is malformed")),

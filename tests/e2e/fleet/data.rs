@@ -69,13 +69,15 @@ fn packs_of(mirror: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn a_node_heals_its_mirror() {
+fn a_node_heals_its_mirrors() {
     let mut sandbox = Sandbox::new();
     sandbox.configure("[bindings.shell]");
+    sandbox.git(&["clone", "--quiet", ".", "$SANDBOX/library"]);
+    sandbox.git(&["-c", "protocol.file.allow=always", "submodule", "--quiet", "add", "$SANDBOX/library"]);
     commit_noise(&sandbox, "data", 100_000);
     let mut fleet = fleet_of_one(&mut sandbox, "2");
     run_script(&sandbox, "echo 0 >work", &[]);
-    let mirror = files_in(&sandbox, "state-a/nodes/a/workspaces/default")[0].join("mirror.git");
+    let folder = files_in(&sandbox, "state-a/nodes/a/workspaces/default").remove(0);
     let truncate: Damage = |mirror| {
         for pack in packs_of(mirror) {
             let start = fs::read(&pack).unwrap()[..20].to_vec();
@@ -90,8 +92,10 @@ fn a_node_heals_its_mirror() {
         (truncate, true),
     ];
 
-    for (round, (damage, restarts)) in damages.into_iter().enumerate() {
-        damage(&mirror);
+    let cases =
+        ["mirror.git", "modules.git"].into_iter().flat_map(|name| damages.map(|damage| (name, damage)));
+    for (round, (mirror, (damage, restarts))) in cases.enumerate() {
+        damage(&folder.join(mirror));
         if restarts {
             fleet.nodes.pop().unwrap().kill();
             wait_until("the node to be missed", || {
@@ -99,7 +103,11 @@ fn a_node_heals_its_mirror() {
             });
             fleet.add_node(&sandbox, "a", &[]);
         }
-        let run = run_script(&sandbox, &format!("test -s data && echo {round} >work"), &[]);
+        let run = run_script(
+            &sandbox,
+            &format!("test -s data && test -s library/README.md && echo {round} >work"),
+            &[],
+        );
         assert_eq!(
             sandbox.git(&["show", &format!("{}:work", run["head"].as_str().unwrap())]).trim(),
             round.to_string()

@@ -3,8 +3,6 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use nix::sys::signal::Signal;
-
 use super::{commit_noise, files_in, fleet_of_one, run_script};
 use crate::support::{Fleet, Sandbox, locally_and_on_a_fleet, wait_until};
 
@@ -55,6 +53,26 @@ fn history_is_sent_once_from_any_clone_and_a_new_node_still_gets_all_of_it() {
 }
 
 #[test]
+fn people_who_each_start_from_a_commit_of_their_own_share_the_history_before_it() {
+    let mut sandbox = Sandbox::new();
+    sandbox.configure("[bindings.shell]");
+    commit_noise(&sandbox, "large", 1_000_000);
+    let _fleet = fleet_of_one(&mut sandbox, "1");
+
+    for (person, branch) in [("one", "feature"), ("two", "main"), ("three", "feature")] {
+        let clone = format!("$SANDBOX/{person}");
+        sandbox.git(&["clone", "--quiet", "--no-local", ".", &clone]);
+        sandbox.git(&["-C", &clone, "checkout", "--quiet", "-B", branch]);
+        sandbox.git(&["-C", &clone, "commit", "--quiet", "--allow-empty", "--message", person]);
+        let script = format!("test -s large && test $(git log -1 --format=%s) = {person}");
+        sandbox.json(&["step", &script, "--provider", "shell", "--repo", &clone, "--attempts", "1"]);
+    }
+    run_script(&sandbox, "test -s large", &[]);
+
+    assert!(stored_bytes(&sandbox) < 1_100_000);
+}
+
+#[test]
 fn many_steps_are_delivered_in_few_packs_even_when_they_undo_one_another() {
     for (format, undoes) in [("sha1", true), ("sha256", false)] {
         let sandbox = Sandbox::new();
@@ -94,13 +112,13 @@ fn a_slots_tree_is_kept_and_nothing_of_one_attempt_reaches_the_next() {
         sandbox.commit_all();
     };
     locally_and_on_a_fleet(prepare, |sandbox| {
-        let describe = "git status --short --ignored; git stash list; git config mark.left; ls ../tools; \
+        let describe = "git status --short --ignored; git stash list; git config mark.left; ls .. ../tools; \
             find . -path ./.git -prune -o -type f -printf '%p %m %n\n' -o -printf '%p %m\n' | sort; cat src/*";
         let describe = format!("set +e; exec 2>/dev/null; {describe}");
         let output = |script: &str| run_script(sandbox, script, &[])["steps"][0]["output"].clone();
         let fresh = output(&describe);
         let mess = "chmod 600 src/mode; chmod 700 docs; ln src/linked $SANDBOX/link; mkdir -p ../tools empty src/.git; \
-            echo x >../tools/left; echo x >ignored; echo x >src/ignored; git config mark.left yes; \
+            echo x >../tools/left; echo x >../left; echo x >ignored; echo x >src/ignored; git config mark.left yes; \
             cp -p src/timed $SANDBOX/timed; echo TEXT >src/timed; touch -r $SANDBOX/timed src/timed; \
             mv moved elsewhere; ln -s $SANDBOX moved; echo x >new; pwd >$SANDBOX/tree";
         run_script(sandbox, mess, &[]);
@@ -108,7 +126,11 @@ fn a_slots_tree_is_kept_and_nothing_of_one_attempt_reaches_the_next() {
         let tree = sandbox.read("tree");
         let has_room = has_ample_room(sandbox);
         assert_eq!(std::path::Path::new(tree.trim()).join("src/kept").exists(), has_room);
+        let folder = std::path::Path::new(tree.trim()).join("docs");
+        let is_marked =
+            rustix::fs::setxattr(&folder, "user.left", b"x", rustix::fs::XattrFlags::empty()).is_ok();
         assert_eq!(output(&describe), fresh);
+        assert!(!is_marked || rustix::fs::getxattr(&folder, "user.left", &mut [0; 1][..]).is_err());
     });
 }
 
@@ -136,25 +158,22 @@ fn a_repositorys_configuration_that_never_ends_is_refused() {
 }
 
 #[test]
-fn a_client_that_is_killed_in_an_upload_leaves_no_bundle() {
+fn a_client_that_is_killed_before_its_upload_ends_leaves_no_bundle() {
     let mut sandbox = Sandbox::new();
     sandbox.configure("[bindings.shell]");
-    let mut fleet = Fleet::start(&mut sandbox, &[]);
-    // Git is held once it has packed, so that the test can stop the controller before the upload.
+    let _fleet = Fleet::start(&mut sandbox, &[]);
+    // Git is held once it has written the bundle.
     let real = fs::read_link(sandbox.path("bin/git")).unwrap();
     fs::remove_file(sandbox.path("bin/git")).unwrap();
-    let hold = "echo >$SANDBOX/packed; until test -e $SANDBOX/go; do sleep 0.02; done";
+    let hold = "echo >$SANDBOX/held; while test -e $SANDBOX/held; do sleep 0.02; done";
     sandbox.script(
         "git",
         &format!(r#"case "$*" in *pack-objects*) {real:?} "$@"; {hold} ;; *) exec {real:?} "$@" ;; esac"#),
     );
     let mut client = sandbox.spawn(&["step", "true", "--provider", "shell", "--repo", "."]);
-    wait_until("the bundle", || sandbox.path("packed").exists());
-    fleet.controller.signal(Signal::SIGSTOP);
-    sandbox.write("go", "");
+    wait_until("the bundle", || sandbox.path("held").exists());
 
     client.kill();
 
-    fleet.controller.signal(Signal::SIGCONT);
     assert_eq!(files_in(&sandbox, "tmp"), [] as [std::path::PathBuf; 0]);
 }

@@ -72,6 +72,7 @@ fn once_a_project_is_declared_an_unknown_one_is_refused() {
     for command in [
         "step x --provider agent --project wbe",
         "step x --provider agent --repo . --project wbe",
+        "status --project wbe",
         "budget set --usd 1 --project wbe",
         "budget set --usd 1 --batch nightly --project wbe",
         "token create ci --role submitter --projects web,wbe",

@@ -46,6 +46,10 @@ class Clone:
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.ask("merge-base", "--is-ancestor", "--end-of-options", older, newer) is not None
 
+    def fork_point(self, commit: str) -> str | None:
+        """The newest commit that `commit` shares with the remote's default branch."""
+        return self.ask("merge-base", "refs/remotes/origin/HEAD", commit)
+
     def first_commit(self, commit: str) -> str:
         """The same in every clone. The command line uses it as `Repository.key` too."""
         return self.git("rev-list", "--max-parents=0", "--first-parent", commit)

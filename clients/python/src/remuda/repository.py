@@ -37,11 +37,11 @@ def upload(connection: Connection, clone: Clone, name: str) -> Repository:
     if earlier and earlier[-1].tip == base:
         bundle = earlier.pop().bundle
     else:
-        with tempfile.TemporaryFile() as file:
-            clone.write_bundle(file, base, [part.tip for part in earlier])
-            if os.fstat(file.fileno()).st_size > BLOB_BYTES:
-                raise GitError(f"the history of {clone.path} is over 512 MiB; use `Repository.at_url`")
-            bundle = connection.write_blob(file)
+        # Another clone needs a tip that it has, so the history is cut where it leaves the default branch.
+        cut = clone.fork_point(base) if connection.has_teams else None
+        if cut and cut != base and not any(clone.is_ancestor(cut, part.tip) for part in earlier):
+            earlier.append(client_pb2.BaseBundle(tip=cut, bundle=send(connection, clone, cut, earlier)))
+        bundle = send(connection, clone, base, earlier)
     author, email = clone.author()
     message = client_pb2.Repository(
         bundle=bundle,
@@ -52,6 +52,16 @@ def upload(connection: Connection, clone: Clone, name: str) -> Repository:
         author=types_pb2.GitIdentity(name=author, email=email),
     )
     return Repository(message, clone)
+
+
+def send(
+    connection: Connection, clone: Clone, tip: str, earlier: list[client_pb2.BaseBundle]
+) -> types_pb2.Blob:
+    with tempfile.TemporaryFile() as file:
+        clone.write_bundle(file, tip, [part.tip for part in earlier])
+        if os.fstat(file.fileno()).st_size > BLOB_BYTES:
+            raise GitError(f"the history of {clone.path} is over 512 MiB; use `Repository.at_url`")
+        return connection.write_blob(file)
 
 
 def stored_bundles(connection: Connection, clone: Clone, key: str, base: str) -> list[client_pb2.BaseBundle]:

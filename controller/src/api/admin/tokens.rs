@@ -123,6 +123,7 @@ impl Api {
         self.engine.store_with_event(row, event).await?;
         let shown = view::token(&record);
         self.tokens.put(record);
-        Ok(shown)
+        let last_use_time = self.tokens.last_uses().get(&shown.name).map(|&at| at.into());
+        Ok(pb::Token { last_use_time, ..shown })
     }
 }

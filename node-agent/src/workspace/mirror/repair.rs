@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
+use remuda_common::content::Commits;
 use remuda_common::failure::Failure;
 
 use super::Mirror;
 use crate::disk::off_thread;
 use crate::exec::CancelScope;
+use crate::transfer::Downloads;
 use crate::workspace::files;
 
 impl Mirror {
@@ -59,7 +61,24 @@ impl Mirror {
             return Ok(false);
         }
         let should_be_here = !wanted.is_empty() && self.has(wanted).await?;
-        Ok(!should_be_here
-            || self.git.call(&["rev-list", "--objects", "--no-walk", "--quiet", wanted]).succeeds().await?)
+        Ok(!should_be_here || self.has_files_of(wanted).await?)
+    }
+
+    async fn has_files_of(&self, commit: &str) -> Result<bool, Failure> {
+        self.git.call(&["rev-list", "--objects", "--quiet", &format!("{commit}^{{tree}}")]).succeeds().await
+    }
+
+    /// As [`Self::import`], with a repair if the commit's files are not all here afterwards.
+    pub(in crate::workspace) async fn import_whole(
+        &self,
+        commits: &Commits,
+        downloads: Downloads<'_>,
+    ) -> Result<(), Failure> {
+        if self.import(commits, downloads).await.is_ok() && self.has_files_of(&commits.tip).await == Ok(true)
+        {
+            return Ok(());
+        }
+        self.repair(&commits.tip, downloads.scope).await?;
+        self.import(commits, downloads).await
     }
 }
