@@ -114,7 +114,7 @@ async fn throughput(sandbox: &Sandbox, fleet: &Fleet, client: &mut Client) {
     figure(
         "steps a second, 8 at once",
         format_args!("{rate:.0}, xargs {floor:.0}: 1/{:.1}", floor / rate),
-        "1/4",
+        "1/3",
     );
     let [controller, agent, turns] =
         [0, 1, 2].map(|part| (after[part] - before[part]) / (ROUNDS * PARALLEL_STEPS) as f64);
