@@ -78,6 +78,14 @@ impl Home {
     pub(crate) fn shared_endpoint(&self) -> Endpoint {
         Endpoint::unix(&self.socket(SHARED_SOCKET))
     }
+
+    /// The id of that process, if a signal has stopped it.
+    pub(crate) async fn stopped_host(&self) -> Option<i32> {
+        let socket = tokio::net::UnixStream::connect(self.socket(SHARED_SOCKET)).await.ok()?;
+        let pid = socket.peer_cred().ok()?.pid()?;
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.contains("\nState:\tT").then_some(pid)
+    }
 }
 
 pub(crate) struct Host {

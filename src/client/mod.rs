@@ -26,8 +26,8 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// The same for a step's command, which its own run's host never answers.
 const STEP_HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A local process that is silent for this long has been stopped.
-const FROZEN_TIMEOUT: Duration = Duration::from_secs(8);
+/// How often a local process that does not answer is looked at, to see whether it has been stopped.
+const STOPPED_POLL: Duration = Duration::from_secs(1);
 const LOCAL_POLL: Duration = Duration::from_millis(25);
 const FLEET_POLL: Duration = Duration::from_millis(500);
 
@@ -213,7 +213,7 @@ async fn find_or_host(
             let listing = services.admin.list_nodes(pb::ListNodesRequest::default());
             let listed = match host {
                 Some(_) => listing.await,
-                None => unless_frozen(listing).await?,
+                None => unless_stopped(home, listing).await?,
             };
             let Ok(listed) = listed else { break };
             let nodes = &listed.get_ref().nodes;
@@ -239,12 +239,19 @@ async fn find_or_host(
 }
 
 /// Waits for an answer from another process that has accepted the connection.
-async fn unless_frozen<T>(answer: impl Future<Output = T>) -> Result<T> {
-    timeout(FROZEN_TIMEOUT, answer).await.map_err(|_| {
-        Failure::unreachable(
-            "the remuda that holds the state directory does not answer; if Ctrl-Z stopped it, go on with `fg` there",
-        )
-    })
+async fn unless_stopped<T>(home: &Home, answer: impl Future<Output = T>) -> Result<T> {
+    let mut answer = std::pin::pin!(answer);
+    loop {
+        if let Ok(answer) = timeout(STOPPED_POLL, &mut answer).await {
+            return Ok(answer);
+        }
+        if let Some(pid) = home.stopped_host().await {
+            return Err(Failure::unreachable(format!(
+                "the remuda that holds the state directory is stopped, as by Ctrl-Z; let it go on with `fg` in \
+                 its terminal, or `kill -CONT {pid}`"
+            )));
+        }
+    }
 }
 
 fn is_in_a_step() -> bool {
