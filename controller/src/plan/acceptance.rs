@@ -23,38 +23,57 @@ impl Span {
                 .any(|known| key.trim().eq_ignore_ascii_case(known))
         })
     }
+
+    /// The check that it asks for. If it is malformed, there is a warning instead.
+    fn check(&self, warnings: &mut Warnings) -> Option<Check> {
+        let check = match self.text.trim().split_once(':') {
+            Some(("accept", command)) => Check::Command(command.trim().to_owned()),
+            Some(("accept-file", path)) => Check::File(path.trim().to_owned()),
+            _ => {
+                warnings
+                    .add(self.line, "this span is not a check; write `accept:` or `accept-file:` exactly");
+                return None;
+            }
+        };
+        if check.text().is_empty() {
+            warnings.add(self.line, "this span is not a check; put the command or path inside the backticks");
+            return None;
+        }
+        Some(check)
+    }
+}
+
+/// A check for each span. The sub-tasks or criteria of one step may each bring their own.
+pub(super) fn every_check(spans: &[Span], warnings: &mut Warnings) -> Vec<Check> {
+    spans.iter().filter_map(|span| span.check(warnings)).collect()
+}
+
+/// A check for the first span of each kind, as in an outline.
+pub(super) fn first_checks(spans: &[Span], warnings: &mut Warnings) -> Vec<Check> {
+    Acceptance::read(spans, warnings).or(&Acceptance::default())
 }
 
 /// The first span of each kind.
 #[derive(Clone, Default)]
 pub(super) struct Acceptance {
-    file: Option<String>,
-    command: Option<String>,
+    file: Option<Check>,
+    command: Option<Check>,
 }
 
 impl Acceptance {
     pub(super) fn read(spans: &[Span], warnings: &mut Warnings) -> Self {
         let mut found = Self::default();
         for span in spans {
-            let (slot, value) = match span.text.trim().split_once(':') {
-                Some(("accept", command)) => (&mut found.command, command.trim()),
-                Some(("accept-file", path)) => (&mut found.file, path.trim()),
-                _ => {
-                    warnings.add(
-                        span.line,
-                        "this span is not a check; write `accept:` or `accept-file:` exactly",
-                    );
-                    continue;
-                }
+            let Some(check) = span.check(warnings) else { continue };
+            let slot = match check {
+                Check::Command(_) => &mut found.command,
+                Check::File(_) => &mut found.file,
             };
-            if value.is_empty() {
-                warnings
-                    .add(span.line, "this span is not a check; put the command or path inside the backticks");
-            } else if slot.is_some() {
+            if slot.is_some() {
                 let message = "only the first span of each kind is checked; join the commands with `&&`";
                 warnings.add(span.line, message);
             } else {
-                *slot = Some(value.to_owned());
+                *slot = Some(check);
             }
         }
         found
@@ -62,8 +81,8 @@ impl Acceptance {
 
     /// The checks, with those of `shared` for any kind that is missing.
     pub(super) fn or(self, shared: &Self) -> Vec<Check> {
-        let file = self.file.or_else(|| shared.file.clone()).map(Check::File);
-        let command = self.command.or_else(|| shared.command.clone()).map(Check::Command);
+        let file = self.file.or_else(|| shared.file.clone());
+        let command = self.command.or_else(|| shared.command.clone());
         file.into_iter().chain(command).collect()
     }
 }

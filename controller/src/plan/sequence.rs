@@ -6,16 +6,26 @@ use remuda_common::limits;
 use remuda_common::marks::Mark;
 use remuda_common::marks::boxes::Checkbox;
 
-use super::acceptance::{self, Acceptance, Span};
+use super::acceptance::{self, Span};
 use super::input::Input;
 use super::lines::{self, Kind, Line};
 use super::warnings::Warnings;
 use super::{
-    CheckLimits, Format, Group, Plan, PlanError, PlanStep, Reading, Tick, labels, one_line, validation,
+    Check, CheckLimits, Format, Group, Plan, PlanError, PlanStep, Reading, Tick, labels, one_line, validation,
 };
 
 /// The step that these runs of lines ask for, with their checks and their script.
 pub(super) fn step(input: &Input<'_>, parts: &[Range<usize>], warnings: &mut Warnings) -> PlanStep {
+    step_with(input, parts, acceptance::every_check, warnings)
+}
+
+/// The same, for a format that has its own rule on which spans are checks.
+pub(super) fn step_with(
+    input: &Input<'_>,
+    parts: &[Range<usize>],
+    read_checks: fn(&[Span], &mut Warnings) -> Vec<Check>,
+    warnings: &mut Warnings,
+) -> PlanStep {
     let source = input.source;
     let lines = || parts.iter().flat_map(|part| &source.lines[part.clone()]);
     let Some(header) = lines().next() else { return PlanStep::default() };
@@ -45,7 +55,7 @@ pub(super) fn step(input: &Input<'_>, parts: &[Range<usize>], warnings: &mut War
     PlanStep {
         line: header.number,
         text: text.trim().to_owned(),
-        checks: Acceptance::read(&spans, warnings).or(&Acceptance::default()),
+        checks: read_checks(&spans, warnings),
         script: Some(script).filter(|script| !script.trim().is_empty()),
         approval: gates.approval,
         sign_off: gates.sign_off,

@@ -15,7 +15,7 @@ use super::missing::{Lack, cannot_check};
 use super::{Attempt, record_failure};
 use crate::activity;
 use crate::disk::off_thread;
-use crate::workspace::{BeforeChecks, Workspace, hash_file, resolve_inside};
+use crate::workspace::{BeforeChecks, Checkout, Workspace, hash_file, resolve_inside};
 
 impl Attempt<'_> {
     /// Runs each distinct one of `own` and then of the project's checks. If one fails, they are all run
@@ -111,12 +111,17 @@ impl Attempt<'_> {
             edited = checkout.undo_check(before).await?;
             workspace.ensure_directory()?;
         }
-        let Err(failed) = outcome else {
+        let Err(mut failed) = outcome else {
             edited.iter().for_each(|file| self.findings.notes.add(NoteKind::CheckChangedFile, file));
             return Ok(());
         };
         let least = if self.assignment.is_on_base() { Lack::Likely } else { Lack::Certain };
         let cannot_run = self.look_for_lack(workspace, line, &failed.output) >= least;
+        let unseen = workspace.checkout.as_ref().map(Checkout::unseen_by_checks).unwrap_or_default();
+        if !unseen.is_empty() {
+            let names = unseen.join(", ").replace(char::is_control, " ");
+            failed.remark(&format!("checks do not see what git ignores or the commit lacks: {names}"));
+        }
         Err(self.blame_command(
             line,
             failed,

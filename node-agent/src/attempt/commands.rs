@@ -22,6 +22,18 @@ pub(super) struct Failed {
     pub(super) cleanup_failed: bool,
 }
 
+impl Failed {
+    /// Ends the output with a line of Remuda's own.
+    pub(super) fn remark(&mut self, text: &str) {
+        let output = &mut self.output;
+        if output.last().is_some_and(|&last| last != b'\n') {
+            output.push(b'\n');
+        }
+        output.extend(format!("[remuda: {text}]\n").bytes());
+        output.drain(..output.len().saturating_sub(CHECK_OUTPUT_BYTES));
+    }
+}
+
 /// The inner error is the command's own. The outer one is the node's, or a cancel.
 pub(super) type Outcome = Result<Result<(), Failed>, Failure>;
 
@@ -88,13 +100,9 @@ impl Attempt<'_> {
             }
             Err(ended) => return Err(ended),
         };
-        let mut output = report.output;
-        if output.last().is_some_and(|&last| last != b'\n') {
-            output.push(b'\n');
-        }
-        output.extend(format!("[remuda: {ending}]\n").bytes());
-        output.drain(..output.len().saturating_sub(CHECK_OUTPUT_BYTES));
-        Ok(Err(Failed { output, cleanup_failed }))
+        let mut failed = Failed { output: report.output, cleanup_failed };
+        failed.remark(&ending);
+        Ok(Err(failed))
     }
 
     /// Puts a command's failure in the report.

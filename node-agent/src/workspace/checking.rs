@@ -7,11 +7,14 @@ use std::path::{Component, Path, PathBuf};
 
 use remuda_common::failure::Failure;
 
-use super::checkout::Checkout;
+use super::checkout::{Checkout, listed};
 use super::commit::Snapshot;
 use super::files;
 use crate::disk::disk_failure;
 use crate::notes::Notes;
+
+/// The most files that are named to explain a failed check.
+const UNSEEN_FILES: usize = 10;
 
 /// How the tree differed from the commit when the checks began, which is set-up's doing.
 pub(crate) struct BeforeChecks {
@@ -68,8 +71,19 @@ impl Checkout {
         self.restore_tracked_files().await?;
         let spared: BTreeSet<_> = self.always_spared().chain(self.prepared.iter().cloned()).collect();
         self.clean_submodules(&spared).await?;
-        self.remove_untracked(spared).await?;
+        self.removed = self.remove_untracked(spared).await?;
         self.present()
+    }
+
+    /// What [`Self::match_commit`] removed and nothing has made again, which may be why a check fails.
+    pub(crate) fn unseen_by_checks(&self) -> Vec<String> {
+        let is_a_cache =
+            |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().contains("cache"));
+        let unseen = self.removed.iter().filter(|path| !is_a_cache(path) && !self.root.join(path).exists());
+        let mut unseen: Vec<_> = unseen.cloned().collect();
+        unseen.sort();
+        unseen.truncate(UNSEEN_FILES);
+        listed(&unseen)
     }
 
     pub(crate) async fn restore_tracked_files(&self) -> Result<(), Failure> {
@@ -122,6 +136,7 @@ impl Checkout {
     pub(crate) async fn undo_all_checks(&mut self, before: &BeforeChecks) -> Result<(), Failure> {
         let survey = self.survey(&self.root, &mut Notes::default()).await?;
         self.add_dependencies(survey.dependencies).await?;
-        self.remove_untracked(self.always_spared().chain(before.untracked.iter().cloned()).collect()).await
+        self.remove_untracked(self.always_spared().chain(before.untracked.iter().cloned()).collect()).await?;
+        Ok(())
     }
 }

@@ -54,6 +54,8 @@ pub(crate) struct Checkout {
     pub(super) dependencies: Vec<PathBuf>,
     /// What set-up made that git ignores. The checks need it.
     pub(super) prepared: Vec<PathBuf>,
+    /// What was beside the commit, and was removed before the checks.
+    pub(super) removed: Vec<PathBuf>,
     pub(super) unfinished_merge: Option<UnfinishedMerge>,
     pub(super) staging: Staging,
     /// When the tree first held the head and nothing else.
@@ -91,6 +93,7 @@ impl Checkout {
             submodules: Vec::new(),
             dependencies: Vec::new(),
             prepared: Vec::new(),
+            removed: Vec::new(),
             unfinished_merge: None,
             staging: Staging::default(),
             filled_at: None,
@@ -162,7 +165,8 @@ impl Checkout {
         }
         self.check_out(&self.spec.head).await?;
         self.add_dependencies(survey.dependencies).await?;
-        self.remove_untracked(self.spec.cache.iter().chain(&self.dependencies).cloned().collect()).await
+        self.remove_untracked(self.spec.cache.iter().chain(&self.dependencies).cloned().collect()).await?;
+        Ok(())
     }
 
     /// A tree with no files, and a git directory at the head.
@@ -221,7 +225,8 @@ impl Checkout {
         self.git.call(&["ls-files", "-z", "--others", "--directory"]).paths().await
     }
 
-    pub(super) async fn remove_untracked(&self, spared: BTreeSet<PathBuf>) -> Result<(), Failure> {
+    /// Gives what it removed.
+    pub(super) async fn remove_untracked(&self, spared: BTreeSet<PathBuf>) -> Result<Vec<PathBuf>, Failure> {
         let root = self.root.clone();
         let untracked = self.untracked().await?;
         off_thread(move || files::remove_all_but(&root, untracked, &spared)).await

@@ -37,12 +37,14 @@ pub(crate) fn write_afresh(path: &Path, content: &str) -> io::Result<()> {
     io::Write::write_all(&mut fs::File::create_new(path)?, content.as_bytes())
 }
 
-/// Removes `paths`, but for those that are in, or hold, one of `spared`. All are relative to `root`.
+/// Removes `paths`, but for those that are in, or hold, one of `spared`, and gives what it removed. All
+/// are relative to `root`.
 pub(super) fn remove_all_but(
     root: &Path,
     mut paths: Vec<PathBuf>,
     spared: &BTreeSet<PathBuf>,
-) -> io::Result<()> {
+) -> io::Result<Vec<PathBuf>> {
+    let mut removed = Vec::new();
     while let Some(path) = paths.pop() {
         // Without a trailing slash, which would follow a link.
         let path: PathBuf = path.components().collect();
@@ -53,10 +55,11 @@ pub(super) fn remove_all_but(
         if holds_spared && is_real_directory(&root.join(&path)) {
             paths.extend(children(&root.join(&path)).filter_map(|child| Some(path.join(child.file_name()?))));
         } else {
-            remove(&root.join(path))?;
+            remove(&root.join(&path))?;
+            removed.push(path);
         }
     }
-    Ok(())
+    Ok(removed)
 }
 
 /// Everything under `folder`, with what is known of it. No link is followed.

@@ -242,3 +242,15 @@ fn a_turn_that_fills_the_disk_uses_an_attempt_and_frees_its_slot() {
         wait_until("the node to take work", || Fleet::state_of(&sandbox, "a").as_deref() == Some("ready"));
     }
 }
+
+#[test]
+fn an_agent_is_told_of_the_ignored_files_that_a_failed_check_did_not_see() {
+    let sandbox = sandbox();
+    commit(&sandbox, &[(".gitignore", "*.local\n__pycache__/\nbuilt\n")]);
+    turn(&sandbox, "mkdir -p __pycache__; touch work settings.local __pycache__/a built");
+
+    run(&sandbox, &["--attempts", "2", "--check", "touch built; test -f settings.local"]).exits(1);
+
+    let remark = "checks do not see what git ignores or the commit lacks: settings.local]";
+    assert!(sandbox.read("prompt-2").contains(remark), "{}", sandbox.read("prompt-2"));
+}

@@ -8,7 +8,7 @@ use remuda_common::marks::{Mark, range_in};
 use serde_json::Value;
 
 use super::Reader;
-use crate::plan::acceptance::{self, Acceptance, Span};
+use crate::plan::acceptance::{self, Span};
 use crate::plan::input::Input;
 use crate::plan::warnings::Warnings;
 use crate::plan::{Plan, PlanError, PlanStep, fingerprint, one_line, sequence};
@@ -204,7 +204,7 @@ fn read_story(
         title: one_line(&title),
         line,
         text: format!("{title}\n\n{description}\n{}", headed("Acceptance criteria", &criteria)),
-        checks: Acceptance::read(&spans, warnings).or(&Acceptance::default()),
+        checks: acceptance::every_check(&spans, warnings),
         done,
         skipped,
         ..PlanStep::default()

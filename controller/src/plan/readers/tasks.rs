@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Reader, nothing_like};
+use crate::plan::acceptance;
 use crate::plan::blocks::Document;
 use crate::plan::doubts::{self, Signs};
 use crate::plan::input::Input;
@@ -241,7 +242,8 @@ fn occurrences(input: &Input<'_>, headers: &[usize]) -> Vec<u32> {
 fn read_task(input: &Input<'_>, extent: &Range<usize>, occurrence: u32, warnings: &mut Warnings) -> PlanStep {
     let all = &input.source.lines;
     let (header, body) = (&all[extent.start], extent.start + 1..extent.end);
-    let mut step = sequence::step(input, std::slice::from_ref(extent), warnings);
+    let mut step =
+        sequence::step_with(input, std::slice::from_ref(extent), acceptance::first_checks, warnings);
     step.title = task_title(step.text.lines().next().unwrap_or_default());
 
     let boxes = || body.clone().filter_map(|index| Some((index, all[index].checkbox()?)));

@@ -104,3 +104,12 @@ fn a_sub_task_whose_box_has_an_unknown_state_is_doubted() {
     let plan = plan("- [x] 1. Sow\n  - [x] 1.1 Dig\n  - [!] 1.2 Water\n  - [a] is a note\n- [ ] 2. Reap\n");
     assert_eq!(doubted_lines(&plan), [3]);
 }
+
+#[test]
+fn the_check_of_every_sub_task_is_run() {
+    let plan = plan(
+        "- [ ] 1. Both\n  - [x] 1.1 Sow `accept: sown`\n  - [ ] 1.2 Reap `accept: reaped` `accept-file: barn`\n\
+         \x20 - [ ]* 1.3 Sell `accept: sold`\n- [ ] 2. Rest\n",
+    );
+    assert_eq!(each(&plan, commands), [vec!["sown", "reaped", "barn"], vec![]]);
+}

@@ -95,3 +95,10 @@ fn a_story_whose_status_calls_it_off_is_skipped_and_never_marked() {
     let states = each(&plan, |step| (step.skipped, step.done, step.tick.is_some()));
     assert_eq!(states, [(true, false, false), (false, true, false)]);
 }
+
+#[test]
+fn the_check_of_every_criterion_is_run() {
+    let story =
+        r#"{"title": "A", "passes": false, "acceptanceCriteria": ["`accept: one`", "`accept: two`"]}"#;
+    assert_eq!(each(&plan(&format!("[{story}]")), commands), [["one", "two"]]);
+}

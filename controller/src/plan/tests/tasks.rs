@@ -156,3 +156,10 @@ fn a_checklist_that_passes_for_an_outline_is_doubted_where_it_would_run_ticks_or
     let notes = try_at(".cursor/plans/moon.md", "# Moon\n## Dial\n- cut it\n## Future ideas\n- a chime\n");
     assert_eq!(doubted_lines(&notes.unwrap()), [4]);
 }
+
+#[test]
+fn only_a_tasks_first_check_is_run_and_the_next_is_pointed_out() {
+    let plan = plan("# T\n### Task 1: A\n- [ ] a `accept: one`\n- [ ] b `accept: two`\n");
+    assert_eq!(each(&plan, commands), [["one"]]);
+    assert_warns(&plan, 4, "only the first span");
+}
