@@ -12,7 +12,7 @@ const WHERE: &str = "[ -e $SANDBOX/config.toml ] && echo outside || echo sandbox
 #[ignore = "needs user namespaces and Python"]
 fn a_run_or_a_project_that_needs_a_sandbox_waits_for_a_node_that_can_make_one() {
     let mut sandbox = Sandbox::new();
-    sandbox.configure("[bindings.shell]\n[projects.strict]\nsandbox = true");
+    sandbox.configure("[bindings.shell]\n[projects.default]\n[projects.strict]\nsandbox = true");
     let mut fleet = Fleet::start(&mut sandbox, &[]);
     let whole = sandbox.binary().to_owned();
     let lesser = remuda_without(&sandbox, "namespaces");
