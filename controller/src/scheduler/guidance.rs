@@ -141,7 +141,11 @@ impl Fleet {
             if commits.is_some() && state.guidance.stopped_by.is_some() == is_any_stopped {
                 state.saved.clone_from(&commits);
             }
-            if let Some(actor) = state.guidance.stopped_by.clone() {
+            let stopped_by = state.guidance.stopped_by.clone();
+            if run.state.ending.is_some() {
+                let event = Event { kind: EventKind::StepCanceled, ..event };
+                self.set_status(run, index, StepStatus::Canceled, event);
+            } else if let Some(actor) = stopped_by {
                 self.fail_as_stopped(run, index, &actor, event);
             } else {
                 self.set_status(run, index, StepStatus::Pending, event);
@@ -188,8 +192,7 @@ impl Fleet {
 pub(super) fn was_overtaken(run: &Run, position: AttemptIndex) -> bool {
     let attempt = run.attempt(position);
     let mut guidance = attempt.steps.iter().map(|&index| &run.step(index).state.guidance);
-    run.state.ending.is_none()
-        && !attempt.failure.is_some_and(|failure| failure.cleanup_failed)
+    !attempt.failure.is_some_and(|failure| failure.cleanup_failed)
         && guidance.any(|guidance| {
             guidance.stopped_by.is_some()
                 || attempt.turn().is_some_and(|turn| turn.messages < guidance.messages.len())

@@ -87,7 +87,7 @@ fn the_simulated_user_reaches_every_way_of_steering_a_run() {
 #[test]
 fn no_question_sign_off_or_message_is_lost_to_a_crash_or_a_linked_run() {
     let mut seen = BTreeSet::new();
-    for seed in seeds(0..150) {
+    for seed in seeds(0..200) {
         let mut world = World::new(seed, Scenario { attended: true, ..small(seed) });
         assert_eq!(world.run(), Ok(()), "seed {seed}");
         seen.extend(world.disk().events.iter().map(|event| event.r#type.clone()));
