@@ -6,7 +6,7 @@ WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
-    cargo build --locked --release --package remuda && cp target/release/remuda /remuda
+    cargo build --locked --profile dist --package remuda && cp target/dist/remuda /remuda
 
 FROM debian:bookworm-slim AS controller
 RUN apt-get update \

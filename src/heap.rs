@@ -8,7 +8,7 @@
 ///
 /// Call it before any thread starts. An operator's own `MALLOC_ARENA_MAX` stands.
 pub(crate) fn use_one_arena() {
-    #[cfg(target_env = "gnu")]
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
         // SAFETY: it takes no pointers, and no other thread is allocating.
         unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1) };

@@ -1,9 +1,6 @@
 //! A controller and its nodes inside this process, joined by real gRPC on a private socket.
 
-use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,6 +11,8 @@ use remuda_common::transport::Endpoint;
 use remuda_controller::{Controller, Database, Error, Listen, Options, StoreError};
 use remuda_node_agent::provider::Providers;
 use remuda_node_agent::{Node, NodeOptions};
+use remuda_system::files::{create_private_folder, make_folder_private};
+use remuda_system::local_socket::SocketFolder;
 
 use crate::exit::{Failure, Result};
 
@@ -52,39 +51,40 @@ impl Hosting {
 /// The folder of the local store, which only its owner can enter.
 pub(crate) struct Home {
     state_dir: PathBuf,
-    folder: File,
+    sockets: SocketFolder,
 }
 
 impl Home {
     pub(crate) fn open(state_dir: &Path) -> Result<Self> {
         let path = state_dir.join(STORE_FOLDER);
         let open = || {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-            fs::set_permissions(&path, fs::Permissions::from_mode(0o700))?;
-            File::open(&path)
+            create_private_folder(&path)?;
+            make_folder_private(&path)?;
+            SocketFolder::open(&path)
         };
-        let folder = open().map_err(|cause| {
+        let sockets = open().map_err(|cause| {
             Failure::usage(format!("cannot use {}: {cause}; choose another --state-dir", path.display()))
         })?;
-        Ok(Self { state_dir: state_dir.to_owned(), folder })
-    }
-
-    /// A socket's path may have only 107 bytes, so it is named through the open folder's descriptor.
-    fn socket(&self, name: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
+        Ok(Self { state_dir: state_dir.to_owned(), sockets })
     }
 
     /// Where another process's controller would be.
     pub(crate) fn shared_endpoint(&self) -> Endpoint {
-        Endpoint::unix(&self.socket(SHARED_SOCKET))
+        Endpoint::unix(&self.sockets.socket(SHARED_SOCKET))
     }
 
     /// The id of that process, if a signal has stopped it.
+    #[cfg(target_os = "linux")]
     pub(crate) async fn stopped_host(&self) -> Option<i32> {
-        let socket = tokio::net::UnixStream::connect(self.socket(SHARED_SOCKET)).await.ok()?;
+        let socket = tokio::net::UnixStream::connect(self.sockets.socket(SHARED_SOCKET)).await.ok()?;
         let pid = socket.peer_cred().ok()?.pid()?;
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         status.contains("\nState:\tT").then_some(pid)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) async fn stopped_host(&self) -> Option<i32> {
+        None
     }
 }
 
@@ -98,7 +98,7 @@ impl Host {
     /// `None` when another process holds the store.
     pub(crate) async fn start(home: &Home, config: &Config, hosting: &Hosting) -> Result<Option<Self>> {
         let store = home.state_dir.join(STORE_FOLDER);
-        let socket = home.socket(if hosting.shared { SHARED_SOCKET } else { PRIVATE_SOCKET });
+        let socket = home.sockets.socket(if hosting.shared { SHARED_SOCKET } else { PRIVATE_SOCKET });
         let options = Options {
             database: Database::sqlite(store.join(Database::FILE_NAME)),
             listen: Listen::Local(socket.clone()),

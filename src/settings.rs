@@ -7,6 +7,7 @@ use std::{env, fs};
 use remuda_common::config::{Config, Trust};
 use remuda_common::transport::Endpoint;
 use remuda_common::transport::tls::ClientFiles;
+use remuda_system::paths::{config_folder, state_folder};
 
 use crate::args::Global;
 use crate::exit::{Failure, Result};
@@ -22,18 +23,12 @@ pub(crate) struct Settings {
     pub config: Config,
 }
 
-/// `$variable/remuda`, or its default under the home folder.
-fn xdg(variable: &str, default: &str) -> Option<PathBuf> {
-    let set = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(set.or_else(|| Some(env::home_dir()?.join(default)))?.join("remuda"))
-}
-
 impl Global {
     pub(crate) fn config_path(&self) -> Option<PathBuf> {
         // Systemd sets this for a unit with `ConfigurationDirectory=remuda`.
         let of_unit =
             env::var_os("CONFIGURATION_DIRECTORY").map(PathBuf::from).filter(|path| path.ends_with("remuda"));
-        let folder = of_unit.or_else(|| xdg("XDG_CONFIG_HOME", ".config"));
+        let folder = of_unit.or_else(|| Some(config_folder()?.join("remuda")));
         self.config.clone().or(folder.map(|folder| folder.join("config.toml")))
     }
 }
@@ -49,7 +44,7 @@ impl Settings {
     }
 
     pub(crate) fn state_dir(&self) -> Result<PathBuf> {
-        let found = self.global.state_dir.clone().or_else(|| xdg("XDG_STATE_HOME", ".local/state"));
+        let found = self.global.state_dir.clone().or_else(|| Some(state_folder()?.join("remuda")));
         let path = found
             .ok_or_else(|| Failure::usage("there is no home folder to keep state in; pass --state-dir"))?;
         std::path::absolute(&path)

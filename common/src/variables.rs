@@ -1,12 +1,21 @@
 //! Which environment variables reach set-up, turns and checks. Each list holds names, and prefixes
 //! that end in `*`.
 
+use std::borrow::Cow;
+
 use crate::binding::ProviderTraits;
 use crate::config::matches_pattern;
 use crate::text::excerpt;
 
 /// The path, the user, the locale and folders of the user's own.
 const BASICS: &str = "PATH HOME USER LOGNAME LANG LANGUAGE LC_* TZ TMPDIR XDG_*";
+/// What programs on Windows take for granted. Without `SYSTEMROOT`, few can open a socket.
+const WINDOWS_BASICS: &str = "\
+    SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT OS NUMBER_OF_PROCESSORS PROCESSOR_* COMPUTERNAME USERNAME \
+    USERDOMAIN USERPROFILE HOMEDRIVE HOMEPATH APPDATA LOCALAPPDATA TEMP TMP PUBLIC ALLUSERSPROFILE PROGRAMDATA \
+    PROGRAMFILES* PROGRAMW6432 COMMONPROGRAM* PSMODULEPATH INCLUDE LIB LIBPATH VSINSTALLDIR VCINSTALLDIR";
+/// Which of Apple's tools and kits to build with.
+const MACOS_TOOLCHAINS: &str = "DEVELOPER_DIR SDKROOT MACOSX_DEPLOYMENT_TARGET";
 const NETWORK: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy \
     SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE";
 /// Where toolchains and their caches are, and how they are set to build. `CARGO_TARGET_DIR` and
@@ -38,7 +47,13 @@ const CLOUD_CREDENTIALS: &str = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SES
     AWS_BEARER_TOKEN_BEDROCK GOOGLE_APPLICATION_CREDENTIALS GH_TOKEN GITHUB_TOKEN";
 
 fn is_in(list: &str, name: &str) -> bool {
-    list.split_whitespace().any(|pattern| matches_pattern(pattern, name))
+    list.split_whitespace().any(|pattern| matches_pattern(&folded(pattern), &folded(name)))
+}
+
+/// The one spelling of a name by which it is compared. Only Windows ignores case.
+#[doc(hidden)]
+pub fn folded(name: &str) -> Cow<'_, str> {
+    if cfg!(windows) { name.to_uppercase().into() } else { name.into() }
 }
 
 fn is_a_vendors(name: &str) -> bool {
@@ -51,6 +66,8 @@ pub fn passes_by_default(name: &str, value: &str) -> bool {
     let is_credential = || names_a_credential(name) || (value.contains("://") && value.contains('@'));
     is_in(BASICS, name)
         || is_in(NETWORK, name)
+        || (cfg!(windows) && is_in(WINDOWS_BASICS, name))
+        || (cfg!(target_os = "macos") && is_in(MACOS_TOOLCHAINS, name))
         || (is_in(TOOLCHAINS, name) && !is_in(NOT_TOOLCHAINS, name) && !is_credential())
 }
 
@@ -72,7 +89,10 @@ pub fn is_a_providers_own(name: &str) -> bool {
 
 /// Whether a variable decides where a provider's CLI finds its settings or sends its requests.
 pub fn steers_a_provider(name: &str) -> bool {
-    is_a_vendors(name) || is_in(NETWORK, name) || is_in("HOME XDG_* NODE_TLS_REJECT_UNAUTHORIZED", name)
+    is_a_vendors(name)
+        || is_in(NETWORK, name)
+        || is_in("HOME XDG_* NODE_TLS_REJECT_UNAUTHORIZED", name)
+        || (cfg!(windows) && is_in("USERPROFILE APPDATA LOCALAPPDATA", name))
 }
 
 pub fn check_assignment(name: &str, value: &str) -> Result<(), String> {

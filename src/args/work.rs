@@ -69,6 +69,9 @@ pub(crate) struct WorkArgs {
     /// Let the sandbox connect to a host, such as example.com, '*.example.com' or @npm (repeatable)
     #[arg(long, value_name = "HOST", value_parser = allowed_host)]
     pub allow_host: Vec<String>,
+    /// Use only nodes with this operating system. A fleet's Windows nodes take only runs that ask for them
+    #[arg(long, value_parser = remuda_common::wire::SYSTEM_NAMES, ignore_case = true)]
+    pub os: Option<String>,
     /// The repository: a path, a URL that nodes fetch, or `none`
     #[arg(long, value_name = "PATH|URL|none")]
     pub repo: Option<String>,

@@ -1,11 +1,11 @@
 //! What a command sends along when another process hosts its run.
 
 use std::env;
-use std::os::unix::ffi::OsStringExt;
 
 use remuda_common::binding::SHELL;
 use remuda_node_agent::provider::Providers;
 use remuda_proto::v1 as pb;
+use remuda_system::paths::RealPath;
 
 use super::{Client, Peer};
 use crate::exit::{Failure, Result};
@@ -24,10 +24,9 @@ impl Client {
             "hidden_paths": config.node.hidden_paths,
             "memory_limit": config.node.memory_limit,
         });
-        let config_path =
-            config.source.as_ref().and_then(|file| file.canonicalize().ok()).unwrap_or_default();
+        let config_path = config.source.as_ref().and_then(|file| file.real_path().ok()).unwrap_or_default();
         Ok(Some(pb::LocalCaller {
-            environment: variables.map(|(name, value)| (name, value.into_vec().into())).collect(),
+            environment: variables.map(|(name, value)| (name, value.into_encoded_bytes().into())).collect(),
             bindings_json: serde_json::to_string(&bindings).map_err(Failure::usage)?,
             offers: providers.offers().into_iter().map(Into::into).collect(),
             isolation_json: isolation.to_string(),

@@ -1,6 +1,6 @@
 //! The calls that several commands make.
 
-use remuda_common::wire::{SANDBOX, STEERING, TEAMS};
+use remuda_common::wire::{SANDBOX, STEERING, SYSTEMS, TEAMS};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
 use tonic::Status;
@@ -20,6 +20,9 @@ impl Client {
         }
         if options.is_some_and(|options| options.ask) {
             self.require(STEERING, "--ask").await?;
+        }
+        if options.is_some_and(|options| !options.system.is_empty()) {
+            self.require(SYSTEMS, "--os").await?;
         }
         if !request.batch.is_empty() {
             self.require(TEAMS, "--batch").await?;

@@ -49,13 +49,26 @@ pub(super) async fn nodes(client: &mut Client, action: Option<NodesAction>, as_j
             join(caps, "; "),
             harmless(&join(labels, ",")),
             harmless(&node.containment.join(",")),
+            harmless(&node.system),
             node.version.clone(),
             node.token.clone(),
             join(unavailable.chain(sidelined).chain(signed_out), "; "),
         ]
     };
     output::print_styled(table(
-        ["NODE", "STATE", "BUSY", "PROVIDERS", "CAPS", "LABELS", "CONTAINMENT", "VERSION", "TOKEN", "NOTE"],
+        [
+            "NODE",
+            "STATE",
+            "BUSY",
+            "PROVIDERS",
+            "CAPS",
+            "LABELS",
+            "CONTAINMENT",
+            "SYSTEM",
+            "VERSION",
+            "TOKEN",
+            "NOTE",
+        ],
         nodes.iter().map(row),
     ));
     Ok(())

@@ -1,22 +1,16 @@
 //! Implements `--detach` with no fleet: starts the same command again in the background, where a hang-up
 //! does not reach it.
 
-use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::{env, io};
+
+use remuda_system::process::{release_stdio, same_program};
 
 use crate::exit::{Exit, Failure, Result};
 
 /// Marks the end of what the background process has to say, on its stdout.
 const END_OF_OUTPUT: u8 = 0;
-
-/// The background process's first act, which puts it beyond the terminal's signals.
-pub(super) fn start_own_session() {
-    // It fails only for a group's leader, which a fresh child is not.
-    let _ = nix::unistd::setsid();
-}
 
 /// Starts the background process, and passes on what it prints until it has submitted or failed.
 pub(super) fn relaunch() -> Result<Exit> {
@@ -24,9 +18,8 @@ pub(super) fn relaunch() -> Result<Exit> {
     let mut arguments: Vec<_> = env::args_os().collect();
     let end_of_flags = arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
     arguments.insert(end_of_flags, "--in-background".into());
-    let mut command = Command::new(env::current_exe().map_err(failed)?);
-    let mut child =
-        command.arg0(&arguments[0]).args(&arguments[1..]).stdout(Stdio::piped()).spawn().map_err(failed)?;
+    let mut command = same_program().map_err(failed)?;
+    let mut child = command.args(&arguments[1..]).stdout(Stdio::piped()).spawn().map_err(failed)?;
     let mut printed = Vec::new();
     if let Some(mut stdout) = child.stdout.take() {
         stdout.read_to_end(&mut printed).map_err(failed)?;
@@ -48,10 +41,7 @@ pub(super) fn release_terminal() -> Result<()> {
     let sever = || -> io::Result<()> {
         io::stdout().write_all(&[END_OF_OUTPUT])?;
         io::stdout().flush()?;
-        let nowhere = File::options().read(true).write(true).open("/dev/null")?;
-        nix::unistd::dup2_stdin(&nowhere)?;
-        nix::unistd::dup2_stderr(&nowhere)?;
-        Ok(nix::unistd::dup2_stdout(&nowhere)?)
+        release_stdio()
     };
     sever().map_err(|cause| Failure::failed(format!("cannot go into the background: {cause}")))
 }

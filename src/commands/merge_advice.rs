@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use remuda_proto::v1 as pb;
+use remuda_system::paths::RealPath;
 
 use crate::exit::Result;
 use crate::git::{Repository, Uncommitted, current_dir};
@@ -58,7 +59,7 @@ impl<'a> Merge<'a> {
 
     fn lines(&self) -> Result<Vec<String>> {
         let Obstacles { stashed, has_ignored, needs_autostash } = self.obstacles()?;
-        let is_at_root = current_dir()?.canonicalize().ok() == self.checkout.root.canonicalize().ok();
+        let is_at_root = current_dir()?.real_path().ok() == self.checkout.root.real_path().ok();
         let root = self.checkout.root.to_string_lossy();
         let git = if is_at_root { "git".to_owned() } else { format!("git -C {}", quoted(&root)) };
 

@@ -70,7 +70,7 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
     let settings = Settings::load(cli.global)?;
     if let Some(work) = cli.command.work_args() {
         if work.in_background {
-            detach::start_own_session();
+            remuda_system::process::leave_session();
         } else if work.detach && settings.is_local() {
             return detach::relaunch();
         }

@@ -9,6 +9,7 @@ use remuda_common::config::{Config, WorkspaceConfig, matches_pattern};
 use remuda_common::usage::Cap;
 use remuda_common::{variables, wire};
 use remuda_proto::v1 as pb;
+use remuda_system::paths::RealPath;
 
 use crate::args::{OnBudget, ReviewArgs, WorkArgs};
 use crate::client::Client;
@@ -76,6 +77,7 @@ impl<'a> Layers<'a> {
             on_budget: on_budget.into(),
             deadline: args.deadline.map(wire::duration),
             node_labels: args.label.iter().cloned().collect(),
+            system: args.os.as_deref().unwrap_or_default().to_lowercase(),
             push: false,
             review: None,
             prompts: self.settings.templates(self.root.as_deref(), "prompts")?,
@@ -141,9 +143,9 @@ impl<'a> Layers<'a> {
 
     /// `dir` as a path from the root, whether it was written from there or from the current folder.
     fn folder_in_root(&self, dir: &Path) -> String {
-        let root = self.root.as_ref().and_then(|root| root.canonicalize().ok());
+        let root = self.root.as_ref().and_then(|root| root.real_path().ok());
         let inside = root
-            .zip(dir.canonicalize().ok())
+            .zip(dir.real_path().ok())
             .and_then(|(root, real)| Some(real.strip_prefix(root).ok()?.to_string_lossy().into_owned()));
         match inside {
             Some(inside) if inside.is_empty() => ".".to_owned(),

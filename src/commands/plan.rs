@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use remuda_proto::v1 as pb;
+use remuda_system::paths::RealPath;
 use serde_json::{Value, json};
 
 use super::options::Layers;
@@ -74,7 +75,7 @@ pub(super) fn confirm(
         warn(&file, &parsed.doubts);
         return Err(Failure::usage(format!("{file} may be misread, so nothing was started; {REMEDY}")));
     }
-    let real = Path::new(&plan.file_name).canonicalize().unwrap_or_default();
+    let real = Path::new(&plan.file_name).real_path().unwrap_or_default();
     let absent = parsed.documents.iter().filter(|name| !real.with_file_name(name).exists());
     plan.absent_documents = absent.cloned().collect();
     Ok(())

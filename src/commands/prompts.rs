@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use remuda_proto::v1 as pb;
+use remuda_system::process::{discard_typed_input, is_in_background};
 
 use super::diff;
 use super::steer::{self, Steering};
@@ -15,9 +16,7 @@ const FILES_NAMED: usize = 10;
 
 /// A job in the background would be stopped if it read the terminal.
 pub(super) fn is_attended() -> bool {
-    let is_in_background =
-        nix::unistd::tcgetpgrp(io::stdin()).is_ok_and(|front| front != nix::unistd::getpgrp());
-    io::stdin().is_terminal() && io::stderr().is_terminal() && !is_in_background
+    io::stdin().is_terminal() && io::stderr().is_terminal() && !is_in_background()
 }
 
 /// Asks about each step that waits for a person. True if any of them may now go on.
@@ -44,7 +43,7 @@ pub(super) async fn ask_about(client: &mut Client, run: &pb::Run) -> Result<bool
 async fn read_line(prompt: &'static str) -> String {
     let read = tokio::task::spawn_blocking(move || {
         // Whatever was typed while the run was going is no answer to a question that had not been asked.
-        let _ = nix::sys::termios::tcflush(io::stdin(), nix::sys::termios::FlushArg::TCIFLUSH);
+        discard_typed_input();
         let _ = write!(io::stderr(), "{prompt}");
         let line = io::stdin().lines().next();
         if line.is_none() {

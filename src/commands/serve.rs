@@ -18,10 +18,7 @@ use crate::settings::Settings;
 const DEFAULT_SLOTS: u32 = 4;
 
 fn host_name() -> String {
-    nix::unistd::gethostname()
-        .ok()
-        .and_then(|name| name.into_string().ok())
-        .unwrap_or_else(|| "localhost".to_owned())
+    gethostname::gethostname().into_string().unwrap_or_else(|_| "localhost".to_owned())
 }
 
 pub(super) fn database(settings: &Settings, url: Option<String>) -> Result<Database> {

@@ -2,6 +2,7 @@
 
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
+use remuda_system::paths::RealPath;
 
 use super::follow::Following;
 use super::inspect::Printed;
@@ -32,7 +33,7 @@ pub(super) fn plan_work(args: RunArgs) -> Result<Work> {
     plan.ignore_validation_commands = args.no_validation_commands;
     let place = Place::find(&args.work, None)?;
     // A pipe has no path to be known by from one run to the next.
-    if let Some(real) = args.plan.canonicalize().ok().filter(|real| real.is_file()) {
+    if let Some(real) = args.plan.real_path().ok().filter(|real| real.is_file()) {
         plan.repository_path =
             place.repository().and_then(|repository| repository.relative(&real)).unwrap_or_default();
         plan.key = keys::plan(&place.identity()?, &real, args.work.base.as_deref());

@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use remuda_common::git::{ORIGIN_SETTING, check_url, is_branch_name, is_url, without_credentials};
 use remuda_proto::v1 as pb;
+use remuda_system::paths::RealPath;
 
 use super::Repository;
 use crate::exit::{Failure, Result};
@@ -66,14 +67,14 @@ impl Repository {
     /// The ways in which the user may write the root. A checkout that is their home has none, since a
     /// path under it is seldom about the repository.
     fn spellings(&self) -> Vec<String> {
-        let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+        let home = env::home_dir().and_then(|home| home.real_path().ok());
         if home.as_ref().is_some_and(|home| home.starts_with(&self.root)) {
             return Vec::new();
         }
         // The shell's own name for this folder keeps the links that lead to it.
         let logical = env::var_os("PWD").map(PathBuf::from).and_then(|here| {
             here.ancestors()
-                .find(|folder| folder.canonicalize().is_ok_and(|real| real == self.root))
+                .find(|folder| folder.real_path().is_ok_and(|real| real == self.root))
                 .map(Path::to_owned)
         });
         let roots = [Some(self.root.clone()), logical].into_iter().flatten();
@@ -143,7 +144,7 @@ impl Repository {
 /// The setting that says where `origin` is, unless that may hold a secret or is relative to the clone.
 fn origin(config: &BTreeMap<String, String>) -> Option<(String, String)> {
     let url = without_credentials(config.get(ORIGIN_SETTING)?);
-    let can_travel = (is_url(&url) || url.starts_with('/')) && check_url(&url).is_ok();
+    let can_travel = (is_url(&url) || Path::new(&url).is_absolute()) && check_url(&url).is_ok();
     can_travel.then(|| (ORIGIN_SETTING.to_owned(), url))
 }
 

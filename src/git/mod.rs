@@ -22,6 +22,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use remuda_proto::v1 as pb;
+use remuda_system::paths::{RealPath, to_git};
+use remuda_system::process::open_no_window;
 
 pub(crate) use self::base::Overlay;
 pub(crate) use self::checkout::Uncommitted;
@@ -49,6 +51,7 @@ impl Git {
         let mut command = Command::new("git");
         command.arg("-C").arg(folder).arg("--no-optional-locks").args(arguments);
         command.env("GIT_LITERAL_PATHSPECS", "1").stdout(Stdio::piped());
+        open_no_window(&mut command);
         Self { name: arguments.first().copied().unwrap_or_default().to_owned(), command, input: Vec::new() }
     }
 
@@ -216,10 +219,11 @@ impl Repository {
     pub(crate) fn relative(&self, path: &Path) -> Option<String> {
         let absolute = std::path::absolute(path).ok()?;
         let real = match absolute.file_name() {
-            Some(name) => absolute.parent()?.canonicalize().ok()?.join(name),
-            None => absolute.canonicalize().ok()?,
+            Some(name) => absolute.parent()?.real_path().ok()?.join(name),
+            None => absolute.real_path().ok()?,
         };
-        let inside = real.strip_prefix(self.root.canonicalize().ok()?).ok()?.to_str()?;
+        let inside = to_git(real.strip_prefix(self.root.real_path().ok()?).ok()?);
+        let inside = str::from_utf8(&inside).ok()?;
         if inside.split('/').any(|part| part == ".git") {
             return None;
         }

@@ -1,9 +1,10 @@
 //! What kind of project a commit holds, and whether it has a hook that judges commits.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use remuda_common::project::{Host, Manifests};
+use remuda_system::files::is_executable;
+use remuda_system::paths::RealPath;
 
 use super::Repository;
 use crate::exit::Result;
@@ -47,10 +48,11 @@ impl Tree<'_> {
             return Some(Hook { name: ".pre-commit-config.yaml".to_owned(), check: Some(check) });
         }
         let installed = self.repository.git_path("hooks/pre-commit").ok().filter(|hook| {
-            hook.metadata().is_ok_and(|about| about.is_file() && about.permissions().mode() & 0o111 != 0)
+            // Git for Windows runs any script, since files there have no modes.
+            is_executable(hook) || (cfg!(windows) && hook.is_file())
         });
         // An installed hook is often a link to a tracked script.
-        let script = installed.as_ref().and_then(|hook| self.repository.relative(&hook.canonicalize().ok()?));
+        let script = installed.as_ref().and_then(|hook| self.repository.relative(&hook.real_path().ok()?));
         let usual = [".husky/pre-commit", ".githooks/pre-commit"].map(str::to_owned);
         let Some(name) = script.into_iter().chain(usual).find(|script| is_tracked(script)) else {
             return installed.map(|hook| Hook { name: hook.display().to_string(), check: None });

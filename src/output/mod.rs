@@ -10,11 +10,10 @@ pub(crate) mod status;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
 
 use console::{Alignment, Term, measure_text_width, pad_str, style};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 pub(crate) use remuda_common::text::harmless;
+pub(crate) use remuda_system::process::has_lost_reader;
 
 /// Prints a line of the result. A reader that has gone is no error: `remuda status | head`.
 pub(crate) fn print(text: impl Display) {
@@ -43,13 +42,6 @@ pub(crate) fn note(text: impl Display) {
 
 pub(crate) fn note_styled(text: impl Display) {
     let _ = writeln!(io::stderr().lock(), "{text}");
-}
-
-/// Whether stdout is a pipe that nobody reads any more, as after `| head`.
-pub(crate) fn has_lost_reader() -> bool {
-    let stdout = io::stdout();
-    let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
-    poll(&mut watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
 }
 
 /// How many columns there are, if stdout is a terminal.

@@ -14,9 +14,10 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use hyper_util::rt::TokioIo;
+use remuda_system::local_socket;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tonic::service::Interceptor;
@@ -198,7 +199,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 impl Route {
     async fn dial(self) -> io::Result<Box<dyn Socket>> {
         match self {
-            Self::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+            Self::Unix(path) => Ok(Box::new(local_socket::connect(&path).await?)),
             Self::Tcp(controllers) => controllers.dial().await,
         }
     }

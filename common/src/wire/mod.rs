@@ -33,6 +33,12 @@ pub const STEERING: &str = "steering";
 /// The capability of a controller that knows batches, and takes a repository's history in parts.
 #[doc(hidden)]
 pub const TEAMS: &str = "teams";
+/// The capability of a controller that places a run on the operating system that it asks for.
+#[doc(hidden)]
+pub const SYSTEMS: &str = "systems";
+/// The operating systems that a node can have, as `std::env::consts::OS` names them.
+#[doc(hidden)]
+pub const SYSTEM_NAMES: [&str; 3] = ["linux", "macos", "windows"];
 /// The capability of a node that makes workspaces like the submitter's clone, and enforces `protect`.
 pub const WORKSPACE_RULES: &str = "workspace_rules";
 

@@ -49,6 +49,9 @@ pub(crate) fn read_hello(mut hello: pb::Hello, allowed: &[String]) -> Result<Hel
     if !(1..=NODE_SLOTS).contains(&hello.slots) {
         return invalid("slots", format!("must be from 1 to {NODE_SLOTS}"));
     }
+    if !hello.system.is_empty() && !is_name(&hello.system) {
+        return invalid("system", "must be a name such as `linux`".to_owned());
+    }
     if hello.secret.len() < MIN_SECRET_BYTES {
         return invalid("secret", format!("must have at least {MIN_SECRET_BYTES} bytes"));
     }
@@ -78,6 +81,7 @@ pub(crate) fn read_hello(mut hello: pb::Hello, allowed: &[String]) -> Result<Hel
             capabilities: hello.capabilities,
             repositories: hello.repositories,
             containment: hello.containment,
+            system: hello.system,
             token: String::new(),
         },
     })

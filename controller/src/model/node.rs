@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use remuda_common::binding::Offer;
 use remuda_common::failure::Failure;
+use remuda_common::wire::LOCAL_PATHS;
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
@@ -24,6 +25,9 @@ pub(crate) struct NodeProfile {
     pub capabilities: Vec<String>,
     pub repositories: Vec<String>,
     pub containment: Vec<String>,
+    /// Empty for a node that does not say. Read it with [`NodeProfile::system`].
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub system: String,
     /// The name of the token that it connected with.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub token: String,
@@ -36,6 +40,20 @@ impl NodeProfile {
 
     pub(crate) fn can(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|own| own == capability)
+    }
+
+    /// A node that does not say is of a release that ran only on Linux.
+    pub(crate) fn system(&self) -> &str {
+        if self.system.is_empty() { "linux" } else { &self.system }
+    }
+
+    /// Whether it takes a run that asks for `system`. Few plans are written for Windows, so a node there takes one
+    /// that does not ask only if it is the submitter's own machine.
+    pub(crate) fn suits(&self, system: Option<&str>) -> bool {
+        match system {
+            Some(asked) => asked == self.system(),
+            None => self.system() != "windows" || self.can(LOCAL_PATHS),
+        }
     }
 
     pub(crate) fn serves(&self, project: &str) -> bool {

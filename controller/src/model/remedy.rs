@@ -105,6 +105,8 @@ pub(crate) struct WantedNode {
     pub requires: Vec<String>,
     pub other_domains: Vec<String>,
     pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system: Option<String>,
     pub allows_url: bool,
     pub follows_workspace_rules: bool,
     pub has_sandbox: bool,
@@ -122,6 +124,7 @@ impl fmt::Display for WantedNode {
         wants.extend(self.requires.iter().map(|required| format!("supports `{required}`")));
         wants.extend(self.other_domains.iter().map(|domain| format!("is independent of `{domain}`")));
         wants.extend(self.labels.iter().map(|(key, value)| format!("has the label {key}={value}")));
+        wants.extend(self.system.iter().map(|system| format!("runs {system}")));
         if self.allows_url {
             wants.push("lists the URL under `[node] repositories`".to_owned());
         }

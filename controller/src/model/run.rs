@@ -283,6 +283,9 @@ pub(crate) struct Options {
     pub escalate: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub max_repeats: Option<u32>,
+    /// The operating system that its nodes must have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub system: Option<String>,
 }
 
 /// A provider, resolved as far as it can be before a node is chosen.

@@ -27,6 +27,7 @@ pub(super) struct Need {
     /// A batch has lanes of its own, so that it holds up no other run while its budget is all reserved.
     pub batch: String,
     pub labels: BTreeMap<String, String>,
+    pub system: Option<String>,
     pub url: Option<String>,
     pub local_paths: bool,
     pub plan_marks: bool,
@@ -51,6 +52,7 @@ impl Need {
             project: run.spec.project.clone(),
             batch: run.spec.batch.clone(),
             labels: run.spec.options.labels.clone(),
+            system: run.spec.options.system.clone(),
             url: run.spec.url().map(str::to_owned),
             local_paths: run.spec.needs_local_paths(),
             plan_marks: run.spec.sets_marks(),
@@ -71,6 +73,7 @@ impl Need {
             requires: self.requires.clone(),
             other_domains: self.other_domains.clone(),
             labels: self.labels.clone(),
+            system: self.system.clone(),
             allows_url: self.url.is_some(),
             follows_workspace_rules: self.workspace_rules,
             has_sandbox: self.sandbox,
@@ -91,6 +94,7 @@ impl Need {
         profile.serves(&self.project)
             && self.node.as_ref().is_none_or(|only| only == name)
             && self.labels.iter().all(|(key, value)| profile.labels.get(key) == Some(value))
+            && profile.suits(self.system.as_deref())
             && self.url.as_ref().is_none_or(|url| allows_repository(&profile.repositories, url))
             && (!self.local_paths || profile.can(LOCAL_PATHS))
             && (!self.workspace_rules || profile.can(WORKSPACE_RULES))

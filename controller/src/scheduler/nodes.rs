@@ -96,6 +96,7 @@ impl Scheduler {
         let need = Need {
             project: run.project.clone(),
             labels: run.options.labels.clone(),
+            system: run.options.system.clone(),
             url: run.url().map(str::to_owned),
             local_paths: run.needs_local_paths(),
             steering: true,

@@ -1,20 +1,22 @@
 //! Accepting connections. The leader serves them; a standby splices them through to it before TLS,
 //! so that client certificates arrive intact and plain gRPC clients need no redirect.
 
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
-use std::{fs, io};
 
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use remuda_common::transport::{PING_INTERVAL, PING_TIMEOUT, Socket};
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
+use remuda_system::local_socket;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+#[cfg(target_os = "linux")]
 use super::own_turns::is_own_turn;
 use super::{Error, Listen};
 use crate::accept::accept_each;
@@ -32,13 +34,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) enum Listener {
     Tcp(TcpListener),
-    Unix(UnixListener),
+    Local(local_socket::Listener),
 }
 
 pub(super) fn bind_tcp(address: SocketAddr) -> Result<TcpListener, Error> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
+        // On Windows this would let two programs listen on one port, and a restart does not need it.
+        socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };
@@ -51,9 +54,8 @@ impl Listener {
             Listen::Insecure(address) | Listen::Secure { address, .. } => bind_tcp(*address).map(Self::Tcp),
             Listen::Local(path) => {
                 // The store's lock is held, so a socket that is there is a dead controller's.
-                let _ = fs::remove_file(path);
-                UnixListener::bind(path)
-                    .map(Self::Unix)
+                local_socket::Listener::bind(path)
+                    .map(Self::Local)
                     .map_err(|cause| Error::Listen { address: path.display().to_string(), cause })
             }
         }
@@ -62,19 +64,22 @@ impl Listener {
     pub(super) fn address(&self) -> Option<SocketAddr> {
         match self {
             Self::Tcp(listener) => listener.local_addr().ok(),
-            Self::Unix(_) => None,
+            Self::Local(_) => None,
         }
     }
 
     async fn accept(&self) -> io::Result<Box<dyn Socket>> {
         match self {
-            Self::Unix(listener) => loop {
-                let (stream, _) = listener.accept().await?;
+            #[cfg(target_os = "linux")]
+            Self::Local(listener) => loop {
+                let stream = listener.accept().await?;
                 // The node hides this socket from turns, but not every kernel lets it.
                 if !stream.peer_cred()?.pid().is_some_and(is_own_turn) {
                     return Ok(Box::new(stream));
                 }
             },
+            #[cfg(not(target_os = "linux"))]
+            Self::Local(listener) => Ok(Box::new(listener.accept().await?)),
             Self::Tcp(listener) => {
                 let (stream, _) = listener.accept().await?;
                 stream.set_nodelay(true)?;

@@ -2,6 +2,7 @@
 
 mod leadership;
 mod listener;
+#[cfg(target_os = "linux")]
 mod own_turns;
 mod retention;
 mod token_uses;

@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use remuda_system::files::{sync_file, sync_folder};
+
 use super::blobs::{files_in, folder_beside};
 use super::sqlite::{open, private_file, version};
 use super::{Database, StoreError, pending_migrations};
@@ -57,9 +59,9 @@ pub(super) fn back_up(path: &Path, folder: &Path) -> Result<BackupSummary, Store
     copy_blobs(&folder_beside(path), &folder_beside(&copy))?;
     source.execute("VACUUM INTO $1", [partial.to_string_lossy()])?;
     copy_blobs(&folder_beside(path), &folder_beside(&copy))?;
-    File::open(&partial)?.sync_all()?;
+    sync_file(&partial)?;
     fs::rename(&partial, &copy)?;
-    File::open(folder)?.sync_all()?;
+    sync_folder(folder)?;
     summarize(path, &copy)
 }
 

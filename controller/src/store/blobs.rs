@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -10,6 +9,7 @@ use std::time::UNIX_EPOCH;
 use bytes::Bytes;
 use remuda_common::content::{Blob, Content, Hasher, is_sha256};
 use remuda_common::limits::{CHUNK_BYTES, INLINE_BYTES, is_name};
+use remuda_system::files::{create_private_folder, read_at, sync_folder};
 use tempfile::NamedTempFile;
 
 use super::sql::{Value, sql};
@@ -84,7 +84,7 @@ impl Store {
             Location::Sqlite(database) => {
                 let folder = folder_beside(database).join(project);
                 let create = move || {
-                    fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+                    create_private_folder(&folder)?;
                     Ok(NamedTempFile::new_in(folder)?)
                 };
                 Sink::File(Arc::new(blocking(create).await?))
@@ -221,7 +221,7 @@ impl Upload<'_> {
                     fs::rename(file.path(), &path)?;
                     // The project's folder may be new too.
                     for folder in path.ancestors().skip(1).take(2) {
-                        File::open(folder)?.sync_all()?;
+                        sync_folder(folder)?;
                     }
                     Ok(())
                 })
@@ -243,12 +243,15 @@ impl Download<'_> {
         match &self.source {
             Source::File(file) => {
                 let (file, offset) = (file.clone(), position * CHUNK_BYTES as u64);
-                let mut chunk = vec![0; self.size.saturating_sub(offset).min(CHUNK_BYTES as u64) as usize];
-                if chunk.is_empty() {
+                let wanted = self.size.saturating_sub(offset).min(CHUNK_BYTES as u64) as usize;
+                if wanted == 0 {
                     return Ok(None);
                 }
-                blocking(move || Ok(file.read_exact_at(&mut chunk, offset).map(|()| Some(chunk.into()))?))
-                    .await
+                blocking(move || match read_at(&file, offset, wanted)? {
+                    chunk if chunk.len() == wanted => Ok(Some(chunk.into())),
+                    _ => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+                })
+                .await
             }
             Source::Rows(upload) => {
                 let select = "SELECT data FROM blob_chunks WHERE upload = $1 AND position = $2";

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fmt, io};
 
+use remuda_system::paths::RealPath;
 use tokio::sync::Mutex;
 
 pub use self::backup::BackupSummary;
@@ -64,7 +65,7 @@ impl Database {
     /// Where a SQLite store is, once it has been opened.
     pub(crate) fn file(&self) -> Option<PathBuf> {
         match &self.0 {
-            Location::Sqlite(path) => path.canonicalize().ok(),
+            Location::Sqlite(path) => path.real_path().ok(),
             Location::Postgres(_) => None,
         }
     }

@@ -2,11 +2,11 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use remuda_system::files::{create_private_folder, open_private};
 use rusqlite::types::ValueRef;
 use rusqlite::{ErrorCode, OpenFlags};
 
@@ -64,9 +64,9 @@ pub(super) fn version(connection: &rusqlite::Connection) -> Result<usize, StoreE
 pub(super) fn private_file(path: &Path) -> Result<File, StoreError> {
     let unusable = |error| StoreError::Unusable(format!("cannot open {}: {error}", path.display()));
     if let Some(folder) = path.parent() {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
+        create_private_folder(folder).map_err(unusable)?;
     }
-    File::options().create(true).append(true).mode(0o600).open(path).map_err(unusable)
+    open_private(File::options().create(true).write(true).truncate(false), path).map_err(unusable)
 }
 
 fn emptied(path: &Path) -> StoreError {

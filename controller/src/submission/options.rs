@@ -88,6 +88,7 @@ impl Submission<'_> {
         let check_timeout =
             wire::positive_duration("options.check_timeout", request.check_timeout).map_err(malformed)?;
         let (sandbox, allow_hosts) = self.read_sandbox(request)?;
+        let system = self.read_system(request)?;
         let options = Options {
             pool,
             members: BTreeMap::new(),
@@ -111,6 +112,7 @@ impl Submission<'_> {
             ask: request.ask,
             escalate: given(request.escalate.clone()).or(config.escalate.clone()).unwrap_or_default(),
             max_repeats: request.max_repeats.or(config.max_repeats),
+            system,
         };
         check_limits(&options)?;
         self.check_templates(&options)?;
@@ -120,6 +122,28 @@ impl Submission<'_> {
             self.add_member(&external, Duty::ExternalReview)?;
         }
         Ok(())
+    }
+
+    fn read_system(&mut self, request: &pb::RunOptions) -> Result<Option<String>, SubmitError> {
+        let system = given(request.system.clone());
+        match system.as_deref() {
+            Some(asked) if !wire::SYSTEM_NAMES.contains(&asked) => {
+                return Err(invalid(
+                    "options.system",
+                    format!("must be one of {}", wire::SYSTEM_NAMES.join(", ")),
+                ));
+            }
+            _ if !self.catalogue.lacks_system => {}
+            Some(asked) if self.service.is_local => {
+                let problem =
+                    format!("this machine does not run {asked}; leave out --os, or submit to a fleet");
+                return Err(violation("options.system", problem));
+            }
+            Some(asked) => self.warn(format!("no node runs {asked} yet, so the steps wait for one")),
+            None => self
+                .warn("every node runs Windows, and takes only runs with `--os windows`, so the steps wait"),
+        }
+        Ok(system)
     }
 
     /// Whether the run needs a sandbox, and the hosts that its submitter may add to one.

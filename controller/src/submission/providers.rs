@@ -20,7 +20,7 @@ use super::error::{invalid, malformed, violation};
 use super::guest::Guest;
 use super::{Submission, Submissions, SubmitError};
 use crate::access::DEFAULT_PROJECT;
-use crate::model::{BudgetTarget, Member};
+use crate::model::{BudgetTarget, Member, NodeProfile};
 use crate::scheduler::BudgetView;
 use crate::templates;
 
@@ -48,6 +48,8 @@ pub(super) struct Catalogue<'a> {
     pub has_older_nodes: bool,
     /// There are nodes, and none can make a sandbox.
     pub lacks_sandbox: bool,
+    /// There are nodes, and none suits the system that the request asks for, or its asking for none.
+    pub lacks_system: bool,
     budgets: Vec<BudgetView>,
 }
 
@@ -71,16 +73,25 @@ impl<'a> Catalogue<'a> {
             .bindings
             .iter()
             .map(|(name, settings)| Ok((name.clone(), read("options.bindings", Some(settings))?)));
-        let fleet = service.engine.read(|scheduler| {
+        let system = Some(request.system.clone()).filter(|system| !system.is_empty());
+        let fleet = service.engine.read(move |scheduler| {
             let offers = scheduler.offers().map(|offer| (offer.name.clone(), offer.clone())).collect();
             let leased = || scheduler.nodes().filter(|node| node.record.offline_since.is_none());
             let has_nodes = scheduler.nodes().next().is_some();
             let has_older_nodes = leased().any(|node| !node.record.profile.can(WORKSPACE_RULES));
-            let lacks_sandbox = has_nodes && !scheduler.nodes().any(|node| node.record.profile.can(SANDBOX));
-            (offers, has_nodes, has_older_nodes, lacks_sandbox, scheduler.shared_budgets().collect())
+            let none_is = |is_able: &dyn Fn(&NodeProfile) -> bool| {
+                has_nodes && !scheduler.nodes().any(|node| is_able(&node.record.profile))
+            };
+            let lacks = [none_is(&|node| node.can(SANDBOX)), none_is(&|node| node.suits(system.as_deref()))];
+            (offers, has_nodes, has_older_nodes, lacks, scheduler.shared_budgets().collect())
         });
-        let (mut offers, has_nodes, has_older_nodes, lacks_sandbox, budgets): (BTreeMap<_, _>, _, _, _, _) =
-            fleet.await?;
+        let (mut offers, has_nodes, has_older_nodes, [lacks_sandbox, lacks_system], budgets): (
+            BTreeMap<_, _>,
+            _,
+            _,
+            _,
+            _,
+        ) = fleet.await?;
         if let Some(guest) = guest {
             offers =
                 guest.caller.offers.all.iter().map(|offer| (offer.name.clone(), offer.clone())).collect();
@@ -94,6 +105,7 @@ impl<'a> Catalogue<'a> {
             has_nodes,
             has_older_nodes,
             lacks_sandbox,
+            lacks_system,
             budgets,
         })
     }

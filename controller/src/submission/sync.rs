@@ -134,6 +134,7 @@ fn options_after(earlier: Options, new: Options, request: &pb::RunOptions) -> Op
         attempts: if request.attempts == 0 { earlier.attempts } else { new.attempts },
         protect: if request.protect.is_empty() { earlier.protect.clone() } else { new.protect },
         sandbox: earlier.sandbox || new.sandbox,
+        system: new.system.or(earlier.system.clone()),
         workspace,
         // It is among the step's checks, where an agent can mend it.
         final_check: None,

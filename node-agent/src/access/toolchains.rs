@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use rustix::fs::{Access, access};
+use remuda_system::files::is_executable;
+use remuda_system::paths::RealPath;
 
 use crate::exec::Environment;
 
@@ -32,7 +33,7 @@ pub(crate) fn named_in(environment: &Environment) -> Vec<PathBuf> {
         let entries = fs::read_dir(&folder).into_iter().flatten().flatten().take(MAX_ENTRIES);
         let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
         paths.extend(links.flat_map(|link| of_program(&link.path(), environment)));
-        paths.extend(folder.canonicalize().ok().and_then(|real| installation(&real)));
+        paths.extend(folder.real_path().ok().and_then(|real| installation(&real)));
         paths.push(folder);
     }
     paths.retain(|path| !is_too_wide(path, environment));
@@ -43,8 +44,8 @@ pub(crate) fn named_in(environment: &Environment) -> Vec<PathBuf> {
 
 /// A program, with the installation that it is in, and that of the program which it is a link to.
 pub(crate) fn of_program(program: &Path, environment: &Environment) -> Vec<PathBuf> {
-    let Ok(real) = program.canonicalize() else { return Vec::new() };
-    if !real.is_file() || access(&real, Access::EXEC_OK).is_err() {
+    let Ok(real) = program.real_path() else { return Vec::new() };
+    if !is_executable(&real) {
         return Vec::new();
     }
     let installations = [program, &real].into_iter().filter_map(|file| installation(file.parent()?));
@@ -65,9 +66,9 @@ fn installation(folder: &Path) -> Option<PathBuf> {
 
 /// Whether `path` holds the user's own files, or everybody's, and not just a toolchain.
 fn is_too_wide(path: &Path, environment: &Environment) -> bool {
-    let Ok(real) = path.canonicalize() else { return true };
+    let Ok(real) = path.real_path() else { return true };
     let home = environment.directory("", "");
-    let home = home.canonicalize().unwrap_or(home);
+    let home = home.real_path().unwrap_or(home);
     let shared =
         [home.join(".local/share"), home.join(".config"), "/tmp".into(), "/var/tmp".into(), "/run".into()];
     shared.iter().any(|folder| folder.starts_with(&real))
@@ -82,7 +83,7 @@ mod tests {
     #[test]
     fn an_installation_comes_whole_and_a_home_or_a_checkout_does_not() {
         let folder = tempfile::tempdir().unwrap();
-        let home = folder.path().canonicalize().unwrap();
+        let home = folder.path().real_path().unwrap();
         let folders =
             "jdk/bin jdk/lib app/bin app/lib app/.git .local/bin .local/lib tools/node_modules/cli secrets";
         folders.split(' ').for_each(|name| fs::create_dir_all(home.join(name)).unwrap());

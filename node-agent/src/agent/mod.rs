@@ -9,9 +9,8 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,12 +20,15 @@ use remuda_common::limits::{NAME_RULE, NODE_SLOTS, is_name};
 use remuda_common::transport::Endpoint;
 use remuda_common::wire;
 use remuda_proto::v1 as pb;
+use remuda_system::files::create_private_folder;
+use remuda_system::paths::RealPath;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::driver::Driver;
 use crate::attempt::{Abandoned, CheckLocks, Services};
+use crate::exec::self_test::FIX as SELF_TEST_FIX;
 use crate::exec::{Containment, Runner, RunnerSettings};
 use crate::link::Link;
 use crate::provider::Providers;
@@ -125,6 +127,11 @@ impl Node {
             ..RunnerSettings::new(providers.node_environment().clone(), state_dir.clone())
         };
         let runner = Arc::new(Runner::new(settings).map_err(unusable)?);
+        runner.test_self_once(&state_dir).map_err(|failed| {
+            unusable(format!(
+                "this host cannot be a node, since it fails the self-test: {failed}; {SELF_TEST_FIX}"
+            ))
+        })?;
         let mut policy =
             Policy { repositories: config.node.repositories.clone(), local_paths: options.local };
         if options.local && policy.repositories.is_empty() {
@@ -137,7 +144,7 @@ impl Node {
             containment: runner.containment().names().into_iter().map(str::to_owned).collect(),
             ..introduction(&options, &policy, runner.containment())
         };
-        let temporary = Path::new(providers.node_environment().get("TMPDIR").unwrap_or("/tmp"));
+        let temporary = providers.node_environment().temporary_folder();
         let (shared_folder, workspace_config) = match options.local {
             // A local command puts its own `[workspace]` in each request.
             true => (None, WorkspaceConfig::default()),
@@ -211,8 +218,11 @@ impl Node {
 
 /// The directory's canonical path, and its lock file.
 fn open_state_dir(path: &Path) -> io::Result<(PathBuf, File)> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    Ok((path.canonicalize()?, File::options().append(true).create(true).open(path.join("node.lock"))?))
+    create_private_folder(path)?;
+    Ok((
+        path.real_path()?,
+        File::options().read(true).append(true).create(true).open(path.join("node.lock"))?,
+    ))
 }
 
 fn introduction(options: &NodeOptions, policy: &Policy, containment: &Containment) -> pb::Hello {
@@ -234,6 +244,7 @@ fn introduction(options: &NodeOptions, policy: &Policy, containment: &Containmen
             .map(|(name, _)| name.to_owned())
             .collect(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
+        system: std::env::consts::OS.to_owned(),
         slots: options.slots,
         labels: options.config.node.labels.clone().into_iter().chain(options.labels.clone()).collect(),
         projects: options.config.node.projects.clone(),

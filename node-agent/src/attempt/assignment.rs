@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -18,6 +17,7 @@ use remuda_common::limits::DEFAULT_CHECK_TIMEOUT;
 use remuda_common::usage::Amount;
 use remuda_common::wire::{Malformed, positive_duration};
 use remuda_proto::v1 as pb;
+use remuda_system::paths::os_string;
 
 use crate::turn::{Clocks, Session};
 use crate::workspace::{CommitRules, Policy, Site};
@@ -285,8 +285,7 @@ fn read_caller(caller: pb::LocalCaller, policy: &Policy) -> Result<Caller, Malfo
     let bindings = serde_json::from_str(&caller.bindings_json)
         .map_err(|_| Malformed::new("bindings_json", "is not a table of bindings"))?;
     let variables = caller.environment.into_iter();
-    let environment =
-        variables.map(|(name, value)| (name.into(), OsString::from_vec(value.to_vec()))).collect();
+    let environment = variables.map(|(name, value)| (name.into(), os_string(value.to_vec()))).collect();
     let node_config = Some(caller.isolation_json).filter(|json| !json.is_empty());
     let node_config = node_config.map(|json| serde_json::from_str(&json)).transpose();
     Ok(Caller {

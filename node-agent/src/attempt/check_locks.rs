@@ -3,12 +3,12 @@
 //!
 //! The locks are files, since several node agents may share a host.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use remuda_common::content::sha256;
+use remuda_system::files::{create_private_folder, own_folder_in};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -40,13 +40,7 @@ impl Drop for Lock {
 impl CheckLocks {
     /// `shared` is the host's temporary folder, for a node that may have neighbours.
     pub(crate) fn new(state_dir: &Path, shared: Option<&Path>, fleet: String) -> Self {
-        let user = rustix::process::getuid().as_raw();
-        let is_ours = |folder: &PathBuf| {
-            let _ = DirBuilder::new().mode(0o700).create(folder);
-            fs::symlink_metadata(folder).is_ok_and(|about| about.is_dir() && about.uid() == user)
-        };
-        let shared =
-            shared.map(|temporary| temporary.join(format!("remuda-check-locks-{user}"))).filter(is_ours);
+        let shared = shared.and_then(|temporary| own_folder_in(temporary, "remuda-check-locks"));
         Self { folder: shared.unwrap_or_else(|| state_dir.join("check-locks")), fleet }
     }
 
@@ -71,7 +65,7 @@ impl CheckLocks {
     }
 
     async fn wait_for(&self, name: &str, try_lock: fn(&File) -> Result<(), TryLockError>) -> Option<Lock> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).ok()?;
+        create_private_folder(&self.folder).ok()?;
         let file = File::options().read(true).append(true).create(true).open(self.folder.join(name)).ok()?;
         loop {
             match try_lock(&file) {

@@ -17,7 +17,6 @@ use crate::workspace::{Workspace, files};
 
 /// The shells whose `-c` takes a POSIX command line.
 const SHELLS: [&str; 5] = ["bash", "zsh", "ksh", "dash", "sh"];
-const DEFAULT_SHELL: &str = "/bin/sh";
 
 /// The node's bindings and environment, or those of the local command that submitted the run.
 pub(super) fn providers_for(services: &Services, assignment: &Assignment) -> Result<Arc<Providers>, Failure> {
@@ -88,23 +87,28 @@ impl Attempt<'_> {
 
     /// The submitter's own shell, or the nearest to it.
     pub(super) fn shell(&self, environment: &Environment) -> PathBuf {
-        let Some(description) = &self.assignment.shell else { return DEFAULT_SHELL.into() };
+        let Some(description) = &self.assignment.shell else { return environment.default_shell() };
         let theirs = Some(description.name.as_str()).filter(|name| SHELLS.contains(name));
         theirs
             .into_iter()
             .chain(["bash"])
-            .find_map(|name| environment.find_program(name))
-            .unwrap_or(DEFAULT_SHELL.into())
+            .find_map(|name| environment.find_shell(name))
+            .unwrap_or_else(|| environment.default_shell())
     }
 }
 
 /// Does what a virtualenv's `activate` does, once the virtualenv exists.
 pub(super) fn activate(environment: &mut Environment, virtualenv: &Path) {
     let rest = env::split_paths(environment.get("PATH").unwrap_or_default()).collect::<Vec<_>>();
-    if let Ok(path) = env::join_paths([virtualenv.join("bin")].into_iter().chain(rest))
+    if let Ok(path) = env::join_paths([programs_of(virtualenv)].into_iter().chain(rest))
         && virtualenv.join("pyvenv.cfg").is_file()
     {
         environment.set("PATH", path);
         environment.set("VIRTUAL_ENV", virtualenv);
     }
+}
+
+/// The folder in which a virtualenv keeps its programs.
+pub(super) fn programs_of(virtualenv: &Path) -> PathBuf {
+    virtualenv.join(if cfg!(windows) { "Scripts" } else { "bin" })
 }

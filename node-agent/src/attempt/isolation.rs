@@ -6,6 +6,7 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::hosts;
 use remuda_common::limits::parse_memory_limit;
 use remuda_common::note::NoteKind;
+use remuda_system::paths::RealPath;
 
 use super::assignment::Assignment;
 use super::{Attempt, Services};
@@ -132,7 +133,7 @@ impl Attempt<'_> {
             return Ok(());
         }
         let real =
-            |paths: &[PathBuf]| paths.iter().filter_map(|path| path.canonicalize().ok()).collect::<Vec<_>>();
+            |paths: &[PathBuf]| paths.iter().filter_map(|path| path.real_path().ok()).collect::<Vec<_>>();
         let hidden = real(&self.services.runner.hidden_from(&self.isolation));
         let readable = real(&self.isolation.readable);
         for CopiedPath { path, source, is_in_checkout } in copies {

@@ -29,8 +29,8 @@ pub(crate) struct Kind {
     pub(crate) ceiling_bytes: u64,
     /// The variables that it gets without `pass_env`, separated by spaces.
     pub(crate) variables: &'static str,
-    /// The program to run when the binding names none. A shipped CLI is found by its own name.
-    pub(crate) default_binary: Option<&'static str>,
+    /// It runs the system's POSIX shell when the binding names no program. A shipped CLI is found by its own name.
+    pub(crate) defaults_to_shell: bool,
     /// It calls no model, so its turns cost nothing.
     pub(crate) is_free: bool,
     /// It takes the name of a tier, such as `sonnet`, for a model.
@@ -50,7 +50,7 @@ impl Kind {
         line_bytes: MAX_LINE_BYTES,
         ceiling_bytes: 16 * MIB as u64,
         variables: "",
-        default_binary: None,
+        defaults_to_shell: false,
         is_free: false,
         knows_tiers: false,
         works_in_silence: false,

@@ -56,8 +56,8 @@ use self::tool_calls::{ToolCall, ToolResult};
 use crate::exec::{ExitStatus, Flush};
 use crate::frame::Frame;
 
-/// Linux refuses an argument of 128 KiB.
-const ARGUMENT_BYTES: usize = 120 * 1024;
+/// Linux refuses an argument of 128 KiB, and Windows a whole command line of 32 Ki characters.
+const ARGUMENT_BYTES: usize = if cfg!(windows) { 24 * 1024 } else { 120 * 1024 };
 /// How many searches one call of a CLI's search tool is taken to make, when the CLI does not say.
 const USUAL_SEARCHES: u64 = 2;
 

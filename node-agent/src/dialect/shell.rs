@@ -10,7 +10,7 @@ pub(super) const KIND: Kind = Kind {
     name: SHELL,
     launch,
     framing: Framing::Raw,
-    default_binary: Some("/bin/sh"),
+    defaults_to_shell: true,
     is_free: true,
     ..Kind::DEFAULT
 };
@@ -20,7 +20,8 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let mut launch = Launch::new(Shell, "");
     // A command that fails half-way must not pass for a finished step.
     launch.args = call.config.args.clone().unwrap_or_else(|| vec!["-e".into()]);
-    if script.len() <= ARGUMENT_BYTES && !script.starts_with(['-', '+']) {
+    // Git's shell for Windows cuts a long argument short.
+    if !cfg!(windows) && script.len() <= ARGUMENT_BYTES && !script.starts_with(['-', '+']) {
         launch.option("-c", Some(script));
     } else {
         let file = launch.file(call, "script", script);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use remuda_common::variables;
-use rustix::fs::{Access, access};
+use remuda_system::files::is_executable;
 
 /// Set when Remuda is started from a git hook; they would point its git at the caller's repository.
 const GIT_LOCATION: &str = "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_COMMON_DIR \
@@ -20,7 +20,10 @@ pub(crate) struct Environment(BTreeMap<OsString, OsString>);
 impl Environment {
     /// The node's own variables, but for those that would point git at another repository.
     pub(crate) fn of_node(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
-        Self(variables.into_iter().filter(|(name, _)| !is_listed(GIT_LOCATION.split(' '), name)).collect())
+        let mut all = Self::default();
+        all.extend(variables);
+        all.0.retain(|name, _| !is_listed(GIT_LOCATION.split(' '), name));
+        all
     }
 
     /// What passes by default, and whatever `patterns` name. A pattern may end in `*`.
@@ -48,11 +51,13 @@ impl Environment {
 
     /// An empty value counts as none.
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+        self.0.get(OsStr::new(&*variables::folded(name)))?.to_str().filter(|value| !value.is_empty())
     }
 
     pub(crate) fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
-        self.0.insert(name.into(), value.into());
+        let name = name.into();
+        let name = name.to_str().map(|text| variables::folded(text).into_owned().into()).unwrap_or(name);
+        self.0.insert(name, value.into());
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
@@ -70,9 +75,17 @@ impl Environment {
         self.0.iter()
     }
 
+    fn home(&self) -> Option<&str> {
+        self.get(if cfg!(windows) { "USERPROFILE" } else { "HOME" })
+    }
+
+    pub(crate) fn temporary_folder(&self) -> &Path {
+        Path::new(self.get(if cfg!(windows) { "TEMP" } else { "TMPDIR" }).unwrap_or("/tmp"))
+    }
+
     /// The directory that `variable` names, or else `default` under the home directory.
     pub(crate) fn directory(&self, variable: &str, default: &str) -> PathBuf {
-        let in_home = || Path::new(self.get("HOME").unwrap_or("/")).join(default);
+        let in_home = || Path::new(self.home().unwrap_or("/")).join(default);
         self.get(variable).map_or_else(in_home, PathBuf::from)
     }
 
@@ -94,22 +107,47 @@ impl Environment {
 
     /// The absolute path of an executable file. Links are kept, since a program may go by its name.
     pub(crate) fn find_program(&self, program: &str) -> Option<PathBuf> {
-        let is_runnable = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
         match program.strip_prefix("~/") {
-            Some(rest) => Some(Path::new(self.get("HOME")?).join(rest)).filter(is_runnable),
-            None if program.contains('/') => std::path::absolute(program).ok().filter(is_runnable),
+            Some(rest) => runnable(Path::new(self.home()?).join(rest)),
+            None if program.contains(path::is_separator) => runnable(path::absolute(program).ok()?),
             // A relative entry would find a program in whatever repository the node was started in.
             None => std::env::split_paths(self.0.get(OsStr::new("PATH"))?)
                 .filter(|directory| directory.is_absolute())
-                .map(|directory| directory.join(program))
-                .find(is_runnable),
+                .find_map(|directory| runnable(directory.join(program))),
+        }
+    }
+
+    /// A POSIX shell by its name. On Windows it is Git's, since a `bash` on `PATH` there leads into WSL.
+    pub(crate) fn find_shell(&self, name: &str) -> Option<PathBuf> {
+        if !cfg!(windows) {
+            return self.find_program(name);
+        }
+        // The `git` on `PATH` lies in the installation's `cmd`, `bin` or `mingw64\bin`.
+        let git = self.find_program("git")?;
+        git.ancestors().skip(2).take(2).find_map(|root| runnable(root.join("bin").join(name)))
+    }
+
+    /// The shell for a command line that asks for no other.
+    pub(crate) fn default_shell(&self) -> PathBuf {
+        if cfg!(windows) {
+            self.find_shell("sh").or_else(|| self.find_program("sh")).unwrap_or_else(|| "sh".into())
+        } else {
+            "/bin/sh".into()
         }
     }
 }
 
+/// `path`, with the extension that Windows would add to it, if that is a program.
+fn runnable(path: PathBuf) -> Option<PathBuf> {
+    which::which_all(path).ok()?.find(|found| is_executable(found))
+}
+
 fn is_listed<'a>(mut patterns: impl Iterator<Item = &'a str>, name: &OsStr) -> bool {
-    patterns.any(|pattern| match pattern.strip_suffix('*') {
-        Some(prefix) => name.as_encoded_bytes().starts_with(prefix.as_bytes()),
-        None => name == pattern,
+    patterns.any(|pattern| {
+        let pattern = variables::folded(pattern);
+        match pattern.strip_suffix('*') {
+            Some(prefix) => name.as_encoded_bytes().starts_with(prefix.as_bytes()),
+            None => name == &*pattern,
+        }
     })
 }

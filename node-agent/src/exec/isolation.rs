@@ -46,6 +46,7 @@ pub(crate) struct Sandbox {
 }
 
 #[derive(Clone)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a sandbox"))]
 pub(crate) struct StandIn {
     /// Where the process sees it.
     pub(crate) place: PathBuf,

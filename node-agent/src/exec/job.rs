@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use remuda_common::failure::Category;
+use serde::{Deserialize, Serialize};
 
 use super::{Environment, Isolation, Watchdog};
 
 /// A good size for the buffer that a process's output is read into.
 pub(crate) const READ_BUFFER_BYTES: usize = 64 * 1024;
+
+pub(super) const TERMINAL_ROWS: u16 = 50;
+pub(super) const TERMINAL_COLUMNS: u16 = 200;
 
 pub(crate) struct Job<'a> {
     /// The program is looked up on the job's own `PATH`.
@@ -28,13 +32,24 @@ pub(crate) struct Job<'a> {
 }
 
 /// Where a process's stdout and stderr go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Wiring {
     Terminal,
     /// Stdout goes to a pipe, and stderr to a terminal.
     PipeAndTerminal,
     OnePipe,
     TwoPipes,
+}
+
+impl Wiring {
+    pub(super) fn has_terminal(self) -> bool {
+        matches!(self, Self::Terminal | Self::PipeAndTerminal)
+    }
+
+    /// Whether stdout is kept apart from stderr.
+    pub(super) fn has_own_stdout(self) -> bool {
+        matches!(self, Self::PipeAndTerminal | Self::TwoPipes)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,56 +3,87 @@
 //! This layer knows nothing of providers, git or money. It is given a [`Job`] and an [`Isolation`],
 //! and gives back output and an [`Outcome`]. The files in this folder are its portable face.
 //!
-//! Everything that depends on the operating system is in the module that is imported as `system`.
-//! Another operating system is another such module with the same exports. Another way to isolate a
-//! process is a field of [`Isolation`], which each system turns into its own mechanism.
+//! Everything that depends on the operating system is in the module that is imported as `system`: `linux`, `macos`
+//! or `windows`, which have the same exports. Each runs every process under a [`shim`] of its own. Another way to
+//! isolate a process is a field of [`Isolation`], which each system turns into its own mechanism.
+//!
+//! `relay`, `tracking` and `command_line` hold the logic of macOS and Windows apart from their system calls, so
+//! Linux's tests run them too.
 
 mod cancel;
 mod command;
+#[cfg(any(test, windows))]
+mod command_line;
+mod containment;
 mod environment;
 mod feed;
 mod isolation;
 mod job;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a sandbox to serve"))]
 mod network;
 mod outcome;
+mod process;
+#[cfg(any(test, not(target_os = "linux")))]
+mod relay;
 mod scratch;
+pub(crate) mod self_test;
+mod shim;
+#[cfg(any(test, target_os = "macos"))]
+mod tracking;
 mod transcripts;
+#[cfg(unix)]
+mod unix;
+pub(crate) mod untrusted_file;
 mod watchdog;
+#[cfg(windows)]
+mod windows;
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("a Remuda node needs Linux: no other platform can prove that a turn's processes are gone");
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!("Remuda runs on Linux, macOS and Windows");
 
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use remuda_common::failure::Failure;
+use remuda_common::failure::{Category, Cause, Failure};
+use remuda_system::files::create_private_folder;
 
 pub(crate) use self::cancel::CancelScope;
 pub(crate) use self::command::{Capture, Command, CommandReport};
+pub(crate) use self::containment::Containment;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::feed::Feed;
 pub(crate) use self::isolation::{Isolation, Level, Sandbox, Secrets, StandIn};
 pub(crate) use self::job::{Event, Flush, Job, OutputStream, READ_BUFFER_BYTES, Wiring};
 #[cfg(target_os = "linux")]
 use self::linux as system;
+#[cfg(target_os = "macos")]
+use self::macos as system;
 pub(crate) use self::network::{Network, Refusals};
 pub(crate) use self::outcome::{EndReason, ExitStatus, Outcome};
+pub(crate) use self::process::Process;
 pub(crate) use self::scratch::Scratch;
 #[cfg(test)]
-pub(crate) use self::system::OWN_EXECUTABLE;
-pub use self::system::enter_shim;
-pub(crate) use self::system::{
-    Containment, Process, boot_id, hide_own_memory, is_root, untrusted_file, uptime,
-};
+pub(crate) use self::system::own_executable;
+pub(crate) use self::system::{boot_id, hide_own_memory, is_root, uptime};
 pub(crate) use self::transcripts::{Transcript, Transcripts};
 pub(crate) use self::watchdog::Watchdog;
+#[cfg(windows)]
+use self::windows as system;
 
 /// The most that all transcripts together may hold.
 const TRANSCRIPT_BYTES: u64 = 2 << 30;
+
+/// Call it first in `main`, before any thread starts. If this process was started as a shim, or for a part in the
+/// self-test, it serves as that and exits. Otherwise it returns, on Linux with its API keys hidden from `/proc`.
+pub fn enter_shim() {
+    system::enter_shim();
+    self_test::enter();
+}
 
 /// This host cannot keep a turn's processes in hand.
 #[derive(Debug, thiserror::Error)]
@@ -98,7 +129,7 @@ impl Runner {
         let transcripts = state_dir.join("transcripts");
         if settings.transcripts {
             // Only what exists can be hidden.
-            let _ = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&transcripts);
+            let _ = create_private_folder(&transcripts);
         }
         let mut secrets = settings.secrets;
         secrets.from_guarded.push(transcripts.clone());
@@ -135,6 +166,12 @@ impl Runner {
     #[cfg(test)]
     pub(crate) fn containment_mut(&mut self) -> &mut Containment {
         &mut self.host.containment
+    }
+
+    /// Makes this Linux runner hold its processes as macOS does, with no subreaper.
+    #[cfg(test)]
+    pub(crate) fn track_as_on_macos(&mut self) {
+        self.host.containment = tracking::containment();
     }
 
     pub(crate) fn transcripts(&self) -> &Transcripts {
@@ -187,7 +224,10 @@ impl Runner {
         if let Some(isolation) = &mut job.isolation {
             secrets = self.secrets_at(isolation.level);
             isolation.allow_writing([job.directory.to_owned(), scratch.path().to_owned()]);
-            let temporary = Path::new(job.environment.get("TMPDIR").unwrap_or("/tmp"));
+            if !self.containment().can_enforce(isolation) {
+                return Err(Failure::because(Category::ProviderRuntime, Cause::Confinement));
+            }
+            let temporary = job.environment.temporary_folder();
             if isolation.level == Level::Sandboxed {
                 furnish(&mut isolation.sandbox, &mut job.environment, scratch.create()?);
             } else if isolation.is_confined() || self.closes_folder(temporary, isolation) {

@@ -1,5 +1,7 @@
 //! How a process ended, and which failure that is.
 
+use std::io;
+
 use remuda_common::failure::{Category, Cause, Failure};
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +52,18 @@ pub(crate) enum StartError {
     Confinement,
 }
 
+impl StartError {
+    /// Why a program could not be spawned.
+    pub(super) fn of(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::ArgumentListTooLong | io::ErrorKind::InvalidInput => Self::Arguments,
+            // Windows says that the name is too long when the command line is.
+            io::ErrorKind::InvalidFilename if cfg!(windows) => Self::Arguments,
+            _ => Self::NotRunnable,
+        }
+    }
+}
+
 impl EndReason {
     /// The failure to report. `asked` is why the agent wanted the process ended, if it did.
     pub(crate) fn failure(self, asked: Option<Failure>) -> Failure {
@@ -70,6 +84,13 @@ impl EndReason {
 }
 
 impl Outcome {
+    /// The shim gave no account.
+    pub(super) const LOST: Self = Self { reason: EndReason::Lost, clean: false };
+
+    pub(super) fn not_started(error: StartError) -> Self {
+        Self { reason: EndReason::NotStarted(error), clean: true }
+    }
+
     /// Marks `result` if processes were left behind. A success becomes a failure, and a failure keeps its
     /// category unless that only says that the shim was lost.
     pub(crate) fn qualify<T>(self, result: Result<T, Failure>) -> Result<T, Failure> {

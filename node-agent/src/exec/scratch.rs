@@ -1,10 +1,10 @@
 //! A private directory for one job's files, made only if the job needs one.
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use remuda_common::failure::Failure;
+use remuda_system::files::{create_private_folder, grant_to_owner, is_executable};
 
 use crate::disk::disk_failure;
 
@@ -31,7 +31,7 @@ impl Scratch {
 
     pub(crate) fn create(&mut self) -> Result<&Path, Failure> {
         if !self.exists {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.path).map_err(disk_failure)?;
+            create_private_folder(&self.path).map_err(disk_failure)?;
             self.exists = true;
         }
         Ok(&self.path)
@@ -47,8 +47,8 @@ impl Scratch {
     pub(crate) fn install(&mut self, name: &str, script: &str) -> Option<PathBuf> {
         let path = self.path.join(name);
         self.write(&path, script).ok()?;
-        fs::set_permissions(&path, Permissions::from_mode(0o700)).ok()?;
-        rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_ok().then_some(path)
+        grant_to_owner(&path, 0o700);
+        is_executable(&path).then_some(path)
     }
 }
 

@@ -1,13 +1,13 @@
 //! What an attempt's processes printed, and its activity, kept on the node if its operator asks for that.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use remuda_common::limits::{OUTPUT_BYTES, is_name};
 use remuda_proto::v1::Activity;
+use remuda_system::files::{self, create_private_folder, open_private};
 
 use super::feed::{self, Feed};
 
@@ -138,8 +138,8 @@ impl Transcripts {
 /// Opens a file that only the node's user may read, and gives its length.
 pub(super) fn open_to_append(path: &Path) -> Option<(File, usize)> {
     let open = || -> io::Result<(File, usize)> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
+        create_private_folder(path.parent().unwrap_or(path))?;
+        let file = open_private(File::options().append(true).create(true), path)?;
         let length = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
         Ok((file, length))
     };
@@ -153,10 +153,7 @@ fn read_at(path: Option<PathBuf>, offset: u64, limit: usize) -> io::Result<Optio
         Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Some(file) => file?,
     };
-    let mut piece = vec![0; limit];
-    let count = std::os::unix::fs::FileExt::read_at(&file, &mut piece, offset)?;
-    piece.truncate(count);
-    Ok(Some(piece))
+    files::read_at(&file, offset, limit).map(Some)
 }
 
 pub(crate) struct Transcript {

@@ -71,10 +71,8 @@ impl Binding {
         }
         let binary = match (config.binary.as_deref(), &kind.shipped) {
             (None, Some(_)) => environment.find_program(kind.name),
-            (None, None) => {
-                let needs_binary = || format!("a `{}` binding needs a `binary`", kind.name);
-                Some(kind.default_binary.ok_or_else(needs_binary)?.into())
-            }
+            (None, None) if kind.defaults_to_shell => Some(environment.default_shell()),
+            (None, None) => return Err(format!("a `{}` binding needs a `binary`", kind.name)),
             (Some(binary), _) => Some(environment.find_program(binary).ok_or_else(|| {
                 format!(
                     "`{binary}` is not an executable file, here or on PATH; install it or correct `binary`"

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::version::Version;
 use super::{Binding, Providers};
 use crate::dialect::{Login, Shipped};
-use crate::exec::{self, CancelScope, Containment, Level, Runner, UnsupportedPlatform};
+use crate::exec::{self, CancelScope, Containment, Level, Runner, UnsupportedPlatform, self_test};
 use crate::spend::Tariff;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -28,8 +28,8 @@ pub enum Health {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    /// `found`, `version`, `signed_in`, `root`, `api_key`, `cap`, `price`, `confine`, `sandbox` or
-    /// `containment`.
+    /// `found`, `version`, `signed_in`, `root`, `api_key`, `cap`, `price`, `confine`, `sandbox`,
+    /// `containment` or `self_test`.
     pub check: &'static str,
     pub health: Health,
     pub detail: String,
@@ -85,7 +85,12 @@ pub async fn diagnose(
         BindingDiagnosis { name: name.clone(), path: None, version: None, findings }
     }));
     bindings.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Diagnosis { bindings, containment: describe(runner.containment()) })
+    let mut containment = describe(runner.containment());
+    containment.push(match runner.test_self().await {
+        Ok(()) => Finding::ok("self_test", format!("passed: {}", self_test::PARTS.join(", "))),
+        Err(failed) => Finding::problem("self_test", failed.to_string(), self_test::FIX),
+    });
+    Ok(Diagnosis { bindings, containment })
 }
 
 async fn examine(runner: &Runner, providers: &Providers, binding: &Binding) -> BindingDiagnosis {
@@ -238,6 +243,18 @@ fn judge_root(binding: &Binding) -> Finding {
 
 fn describe(containment: &Containment) -> Vec<Finding> {
     let mut findings = vec![Finding::ok("containment", containment.names().join(", "))];
+    if !cfg!(target_os = "linux") {
+        let gaps = [
+            Some("a turn can signal other processes, and read and change Remuda's own store and token"),
+            containment
+                .descendants_may_escape
+                .then_some("a process that detaches itself at once can outlive its turn"),
+        ];
+        let fix = "run plans that you do not trust on a Linux node";
+        findings
+            .extend(gaps.into_iter().flatten().map(|detail| Finding::warning("containment", detail, fix)));
+        return findings;
+    }
     let delegate = "run the node under systemd with `Delegate=yes` and `DelegateSubgroup=agent`";
     let allow_namespaces = "allow user namespaces, or use Linux 6.2 or later with Landlock on";
     let gaps = [

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use remuda_system::files::is_executable;
+
 use super::Binding;
 use super::version::PROBE_TIMEOUT;
 use crate::exec::{CancelScope, Command, Isolation, Level, Runner};
@@ -69,8 +71,7 @@ impl Binding {
 }
 
 fn is_setting(entry: &Path) -> bool {
-    let is_program = entry.is_file() && rustix::fs::access(entry, rustix::fs::Access::EXEC_OK).is_ok();
-    is_program
+    is_executable(entry)
         || SETTINGS.split_whitespace().any(|name| entry.ends_with(name))
         || entry.extension().is_some_and(|extension| SCRIPTS.iter().any(|script| extension == *script))
 }

@@ -12,8 +12,12 @@ use crate::exec::{
 
 const CHECK: &str = "sandbox";
 const OUTPUT_BYTES: usize = 300;
-const ALLOW_NAMESPACES: &str = "allow user namespaces for this program, on Linux 5.12 or later; \
-    docs/sandbox.md says how under AppArmor, in a container and in a pod";
+const ALLOW_NAMESPACES: &str = if cfg!(target_os = "linux") {
+    "allow user namespaces for this program, on Linux 5.12 or later; \
+    docs/sandbox.md says how under AppArmor, in a container and in a pod"
+} else {
+    "send the runs that need one to a Linux node"
+};
 /// `$0` is a file outside the sandbox. In a PID namespace of its own, the shell comes right after the first process.
 const WAYS_OUT: &str = r#"
     fail() { echo "$1"; exit 1; }

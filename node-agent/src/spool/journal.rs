@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use remuda_common::content::sha256;
 use remuda_proto::v1 as pb;
+use remuda_system::files::{open_private, sync_folder, write_at};
 
 use super::SpoolError;
 use crate::random::random_token;
@@ -122,7 +122,7 @@ impl Journal {
     pub(super) fn write(&mut self, flush: bool) -> bool {
         let bytes = std::mem::take(&mut self.unwritten);
         let append = |mut tail: Tail| {
-            tail.file.write_all_at(&bytes, tail.offset as u64)?;
+            write_at(&tail.file, tail.offset as u64, &bytes)?;
             tail.offset += bytes.len();
             if flush && !bytes.is_empty() { tail.file.sync_data().map(|()| tail) } else { Ok(tail) }
         };
@@ -183,13 +183,13 @@ impl Journal {
         let offset = bytes.len();
         bytes.resize(2 * offset + ROOM_BYTES, 0);
         let next = self.path.with_extension("next");
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
-        if let Err(error) = file.write_all_at(&bytes, 0).and_then(|()| file.sync_all()) {
+        let file = open_private(File::options().write(true).create(true).truncate(true), &next)?;
+        if let Err(error) = write_at(&file, 0, &bytes).and_then(|()| file.sync_all()) {
             let _ = fs::remove_file(&next);
             return Err(error);
         }
         fs::rename(&next, &self.path)?;
-        File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()?;
+        sync_folder(self.path.parent().unwrap_or(&self.path))?;
         Ok(Tail { file, offset, end: bytes.len() })
     }
 }

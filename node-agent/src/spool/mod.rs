@@ -4,14 +4,14 @@ mod journal;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
 use remuda_common::usage::Usage;
 use remuda_proto::v1 as pb;
+use remuda_system::files::{create_private_folder, sync_file, sync_folder};
 use tokio::sync::{mpsc, oneshot};
 
 use self::journal::{Journal, Record};
@@ -72,8 +72,7 @@ impl Spool {
     /// The caller must hold the state directory's lock. It blocks.
     pub(crate) fn open(directory: &Path) -> Result<(Self, Vec<Left>), SpoolError> {
         let unusable = |source| SpoolError::Io { path: directory.to_owned(), source };
-        let private =
-            |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable);
+        let private = |path: &Path| create_private_folder(path).map_err(unusable);
         private(directory)?;
         let journal = Journal::open(&directory.join("journal"))?;
         let blobs = directory.join("blobs");
@@ -232,6 +231,6 @@ pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// Flushes a file and its name. It blocks.
 pub(crate) fn make_durable(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()?;
-    File::open(path.parent().unwrap_or(path))?.sync_all()
+    sync_file(path)?;
+    sync_folder(path.parent().unwrap_or(path))
 }

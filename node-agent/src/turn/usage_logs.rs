@@ -1,10 +1,11 @@
 //! Following the files in which a CLI records its usage as it goes.
 
 use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
+
+use remuda_system::files::read_at;
 
 use crate::dialect::UsageLog;
 use crate::exec::untrusted_file;
@@ -101,13 +102,12 @@ impl UsageLogReader {
         if !fs::symlink_metadata(path).is_ok_and(is_live) {
             return;
         }
-        let Some(file) = untrusted_file::open(path) else { return };
+        let Some(mut file) = untrusted_file::open(path) else { return };
         let is_ours = log.head.as_ref().is_none_or(|wanted| {
-            let mut head = [0; HEAD_BYTES];
-            let count = file.read_at(&mut head, 0).unwrap_or(0);
-            memchr::memmem::find(&head[..count], wanted.as_bytes()).is_some()
+            let head = read_at(&file, 0, HEAD_BYTES).unwrap_or_default();
+            memchr::memmem::find(&head, wanted.as_bytes()).is_some()
         });
-        if is_ours {
+        if is_ours && file.rewind().is_ok() {
             self.files.push(OpenLog { path: path.to_owned(), file, lines: Assembler::new(RECORD_BYTES) });
         }
     }

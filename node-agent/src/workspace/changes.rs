@@ -1,6 +1,5 @@
 //! What a turn changed: listed for the report, with existing tests called out, and held to `protect`.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -10,6 +9,7 @@ use remuda_common::limits::LISTED_CHANGES;
 use remuda_common::note::NoteKind;
 use remuda_common::shell;
 use remuda_proto::v1 as pb;
+use remuda_system::paths::to_git;
 
 use super::checkout::Checkout;
 use super::files;
@@ -85,7 +85,7 @@ impl Change {
     }
 
     fn matches(&self, patterns: &Patterns) -> bool {
-        patterns.matches(self.path.as_os_str().as_bytes())
+        patterns.matches(&to_git(&self.path))
     }
 }
 

@@ -242,3 +242,15 @@ pub(super) fn commit_message(message: &str, default: &str) -> String {
     let message = if message.trim().is_empty() { default } else { message.trim() };
     message.chars().filter(|&c| c != '\0').take(MESSAGE_CHARS).chain(['\n']).collect()
 }
+
+/// Scrubbing rests on Linux's change times and extended attributes. Elsewhere no tree is kept just to save a checkout.
+#[cfg(not(target_os = "linux"))]
+impl Checkout {
+    pub(super) fn mark_for_scrubbing(&self) -> bool {
+        false
+    }
+
+    async fn scrub_if_marked(&self) -> Result<bool, Failure> {
+        Ok(false)
+    }
+}

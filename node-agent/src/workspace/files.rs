@@ -1,11 +1,12 @@
 //! File operations in folders that a turn has had its hands on.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use remuda_common::content::{Blob, Hasher};
+use remuda_system::files::{make_folder_private, set_modified, symlink};
+use remuda_system::paths::RealPath;
 
 /// How many symbolic links one path may lead through. The kernel has the same limit.
 const MAX_LINKS: usize = 40;
@@ -22,7 +23,7 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied && is_real_directory(path) => {
             let mut folders = vec![path.to_owned()];
             while let Some(folder) = folders.pop() {
-                fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+                make_folder_private(&folder)?;
                 folders.extend(children(&folder).filter(|child| is_real_directory(child)));
             }
             fs::remove_dir_all(path)
@@ -88,7 +89,7 @@ pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 /// Whether the way to `path` passes through no link. `root` must be canonical.
 pub(crate) fn is_reachable(root: &Path, path: &Path) -> bool {
     let folder = root.join(path.parent().unwrap_or(Path::new("")));
-    folder.canonicalize().is_ok_and(|real| real == folder)
+    folder.real_path().is_ok_and(|real| real == folder)
 }
 
 /// Makes sure that `path` is a folder, and not a link to one.
@@ -111,7 +112,7 @@ pub(crate) fn plain_relative(path: &str) -> Option<PathBuf> {
 
 /// Where `path` leads with links followed, if that is inside `root`. It need not exist.
 pub(crate) fn resolve_inside(root: &Path, path: impl AsRef<Path>) -> Option<PathBuf> {
-    let root = root.canonicalize().ok()?;
+    let root = root.real_path().ok()?;
     let parts =
         |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
     let mut resolved = root.clone();
@@ -140,7 +141,7 @@ pub(super) fn entry_inside(root: &Path, path: &Path) -> Option<PathBuf> {
 
 /// Copies a file or a folder. Links inside a folder are copied as links.
 pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    let mut pending = vec![(from.canonicalize()?, to.to_owned())];
+    let mut pending = vec![(from.real_path()?, to.to_owned())];
     fs::create_dir_all(to.parent().unwrap_or(to))?;
     while let Some((from, to)) = pending.pop() {
         let kind = fs::symlink_metadata(&from)?.file_type();
@@ -153,7 +154,7 @@ pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
         }
         remove(&to)?;
         if kind.is_symlink() {
-            std::os::unix::fs::symlink(fs::read_link(&from)?, &to)?;
+            symlink(&fs::read_link(&from)?, &to)?;
         } else if kind.is_file() {
             copy_with_time(&from, &to)?;
         }
@@ -164,7 +165,7 @@ pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
 /// Git and build tools judge a file by its time, so a copy must keep it.
 pub(super) fn copy_with_time(from: &Path, to: &Path) -> io::Result<()> {
     fs::copy(from, to)?;
-    fs::File::open(to)?.set_modified(fs::metadata(from)?.modified()?)
+    set_modified(to, fs::metadata(from)?.modified()?)
 }
 
 /// Refuses anything but a regular file, since reading a pipe would never end.

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use remuda_common::failure::Failure;
 use remuda_proto::v1 as pb;
+use remuda_system::paths::to_git;
 
 use super::checkout::Checkout;
 use super::{git, remote};
@@ -130,7 +130,8 @@ impl Checkout {
 
 /// The user's filter, run where their own git would run it: that is where it finds its keys.
 fn running_in(root: &Path, filter: &pb::GitFilter) -> pb::GitFilter {
-    let root = shlex::bytes::try_quote(root.as_os_str().as_bytes()).unwrap_or_default();
+    let root = to_git(root);
+    let root = shlex::bytes::try_quote(&root).unwrap_or_default();
     let sealed = git::SEALED.map(|(name, _)| name).join(" ");
     let prefix = format!(
         "cd {} || exit; unset GIT_DIR GIT_WORK_TREE GIT_OBJECT_DIRECTORY GIT_INDEX_FILE GIT_PREFIX {sealed}; ",

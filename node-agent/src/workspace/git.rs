@@ -1,7 +1,6 @@
 //! Runs git, and reads and writes the files of git directories directly, which is far cheaper than `git clone`.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use remuda_common::content::is_commit_id;
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::git::is_ref_name;
 use remuda_common::limits::{CHECK_OUTPUT_BYTES, MESSAGE_BYTES};
+use remuda_system::paths::{borrow_from_git, from_git, os_string, to_git};
 
 use super::files;
 use crate::exec::{CancelScope, Capture, Command, Runner};
@@ -104,9 +104,7 @@ impl<'a> Call<'a> {
 
     /// For a command that reads paths under `-z --stdin`.
     pub(super) fn path_input(self, paths: &[PathBuf]) -> Self {
-        self.stdin(
-            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).collect::<Vec<_>>().concat(),
-        )
+        self.stdin(paths.iter().flat_map(|path| [&to_git(path)[..], b"\0"].concat()).collect::<Vec<_>>())
     }
 
     pub(super) fn online(mut self, scope: &'a CancelScope) -> Self {
@@ -150,11 +148,12 @@ impl<'a> Call<'a> {
     /// Runs the call and returns its stdout. An exit code other than 0 is an error.
     pub(super) async fn run(self) -> Result<Vec<u8>, Failure> {
         let online = self.online.is_some();
-        let is_verb = |word: &&OsString| word.as_bytes().iter().all(|b| b.is_ascii_lowercase() || *b == b'-');
+        let is_verb =
+            |word: &&OsString| word.as_encoded_bytes().iter().all(|b| b.is_ascii_lowercase() || *b == b'-');
         let verb = self.request.argv[1..]
             .iter()
             .filter(is_verb)
-            .find(|word| !word.as_bytes().starts_with(b"-"))
+            .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
             .cloned();
         let Output { code, stdout, stderr } = self.output().await?;
         if code == 0 {
@@ -193,7 +192,7 @@ pub(super) fn fields(printed: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub(super) fn path_of(bytes: &[u8]) -> PathBuf {
-    OsStr::from_bytes(bytes).into()
+    from_git(bytes).into_owned()
 }
 
 /// One line of `ls-files --stage`, or of the conflicts that `merge-tree` lists.
@@ -207,16 +206,12 @@ impl<'a> Entry<'a> {
     pub(super) fn parse(line: &'a [u8]) -> Option<Self> {
         let tab = line.iter().position(|&byte| byte == b'\t')?;
         let mut words = str::from_utf8(&line[..tab]).ok()?.split(' ');
-        Some(Self {
-            mode: words.next()?,
-            id: words.next()?,
-            path: Path::new(OsStr::from_bytes(&line[tab + 1..])),
-        })
+        Some(Self { mode: words.next()?, id: words.next()?, path: borrow_from_git(&line[tab + 1..])? })
     }
 
     /// As `update-index -z --index-info` reads it. The mode `0` removes the path.
     pub(super) fn index_info(&self) -> Vec<u8> {
-        [format!("{} {}\t", self.mode, self.id).as_bytes(), self.path.as_os_str().as_bytes(), b"\0"].concat()
+        [format!("{} {}\t", self.mode, self.id).as_bytes(), &to_git(self.path), b"\0"].concat()
     }
 }
 
@@ -249,7 +244,7 @@ pub(super) fn borrow_objects(objects: &Path, lender: &Path) -> io::Result<()> {
     let alternates = objects.join("info/alternates");
     files::remove(&alternates)?;
     // Libraries other than git's own read only the unquoted form.
-    let bytes = lender.as_os_str().as_bytes();
+    let bytes = to_git(lender);
     let line = if bytes.contains(&b'\n') { quoted(lender) } else { bytes.to_vec() };
     fs::write(alternates, [&line[..], b"\n"].concat())
 }
@@ -288,7 +283,11 @@ pub(super) fn quoted(value: impl AsRef<OsStr>) -> Vec<u8> {
         0 => Vec::new(),
         _ => vec![byte],
     };
-    [b'"'].into_iter().chain(value.as_ref().as_bytes().iter().flat_map(escape)).chain([b'"']).collect()
+    [b'"']
+        .into_iter()
+        .chain(value.as_ref().as_encoded_bytes().iter().flat_map(escape))
+        .chain([b'"'])
+        .collect()
 }
 
 /// A pattern for `info/exclude` that matches just this path.
@@ -298,9 +297,8 @@ pub(super) fn exact_pattern(path: &Path) -> OsString {
         b'\n' => vec![b'?'],
         _ => vec![byte],
     };
-    let pattern: Vec<u8> =
-        [b'/'].into_iter().chain(path.as_os_str().as_bytes().iter().flat_map(escape)).collect();
-    OsStr::from_bytes(&pattern).to_owned()
+    let pattern: Vec<u8> = [b'/'].into_iter().chain(to_git(path).iter().flat_map(escape)).collect();
+    os_string(pattern)
 }
 
 /// Makes `directory` a repository whose object ids are as long as `sample_id`.
@@ -318,10 +316,16 @@ pub(super) fn write_skeleton(
     let no_upkeep = "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n";
     // The ignore and attribute files of the node's user must not affect the submitter's repository.
     let no_rules = "[core]\n\texcludesFile = /dev/null\n\tattributesFile = /dev/null\n";
+    // Windows has no modes, few of its users may make links, and a workspace's paths pass its old limit of 260.
+    let system = if cfg!(windows) {
+        "[core]\n\tfilemode = false\n\tsymlinks = false\n\tlongpaths = true\n"
+    } else {
+        ""
+    };
     fs::create_dir_all(directory.join("refs"))?;
     fs::write(
         directory.join("config"),
-        [format.as_bytes(), no_upkeep.as_bytes(), no_rules.as_bytes(), settings].concat(),
+        [[format, no_upkeep, no_rules, system].concat().as_bytes(), settings].concat(),
     )?;
     fs::write(directory.join("HEAD"), format!("{head}\n"))
 }

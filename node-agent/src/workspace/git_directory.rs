@@ -1,6 +1,5 @@
 //! Writing a tree's two git directories, so that both behave as the submitter's own clone does.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -98,7 +97,7 @@ impl Checkout {
     pub(super) fn write_exclusions(&self, directory: &Path) -> io::Result<()> {
         let mut rules = self.general_exclusions();
         for path in self.spec.private_paths().iter().chain(&self.dependencies) {
-            rules.extend([git::exact_pattern(path).as_bytes(), b"\n"].concat());
+            rules.extend([git::exact_pattern(path).as_encoded_bytes(), b"\n"].concat());
         }
         fs::write(directory.join("info/exclude"), rules)
     }

@@ -1,6 +1,6 @@
 //! The folders of repositories that no run is using, for `remuda clean`.
 
-use std::os::unix::fs::MetadataExt;
+use remuda_system::files::size_on_disk;
 
 use super::{Storage, Workspaces, files};
 
@@ -14,7 +14,7 @@ impl Workspaces {
             if key.is_none_or(|key| kept.iter().any(|kept| kept == key)) {
                 continue;
             }
-            let size = files::descendants(&folder).map(|(_, about)| about.blocks() * 512).sum();
+            let size = files::descendants(&folder).map(|(_, about)| size_on_disk(&about)).sum();
             let mut storages = self.storages();
             if storages.get(&folder).is_some_and(Storage::is_in_use) {
                 continue;

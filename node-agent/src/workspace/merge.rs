@@ -1,7 +1,6 @@
 //! Merges among git's objects, which touch no file of the tree until it is needed.
 
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use remuda_common::content::Commits;
@@ -42,7 +41,7 @@ impl MergedTree {
 
     pub(super) fn conflicts(&self) -> Vec<PathBuf> {
         let without_suffix = |entry: Entry<'_>| {
-            let path = entry.path.as_os_str().as_bytes();
+            let path = entry.path.as_os_str().as_encoded_bytes();
             git::path_of(
                 self.suffixes.iter().find_map(|suffix| path.strip_suffix(suffix.as_bytes())).unwrap_or(path),
             )

@@ -28,6 +28,7 @@ mod mirror;
 mod patch;
 mod projects;
 mod remote;
+#[cfg(target_os = "linux")]
 mod scrub;
 mod slots;
 mod spec;
@@ -40,13 +41,13 @@ mod worktrees;
 
 use std::collections::HashMap;
 use std::num::NonZero;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use remuda_common::failure::{Category, Cause, Failure};
+use remuda_system::files::{Disk, disk_of, set_modified, size_on_disk};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -207,10 +208,7 @@ impl Workspaces {
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        rustix::fs::statvfs(&self.root).map_or(true, |disk| {
-            let has_inodes = disk.f_files == 0 || disk.f_favail > 0;
-            has_inodes && disk.f_bavail.saturating_mul(disk.f_frsize) >= reserve_of(&disk)
-        })
+        disk_of(&self.root).map_or(true, |disk| disk.has_inodes && disk.available_bytes >= reserve_of(&disk))
     }
 
     /// If the disk is full, removes the largest files that were written in `workspace` since `since`, and returns
@@ -225,12 +223,12 @@ impl Workspaces {
         let folder = slot.folder().to_owned();
         let root = workspace.root.clone();
         off_thread(move || {
-            let reserve = reserve_of(&rustix::fs::statvfs(&folder)?);
+            let reserve = reserve_of(&disk_of(&folder)?);
             let is_new =
                 |about: &fs::Metadata| about.is_file() && about.modified().is_ok_and(|time| time >= since);
             let new = files::descendants(&folder).filter(|(_, about)| is_new(about));
             let mut large: Vec<_> = new
-                .map(|(file, about)| (about.blocks() * 512, file))
+                .map(|(file, about)| (size_on_disk(&about), file))
                 .filter(|(size, _)| *size >= reserve / 64)
                 .collect();
             if large.iter().map(|(size, _)| size).sum::<u64>() < reserve {
@@ -446,9 +444,9 @@ impl Workspaces {
 
 /// A folder's time says when it was last used.
 fn mark_as_used(folder: &Path) {
-    let _ = fs::File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+    let _ = set_modified(folder, SystemTime::now());
 }
 
-fn reserve_of(disk: &rustix::fs::StatVfs) -> u64 {
-    RESERVE_BYTES.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 20)
+fn reserve_of(disk: &Disk) -> u64 {
+    RESERVE_BYTES.min(disk.total_bytes / 20)
 }

@@ -10,6 +10,7 @@ use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::git::{is_branch_name, is_ref_name};
 use remuda_common::limits::{DEFAULT_MAX_FILE_BYTES, is_name};
 use remuda_proto::v1 as pb;
+use remuda_system::paths::RealPath;
 
 use super::{files, git};
 
@@ -76,7 +77,7 @@ impl Site {
             return Vec::new();
         };
         let found = copy.iter().filter_map(|path| {
-            let source = root.join(path).canonicalize().ok()?;
+            let source = root.join(path).real_path().ok()?;
             Some(CopiedPath { path, source, is_in_checkout: super::resolve_inside(root, path).is_some() })
         });
         found.collect()
@@ -148,7 +149,7 @@ impl Policy {
     }
 
     pub(super) fn check_path(&self, path: &str) -> Result<PathBuf, Failure> {
-        match self.local_paths && path.starts_with('/') {
+        match self.local_paths && Path::new(path).is_absolute() {
             true => Ok(path.into()),
             false => Err(Failure::because(Category::ProviderRuntime, Cause::Unsupported)),
         }

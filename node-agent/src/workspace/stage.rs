@@ -3,12 +3,12 @@
 //! Every file's content comes from the disk, through the node's own git. What is left out is noted.
 
 use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io, iter, mem};
 
 use remuda_common::failure::{Category, Cause, Failure};
 use remuda_common::note::NoteKind;
+use remuda_system::files::symlink;
 
 use super::checkout::Checkout;
 use super::filters::Filtering;
@@ -114,7 +114,7 @@ impl Checkout {
         let private = self.spec.private_paths();
         let is_judged_apart = |path: &PathBuf| {
             // Git ends with a slash the name of a folder that is a repository: a worktree, or a new submodule.
-            path.as_os_str().as_bytes().ends_with(b"/")
+            path.as_os_str().as_encoded_bytes().ends_with(b"/")
                 || (self.tracked.gitlinks.contains_key(path) && files::is_real_directory(&root.join(path)))
         };
         let paths: BTreeSet<_> = paths
@@ -221,10 +221,7 @@ impl Differences {
                 let way_up = iter::repeat_n(Path::new(".."), path.iter().count() - 1);
                 let relative: PathBuf = way_up.chain([inside]).collect::<PathBuf>().components().collect();
                 fs::remove_file(&place)?;
-                std::os::unix::fs::symlink(
-                    if relative.as_os_str().is_empty() { ".".into() } else { relative },
-                    &place,
-                )?;
+                symlink(if relative.as_os_str().is_empty() { Path::new(".") } else { &relative }, &place)?;
                 self.mended.push((NoteKind::LinkMadeRelative, path.clone()));
             }
         } else if survey::make_readable(&place) {

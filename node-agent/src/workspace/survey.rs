@@ -3,11 +3,11 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use remuda_common::failure::Failure;
 use remuda_common::note::NoteKind;
+use remuda_system::files::grant_to_owner;
 
 use super::checkout::Checkout;
 use super::files;
@@ -68,7 +68,7 @@ impl Walk {
     fn visit(&mut self, folder: &Path) -> Vec<PathBuf> {
         let place = self.root.join(folder);
         let is_root = folder.as_os_str().is_empty();
-        if grant(&place, OWNER_DOES_ALL).is_some_and(|before| before & OWNER_LISTS != OWNER_LISTS) {
+        if grant_to_owner(&place, OWNER_DOES_ALL).is_some_and(|before| before & OWNER_LISTS != OWNER_LISTS) {
             self.survey
                 .mended
                 .push((NoteKind::MadeReadable, if is_root { ".".into() } else { folder.to_owned() }));
@@ -107,14 +107,5 @@ fn is_read_by_git(folder: &Path, name: &OsStr) -> bool {
 
 /// Whether the file had to be changed for its owner to read it.
 pub(super) fn make_readable(file: &Path) -> bool {
-    grant(file, OWNER_READS).is_some()
-}
-
-/// Adds permissions, and gives the earlier mode if that lacked any of them.
-fn grant(path: &Path, wanted: u32) -> Option<u32> {
-    let before = fs::symlink_metadata(path).ok()?.permissions().mode();
-    if before & wanted == wanted {
-        return None;
-    }
-    fs::set_permissions(path, fs::Permissions::from_mode(before | wanted)).ok().map(|()| before)
+    grant_to_owner(file, OWNER_READS).is_some()
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{fs, io};
 
+use remuda_system::files::disk_of;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -60,8 +61,7 @@ impl Trash {
     }
 
     pub(super) fn has_ample_room(&self) -> bool {
-        let disk = rustix::fs::statvfs(&self.folder);
-        disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= AMPLE_BYTES)
+        disk_of(&self.folder).is_ok_and(|disk| disk.available_bytes >= AMPLE_BYTES)
     }
 
     async fn lull(&self) {

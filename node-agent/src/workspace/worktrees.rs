@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use remuda_common::failure::Failure;
 use remuda_common::limits::MESSAGE_BYTES;
 use remuda_common::note::NoteKind;
+use remuda_system::paths::RealPath;
 
 use super::checkout::Checkout;
 use super::{files, git};
@@ -31,9 +32,9 @@ impl Checkout {
         let worktree = |record: PathBuf| {
             let link =
                 git::path_of(files::read_small(&record.join("gitdir"), MESSAGE_BYTES)?.trim_ascii_end());
-            let tree = record.join(link).parent()?.canonicalize().ok()?;
+            let tree = record.join(link).parent()?.real_path().ok()?;
             // Only a folder that says so itself is one of this tree's worktrees.
-            let is_linked = git::directory_of(&tree)?.canonicalize().ok()? == record;
+            let is_linked = git::directory_of(&tree)?.real_path().ok()? == record;
             is_linked.then_some(Worktree { tree, record })
         };
         let mut records: Vec<_> = files::children(&self.root.join(".git/worktrees")).collect();

@@ -1,13 +1,13 @@
 //! A configuration file that is added to, with its comments and order kept.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use remuda_common::binding::{SHELL, SHIPPED};
 use remuda_common::config::{Config, Trust};
 use remuda_node_agent::provider::Providers;
+use remuda_system::paths::RealPath;
 use toml_edit::{DocumentMut, Item, Table, Value};
 
 use super::Outcome;
@@ -140,13 +140,18 @@ impl Document {
     /// Replaces the file in one step, through a link if it is one.
     pub(super) fn save(&self) -> Result<()> {
         let write = || -> io::Result<()> {
-            let path = self.path.canonicalize().or_else(|_| std::path::absolute(&self.path))?;
+            let path = self.path.real_path().or_else(|_| std::path::absolute(&self.path))?;
             let folder = path.parent().unwrap_or(Path::new("/"));
             fs::create_dir_all(folder)?;
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             file.write_all(self.content.to_string().as_bytes())?;
-            let fresh = fs::Permissions::from_mode(if self.trust == Trust::Shared { 0o644 } else { 0o600 });
-            file.as_file().set_permissions(path.metadata().map_or(fresh, |old| old.permissions()))?;
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::PermissionsExt;
+                let fresh =
+                    fs::Permissions::from_mode(if self.trust == Trust::Shared { 0o644 } else { 0o600 });
+                file.as_file().set_permissions(path.metadata().map_or(fresh, |old| old.permissions()))?;
+            }
             file.as_file().sync_all()?;
             file.persist(path).map(drop).map_err(Into::into)
         };

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use remuda_controller::check_override;
+use remuda_system::paths::RealPath;
 
 use super::{Import, Origin, Outcome};
 use crate::exit::{Failure, Result};
@@ -44,8 +45,8 @@ pub(super) fn gather(import: &mut Import, from: &Path, to: &Path, root: Option<&
 /// A repository's links must not bring a private file into it, nor plant a prompt outside it.
 fn read(source: &Path, target: &Path, root: Option<&Path>) -> Result<String> {
     let is_inside = |path: &Path, root: &Path| {
-        let real = path.ancestors().find_map(|part| part.canonicalize().ok());
-        real.zip(root.canonicalize().ok()).is_some_and(|(real, root)| real.starts_with(root))
+        let real = path.ancestors().find_map(|part| part.real_path().ok());
+        real.zip(root.real_path().ok()).is_some_and(|(real, root)| real.starts_with(root))
     };
     if root.is_some_and(|root| !is_inside(source, root) || !is_inside(target, root)) {
         return Err(Failure::usage("a link leads out of the repository"));

@@ -6,7 +6,7 @@ mod tokens;
 use std::collections::BTreeSet;
 
 use remuda_common::usage::Cap;
-use remuda_common::wire::{SANDBOX, STEERING, TEAMS};
+use remuda_common::wire::{SANDBOX, STEERING, SYSTEMS, TEAMS};
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::admin_service_server::AdminService;
 use tonic::{Request, Response, Status};
@@ -43,7 +43,7 @@ impl AdminService for Api {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             caller: Some(view::token(&caller.record)),
             default_project: caller.default_project().to_owned(),
-            capabilities: [SANDBOX, STEERING, "overview", TEAMS].map(str::to_owned).into(),
+            capabilities: [SANDBOX, STEERING, "overview", TEAMS, SYSTEMS].map(str::to_owned).into(),
             local: self.is_local,
         }))
     }

@@ -139,6 +139,7 @@ type FleetNode = {
   sidelinedUntil: Record<string, string>;
   signedOut: string[];
   unavailable?: Failure;
+  system: string;
   containment: string[];
   version: string;
   lastSeenTime: string;

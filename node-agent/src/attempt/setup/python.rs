@@ -5,13 +5,14 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use remuda_common::content::sha256;
 use remuda_common::failure::{Category, Failure};
 use remuda_common::note::NoteKind;
 use remuda_common::project::{Ecosystem, Project, Recipe, active_python};
+use remuda_system::files::symlink;
+use remuda_system::paths::RealPath;
 
 use super::inventory;
 use crate::attempt::Attempt;
@@ -23,6 +24,8 @@ const MIRROR_SCRIPT: &str = include_str!("mirror_virtualenv.py");
 const VERSION_FILE: &str = "_version.py";
 /// Enough for a path and two ids.
 const RECORD_BYTES: usize = 8192;
+/// A mirror is made of links and scripts. On Windows, set-up makes a plain virtualenv and installs into it.
+const CAN_MIRROR: bool = cfg!(unix);
 
 #[derive(Clone)]
 pub(super) struct Virtualenv {
@@ -36,14 +39,14 @@ pub(super) struct Virtualenv {
 impl Attempt<'_> {
     /// The Python environment that is active in the caller's shell, or in the node's.
     fn active_python(&self) -> Option<PathBuf> {
-        let environment = self.providers.node_environment();
+        let environment = Some(self.providers.node_environment()).filter(|_| CAN_MIRROR)?;
         active_python(|name| environment.get(name).map(str::to_owned))
     }
 
     /// Where the active virtualenv is in the user's checkout, if it is there.
     fn place_of_active(&self, workspace: &Workspace) -> Option<PathBuf> {
         let checkout = workspace.checkout.as_ref()?.users_checkout()?;
-        let inside = self.active_python()?.canonicalize().ok()?.strip_prefix(checkout).ok()?.to_owned();
+        let inside = self.active_python()?.real_path().ok()?.strip_prefix(checkout).ok()?.to_owned();
         Some(inside).filter(|inside| !inside.as_os_str().is_empty())
     }
 
@@ -99,7 +102,7 @@ impl Attempt<'_> {
     ) -> Result<Virtualenv, Failure> {
         let checkout =
             workspace.checkout.as_ref().and_then(|checkout| checkout.users_checkout()).map(Path::to_owned);
-        let own = checkout.and_then(|checkout| {
+        let own = checkout.filter(|_| CAN_MIRROR).and_then(|checkout| {
             project.virtualenv_in(&checkout).map(|place| (checkout.join(&place), place))
         });
         let usual_place = project.folder.join(".venv");
@@ -111,10 +114,12 @@ impl Attempt<'_> {
             }
             (None, Some(active)) => active,
             (None, None) if recipe.needs_virtualenv() => {
-                let python =
-                    self.providers.node_environment().find_program("python3").unwrap_or("python3".into());
+                let name = if cfg!(windows) { "python" } else { "python3" };
+                let python = self.providers.node_environment().find_program(name).unwrap_or(name.into());
                 let mirror = self.mirror(workspace, &python, &project.name(), "").await?;
-                link(workspace, usual_place, &mirror.folder).await?;
+                if CAN_MIRROR {
+                    link(workspace, usual_place, &mirror.folder).await?;
+                }
                 mirror
             }
             // The project's own tool makes it.
@@ -134,7 +139,7 @@ impl Attempt<'_> {
         workspace: &mut Workspace,
         prefix: &Path,
     ) -> Result<Virtualenv, Failure> {
-        let prefix = prefix.canonicalize().unwrap_or_else(|_| prefix.to_owned());
+        let prefix = prefix.real_path().unwrap_or_else(|_| prefix.to_owned());
         self.allow_program(prefix.join("bin/python"));
         let mirror = self
             .mirror(workspace, &prefix.join("bin/python"), &prefix.to_string_lossy(), &self.assignment.run_id)
@@ -176,7 +181,8 @@ impl Attempt<'_> {
             return Ok(Virtualenv { folder, made_as, has_packages: false });
         }
         fs::create_dir_all(tools).and_then(|()| inventory::forget(tools, &folder)).map_err(disk_failure)?;
-        let checkouts = self.assignment.site.submitters_paths().iter().filter(|path| path.starts_with('/'));
+        let checkouts =
+            self.assignment.site.submitters_paths().iter().filter(|path| Path::new(path).is_absolute());
         // Through `env`, an interpreter that is missing is the command's failure, and not the node's.
         let mut argv: Vec<OsString> =
             vec!["/usr/bin/env".into(), python.into(), "-B".into(), "-c".into(), MIRROR_SCRIPT.into()];
@@ -184,6 +190,16 @@ impl Attempt<'_> {
             [&folder, &workspace.root].map(OsString::from).into_iter().chain(checkouts.map(OsString::from)),
         );
         let environment = self.providers.check_environment([]).filter(|name, _| name != "PYTHONPATH");
+        if !CAN_MIRROR {
+            let script = r#""$0" -m venv --clear "$1""#;
+            argv = vec![
+                environment.default_shell().into(),
+                "-c".into(),
+                script.into(),
+                python.into(),
+                (&folder).into(),
+            ];
+        }
         let made_as = format!("{wanted} {}", self.assignment.attempt_id);
         match self.run_program(workspace, argv, tools, environment).await? {
             Ok(()) if files::is_real_directory(&folder) => {
@@ -206,7 +222,7 @@ async fn link(workspace: &mut Workspace, place: PathBuf, virtualenv: &Path) -> R
         files::remove(&link).map_err(disk_failure)?;
     }
     if link.symlink_metadata().is_err() {
-        symlink(virtualenv, link).map_err(disk_failure)?;
+        symlink(virtualenv, &link).map_err(disk_failure)?;
         checkout.add_dependencies(vec![place]).await?;
     }
     Ok(())

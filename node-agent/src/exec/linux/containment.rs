@@ -3,14 +3,13 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use remuda_common::failure::{Category, Cause, Failure};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::{self, CgroupPlan};
 use super::landlock_rules::{self, Confinement, LandlockRules};
 use super::trial;
 use super::view::View;
-use crate::exec::{Isolation, Level, UnsupportedPlatform};
+use crate::exec::{Containment, Isolation, Level, UnsupportedPlatform};
 
 /// The mechanisms that hold one process.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -23,25 +22,6 @@ pub(super) struct Enforcement {
     pub(super) view: Option<View>,
     /// For a sandbox: the addresses on its loopback at which the agent listens.
     pub(super) sandbox_addresses: Option<Vec<SocketAddr>>,
-}
-
-/// How strongly this host can hold a turn.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Containment {
-    /// Orphans come back to the turn's shim. A host without this is refused.
-    pub(crate) subreaper: bool,
-    /// The delegated cgroup under which each turn gets its own.
-    pub(crate) cgroup: Option<PathBuf>,
-    /// The kernel enforces memory limits. Otherwise the shim samples the turn's memory.
-    pub(crate) memory_controller: bool,
-    /// Bindings may set `confine`.
-    pub(crate) landlock: bool,
-    /// A turn cannot signal anything outside itself.
-    pub(crate) signal_scoping: bool,
-    /// Files can be hidden by mounting over them. Otherwise Landlock has to hide them.
-    pub(crate) mount_namespace: bool,
-    /// Why a trial could not make a sandbox, if it could not.
-    pub(crate) sandbox: Result<(), String>,
 }
 
 impl Containment {
@@ -57,53 +37,22 @@ impl Containment {
         Ok(Self {
             mount_namespace: trials.covers.is_ok(),
             sandbox: trials.sandbox.clone(),
-            subreaper: true,
             memory_controller: cgroup.as_deref().is_some_and(cgroup::enable_memory),
             cgroup,
             landlock: landlock_rules::can_confine(),
             signal_scoping: landlock_rules::can_scope_signals(),
+            ..Self::with_only("subreaper")
         })
     }
 
-    /// Whether a process under `isolation` is kept from signalling others.
-    pub(crate) fn limits_signals(&self, isolation: &Isolation) -> bool {
-        isolation.level == Level::Sandboxed || self.signal_scoping && isolation.level > Level::Open
-    }
-
-    pub(crate) fn can_hide(&self) -> bool {
-        self.mount_namespace || self.landlock
-    }
-
-    /// Whether hiding `hidden` keeps a process from making files in `folder`. Landlock can only allow, so it allows
-    /// the folders above a hidden path entry by entry, and cannot allow an entry that does not exist yet.
-    pub(crate) fn closes_folder(&self, folder: &Path, hidden: &[PathBuf]) -> bool {
-        let is_beneath = |path: &PathBuf| {
-            path.canonicalize()
-                .is_ok_and(|path| folder.canonicalize().is_ok_and(|folder| path.starts_with(folder)))
-        };
-        self.landlock && !self.mount_namespace && hidden.iter().any(is_beneath)
-    }
-
-    /// Whether a process can be held as `isolation` says.
-    pub(crate) fn can_enforce(&self, isolation: &Isolation) -> bool {
-        match isolation.level {
-            Level::Open => true,
-            Level::Guarded => isolation.hidden.is_empty() || self.can_hide(),
-            Level::Confined => self.landlock,
-            Level::Sandboxed => self.sandbox.is_ok(),
-        }
-    }
-
-    /// Chooses the mechanisms for the job called `name`. It also hides `secrets`, if this host can.
+    /// Chooses the mechanisms for the job called `name`. It also hides `secrets`, if this host can. The host
+    /// must be able to enforce `isolation`.
     pub(super) fn enforcement(
         &self,
         isolation: &Isolation,
         name: &str,
         secrets: Vec<PathBuf>,
-    ) -> Result<Enforcement, Failure> {
-        if !self.can_enforce(isolation) {
-            return Err(Failure::because(Category::ProviderRuntime, Cause::Confinement));
-        }
+    ) -> Enforcement {
         let is_sandbox = isolation.level == Level::Sandboxed;
         let hidden: Vec<_> = absolute(secrets.iter().chain(&isolation.hidden).filter(|path| path.exists()));
         let (view, left_to_landlock) = if is_sandbox {
@@ -141,22 +90,7 @@ impl Containment {
             memory_limit: kernel_memory_limit,
         });
         let sandbox_addresses = is_sandbox.then(|| isolation.sandbox.network.addresses());
-        Ok(Enforcement { cgroup, sampled_memory_limit, landlock, view, sandbox_addresses })
-    }
-
-    /// The mechanisms in force, by name.
-    pub(crate) fn names(&self) -> Vec<&'static str> {
-        [
-            (self.subreaper, "subreaper"),
-            (self.cgroup.is_some(), "cgroup"),
-            (self.landlock, "landlock"),
-            (self.signal_scoping, "signal_scoping"),
-            (self.mount_namespace, "mount_namespace"),
-            (self.sandbox.is_ok(), "sandbox"),
-        ]
-        .into_iter()
-        .filter_map(|(present, name)| present.then_some(name))
-        .collect()
+        Enforcement { cgroup, sampled_memory_limit, landlock, view, sandbox_addresses }
     }
 }
 

@@ -7,6 +7,8 @@ use std::path::Path;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
 
+use crate::exec::unix::signals::Member;
+
 /// Each level holds a descriptor. Reclaiming does not walk, so it has no such bound.
 const MAX_DEPTH: usize = 256;
 
@@ -14,32 +16,37 @@ const MAX_DEPTH: usize = 256;
 pub(super) struct Descendant {
     pid: Pid,
     handle: OwnedFd,
-    pub(super) session: i32,
+    session: i32,
+}
+
+impl Member for Descendant {
+    fn pid(&self) -> i32 {
+        self.pid.as_raw_pid()
+    }
+
+    fn session(&self) -> i32 {
+        self.session
+    }
+
+    fn signal(&self, signal: Signal) {
+        let _ = pidfd_send_signal(&self.handle, signal);
+    }
 }
 
 impl Descendant {
-    pub(super) fn signal(&self, signal: Signal) {
-        // It may have exited, or changed user; reclaiming deals with whatever is left.
-        let _ = pidfd_send_signal(&self.handle, signal);
-    }
-
-    pub(super) fn leads_session(&self) -> bool {
-        self.session == self.pid.as_raw_pid()
-    }
-
-    /// Resident memory that no file backs.
-    pub(super) fn private_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap_or_default();
-        let kib = status.lines().filter_map(|line| {
-            let value = line.strip_prefix("RssAnon:").or_else(|| line.strip_prefix("VmSwap:"))?;
-            value.split_whitespace().next()?.parse::<u64>().ok()
-        });
-        kib.sum::<u64>() * 1024
-    }
-
     fn has_exited(&self) -> bool {
         poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
     }
+}
+
+/// Resident memory that no file backs.
+pub(super) fn private_bytes(pid: i32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let kib = status.lines().filter_map(|line| {
+        let value = line.strip_prefix("RssAnon:").or_else(|| line.strip_prefix("VmSwap:"))?;
+        value.split_whitespace().next()?.parse::<u64>().ok()
+    });
+    kib.sum::<u64>() * 1024
 }
 
 /// Visits every descendant, parents first.

@@ -46,11 +46,9 @@ impl Forker {
     }
 }
 
-/// Leaves the agent's session and blocks every signal, so that neither a terminal nor a careless
-/// kill by name can strand a turn's processes. What it returns is readable when a child has exited.
+/// Leaves the agent's session and signals behind. What it returns is readable when a child has exited.
 pub(super) fn detach() -> io::Result<SignalFd> {
-    process::setsid()?;
-    SigSet::all().thread_block()?;
+    crate::exec::unix::leave_agent()?;
     Ok(SignalFd::with_flags(&SigSet::from(Masked::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
 }
 

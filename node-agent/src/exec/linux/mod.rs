@@ -13,34 +13,42 @@ mod landlock_rules;
 mod mounts;
 mod namespaces;
 mod process;
+#[cfg(test)]
+mod process_table;
 mod process_tree;
 mod secrets;
 mod shim;
 mod sys;
 mod trial;
-pub(crate) mod untrusted_file;
 mod view;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use remuda_common::failure::Failure;
+use remuda_common::failure::{Category, Failure};
 use rustix::time::{ClockId, clock_gettime};
+use tokio::time::timeout;
 
-pub(crate) use self::containment::Containment;
 use self::containment::Enforcement;
-pub(crate) use self::process::Process;
+use self::process::ForkedShim;
 pub(crate) use self::secrets::hide_own_memory;
 use self::shim::Spawner;
-use super::{CancelScope, Job, UnsupportedPlatform};
+use super::process::{Clocks, cannot_start};
+pub(crate) use super::unix::is_root;
+use super::{CancelScope, Containment, Job, Process, UnsupportedPlatform};
 
 /// The running program, even after its file has been replaced.
-pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
+const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
-/// Call it first in `main`, before any thread starts. If this process was started to serve shims, it does so and
-/// exits. Otherwise it hides the process's API keys from `/proc`, and returns.
-pub fn enter_shim() {
+pub(crate) fn own_executable() -> io::Result<PathBuf> {
+    Ok(OWN_EXECUTABLE.into())
+}
+
+pub(super) fn enter_shim() {
+    #[cfg(test)]
+    super::tracking::enter_shim::<process_table::Proc>();
     shim::enter();
     trial::enter();
     secrets::hide_keys_from_proc();
@@ -56,10 +64,6 @@ pub(crate) fn boot_id() -> Option<&'static str> {
 /// Time since boot. Unlike `Instant` it runs on through a suspend, as a lease must.
 pub(crate) fn uptime() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
-}
-
-pub(crate) fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
 }
 
 /// This machine, as a place to start processes.
@@ -81,10 +85,20 @@ impl Host {
         name: &str,
         scope: &CancelScope,
     ) -> Result<Process, Failure> {
+        #[cfg(test)]
+        if self.containment.descendants_may_escape {
+            return super::relay::start(job, scope);
+        }
         let enforcement = match &job.isolation {
-            Some(isolation) => self.containment.enforcement(isolation, name, secrets)?,
+            Some(isolation) => self.containment.enforcement(isolation, name, secrets),
             None => Enforcement::default(),
         };
-        Process::start(&self.spawner, job, enforcement, scope).await
+        let time_left = job.deadline.saturating_sub(uptime());
+        let shim = scope.token.run_until_cancelled(timeout(time_left, self.spawner.shim())).await;
+        let shim =
+            shim.ok_or(Category::Canceled)?.map_err(|_| Category::TurnDeadline)?.map_err(cannot_start)?;
+        let clocks = Clocks::of(&job, scope)?;
+        let shim = ForkedShim::start(shim, job, enforcement, scope).await.map_err(cannot_start)?;
+        Ok(Process::new(shim, clocks))
     }
 }

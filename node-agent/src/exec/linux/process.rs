@@ -1,165 +1,78 @@
-//! The agent's side of a shim: reading the process's output, renewing the watchdog, and ending it.
+//! The agent's side of a shim on Linux. The agent holds the command's terminal and pipes itself, so output does not
+//! pass through the shim.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use remuda_common::failure::{Category, Cause, Failure};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, Sleep, sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{sleep, timeout};
 
+use super::Enforcement;
 use super::cgroup::{Cgroup, CgroupPlan};
-use super::channel::{Source, open_terminal};
-use super::shim::{EncodedJob, Instruction, JobSettings, Shim, Spawner};
-use super::{Enforcement, uptime};
-use crate::exec::{CancelScope, EndReason, Event, Flush, Job, Outcome, OutputStream, Watchdog, Wiring};
+use super::channel::Source;
+use super::shim::{Connection, JobSettings};
+use crate::exec::shim::{EncodedJob, Instruction, Limits, OUTCOME_PATIENCE, Pending, Shim, Woken};
+use crate::exec::unix::outputs::{Outputs, open_pipe};
+use crate::exec::{CancelScope, Job, Outcome, OutputStream};
 
 /// Reads in a row before the clocks and the caller get a look in.
 const READ_BURST: u32 = 16;
-/// More than a terminal and two pipes can hold, so only a surviving writer reaches it.
-const DRAIN_BYTES: usize = 4 * 1024 * 1024;
 const OUTCOME_BYTES: u64 = 256;
-/// Longer than the shim's own limit on reclaiming.
-const SHIM_PATIENCE: Duration = Duration::from_secs(20);
 const CGROUP_POLLS: u32 = 500;
 const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// A running process. Dropping this closes the shim's socket, upon which the shim kills everything.
-pub(crate) struct Process {
-    shim: Shim,
+pub(super) struct ForkedShim {
+    connection: Connection,
     sources: [Source; 2],
     /// For each of the two output streams, whether it may have more to read.
     unread: [bool; 2],
     burst: u32,
-    drained: usize,
     stdin: Option<(pipe::Sender, Bytes)>,
-    scope: CancelScope,
-    watchdog: Watchdog,
-    renewal: Pin<Box<Sleep>>,
-    deadline: Duration,
     cgroup: Option<CgroupPlan>,
     /// The tasks that serve a sandbox's ways out.
     _network: Option<JoinSet<()>>,
 }
 
-impl Process {
+impl ForkedShim {
     pub(super) async fn start(
-        spawner: &Spawner,
-        job: Job<'_>,
-        enforcement: Enforcement,
-        scope: &CancelScope,
-    ) -> Result<Self, Failure> {
-        let cannot_start = |error: io::Error| {
-            tracing::warn!(%error, "cannot start a shim");
-            Failure::because(Category::ProviderRuntime, Cause::NotRunnable)
-        };
-        let time_left = job.deadline.saturating_sub(uptime());
-        let shim = scope.token.run_until_cancelled(timeout(time_left, spawner.shim())).await;
-        let shim =
-            shim.ok_or(Category::Canceled)?.map_err(|_| Category::TurnDeadline)?.map_err(cannot_start)?;
-        match interruption(scope, job.deadline) {
-            Some(category) => Err(category.into()),
-            None => Self::under(shim, job, enforcement, scope).await.map_err(cannot_start),
-        }
-    }
-
-    async fn under(
-        mut shim: Shim,
-        job: Job<'_>,
+        mut connection: Connection,
+        mut job: Job<'_>,
         enforcement: Enforcement,
         scope: &CancelScope,
     ) -> io::Result<Self> {
-        let has_terminal = matches!(job.wiring, Wiring::Terminal | Wiring::PipeAndTerminal);
-        let (shared, stderr) = if has_terminal { open_terminal()? } else { open_pipe()? };
-        let (own, stdout) = match job.wiring {
-            Wiring::Terminal | Wiring::OnePipe => (Source::CLOSED, stderr.try_clone()?),
-            Wiring::PipeAndTerminal | Wiring::TwoPipes => {
-                let (reader, writer) = open_pipe()?;
-                (Source::new(reader)?, writer)
-            }
-        };
-        let sources = [Source::new(shared)?, own];
-        let (stdin, feeder) = job.stdin.map(open_stdin).transpose()?.unzip();
+        let Outputs { shared_reader, stdout_reader, stdout, stderr } = Outputs::open(job.wiring)?;
+        let sources = [Source::new(shared_reader)?, stdout_reader.map_or(Ok(Source::CLOSED), Source::new)?];
+        let (stdin, feeder) = job.stdin.take().map(open_stdin).transpose()?.unzip();
 
-        let mut scope = scope.clone();
-        let lease_end = *scope.lease.borrow_and_update();
-        let settings = JobSettings {
-            has_terminal,
-            deadline: job.deadline,
-            timer: job.watchdog.timer(lease_end),
-            enforcement,
-        };
-        let encoded = EncodedJob::new(job.argv, &job.environment, job.directory, &settings)?;
+        let limits = Limits::new(&job, scope, enforcement.sampled_memory_limit);
+        let settings = JobSettings { has_terminal: job.wiring.has_terminal(), limits, enforcement };
         let stdio: Vec<_> = [&stdout, &stderr].into_iter().chain(&stdin).map(AsFd::as_fd).collect();
-        shim.give(&encoded, &stdio).await?;
+        connection.give(&EncodedJob::new(&job, &settings)?, &stdio).await?;
         let network = match job.isolation.zip(settings.enforcement.sandbox_addresses) {
             Some((isolation, addresses)) => {
-                Some(isolation.sandbox.network.serve(shim.take_listeners(addresses.len()).await?)?)
+                Some(isolation.sandbox.network.serve(connection.take_listeners(addresses.len()).await?)?)
             }
             None => None,
         };
-        let first_renewal = job.watchdog.until_renewal(lease_end.min(job.deadline));
+        let cgroup = settings.enforcement.cgroup;
         Ok(Self {
-            shim,
+            connection,
             sources,
             unread: [false; 2],
             burst: 0,
-            drained: 0,
             stdin: feeder,
-            scope,
-            watchdog: job.watchdog,
-            renewal: Box::pin(sleep(first_renewal)),
-            deadline: job.deadline,
-            cgroup: settings.enforcement.cgroup,
+            cgroup,
             _network: network,
         })
     }
 
-    /// Feeds stdin and renews the watchdog until something happens. Cancel safe.
-    pub(crate) async fn next(&mut self, buffer: &mut [u8]) -> Event {
-        loop {
-            if self.burst < READ_BURST {
-                match self.read(buffer) {
-                    Ok(Some((stream, count))) => return Event::Read(stream, count),
-                    Ok(None) => {}
-                    Err(_) => return Event::Interrupted(Category::ProviderRuntime),
-                }
-            }
-            let has_more = self.unread.contains(&true);
-            let [shared, own] = &mut self.sources;
-            let CancelScope { token, lease } = &mut self.scope;
-            let (source, ready) = tokio::select! {
-                biased;
-                () = token.cancelled() => return Event::Interrupted(Category::Canceled),
-                () = due(&mut self.renewal, lease) => match self.renew() {
-                    Some(category) => return Event::Interrupted(category),
-                    None => continue,
-                },
-                () = has_replied(&self.shim.socket) => return Event::Over,
-                () = feed(&mut self.stdin) => continue,
-                ready = shared.ready(), if !self.unread[0] => (0, ready),
-                ready = own.ready(), if !self.unread[1] => (1, ready),
-                () = tokio::task::consume_budget(), if has_more => {
-                    self.burst = 0;
-                    continue;
-                }
-            };
-            if ready.is_err() {
-                return Event::Interrupted(Category::ProviderRuntime);
-            }
-            self.unread[source] = true;
-        }
-    }
-
     /// Takes the sources in turn, so that a flood on one cannot starve the other.
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<(OutputStream, usize)>> {
+    fn read_unread(&mut self, buffer: &mut [u8]) -> io::Result<Option<(OutputStream, usize)>> {
         let first = self.burst as usize % 2;
         for index in [first, 1 - first] {
             if self.unread[index] {
@@ -174,101 +87,56 @@ impl Process {
         self.burst = 0;
         Ok(None)
     }
+}
 
-    /// Reads what the kernel holds now, without waiting.
-    pub(crate) fn read_now(&mut self, buffer: &mut [u8]) -> Option<(OutputStream, usize)> {
+impl Shim for ForkedShim {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<(OutputStream, usize)>> {
+        if self.burst < READ_BURST { self.read_unread(buffer) } else { Ok(None) }
+    }
+
+    fn read_now(&mut self, buffer: &mut [u8]) -> Option<(OutputStream, usize)> {
         self.unread = [true; 2];
-        self.read(buffer).ok().flatten()
+        self.read_unread(buffer).ok().flatten()
     }
 
-    /// Gives what is left in the kernel, and stops even if something goes on writing.
-    pub(crate) fn drain(&mut self, buffer: &mut [u8]) -> Option<(OutputStream, usize)> {
-        if self.drained >= DRAIN_BYTES {
-            return None;
-        }
-        let (stream, count) = self.read_now(buffer)?;
-        self.drained += count;
-        Some((stream, count))
-    }
-
-    fn renew(&mut self) -> Option<Category> {
-        let lease_end = *self.scope.lease.borrow_and_update();
-        self.renewal
-            .as_mut()
-            .reset(Instant::now() + self.watchdog.until_renewal(lease_end.min(self.deadline)));
-        let interrupted = interruption(&self.scope, self.deadline);
-        if interrupted.is_none() {
-            self.instruct(Instruction::Renew(self.watchdog.timer(lease_end)));
-        }
-        interrupted
-    }
-
-    pub(crate) fn set_watchdog(&mut self, watchdog: Watchdog) {
-        if self.watchdog != watchdog {
-            self.watchdog = watchdog;
-            // Anything that is due is found again by `next`.
-            self.renew();
-        }
-    }
-
-    /// Applies `flush` to a process that is about to be ended, and says whether it did. It does not if the
-    /// lease ends within `patience`. Afterwards a cancel no longer interrupts [`Process::next`].
-    pub(crate) fn flush(&mut self, flush: Flush, patience: Duration) -> bool {
-        let has_time = uptime() + patience < *self.scope.lease.borrow();
-        if has_time {
-            self.scope.token = CancellationToken::new();
-            self.instruct(match flush {
-                Flush::KillTools => Instruction::KillTools,
-                Flush::Terminate => Instruction::Terminate,
-                Flush::Interrupt => Instruction::Interrupt,
-            });
-        }
-        has_time
+    fn wait(&mut self) -> Pending<'_, io::Result<Woken>> {
+        Box::pin(async {
+            let has_more = self.unread.contains(&true);
+            let [shared, own] = &mut self.sources;
+            tokio::select! {
+                biased;
+                () = has_replied(&self.connection.socket) => return Ok(Woken::Over),
+                () = feed(&mut self.stdin) => {}
+                ready = shared.ready(), if !self.unread[0] => ready.map(|()| self.unread[0] = true)?,
+                ready = own.ready(), if !self.unread[1] => ready.map(|()| self.unread[1] = true)?,
+                () = tokio::task::consume_budget(), if has_more => self.burst = 0,
+            }
+            Ok(Woken::ToRead)
+        })
     }
 
     fn instruct(&self, instruction: Instruction) {
-        // A shim that cannot take an instruction is dead or stuck, and `finish` finds that out.
         let flags = rustix::net::SendFlags::NOSIGNAL;
-        let _ = rustix::net::send(&self.shim.socket, &instruction.encode(), flags);
+        let _ = rustix::net::send(&self.connection.socket, &instruction.encode(), flags);
     }
 
-    /// Ends the process if it still runs, and waits until everything is reclaimed.
-    pub(crate) async fn finish(&mut self) -> Outcome {
-        self.instruct(Instruction::End);
-        let mut message = Vec::new();
-        let mut reply = (&mut self.shim.socket).take(OUTCOME_BYTES);
-        // Instructions that it left unread turn its hang-up into an error, after the message.
-        if timeout(SHIM_PATIENCE, reply.read_to_end(&mut message)).await.is_err() {
-            self.shim.kill();
-        }
-        self.stdin = None;
-        let mut outcome =
-            serde_json::from_slice(&message).unwrap_or(Outcome { reason: EndReason::Lost, clean: false });
-        if !outcome.clean
-            && let Some(plan) = &self.cgroup
-        {
-            outcome.clean = empty(Cgroup::adopt(plan)).await;
-        }
-        outcome
-    }
-}
-
-fn interruption(scope: &CancelScope, deadline: Duration) -> Option<Category> {
-    let now = uptime();
-    if scope.token.is_cancelled() {
-        Some(Category::Canceled)
-    } else if now >= *scope.lease.borrow() {
-        Some(Category::NodeLost)
-    } else {
-        (now >= deadline).then_some(Category::TurnDeadline)
-    }
-}
-
-async fn due(renewal: &mut Pin<Box<Sleep>>, lease: &mut watch::Receiver<Duration>) {
-    tokio::select! {
-        biased;
-        () = renewal => {}
-        Ok(()) = lease.changed() => {}
+    fn outcome(&mut self) -> Pending<'_, Outcome> {
+        Box::pin(async {
+            let mut message = Vec::new();
+            let mut reply = (&mut self.connection.socket).take(OUTCOME_BYTES);
+            // Instructions that it left unread turn its hang-up into an error, after the message.
+            if timeout(OUTCOME_PATIENCE, reply.read_to_end(&mut message)).await.is_err() {
+                self.connection.kill();
+            }
+            self.stdin = None;
+            let mut outcome = serde_json::from_slice(&message).unwrap_or(Outcome::LOST);
+            if !outcome.clean
+                && let Some(plan) = &self.cgroup
+            {
+                outcome.clean = empty(Cgroup::adopt(plan)).await;
+            }
+            outcome
+        })
     }
 }
 
@@ -277,10 +145,6 @@ async fn due(renewal: &mut Pin<Box<Sleep>>, lease: &mut watch::Receiver<Duration
 async fn has_replied(socket: &UnixStream) {
     let peek = || Ok(rustix::net::recv(socket, &mut [0; 1], rustix::net::RecvFlags::PEEK)?);
     let _ = socket.async_io(tokio::io::Interest::READABLE, peek).await;
-}
-
-fn open_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
 }
 
 /// The command's end, and ours with what is still to be written.

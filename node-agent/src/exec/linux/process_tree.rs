@@ -9,30 +9,30 @@ use nix::sys::signal::SigSet;
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::cgroup::Cgroup;
 use super::containment::Enforcement;
-use super::{descendants, forker, mounts, sys};
-use crate::exec::outcome::{ExitStatus, StartError};
+use super::{descendants, forker, mounts};
+use crate::exec::Flush;
+use crate::exec::outcome::{EndReason, ExitStatus, StartError};
+use crate::exec::shim::{KILL_TRIES, ProcessTree, RECLAIM_LIMIT, RECLAIM_PAUSE};
+use crate::exec::unix::signals::{self, Member, Members};
+use crate::exec::unix::{has_exited, sys};
 
-const KILL_TRIES: u32 = 3;
 /// How long the killed may take to go, counted from the last one that went.
 const RECLAIM_PATIENCE: Duration = Duration::from_secs(5);
-/// How long reclaiming may take in all, however fast the processes fork.
-const RECLAIM_LIMIT: Duration = Duration::from_secs(15);
-const RECLAIM_PAUSE: Duration = Duration::from_millis(20);
 /// Carries a failure to confine out of the forked child; exec never gives this error.
 const CONFINEMENT_FAILED: Errno = Errno::NOTRECOVERABLE;
 
-pub(super) struct ProcessTree {
-    /// Unreaped until [`ProcessTree::reclaim`], so its pid cannot be reused before then.
+pub(super) struct ReapedTree {
+    /// Unreaped until [`ReapedTree::reclaim`], so its pid cannot be reused before then.
     leader: Pid,
     exits: SignalFd,
     cgroup: Option<Cgroup>,
 }
 
-impl ProcessTree {
+impl ReapedTree {
     /// Makes this process a subreaper and starts `command` in a session of its own.
     /// With `terminal`, stderr becomes its controlling terminal.
     pub(super) fn start(
@@ -71,10 +71,7 @@ impl ProcessTree {
             Err(error) if Errno::from_io_error(&error) == Some(CONFINEMENT_FAILED) => {
                 Err(StartError::Confinement)
             }
-            Err(error) => Err(match error.kind() {
-                io::ErrorKind::ArgumentListTooLong | io::ErrorKind::InvalidInput => StartError::Arguments,
-                _ => StartError::NotRunnable,
-            }),
+            Err(error) => Err(StartError::of(&error)),
         }
     }
 
@@ -94,72 +91,48 @@ impl ProcessTree {
         }
         Ok(!fds[0].revents().is_empty())
     }
+}
 
-    /// This does not reap the leader, so its pid stays ours.
-    pub(super) fn leader_has_exited(&self) -> io::Result<bool> {
+impl Members for ReapedTree {
+    fn leader(&self) -> i32 {
+        self.leader.as_raw_pid()
+    }
+
+    fn walk(&mut self, mut visit: impl FnMut(&dyn Member)) {
+        descendants::walk(|member| visit(member));
+    }
+}
+
+impl ProcessTree for ReapedTree {
+    fn leader_has_exited(&self) -> io::Result<bool> {
         Ok(has_exited(self.leader)?)
     }
 
-    pub(super) fn set_frozen(&self, frozen: bool) {
-        descendants::walk(|member| member.signal(if frozen { Signal::STOP } else { Signal::CONT }));
+    fn set_frozen(&mut self, frozen: bool) {
+        signals::set_frozen(self, frozen);
     }
 
-    /// Kills what the CLI's tool shells run. Each shell leads a session, and is left to exit by itself.
-    pub(super) fn kill_tools(&self) {
-        // Stopped first: a killed parent hands its children over before the walk can find them.
-        for signal in [Signal::STOP, Signal::KILL, Signal::KILL, Signal::KILL] {
-            descendants::walk(|member| {
-                if member.session != self.leader.as_raw_pid() && !member.leads_session() {
-                    member.signal(signal);
-                }
-            });
-        }
+    fn flush(&mut self, flush: Flush) {
+        signals::flush(self, flush);
     }
 
-    pub(super) fn interrupt(&self) {
-        descendants::walk(|member| {
-            if member.session == self.leader.as_raw_pid() {
-                member.signal(Signal::INT);
-            }
-        });
-    }
-
-    /// Asks the CLI's own processes to stop, but not its launcher, whose exit would end the turn first.
-    pub(super) fn terminate(&self) {
-        let mut own_processes = 0;
-        descendants::walk(|member| {
-            if member.session == self.leader.as_raw_pid() {
-                own_processes += 1;
-                // Parents are visited first, so the first is the launcher.
-                if own_processes > 1 {
-                    member.signal(Signal::TERM);
-                }
-            }
-        });
-        if own_processes <= 1 {
-            let _ = process::kill_process(self.leader, Signal::TERM);
-        }
-    }
-
-    pub(super) fn private_bytes(&self) -> u64 {
+    fn private_bytes(&mut self) -> u64 {
         let mut bytes = 0;
-        descendants::walk(|member| bytes += member.private_bytes());
+        descendants::walk(|member| bytes += descendants::private_bytes(member.pid()));
         bytes
     }
 
-    /// Whether the kernel killed a member for passing the memory limit.
-    pub(super) fn was_out_of_memory(&self) -> bool {
+    fn was_out_of_memory(&self) -> bool {
         self.cgroup.as_ref().is_some_and(Cgroup::was_out_of_memory)
     }
 
-    /// Kills and reaps everything. Gives the leader's status, and whether nothing is left.
-    pub(super) fn reclaim(self) -> (Option<ExitStatus>, bool) {
+    fn reclaim(self) -> (Option<EndReason>, bool) {
         if let Some(cgroup) = &self.cgroup {
             cgroup.kill();
         }
         let mut children = Children { tree: &self, leader_status: None };
         let clean = reclaim(&mut children);
-        (children.leader_status, clean)
+        (children.leader_status.map(EndReason::Natural), clean)
     }
 }
 
@@ -171,11 +144,6 @@ pub(super) fn explain_failure_to_isolate(error: &io::Error) {
 fn become_reaper() -> io::Result<SignalFd> {
     process::set_child_subreaper(Some(process::getpid()))?;
     forker::detach()
-}
-
-fn has_exited(child: Pid) -> Result<bool, Errno> {
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    Ok(retry_on_intr(|| process::waitid(WaitId::Pid(child), options))?.is_some())
 }
 
 /// What reclaiming needs of the kernel. Tests stand in for the failures that it cannot be made to give.
@@ -212,7 +180,7 @@ fn reclaim(children: &mut impl Reap) -> bool {
 }
 
 struct Children<'a> {
-    tree: &'a ProcessTree,
+    tree: &'a ReapedTree,
     leader_status: Option<ExitStatus>,
 }
 

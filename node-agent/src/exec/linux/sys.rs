@@ -1,13 +1,11 @@
-//! The crate's only unsafe code.
+//! Linux's unsafe calls.
 
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::Command;
 
 use nix::libc;
 use rustix::mount::MountAttrFlags;
@@ -18,15 +16,6 @@ use tokio::io::unix::AsyncFd;
 pub(super) fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the `AsyncFd` owns the descriptor, so it stays open and the same until that is dropped.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
-}
-
-/// Runs `prepare` between fork and exec. Only the shim may call this.
-pub(super) fn before_exec(
-    command: &mut Command,
-    prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
-) {
-    // SAFETY: the shim has one thread, so no lock is held across the fork and the child may allocate.
-    unsafe { command.pre_exec(prepare) };
 }
 
 /// Runs `child` in a copy of this process, which exits with its result. This process must have one thread,
@@ -46,14 +35,8 @@ pub(super) fn fork(child: impl FnOnce() -> i32) -> io::Result<()> {
 /// agent holds without close-on-exec would otherwise reach every turn.
 pub(super) fn close_inherited_descriptors() {
     // SAFETY: nothing in this process owns a descriptor above 2 yet, and the call takes no pointers.
-    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
-        return;
-    }
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|&fd| fd > 2) {
-        // SAFETY: as above; the listing's own descriptor is already closed, which only gives EBADF.
-        unsafe { libc::close(fd) };
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } != 0 {
+        crate::exec::unix::sys::close_listed_descriptors("/proc/self/fd");
     }
 }
 
@@ -123,7 +106,7 @@ pub(super) fn move_variable_to_heap(name: &OsStr, value: &OsStr) {
 #[unsafe(link_section = ".init_array")]
 static ENTER_SHIM: extern "C" fn() = {
     extern "C" fn enter() {
-        super::enter_shim();
+        crate::exec::enter_shim();
     }
     enter
 };

@@ -1,4 +1,4 @@
-//! How processes end.
+//! How processes end, with a subreaper as on Linux and with tracking as on macOS.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -14,7 +14,6 @@ use remuda_common::failure::Category::{
 };
 use remuda_common::failure::{Cause, Failure};
 use remuda_common::usage::Cap;
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -27,28 +26,86 @@ use crate::turn::Control;
 pub(super) const LEAVE_CHILD: &str = r#"file=$PWD/child$REMUDA_STEP_ID
     (setsid sh -c 'sh -c "trap \"\" HUP TERM; echo \$\$ >$0; exec sleep 999" &' "$file" &)
     until [ -s "$file" ]; do sleep 0.01; done"#;
+/// The same, but in a process group of its own. With a session too, it would be the escape that tracking admits.
+const LEAVE_CHILD_IN_SESSION: &str = r#"file=$PWD/child$REMUDA_STEP_ID
+    (timeout 999 sh -c 'sh -c "trap \"\" HUP TERM; echo \$\$ >$0; exec sleep 999" &' "$file" &)
+    until [ -s "$file" ]; do sleep 0.01; done"#;
 const WAIT_FOR_GO: &str = "echo $$ >pid; until [ -e go ]; do sleep 0.01; done";
 const TURNS_PER_ROUTE: usize = 50;
 /// Names the directory in which the agent that is to be killed runs its turns.
 const DOOMED_AGENT: &str = "REMUDA_TEST_DOOMED_AGENT";
 const NOBODY: u32 = 65534;
 
+/// How a shim knows the processes of its turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hold {
+    Subreaper,
+    Tracking,
+}
+
+impl Hold {
+    fn rig(self, kind: &str, script: &str, more: &str) -> Rig {
+        let mut rig = Rig::script(kind, script, more);
+        if self == Self::Tracking {
+            rig.runner_mut().track_as_on_macos();
+        }
+        rig
+    }
+
+    fn leave_child(self) -> &'static str {
+        if self == Self::Tracking { LEAVE_CHILD_IN_SESSION } else { LEAVE_CHILD }
+    }
+
+    /// With no subreaper, reaping a dead orphan is up to the machine's first process.
+    fn is_gone(self, pid: &str) -> bool {
+        state_of(pid).is_none_or(|state| self == Self::Tracking && matches!(state, 'Z' | 'X'))
+    }
+}
+
+/// Makes two tests of each function.
+macro_rules! with_each_hold {
+    ($($name:ident,)*) => {
+        mod with_a_subreaper {
+            $(#[tokio::test] async fn $name() { super::$name(super::Hold::Subreaper).await })*
+        }
+        mod with_tracking {
+            $(#[tokio::test] async fn $name() { super::$name(super::Hold::Tracking).await })*
+        }
+    };
+}
+
+with_each_hold! {
+    a_cancel_after_the_exit_leaves_the_natural_status,
+    a_closed_terminal_is_not_an_exit,
+    output_is_drained_though_a_descendant_holds_the_terminal,
+    a_failure_ends_the_turn_at_once_and_yields_no_output,
+    a_dropped_turn_takes_its_processes_with_it,
+    a_turn_lives_as_long_as_its_lease,
+    the_shim_freezes_and_then_kills_the_capped_turn_of_a_frozen_agent,
+    a_shim_that_is_killed_leaves_cleanup_unproven,
+    a_command_gets_its_arguments_whole_and_no_descriptor_but_stdio,
+    what_cannot_start_says_why_and_costs_nothing,
+    commands_are_supervised_and_bounded_like_turns,
+    two_hundred_turns_leave_nothing_behind,
+    a_session_that_has_been_seen_is_ended_though_its_parent_has_gone,
+    a_turn_that_forks_without_end_is_ended,
+    a_turn_that_passes_its_memory_limit_is_ended,
+    a_turn_has_a_terminal_and_its_output_arrives_whole,
+    the_self_test_passes,
+}
+
+fn is_any_process_in(folder: &Path) -> bool {
+    let is_there =
+        |entry: fs::DirEntry| fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd == folder);
+    fs::read_dir("/proc").unwrap().flatten().any(is_there)
+}
+
 fn capped() -> Control {
     Control { allowance: watch::channel(Cap { usd: None, tokens: Some(1_000_000) }).1, ..Control::default() }
 }
 
-#[tokio::test]
-async fn orphans_are_reaped_as_they_exit_and_the_status_is_the_leader_s() {
-    let script = "(sh -c 'echo $$ >orphan; exit 9' &); until [ -s orphan ] && [ ! -e /proc/$(cat orphan) ]; do sleep 0.01; done";
-    assert_eq!(
-        Rig::script("plain-stdout", &format!("{script}; echo hi"), "").run(|_| {}).await.output(),
-        "hi\n"
-    );
-}
-
-#[tokio::test]
-async fn a_cancel_after_the_exit_leaves_the_natural_status() {
-    let rig = Rig::script("plain-stdout", &format!("{WAIT_FOR_GO}; echo finished"), "");
+async fn a_cancel_after_the_exit_leaves_the_natural_status(hold: Hold) {
+    let rig = hold.rig("plain-stdout", &format!("{WAIT_FOR_GO}; echo finished"), "");
     let control = Control::default();
     let mut turn = pin!(rig.steer(control.clone(), |_| {}));
     let pid = tokio::select! { _ = &mut turn => panic!("it ended early"), pid = rig.line_in("pid") => pid };
@@ -59,10 +116,9 @@ async fn a_cancel_after_the_exit_leaves_the_natural_status() {
     assert_eq!(turn.await.output(), "finished\n");
 }
 
-#[tokio::test]
-async fn a_closed_terminal_is_not_an_exit() {
+async fn a_closed_terminal_is_not_an_exit(hold: Hold) {
     for (code, result) in [(0, Ok("done".to_owned())), (3, Err(ProviderRuntime.into()))] {
-        let rig = Rig::script(
+        let rig = hold.rig(
             "claude",
             &format!("echo '{DONE}'; exec <&- >&- 2>&-; sleep 0.3; echo >worked; exit {code}"),
             "",
@@ -71,34 +127,33 @@ async fn a_closed_terminal_is_not_an_exit() {
     }
 }
 
-#[tokio::test]
-async fn output_is_drained_though_a_descendant_holds_the_terminal() {
-    let rig = Rig::script("claude", &format!("{LEAVE_CHILD}; seq 2000; printf '{DONE}'"), "");
+async fn output_is_drained_though_a_descendant_holds_the_terminal(hold: Hold) {
+    let leave_child = hold.leave_child();
+    let rig = hold.rig("claude", &format!("{leave_child}; seq 2000; printf '{DONE}'"), "");
     assert_eq!(rig.run(|_| {}).await.output(), "done");
-    assert_eq!(state_of(rig.read("child").trim()), None);
+    assert!(hold.is_gone(rig.read("child").trim()));
 }
 
-#[tokio::test]
-async fn a_failure_ends_the_turn_at_once_and_yields_no_output() {
-    let rig = Rig::script(
+async fn a_failure_ends_the_turn_at_once_and_yields_no_output(hold: Hold) {
+    let leave_child = hold.leave_child();
+    let rig = hold.rig(
         "claude",
-        &format!("{LEAVE_CHILD}; echo '{}'; sleep 999", DONE.replace("false", "true")),
+        &format!("{leave_child}; echo '{}'; sleep 999", DONE.replace("false", "true")),
         "",
     );
     assert_eq!(rig.run(|_| {}).await.failed(), (ProviderRejected, Some(Cause::Generic)));
-    assert_eq!(state_of(rig.read("child").trim()), None);
+    assert!(hold.is_gone(rig.read("child").trim()));
 }
 
-#[tokio::test]
-async fn a_dropped_turn_takes_its_processes_with_it() {
-    let rig = Rig::script("plain-stdout", &format!("{LEAVE_CHILD}; sleep 999"), "");
+async fn a_dropped_turn_takes_its_processes_with_it(hold: Hold) {
+    let leave_child = hold.leave_child();
+    let rig = hold.rig("plain-stdout", &format!("{leave_child}; sleep 999"), "");
     let child = tokio::select! { _ = rig.run(|_| {}) => panic!("it ended early"), child = rig.line_in("child") => child };
-    until(|| state_of(&child).is_none()).await;
+    until(|| hold.is_gone(&child)).await;
 }
 
-#[tokio::test]
-async fn a_turn_lives_as_long_as_its_lease() {
-    let rig = Rig::script("plain-stdout", "echo $$ >pid; sleep 2.5; echo >outlived; sleep 999", "");
+async fn a_turn_lives_as_long_as_its_lease(hold: Hold) {
+    let rig = hold.rig("plain-stdout", "echo $$ >pid; sleep 2.5; echo >outlived; sleep 999", "");
     let (lease, receiver) = watch::channel(uptime() + Duration::from_secs(2));
     let control =
         Control { scope: CancelScope { lease: receiver, ..CancelScope::default() }, ..Control::default() };
@@ -111,9 +166,8 @@ async fn a_turn_lives_as_long_as_its_lease() {
     assert_eq!((report.failed(), state_of(rig.read("pid").trim())), ((NodeLost, None), None));
 }
 
-#[tokio::test]
-async fn the_shim_freezes_and_then_kills_the_capped_turn_of_a_frozen_agent() {
-    let rig = Rig::script("claude", "echo $$ >pid; exec sleep 999", "");
+async fn the_shim_freezes_and_then_kills_the_capped_turn_of_a_frozen_agent(hold: Hold) {
+    let rig = hold.rig("claude", "echo $$ >pid; exec sleep 999", "");
     let mut turn = pin!(rig.steer(capped(), |_| {}));
     let pid = tokio::select! { _ = &mut turn => panic!("it ended early"), pid = rig.line_in("pid") => pid };
     // An agent that does not poll is as good as frozen.
@@ -123,69 +177,13 @@ async fn the_shim_freezes_and_then_kills_the_capped_turn_of_a_frozen_agent() {
     assert_eq!(turn.await.failed(), (NodeLost, None));
 }
 
-#[tokio::test]
-async fn a_shim_that_is_killed_leaves_cleanup_unproven() {
-    let rig = Rig::script("plain-stdout", "kill -KILL $PPID; exec sleep 9", "confine = false");
+async fn a_shim_that_is_killed_leaves_cleanup_unproven(hold: Hold) {
+    let rig = hold.rig("plain-stdout", "kill -KILL $PPID; exec sleep 9", "confine = false");
     assert_eq!(rig.run(|_| {}).await.failed(), (ProcessCleanup, None));
 }
 
-/// Prints the pids of its shim and of the spawner.
-const NAME_ANCESTORS: &str = "echo $PPID $(cut -d ' ' -f 4 /proc/$PPID/stat)";
-
-#[tokio::test]
-async fn a_spawner_that_is_killed_costs_no_turn_and_is_replaced() {
-    let script = format!("{NAME_ANCESTORS} | tee ancestors; until [ -e go ]; do sleep 0.01; done");
-    let rig = Rig::script("plain-stdout", &script, "");
-    let kill_spawner = async {
-        let ancestors = rig.line_in("ancestors").await;
-        let (_, spawner) = ancestors.split_once(' ').unwrap();
-        // It is an unreaped child of this process, so the pid is still its own.
-        kill_process(Pid::from_raw(spawner.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
-        until(|| state_of(spawner) == Some('Z')).await;
-        rig.write("go", "");
-        spawner.to_owned()
-    };
-    let (running, killed) = tokio::join!(rig.run(|_| {}), kill_spawner);
-    assert!(running.output().ends_with(&format!(" {killed}\n")));
-    assert!(!rig.run(|_| {}).await.output().ends_with(&format!(" {killed}\n")));
-}
-
-#[tokio::test]
-async fn a_spawner_that_is_stopped_holds_up_neither_a_cancel_nor_a_deadline() {
-    let rig = Rig::script("plain-stdout", NAME_ANCESTORS, "");
-    let report = rig.run(|_| {}).await;
-    let (_, spawner) = report.output().trim().split_once(' ').unwrap();
-    kill_process(Pid::from_raw(spawner.parse().unwrap()).unwrap(), Signal::STOP).unwrap();
-    until(|| state_of(spawner) == Some('T')).await;
-
-    assert_eq!(rig.run(|request| request.clocks.turn = BRIEF).await.failed(), (TurnDeadline, None));
-    let control = Control::default();
-    let cancel = async { control.scope.cancel() };
-    let (report, ()) = tokio::join!(biased; rig.steer(control.clone(), |_| {}), cancel);
-    assert_eq!(report.failed(), (Canceled, None));
-    assert_eq!(state_of(spawner), Some('T'), "neither waited until the spawner was given up");
-}
-
-#[tokio::test]
-async fn killing_the_agent_by_name_would_spare_its_shims() {
-    let rig = Rig::script("plain-stdout", "cat /proc/$PPID/comm /proc/$PPID/cmdline", "confine = false");
-    assert_eq!(rig.run(|_| {}).await.output(), "turn-shim\nturn-shim\0");
-}
-
-#[tokio::test]
-async fn shims_are_reaped_and_the_spawner_goes_with_its_supervisor() {
-    let rig = Rig::script("plain-stdout", NAME_ANCESTORS, "");
-    let report = rig.run(|_| {}).await;
-    let (shim, spawner) = report.output().trim().split_once(' ').unwrap();
-    until(|| state_of(shim).is_none()).await;
-    assert!(state_of(spawner).is_some());
-    drop(rig);
-    until(|| state_of(spawner).is_none()).await;
-}
-
-#[tokio::test]
-async fn a_command_gets_its_arguments_whole_and_no_descriptor_but_stdio() {
-    let rig = Rig::script("plain-stdout", "", "");
+async fn a_command_gets_its_arguments_whole_and_no_descriptor_but_stdio(hold: Hold) {
+    let rig = hold.rig("plain-stdout", "", "");
     let run = async |line: &str, arguments: Vec<String>| {
         let argv = ["sh", "-c", line, "sh"].map(String::from).into_iter().chain(arguments);
         let request = rig.runner().own_command(argv, rig.path("work"), PATIENCE);
@@ -209,9 +207,8 @@ fn a_cleanup_failure_is_reported_along_with_the_first() {
     assert_eq!(unclean.qualify::<()>(Err(StallTimeout.into())), Err(expected));
 }
 
-#[tokio::test]
-async fn what_cannot_start_says_why_and_costs_nothing() {
-    let rig = Rig::script("plain-stdout", "", "flat_usd = 1");
+async fn what_cannot_start_says_why_and_costs_nothing(hold: Hold) {
+    let rig = hold.rig("plain-stdout", "", "flat_usd = 1");
     assert_eq!(rig.run(|request| request.directory.push("missing")).await.failed(), (Workspace, None));
     fs::remove_file(rig.path("program")).unwrap();
     let report = rig.run(|_| {}).await;
@@ -221,38 +218,90 @@ async fn what_cannot_start_says_why_and_costs_nothing() {
     );
 }
 
-#[tokio::test]
-async fn commands_are_supervised_and_bounded_like_turns() {
-    let rig = Rig::script("plain-stdout", "", "");
+async fn commands_are_supervised_and_bounded_like_turns(hold: Hold) {
+    let leave_child = hold.leave_child();
+    let rig = hold.rig("plain-stdout", "", "");
     let run = async |line: &str, timeout, capture| {
         let request = rig.runner().own_command(["/bin/sh", "-c", line], rig.path("work"), timeout);
         let request = Command { capture, stdin: Some("in".into()), ..request };
         let report = rig.runner().run_command(request, &CancelScope::default()).await;
         (report.result, String::from_utf8(report.output).unwrap(), String::from_utf8(report.stderr).unwrap())
     };
-    let line = format!("{LEAVE_CHILD}; [ ! -t 2 ] && cat && printf err >&2; exit 3");
+    let line = format!("{leave_child}; [ ! -t 2 ] && cat && printf err >&2; exit 3");
     let separate = |stdout| Capture::Separate { stdout, stderr: 2 };
     assert_eq!(run(&line, PATIENCE, Capture::Tail(4)).await, (Ok(3), "nerr".into(), "".into()));
-    assert_eq!(state_of(rig.read("child").trim()), None);
+    assert!(hold.is_gone(rig.read("child").trim()));
     assert_eq!(run(&line, PATIENCE, separate(2)).await, (Ok(3), "in".into(), "rr".into()));
     assert_eq!(run(&line, PATIENCE, separate(1)).await.0, Err(OutputLimit.into()));
     assert_eq!(run("yes", BRIEF, Capture::Tail(4)).await.0, Err(TurnDeadline.into()));
     assert_eq!(run("kill -TERM $$", PATIENCE, Capture::Tail(4)).await.0, Ok(143));
 }
 
+async fn a_session_that_has_been_seen_is_ended_though_its_parent_has_gone(hold: Hold) {
+    let script = format!(
+        r#"(setsid sh -c 'trap "" HUP; echo $$ >child; exec sleep 999' & until [ -e go ]; do sleep 0.01; done); echo '{DONE}'"#
+    );
+    let rig = hold.rig("claude", &script, "");
+    let mut turn = pin!(rig.steer(capped(), |_| {}));
+    let child =
+        tokio::select! { _ = &mut turn => panic!("it ended early"), child = rig.line_in("child") => child };
+    // The turn is not polled, so the shim freezes it, which shows that it has seen the child.
+    until(|| state_of(&child) == Some('T')).await;
+    rig.write("go", "");
+    turn.await;
+    assert!(hold.is_gone(&child));
+}
+
+async fn a_turn_that_forks_without_end_is_ended(hold: Hold) {
+    let rig =
+        hold.rig("plain-stdout", "trap '' HUP; echo $$ >pid; while :; do sleep 999 & sleep 0.001; done", "");
+    let control = Control::default();
+    let cancel = async {
+        rig.line_in("pid").await;
+        control.scope.cancel();
+    };
+    let (report, ()) = tokio::join!(rig.steer(control.clone(), |_| {}), cancel);
+    assert_eq!(report.result, Err(Canceled.into()));
+    until(|| !is_any_process_in(&rig.path("work"))).await;
+}
+
+async fn a_turn_that_passes_its_memory_limit_is_ended(hold: Hold) {
+    let script = "{ head -c 300000000 /dev/zero; sleep 999; } | tail -n 1";
+    let report = hold.rig("plain-stdout", script, "memory_limit = '32M'").run(|_| {}).await;
+    assert_eq!(report.failed(), (ProviderRuntime, Some(Cause::OutOfMemory)));
+}
+
+async fn a_turn_has_a_terminal_and_its_output_arrives_whole(hold: Hold) {
+    let report = hold.rig("plain-stdout", "[ -t 2 ] && : </dev/tty && seq 200000", "").run(|_| {}).await;
+    assert!(report.output().lines().map(|line| line.parse().ok()).eq((1..=200_000).map(Some)));
+}
+
+async fn the_self_test_passes(hold: Hold) {
+    hold.rig("plain-stdout", "", "").runner().test_self().await.unwrap();
+}
+
 #[tokio::test]
-async fn two_hundred_turns_leave_nothing_behind() {
-    leave_nothing_behind(None).await;
+async fn tracking_admits_its_escape_and_refuses_to_confine() {
+    for setting in ["confine = true", "sandbox = true", "hidden_paths = ['/usr/share']"] {
+        let rig = Hold::Tracking.rig("plain-stdout", "echo >ran", setting);
+        assert_eq!(rig.runner().containment().names(), ["process_tracking", "descendants_may_escape"]);
+        assert_eq!(rig.run(|_| {}).await.failed(), (ProviderRuntime, Some(Cause::Confinement)), "{setting}");
+        assert_eq!(rig.read("ran"), "");
+    }
+}
+
+async fn two_hundred_turns_leave_nothing_behind(hold: Hold) {
+    leave_nothing_behind(hold, None).await;
 }
 
 #[tokio::test]
 #[ignore = "needs root"]
 async fn two_hundred_turns_leave_nothing_behind_without_privileges() {
     assert_eq!(is_root(), !is_alone());
-    leave_nothing_behind(Some(NOBODY)).await;
+    leave_nothing_behind(Hold::Subreaper, Some(NOBODY)).await;
 }
 
-async fn leave_nothing_behind(user: Option<u32>) {
+async fn leave_nothing_behind(hold: Hold, user: Option<u32>) {
     if !is_alone() {
         let mut command = alone();
         if let Some(user) = user {
@@ -260,8 +309,9 @@ async fn leave_nothing_behind(user: Option<u32>) {
         }
         return assert_passes(&mut command);
     }
+    let leave_child = hold.leave_child();
     let ending = r#"case $REMUDA_STEP_ID in exit*) echo ok;; stall*) echo '{"type":"assistant","message":{"content":[{"type":"tool_use"}]}}'; sleep 999;; *) sleep 999;; esac"#;
-    let rig = Arc::new(Rig::script("claude", &format!("{LEAVE_CHILD}; echo '{DONE}'; {ending}"), ""));
+    let rig = Arc::new(hold.rig("claude", &format!("{leave_child}; echo '{DONE}'; {ending}"), ""));
     if let Some(directory) = std::env::var_os(DOOMED_AGENT) {
         start_turns(&rig, "doomed", Path::new(&directory), &Control::default()).join_all().await;
         panic!("the agent was to be killed");
@@ -284,9 +334,9 @@ async fn leave_nothing_behind(user: Option<u32>) {
             control.scope.cancel();
         }
         assert_eq!(turns.join_all().await, [expected.map(Failure::new); TURNS_PER_ROUTE]);
-        assert!(children(route).iter().all(|pid| state_of(pid).is_none()), "{route}");
+        assert!(children(route).iter().all(|pid| hold.is_gone(pid)), "{route}");
     }
-    assert_eq!(descriptors(), before);
+    until(|| descriptors() <= before).await;
 
     let mut agent =
         alone().env(DOOMED_AGENT, &work).env("TMPDIR", &work).stdout(Stdio::null()).spawn().unwrap();
@@ -294,10 +344,8 @@ async fn leave_nothing_behind(user: Option<u32>) {
     agent.kill().unwrap();
     agent.wait().unwrap();
     // Every process of those turns, their shims included, had the workspace as its directory.
-    let is_in_workspace =
-        |entry: fs::DirEntry| fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd == work);
-    until(|| !fs::read_dir("/proc").unwrap().flatten().any(is_in_workspace)).await;
-    assert!(children("doomed").iter().all(|pid| state_of(pid).is_none()));
+    until(|| !is_any_process_in(&work)).await;
+    assert!(children("doomed").iter().all(|pid| hold.is_gone(pid)));
 }
 
 fn start_turns(rig: &Arc<Rig>, route: &str, directory: &Path, control: &Control) -> JoinSet<Option<Failure>> {

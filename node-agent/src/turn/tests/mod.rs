@@ -8,6 +8,7 @@ mod lifecycle;
 mod real_clis;
 mod recordings;
 mod replay;
+mod spawner;
 mod spend;
 
 use std::process::Command;
@@ -33,7 +34,7 @@ fn only_this_test() -> [String; 4] {
 
 /// A command that runs only the calling test, in a process of its own.
 fn alone() -> Command {
-    let mut command = Command::new(crate::exec::OWN_EXECUTABLE);
+    let mut command = Command::new(crate::exec::own_executable().unwrap());
     command.args(only_this_test()).env_clear().env(ALONE, "1").current_dir("/");
     command
 }

@@ -90,11 +90,11 @@ function stateOf({ state, stopping, drained, unavailable, lastSeenTime }) {
 }
 
 /** @param {FleetNode} node */
-function isolationOf({ containment }) {
+function isolationOf({ containment, system }) {
   const has = (/** @type {string} */ name) => containment.includes(name);
   const withoutSandbox =
     has("landlock") || has("mount_namespace") ? "can confine, but not sandbox" : "cannot isolate turns";
-  const mechanisms = containment.filter((name) => name !== "sandbox").map(word);
+  const mechanisms = [system, ...containment.filter((name) => name !== "sandbox").map(word)];
   return html("div", has("sandbox") ? "can sandbox" : withoutSandbox, html("p.quiet.small", mechanisms.join(", ")));
 }
 

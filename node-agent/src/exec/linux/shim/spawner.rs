@@ -7,14 +7,14 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use prost::Message;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::protocol::{EncodedJob, NAME};
+use super::NAME;
 use crate::exec::linux::{OWN_EXECUTABLE, channel, forker};
+use crate::exec::shim::EncodedJob;
 
 /// A spawner or a new shim that is silent for this long has been stopped by somebody.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -31,8 +31,8 @@ struct Running {
     _process: Child,
 }
 
-/// Dropping this closes its socket, upon which the shim kills everything.
-pub(in crate::exec::linux) struct Shim {
+/// The way to one shim. Dropping this closes its socket, upon which the shim kills everything.
+pub(in crate::exec::linux) struct Connection {
     pub(in crate::exec::linux) socket: UnixStream,
     /// A pidfd, where the kernel gives them.
     handle: Option<OwnedFd>,
@@ -40,7 +40,7 @@ pub(in crate::exec::linux) struct Shim {
 
 impl Spawner {
     /// A shim that waits for its job. It has run nothing yet, so asking again, or giving up, is safe.
-    pub(in crate::exec::linux) async fn shim(&self) -> io::Result<Shim> {
+    pub(in crate::exec::linux) async fn shim(&self) -> io::Result<Connection> {
         for _ in 1..TRIES {
             if let Ok(shim) = self.ask().await {
                 return Ok(shim);
@@ -49,7 +49,7 @@ impl Spawner {
         self.ask().await
     }
 
-    async fn ask(&self) -> io::Result<Shim> {
+    async fn ask(&self) -> io::Result<Connection> {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut};
         let running = self.running()?;
         let shim = patiently(running.fork()).await;
@@ -89,25 +89,24 @@ impl Running {
         Ok(Self { socket, _process: process })
     }
 
-    async fn fork(&self) -> io::Result<Shim> {
+    async fn fork(&self) -> io::Result<Connection> {
         let (socket, theirs) = socket_pair()?;
         send_descriptors(&self.socket, &[theirs.as_fd()]).await?;
         drop(theirs);
         let mut greeting =
             socket.async_io(Interest::READABLE, || channel::receive_descriptors(&socket)).await?;
-        Ok(Shim { socket, handle: greeting.pop() })
+        Ok(Connection { socket, handle: greeting.pop() })
     }
 }
 
-impl Shim {
+impl Connection {
     /// `stdio` is the command's stdout, its stderr and, unless that is `/dev/null`, its stdin.
     pub(in crate::exec::linux) async fn give(
         &mut self,
         job: &EncodedJob,
         stdio: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
-        let mut message = job.encoded_len().to_ne_bytes().to_vec();
-        job.encode(&mut message)?;
+        let message = job.to_message();
         patiently(async {
             send_descriptors(&self.socket, stdio).await?;
             self.socket.write_all(&message).await

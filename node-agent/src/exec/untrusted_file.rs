@@ -1,13 +1,16 @@
 //! Reading a file that a provider wrote, and could have swapped for something else.
 
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use remuda_common::failure::{Category, Failure};
 use remuda_common::limits::OUTPUT_BYTES;
-use rustix::fs::{Mode, OFlags};
+
+#[cfg(unix)]
+use super::unix::{identity_at, identity_of, open_unfollowed};
+#[cfg(windows)]
+use super::windows::files::{identity_at, identity_of, open_unfollowed};
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Failure> {
     read_with(path, open)
@@ -15,18 +18,14 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Failure> {
 
 /// Never follows a link, and never waits for a FIFO's writer.
 pub(crate) fn open(path: &Path) -> Option<File> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from)
+    open_unfollowed(path)
 }
 
 fn read_with(path: &Path, open: impl FnOnce(&Path) -> Option<File>) -> Result<Vec<u8>, Failure> {
-    let identity = |about: std::io::Result<Metadata>| {
-        about.ok().filter(Metadata::is_file).map(|about| (about.dev(), about.ino()))
-    };
     let unusable = Failure::new(Category::ProviderRuntime);
-    let before = identity(fs::symlink_metadata(path)).ok_or(unusable)?;
+    let before = identity_at(path).ok_or(unusable)?;
     let file = open(path).ok_or(unusable)?;
-    if [identity(file.metadata()), identity(fs::symlink_metadata(path))] != [Some(before); 2] {
+    if [identity_of(&file), identity_at(path)].iter().any(|now| now.as_ref() != Some(&before)) {
         return Err(unusable);
     }
     let mut content = Vec::new();
@@ -36,6 +35,8 @@ fn read_with(path: &Path, open: impl FnOnce(&Path) -> Option<File>) -> Result<Ve
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]
