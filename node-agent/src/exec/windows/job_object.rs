@@ -15,7 +15,7 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
 use windows_sys::Win32::System::Threading::{
-    GetProcessIdOfThread, OpenProcess, OpenThread, PROCESS_QUERY_LIMITED_INFORMATION, ResumeThread,
+    GetProcessIdOfThread, OpenProcess, OpenThread, PROCESS_QUERY_INFORMATION, ResumeThread,
     SuspendThread, THREAD_QUERY_LIMITED_INFORMATION, THREAD_SUSPEND_RESUME,
 };
 
@@ -123,7 +123,7 @@ impl JobObject {
             let (id, mut is_member) = (id as u32, 0);
             // SAFETY: the first handle is new, and the second call writes one number to `is_member`.
             unsafe {
-                let process = owned(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, 0, id)).ok()?;
+                let process = owned(OpenProcess(PROCESS_QUERY_INFORMATION, 0, id)).ok()?;
                 IsProcessInJob(process.as_raw_handle(), self.0.as_raw_handle(), &raw mut is_member);
                 (is_member != 0).then_some((id, process))
             }
