@@ -26,6 +26,7 @@ mod repositories;
 mod reruns;
 mod review;
 mod security;
+mod self_test;
 mod simulation;
 mod steering;
 mod support;

@@ -189,7 +189,11 @@ impl Output {
             self.push(&buffer[..count]);
         }
         if outcome.reason != expected {
-            Err(format!("a process that was to be {} was {}", describe(expected), describe(outcome.reason)))
+            Err(format!(
+                "its process was {}, and should have been {}",
+                describe(outcome.reason),
+                describe(expected)
+            ))
         } else if !self.is_ready() {
             Err("what a process printed did not arrive".to_owned())
         } else if !outcome.clean {
