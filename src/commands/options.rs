@@ -9,7 +9,7 @@ use remuda_common::config::{Config, WorkspaceConfig, matches_pattern};
 use remuda_common::usage::Cap;
 use remuda_common::{variables, wire};
 use remuda_proto::v1 as pb;
-use remuda_system::paths::RealPath;
+use remuda_system::paths::{RealPath, to_text};
 
 use crate::args::{OnBudget, ReviewArgs, WorkArgs};
 use crate::client::Client;
@@ -146,11 +146,11 @@ impl<'a> Layers<'a> {
         let root = self.root.as_ref().and_then(|root| root.real_path().ok());
         let inside = root
             .zip(dir.real_path().ok())
-            .and_then(|(root, real)| Some(real.strip_prefix(root).ok()?.to_string_lossy().into_owned()));
+            .and_then(|(root, real)| Some(to_text(real.strip_prefix(root).ok()?)));
         match inside {
             Some(inside) if inside.is_empty() => ".".to_owned(),
             Some(inside) => inside,
-            None => dir.to_string_lossy().into_owned(),
+            None => to_text(dir),
         }
     }
 

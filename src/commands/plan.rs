@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use remuda_proto::v1 as pb;
-use remuda_system::paths::RealPath;
+use remuda_system::paths::{RealPath, to_text};
 use serde_json::{Value, json};
 
 use super::options::Layers;
@@ -24,7 +24,7 @@ const REMEDY: &str =
 pub(super) fn read(path: &Path, reading: &ReadingArgs) -> Result<pb::PlanSource> {
     Ok(pb::PlanSource {
         markdown: files::read(path, "plan")?.into(),
-        file_name: path.display().to_string(),
+        file_name: to_text(path),
         format: reading.format.clone().unwrap_or_default(),
         accept_reading: reading.accept_reading,
         include_optional: reading.optional,

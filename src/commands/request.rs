@@ -3,6 +3,7 @@
 use remuda_common::binding;
 use remuda_proto::v1 as pb;
 use remuda_proto::v1::submit_run_request::Source;
+use remuda_system::paths::to_text;
 
 use super::options::Layers;
 use super::place::Place;
@@ -110,7 +111,7 @@ impl Work {
 
     fn keep_only_variables(&self, options: &mut pb::RunOptions) {
         let pb::WorkspaceSettings { env, pass_env, .. } = options.workspace.take().unwrap_or_default();
-        let dir = self.args.dir.as_ref().map(|dir| dir.to_string_lossy().into_owned()).unwrap_or_default();
+        let dir = self.args.dir.as_deref().map(to_text).unwrap_or_default();
         let kept = pb::WorkspaceSettings { env, pass_env, dir, ..Default::default() };
         // Even an empty message would change the digest of a request that has a key.
         options.workspace = Some(kept).filter(|kept| *kept != pb::WorkspaceSettings::default());

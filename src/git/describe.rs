@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use remuda_common::git::{ORIGIN_SETTING, check_url, is_branch_name, is_url, without_credentials};
 use remuda_proto::v1 as pb;
-use remuda_system::paths::RealPath;
+use remuda_system::paths::{RealPath, to_text};
 
 use super::Repository;
 use crate::exit::{Failure, Result};
@@ -79,8 +79,15 @@ impl Repository {
         });
         let roots = [Some(self.root.clone()), logical].into_iter().flatten();
         let mut spellings: Vec<_> = roots.filter_map(|root| root.to_str().map(str::to_owned)).collect();
+        if cfg!(windows) {
+            // Git writes it with slashes, and most people with backslashes.
+            spellings = spellings
+                .iter()
+                .flat_map(|root| [root.replace('\\', "/"), root.replace('/', "\\")])
+                .collect();
+        }
         spellings.dedup();
-        if let Some(inside) = home.as_ref().and_then(|home| self.root.strip_prefix(home).ok()?.to_str()) {
+        if let Some(inside) = home.as_ref().and_then(|home| self.root.strip_prefix(home).ok().map(to_text)) {
             spellings.extend(["~", "$HOME", "${HOME}"].map(|home| format!("{home}/{inside}")));
         }
         spellings

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use remuda_common::project::{Host, Manifests};
 use remuda_system::files::is_executable;
-use remuda_system::paths::RealPath;
+use remuda_system::paths::{RealPath, to_text};
 
 use super::Repository;
 use crate::exit::Result;
@@ -26,7 +26,7 @@ pub(crate) struct Hook {
 
 impl Host for Tree<'_> {
     fn read(&self, file: &Path) -> String {
-        let object = format!("{}:{}", self.commit, file.display());
+        let object = format!("{}:{}", self.commit, to_text(file));
         self.repository.git(&["cat-file", "blob", &object]).answer().unwrap_or_default()
     }
 

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 pub use crate::os::files::{
     create_private_folder, disk_of, grant_to_owner, is_executable, make_folder_private, open_private,
-    own_folder_in, set_modified, size_on_disk, symlink, sync_file, sync_folder,
+    own_folder_in, remove_entry, set_modified, size_on_disk, symlink, sync_file, sync_folder,
 };
 
 /// The room on one file system.
@@ -54,7 +54,7 @@ mod tests {
     }
 
     #[test]
-    fn the_time_of_a_folder_or_of_a_read_only_file_can_be_set() {
+    fn the_time_of_a_folder_or_of_a_read_only_file_can_be_set_and_the_file_removed() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("file");
         fs::write(&file, "").unwrap();
@@ -66,5 +66,7 @@ mod tests {
             set_modified(path, time).unwrap();
             assert_eq!(path.metadata().unwrap().modified().unwrap(), time);
         }
+        remove_entry(&file).unwrap();
+        assert!(!file.exists());
     }
 }

@@ -37,6 +37,11 @@ pub fn to_git(path: &Path) -> Cow<'_, [u8]> {
     if cfg!(windows) { bytes.replace(r"\", "/").into() } else { bytes.into() }
 }
 
+/// A path as text with `/` between its parts, which every system reads.
+pub fn to_text(path: &Path) -> String {
+    String::from_utf8_lossy(&to_git(path)).into_owned()
+}
+
 /// A path as git prints it. On Windows that is UTF-8, and elsewhere any bytes.
 pub fn from_git(bytes: &[u8]) -> Cow<'_, Path> {
     bytes.to_path_lossy()

@@ -64,8 +64,7 @@ impl Attempt<'_> {
             return Ok(());
         }
         let environment = self.command_environment(workspace);
-        let missing: Vec<_> =
-            required.iter().filter(|name| environment.find_program(name).is_none()).collect();
+        let missing: Vec<_> = required.iter().filter(|name| !environment.has_command(name)).collect();
         missing.iter().for_each(|name| self.findings.notes.add(NoteKind::MissingProgram, name));
         if missing.is_empty() { Ok(()) } else { Err(cannot_check()) }
     }
@@ -82,7 +81,7 @@ impl Attempt<'_> {
         let mut found = Vec::new();
 
         let is_absent = |name: &&String| {
-            environment.find_program(name).is_none() && complaints.iter().any(|line| has_word(line, name))
+            !environment.has_command(name) && complaints.iter().any(|line| has_word(line, name))
         };
         found.extend(
             theirs

@@ -117,14 +117,20 @@ impl Environment {
         }
     }
 
+    /// Whether a shell would find `name`. Git's shell for Windows adds the usual tools, such as `grep`, to its `PATH`.
+    pub(crate) fn has_command(&self, name: &str) -> bool {
+        self.find_program(name).is_some() || (cfg!(windows) && self.find_with_git("usr/bin", name).is_some())
+    }
+
     /// A POSIX shell by its name. On Windows it is Git's, since a `bash` on `PATH` there leads into WSL.
     pub(crate) fn find_shell(&self, name: &str) -> Option<PathBuf> {
-        if !cfg!(windows) {
-            return self.find_program(name);
-        }
-        // The `git` on `PATH` lies in the installation's `cmd`, `bin` or `mingw64\bin`.
+        if cfg!(windows) { self.find_with_git("bin", name) } else { self.find_program(name) }
+    }
+
+    /// A program in a folder of Git for Windows, whose `git` lies in its `cmd`, `bin` or `mingw64\bin`.
+    fn find_with_git(&self, folder: &str, name: &str) -> Option<PathBuf> {
         let git = self.find_program("git")?;
-        git.ancestors().skip(2).take(2).find_map(|root| runnable(root.join("bin").join(name)))
+        git.ancestors().skip(2).take(2).find_map(|root| runnable(root.join(folder).join(name)))
     }
 
     /// The shell for a command line that asks for no other.

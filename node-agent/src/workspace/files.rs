@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use remuda_common::content::{Blob, Hasher};
-use remuda_system::files::{make_folder_private, set_modified, symlink};
+use remuda_system::files::{make_folder_private, remove_entry, set_modified, symlink};
 use remuda_system::paths::RealPath;
 
 /// How many symbolic links one path may lead through. The kernel has the same limit.
@@ -17,14 +17,20 @@ pub(crate) fn is_real_directory(path: &Path) -> bool {
 
 /// Removes whatever is at `path`, read-only folders included, and follows no link.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    let removed = if is_real_directory(path) { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    let removed = if is_real_directory(path) { fs::remove_dir_all(path) } else { remove_entry(path) };
     match removed {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied && is_real_directory(path) => {
             let mut folders = vec![path.to_owned()];
             while let Some(folder) = folders.pop() {
                 make_folder_private(&folder)?;
-                folders.extend(children(&folder).filter(|child| is_real_directory(child)));
+                for child in children(&folder) {
+                    if is_real_directory(&child) {
+                        folders.push(child);
+                    } else {
+                        remove_entry(&child)?;
+                    }
+                }
             }
             fs::remove_dir_all(path)
         }

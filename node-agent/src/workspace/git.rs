@@ -323,9 +323,12 @@ pub(super) fn write_skeleton(
         ""
     };
     fs::create_dir_all(directory.join("refs"))?;
+    fs::write(directory.join("HEAD"), format!("{head}\n"))?;
+    // As `git init` finds out. Most disks of macOS and Windows ignore case.
+    let ignores_case = !cfg!(target_os = "linux") && directory.join("hEaD").exists();
+    let case = if ignores_case { "[core]\n\tignorecase = true\n" } else { "" };
     fs::write(
         directory.join("config"),
-        [[format, no_upkeep, no_rules, system].concat().as_bytes(), settings].concat(),
-    )?;
-    fs::write(directory.join("HEAD"), format!("{head}\n"))
+        [[format, no_upkeep, no_rules, system, case].concat().as_bytes(), settings].concat(),
+    )
 }

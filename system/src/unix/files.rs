@@ -65,6 +65,11 @@ pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, link)
 }
 
+/// Removes a file, read-only or not, or a link.
+pub fn remove_entry(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
 pub fn size_on_disk(about: &Metadata) -> u64 {
     about.blocks() * 512
 }

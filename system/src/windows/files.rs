@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
-use std::os::windows::fs::{OpenOptionsExt, symlink_dir, symlink_file};
+use std::os::windows::fs::{FileTypeExt, OpenOptionsExt, symlink_dir, symlink_file};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -79,6 +79,21 @@ pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
 pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
     let is_folder = link.parent().unwrap_or(link).join(target).is_dir();
     if is_folder { symlink_dir(target, link) } else { symlink_file(target, link) }
+}
+
+/// A link to a folder is itself a folder, and not every file system removes a read-only file, such as git's objects.
+pub fn remove_entry(path: &Path) -> io::Result<()> {
+    let about = fs::symlink_metadata(path)?;
+    if about.file_type().is_symlink_dir() {
+        return fs::remove_dir(path);
+    }
+    let mut permissions = about.permissions();
+    if about.is_file() && permissions.readonly() {
+        #[expect(clippy::permissions_set_readonly_false, reason = "on Windows this gives nobody a right")]
+        permissions.set_readonly(false);
+        fs::set_permissions(path, permissions)?;
+    }
+    fs::remove_file(path)
 }
 
 pub fn size_on_disk(about: &Metadata) -> u64 {

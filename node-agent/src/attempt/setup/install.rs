@@ -39,7 +39,7 @@ impl Host for Tree<'_> {
     }
 
     fn has_program(&self, name: &str) -> bool {
-        self.environment.find_program(name).is_some()
+        self.environment.has_command(name)
     }
 }
 
