@@ -13,16 +13,27 @@ mod output;
 mod programs;
 mod settings;
 
+use std::panic::resume_unwind;
 use std::process::ExitCode;
+use std::thread;
 use std::time::Duration;
 
 use clap::Parser;
 
 use self::exit::{Exit, Failure};
 
+/// What Linux gives a program's first thread. Windows gives 1 MiB, and an unoptimised `run` needs more than 2.
+const STACK_BYTES: usize = 8 << 20;
+
 fn main() -> ExitCode {
     remuda_node_agent::shim::enter();
     heap::use_one_arena();
+    let command = thread::Builder::new().name("main".to_owned()).stack_size(STACK_BYTES).spawn(run);
+    // With no thread to be had, the first one may do.
+    command.map_or_else(|_| run(), |thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+}
+
+fn run() -> ExitCode {
     let cli = args::Cli::parse();
     remuda_system::process::prepare();
     let outcome = tokio::runtime::Runtime::new().map_err(Failure::failed).and_then(|runtime| {

@@ -137,6 +137,8 @@ vocabulary! {
             "tell it what to do instead with `remuda retry --note`, or raise `max_repeats` if it was waiting";
         Question = "question", "the agent asked a question",
             "answer it with `remuda answer`";
+        FileName = "file_name", "the node's disk cannot hold one of the repository's file names",
+            "use a Linux node with `--os linux`, or rename files that differ only in case or that Windows forbids, such as `aux.c` and `a:b`";
     }
 }
 

@@ -38,10 +38,10 @@ pub(crate) struct Cli {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Everywhere")]
 pub(crate) struct Global {
-    /// The operator's configuration [default: $XDG_CONFIG_HOME/remuda/config.toml]
+    /// The operator's configuration [default: $XDG_CONFIG_HOME/remuda/config.toml, or on Windows under %APPDATA%]
     #[arg(long, global = true, env = "REMUDA_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Where state is kept [default: $XDG_STATE_HOME/remuda]
+    /// Where state is kept [default: $XDG_STATE_HOME/remuda, or on Windows under %LOCALAPPDATA%]
     #[arg(long, global = true, env = "REMUDA_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// A fleet's controller, or several with commas between them; without it, everything runs on this machine

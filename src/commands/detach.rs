@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::process::Stdio;
 use std::{env, io};
 
-use remuda_system::process::{release_stdio, same_program};
+use remuda_system::process::{release_stdio, same_program, spawn_to_outlive};
 
 use crate::exit::{Exit, Failure, Result};
 
@@ -19,7 +19,7 @@ pub(super) fn relaunch() -> Result<Exit> {
     let end_of_flags = arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
     arguments.insert(end_of_flags, "--in-background".into());
     let mut command = same_program().map_err(failed)?;
-    let mut child = command.args(&arguments[1..]).stdout(Stdio::piped()).spawn().map_err(failed)?;
+    let mut child = spawn_to_outlive(command.args(&arguments[1..]).stdout(Stdio::piped())).map_err(failed)?;
     let mut printed = Vec::new();
     if let Some(mut stdout) = child.stdout.take() {
         stdout.read_to_end(&mut printed).map_err(failed)?;

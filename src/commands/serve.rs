@@ -89,11 +89,16 @@ fn hand_out(settings: &Settings, url: &str, credentials: Credentials) {
     if settings.global.json {
         output::print(serde_json::json!({"url": url, "admin_token": admin, "node_token": node}));
     } else {
+        let set_variables = if cfg!(windows) {
+            format!("$env:REMUDA_CONTROLLER = '{url}'; $env:REMUDA_TOKEN = '{admin}'")
+        } else {
+            format!("export REMUDA_CONTROLLER={url} REMUDA_TOKEN={admin}")
+        };
         output::print(format_args!(
             "These two tokens are shown only now.\n\n\
              Join a node:\n  remuda node --controller {url} --token {node}\n\
              On a node that stays, use --token-file instead, since its turns can see its arguments.\n\n\
-             Connect a client:\n  export REMUDA_CONTROLLER={url} REMUDA_TOKEN={admin}\n"
+             Connect a client:\n  {set_variables}\n"
         ));
     }
 }

@@ -62,8 +62,22 @@ pub(super) async fn clone(
         let used = repository.filters_in_use(base, &description);
         description.filters = used.into_iter().map(|name| (name, pb::GitFilter::default())).collect();
         description.git_directory.clear();
+        if cfg!(windows) && request.options.as_ref().is_none_or(|options| options.system != "windows") {
+            check_out_as_on_unix(&mut description);
+        }
     }
     Ok(description)
+}
+
+/// Git for Windows checks text out with CRLF by default, and no script runs so on Linux or macOS. What is committed
+/// is still converted as the user's own git would.
+fn check_out_as_on_unix(description: &mut pb::CloneDescription) {
+    description.git_config.remove("core.eol");
+    if let Some(value) = description.git_config.get_mut("core.autocrlf")
+        && !["false", "no", "off", "0"].contains(&value.to_lowercase().as_str())
+    {
+        *value = "input".to_owned();
+    }
 }
 
 async fn add_submodules(
@@ -92,4 +106,23 @@ async fn add_submodules(
         });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_windows_user_s_line_ends_do_not_reach_a_checkout_on_unix() {
+        for (theirs, sent) in [("true", "input"), ("input", "input"), ("False", "False")] {
+            let settings = [("core.autocrlf", theirs), ("core.eol", "crlf")];
+            let git_config = settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+            let mut description = pb::CloneDescription { git_config, ..Default::default() };
+            check_out_as_on_unix(&mut description);
+            assert_eq!(
+                Vec::from_iter(description.git_config),
+                [("core.autocrlf".to_owned(), sent.to_owned())]
+            );
+        }
+    }
 }

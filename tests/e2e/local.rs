@@ -357,3 +357,11 @@ fn a_terminal_gets_a_live_table() {
     );
     assert!(!after.contains("DOING"), "{after}");
 }
+
+#[test]
+fn a_run_needs_no_larger_first_stack_than_windows_gives() {
+    let mut sandbox = Sandbox::new();
+    let binary = sandbox.binary().display().to_string();
+    sandbox.use_binary(sandbox.script("lesser-remuda", &format!(r#"ulimit -s 1024 && exec {binary} "$@""#)));
+    sandbox.run(&["demo"]).exits(0);
+}

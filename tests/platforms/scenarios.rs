@@ -149,6 +149,7 @@ pub(crate) fn a_fleet_s_node_takes_only_runs_that_ask_for_it(machine: &Machine) 
     let (_node, listed) = fleet.add_node(machine);
     assert_eq!(listed["containment"], serde_json::json!(["job_object"]));
     let waiting = fleet.ask(&controller, &step("Go", &["--detach"])).exits(0).says("--os windows");
+    fleet.ask(&controller, &step("Go", &["--os", "windows", "--sandbox"])).exits(2).says("windows has none");
     // The later run is done while the earlier one has not been tried.
     fleet.ask(&controller, &step("Go", &["--os", "windows"])).exits(0);
     let run = fleet.ask(&controller, &["status", waiting.stdout().trim(), "--json"]).exits(0).json();

@@ -99,3 +99,25 @@ pub(crate) struct Parking {
     /// Failures in a row, which lengthen the wait when the vendor names no time.
     pub strikes: u32,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_names_no_system_suits_every_node_but_a_fleet_s_on_windows() {
+        // For a run that asks for nothing, for Linux, for macOS and for Windows.
+        for (system, is_local, expected) in [
+            ("", false, [true, true, false, false]),
+            ("linux", false, [true, true, false, false]),
+            ("macos", false, [true, false, true, false]),
+            ("windows", false, [false, false, false, true]),
+            ("windows", true, [true, false, false, true]),
+        ] {
+            let capabilities = Vec::from_iter(is_local.then(|| LOCAL_PATHS.to_owned()));
+            let node = NodeProfile { system: system.to_owned(), capabilities, ..NodeProfile::default() };
+            let asked = [None, Some("linux"), Some("macos"), Some("windows")];
+            assert_eq!(asked.map(|asked| node.suits(asked)), expected, "{system}");
+        }
+    }
+}

@@ -80,7 +80,7 @@ fn usual_retry_cost(failure: Failure, attempt: &Attempt, task: &Task) -> RetryCo
     match (failure.category, failure.cause()) {
         (_, Some(Cause::Unsupported | Cause::InputMismatch | Cause::BundleTooLarge)) => RetryCost::Fatal,
         // No turn can supply what the node lacks.
-        (_, Some(Cause::CannotCheck | Cause::Filter)) => RetryCost::Fatal,
+        (_, Some(Cause::CannotCheck | Cause::Filter | Cause::FileName)) => RetryCost::Fatal,
         // The same CLI would send the same request again.
         (_, Some(Cause::UnboundedRequest)) => RetryCost::Fatal,
         // These retries need no limit, since each such turn has used up some of the budget.

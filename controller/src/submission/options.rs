@@ -89,6 +89,12 @@ impl Submission<'_> {
             wire::positive_duration("options.check_timeout", request.check_timeout).map_err(malformed)?;
         let (sandbox, allow_hosts) = self.read_sandbox(request)?;
         let system = self.read_system(request)?;
+        if let Some(system) = system.as_ref().filter(|system| sandbox && *system != "linux") {
+            return Err(violation(
+                "options.system",
+                format!("the run needs a sandbox, and {system} has none; use `--os linux`"),
+            ));
+        }
         let options = Options {
             pool,
             members: BTreeMap::new(),

@@ -20,8 +20,7 @@ fn launch(call: &Call<'_>) -> Result<Launch, Failure> {
     let mut launch = Launch::new(Shell, "");
     // A command that fails half-way must not pass for a finished step.
     launch.args = call.config.args.clone().unwrap_or_else(|| vec!["-e".into()]);
-    // Git's shell for Windows cuts a long argument short.
-    if !cfg!(windows) && script.len() <= ARGUMENT_BYTES && !script.starts_with(['-', '+']) {
+    if script.len() <= ARGUMENT_BYTES && !script.starts_with(['-', '+']) {
         launch.option("-c", Some(script));
     } else {
         let file = launch.file(call, "script", script);

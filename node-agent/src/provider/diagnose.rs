@@ -86,6 +86,10 @@ pub async fn diagnose(
     }));
     bindings.sort_by(|a, b| a.name.cmp(&b.name));
     let mut containment = describe(runner.containment());
+    if cfg!(windows) && !providers.environment.default_shell().is_absolute() {
+        let fix = "install Git for Windows, and put its `cmd` folder on PATH";
+        containment.push(Finding::problem("found", "there is no `sh` to run checks with", fix));
+    }
     containment.push(match runner.test_self().await {
         Ok(()) => Finding::ok("self_test", format!("passed: {}", self_test::PARTS.join(", "))),
         Err(failed) => Finding::problem("self_test", failed.to_string(), self_test::FIX),

@@ -18,7 +18,11 @@ impl Binding {
         let tokens = self.kind.variables.split_whitespace().filter(|name| name.ends_with("_TOKEN"));
         let variables: Vec<_> =
             cli.keys.iter().copied().chain(cli.reroutes.split_whitespace()).chain(tokens).collect();
-        variables.iter().any(|name| self.environment.get(name).is_some()) || self.has_stored_login(cli)
+        // On macOS a login may be in the Keychain, which only the CLI can ask.
+        let may_use_keychain = cfg!(target_os = "macos") && matches!(cli.login, Login::Command { .. });
+        may_use_keychain
+            || variables.iter().any(|name| self.environment.get(name).is_some())
+            || self.has_stored_login(cli)
     }
 
     pub(super) fn has_stored_login(&self, cli: &Shipped) -> bool {

@@ -182,6 +182,7 @@ impl Checkout {
 
     /// Makes the index and the tracked files those of `tree`.
     pub(super) async fn check_out(&self, tree: &str) -> Result<(), Failure> {
+        self.check_names(tree).await?;
         self.git.call(&["read-tree", "--reset", "-u", tree]).run().await.map(drop)
     }
 

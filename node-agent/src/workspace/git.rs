@@ -13,7 +13,7 @@ use remuda_common::git::is_ref_name;
 use remuda_common::limits::{CHECK_OUTPUT_BYTES, MESSAGE_BYTES};
 use remuda_system::paths::{borrow_from_git, from_git, os_string, to_git};
 
-use super::files;
+use super::{files, names};
 use crate::exec::{CancelScope, Capture, Command, Runner};
 
 const TIMEOUT: Duration = Duration::from_mins(30);
@@ -319,14 +319,15 @@ pub(super) fn write_skeleton(
     // Windows has no modes, few of its users may make links, and a workspace's paths pass its old limit of 260.
     let system = if cfg!(windows) {
         "[core]\n\tfilemode = false\n\tsymlinks = false\n\tlongpaths = true\n"
+    } else if cfg!(target_os = "macos") {
+        // As `git init` sets it there, so that an accent in a new file's name is committed in its usual form.
+        "[core]\n\tprecomposeunicode = true\n"
     } else {
         ""
     };
     fs::create_dir_all(directory.join("refs"))?;
     fs::write(directory.join("HEAD"), format!("{head}\n"))?;
-    // As `git init` finds out. Most disks of macOS and Windows ignore case.
-    let ignores_case = !cfg!(target_os = "linux") && directory.join("hEaD").exists();
-    let case = if ignores_case { "[core]\n\tignorecase = true\n" } else { "" };
+    let case = if names::ignores_case(directory) { "[core]\n\tignorecase = true\n" } else { "" };
     fs::write(
         directory.join("config"),
         [[format, no_upkeep, no_rules, system, case].concat().as_bytes(), settings].concat(),

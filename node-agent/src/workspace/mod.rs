@@ -25,6 +25,7 @@ mod leftovers;
 mod merge;
 mod merge_boxes;
 mod mirror;
+mod names;
 mod patch;
 mod projects;
 mod remote;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::{env, io, mem, ptr};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -85,6 +85,11 @@ pub fn same_program() -> io::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.arg0(env::args_os().next().unwrap_or_default());
     Ok(command)
+}
+
+/// Starts a process that is to go on after this one. It must call [`leave_session`].
+pub fn spawn_to_outlive(command: &mut Command) -> io::Result<Child> {
+    command.spawn()
 }
 
 /// Puts this process beyond its terminal's signals.

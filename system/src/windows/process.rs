@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::windows::io::IntoRawHandle;
 use std::os::windows::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::{env, io, ptr};
 
 use tokio::signal::windows::{self, CtrlBreak, CtrlC, CtrlClose, CtrlShutdown};
@@ -13,7 +13,7 @@ use windows_sys::Win32::System::Console::{
     FlushConsoleInputBuffer, FreeConsole, GetConsoleCP, GetStdHandle, STD_ERROR_HANDLE, STD_HANDLE,
     STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetStdHandle,
 };
-use windows_sys::Win32::System::Threading::CREATE_NO_WINDOW;
+use windows_sys::Win32::System::Threading::{CREATE_BREAKAWAY_FROM_JOB, CREATE_NO_WINDOW};
 
 const STDIO: [STD_HANDLE; 3] = [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE];
 
@@ -31,6 +31,7 @@ pub struct StopSignals {
     ctrl_break: CtrlBreak,
     close: CtrlClose,
     shutdown: CtrlShutdown,
+    is_doomed: bool,
 }
 
 impl StopSignals {
@@ -40,16 +41,20 @@ impl StopSignals {
             ctrl_break: windows::ctrl_break()?,
             close: windows::ctrl_close()?,
             shutdown: windows::ctrl_shutdown()?,
+            is_doomed: false,
         })
     }
 
-    /// After a close or a shutdown, Windows ends the process within about five seconds.
+    /// After a close or a shutdown, Windows ends the process within about five seconds. So from then on this returns
+    /// at once, and a node that would drain stops and saves its work instead.
     pub async fn next(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.ctrl_break.recv() => {}
-            _ = self.close.recv() => {}
-            _ = self.shutdown.recv() => {}
+        if !self.is_doomed {
+            self.is_doomed = tokio::select! {
+                _ = self.interrupt.recv() => false,
+                _ = self.ctrl_break.recv() => false,
+                _ = self.close.recv() => true,
+                _ = self.shutdown.recv() => true,
+            };
         }
     }
 }
@@ -77,6 +82,11 @@ pub fn has_lost_reader() -> bool {
 
 pub fn same_program() -> io::Result<Command> {
     env::current_exe().map(Command::new)
+}
+
+/// An SSH session keeps its processes in a job, and kills that when it ends. Not every job lets a process leave.
+pub fn spawn_to_outlive(command: &mut Command) -> io::Result<Child> {
+    command.creation_flags(CREATE_BREAKAWAY_FROM_JOB).spawn().or_else(|_| command.creation_flags(0).spawn())
 }
 
 /// The console is left by [`release_stdio`], since it is needed until then.

@@ -3,12 +3,11 @@
 //! It does nothing until its stdin brings the job, and by then it is in the job object, so the command never runs
 //! outside that. It also lets the standard library start the command, which quotes safely for a `.cmd` file or refuses.
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
-use std::{env, fs, thread};
+use std::{env, fs, mem, thread};
 
 use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 use windows_sys::core::BOOL;
@@ -29,7 +28,11 @@ pub(super) fn enter() {
     if env::args_os().nth(1).is_some_and(|argument| argument == NAME) {
         process::exit(launch().unwrap_or_else(|error| match StartError::of(&error) {
             StartError::Arguments => BAD_ARGUMENTS.cast_signed(),
-            _ => NOT_RUNNABLE.cast_signed(),
+            _ => {
+                // A failure carries no text, so the reason goes into the transcript.
+                let _ = writeln!(io::stderr(), "remuda: cannot start the command: {error}");
+                NOT_RUNNABLE.cast_signed()
+            }
         }));
     }
 }
@@ -67,17 +70,21 @@ fn command(job: &EncodedJob) -> io::Result<Command> {
         .iter()
         .any(|shell| program.file_stem().is_some_and(|name| name.eq_ignore_ascii_case(shell)))
     {
-        for argument in argv {
-            command.raw_arg(for_shell(&argument).ok_or(io::ErrorKind::InvalidInput)?);
+        let mut is_script = false;
+        for mut argument in argv {
+            // The shell mangles an argument that is long, or that starts with a drive's letter, and no variable.
+            if mem::replace(&mut is_script, argument == "-c") {
+                command.env("REMUDA_SCRIPT", argument);
+                argument = r#"eval "unset REMUDA_SCRIPT; $REMUDA_SCRIPT""#.into();
+            }
+            command.raw_arg(
+                argument.to_str().and_then(quoted_for_git_shell).ok_or(io::ErrorKind::InvalidInput)?,
+            );
         }
     } else {
         command.args(argv);
     }
     Ok(command)
-}
-
-fn for_shell(argument: &OsString) -> Option<String> {
-    quoted_for_git_shell(argument.to_str()?)
 }
 
 fn behind_npm_launcher(job: &EncodedJob, program: &Path) -> Option<Command> {
