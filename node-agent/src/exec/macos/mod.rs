@@ -1,17 +1,17 @@
-//! Running processes on macOS: a [`relay`] shim that holds its turn by [`tracking`].
+//! Running processes on macOS: a [`relay`](super::relay) shim that holds its turn by [`tracking`].
 
 mod process_table;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, io};
 
 use nix::time::{ClockId, clock_gettime};
-use remuda_common::failure::Failure;
 
+pub(super) use super::relay::Host;
 pub(crate) use super::unix::is_root;
-use super::{CancelScope, Containment, Job, Process, UnsupportedPlatform, relay, tracking};
+use super::{Containment, UnsupportedPlatform, tracking};
 
 pub(crate) fn own_executable() -> io::Result<PathBuf> {
     env::current_exe()
@@ -37,30 +37,10 @@ pub(crate) fn hide_own_memory() -> io::Result<()> {
     Ok(())
 }
 
-/// This machine, as a place to start processes.
-pub(super) struct Host {
-    pub(super) containment: Containment,
-}
-
-impl Host {
-    pub(super) fn detect(cgroup: Option<&Path>) -> Result<Self, UnsupportedPlatform> {
-        match cgroup {
-            Some(_) => Err(UnsupportedPlatform("a `cgroup` is given, and only Linux has those")),
-            None if !process_table::can_signal_safely() => Err(UnsupportedPlatform(
-                "its macOS cannot signal a process by audit token; use macOS 14.2 or later",
-            )),
-            None => Ok(Self { containment: tracking::containment() }),
-        }
-    }
-
-    /// This system cannot hide secrets, and has no use for a job's name.
-    pub(super) async fn start(
-        &self,
-        job: Job<'_>,
-        _secrets: Vec<PathBuf>,
-        _name: &str,
-        scope: &CancelScope,
-    ) -> Result<Process, Failure> {
-        relay::start(job, scope)
+pub(super) fn containment() -> Result<Containment, UnsupportedPlatform> {
+    if process_table::can_signal_safely() {
+        Ok(tracking::containment())
+    } else {
+        Err(UnsupportedPlatform("its macOS cannot signal a process by audit token; use macOS 14.2 or later"))
     }
 }

@@ -4,6 +4,8 @@
 //! that pipe is the lifeline: it tells the shim that the agent has gone. On its stdout the shim sends [`Frame`]s.
 
 mod agent;
+#[cfg(not(target_os = "linux"))]
+mod host;
 mod serve;
 
 use std::io::{self, Write};
@@ -13,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 pub(super) use self::agent::start;
+#[cfg(not(target_os = "linux"))]
+pub(super) use self::host::Host;
 pub(super) use self::serve::{Started, is_shim, serve_and_exit};
 use super::shim::Limits;
 use super::{Outcome, OutputStream, Wiring};

@@ -13,17 +13,17 @@ mod launcher;
 mod spawn;
 
 use std::os::windows::io::{FromRawHandle, OwnedHandle};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, io};
 
-use remuda_common::failure::Failure;
 use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 use windows_sys::Win32::System::Threading::DETACHED_PROCESS;
 use windows_sys::core::BOOL;
 
-use super::{CancelScope, Containment, Job, Process, UnsupportedPlatform, relay};
+pub(super) use super::relay::Host;
+use super::{Containment, UnsupportedPlatform, relay};
 
 pub(crate) fn own_executable() -> io::Result<PathBuf> {
     env::current_exe()
@@ -65,29 +65,8 @@ pub(crate) fn hide_own_memory() -> io::Result<()> {
     Ok(())
 }
 
-/// This machine, as a place to start processes.
-pub(super) struct Host {
-    pub(super) containment: Containment,
-}
-
-impl Host {
-    pub(super) fn detect(cgroup: Option<&Path>) -> Result<Self, UnsupportedPlatform> {
-        match cgroup {
-            Some(_) => Err(UnsupportedPlatform("a `cgroup` is given, and only Linux has those")),
-            None => Ok(Self { containment: Containment::with_only("job_object") }),
-        }
-    }
-
-    /// This system cannot hide secrets, and has no use for a job's name.
-    pub(super) async fn start(
-        &self,
-        job: Job<'_>,
-        _secrets: Vec<PathBuf>,
-        _name: &str,
-        scope: &CancelScope,
-    ) -> Result<Process, Failure> {
-        relay::start(job, scope)
-    }
+pub(super) fn containment() -> Result<Containment, UnsupportedPlatform> {
+    Ok(Containment::with_only("job_object"))
 }
 
 fn check(succeeded: BOOL) -> io::Result<()> {
